@@ -1,0 +1,80 @@
+/* The table through which tallyheap drives a device.
+ *
+ * Only `allocate` and `free` are required; each further group switches on one ability. Callbacks
+ * run on any thread, at the same time for different pools, and must not call an allocator. They
+ * return TALLY_OK, TALLY_ERROR_OUT_OF_MEMORY when the device has no room, or the result of
+ * tally_backend_error(). A callback that fails must have changed nothing. */
+#ifndef TALLYHEAP_BACKEND_H
+#define TALLYHEAP_BACKEND_H
+
+#include <tallyheap/tallyheap.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Rises when the meaning of a field changes. New fields only change struct_size. */
+#define TALLY_BACKEND_VERSION 1
+
+enum {
+    /* Work is over when the call that started it returns, so streams are ignored. */
+    TALLY_BACKEND_SYNCHRONOUS = 1 << 0
+};
+
+typedef struct tally_backend {
+    uint64_t struct_size;
+    uint64_t version;
+    const char *name;
+    void *context; /* the first argument of every callback */
+    uint64_t flags;
+    /* Blocks start and end on this power of two, from 64 to 2 MiB, as must the addresses that the
+     * backend returns. 0 means 512. */
+    uint64_t alignment;
+    /* Bytes that the device may touch after the end of each request. */
+    uint64_t padding;
+    /* Sizes passed to the backend are multiples of this power of two, and of 2 MiB. */
+    uint64_t granularity;
+
+    /* Whole segments. */
+    tally_status (*allocate)(void *context, uint64_t size, uint64_t *address);
+    tally_status (*free)(void *context, uint64_t address, uint64_t size);
+
+    /* Called once, when the device closes. */
+    void (*close)(void *context);
+
+    /* Memory info: sharper out-of-memory verdicts. Either result may be TALLY_UNSET. */
+    tally_status (*memory_info)(void *context, int64_t *free_bytes, int64_t *total_bytes);
+
+    /* Virtual memory: all of these or none, but set_access is optional. An extent is physical
+     * memory, mapped and unmapped whole. One set_access may span adjacent mappings. */
+    tally_status (*reserve)(void *context, uint64_t size, uint64_t *address);
+    tally_status (*unreserve)(void *context, uint64_t address, uint64_t size);
+    tally_status (*create)(void *context, uint64_t size, uint64_t *extent);
+    tally_status (*release)(void *context, uint64_t extent, uint64_t size);
+    tally_status (*map)(void *context, uint64_t address, uint64_t size, uint64_t extent);
+    tally_status (*unmap)(void *context, uint64_t address, uint64_t size);
+    tally_status (*set_access)(void *context, uint64_t address, uint64_t size);
+
+    /* Streams: all of these or none. Without them only the default stream is accepted, and `free`
+     * and `unmap` must themselves wait for queued work. */
+    tally_status (*event_create)(void *context, void **event);
+    tally_status (*event_destroy)(void *context, void *event);
+    tally_status (*event_record)(void *context, void *event, tally_stream stream);
+    tally_status (*event_query)(void *context, void *event, int32_t *done);
+    tally_status (*event_synchronize)(void *context, void *event);
+
+    /* Device-side waits: one stream takes over another's memory without stopping the host. */
+    tally_status (*stream_wait)(void *context, tally_stream stream, void *event);
+} tally_backend;
+
+/* Adds a device of kind TALLY_KIND_CUSTOM. The table and its name are copied. If this call fails,
+ * `close` is not called. */
+TALLY_API tally_status tally_device_open(const tally_backend *backend, tally_device *device);
+
+/* Keeps the driver's own code and text for the caller's message. Returns TALLY_ERROR_DRIVER. */
+TALLY_API tally_status tally_backend_error(int64_t code, const char *text);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

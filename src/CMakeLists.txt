@@ -1,0 +1,25 @@
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
+  base/*.c place/*.c ledger/*.c backend/*.c pool/*.c wrap/*.c device/*.c)
+
+add_library(tallyheap_objects OBJECT ${library_sources})
+tallyheap_target_defaults(tallyheap_objects)
+target_include_directories(tallyheap_objects PRIVATE . ../include)
+target_compile_options(tallyheap_objects PRIVATE -fno-semantic-interposition)
+
+add_library(tallyheap SHARED $<TARGET_OBJECTS:tallyheap_objects>)
+add_library(tallyheap_static STATIC $<TARGET_OBJECTS:tallyheap_objects>)
+add_library(tallyheap::tallyheap ALIAS tallyheap)
+add_library(tallyheap::static ALIAS tallyheap_static)
+
+foreach(library tallyheap tallyheap_static)
+  tallyheap_target_defaults(${library})
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME tallyheap)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+endforeach()
+
+set_target_properties(tallyheap PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+# Blocks and fork handlers outlive whoever loaded the library, so dlclose must leave it in place.
+target_link_options(tallyheap PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
