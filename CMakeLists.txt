@@ -25,6 +25,10 @@ endif()
 
 add_subdirectory(src)
 
+if(TALLYHEAP_BUILD_CLI)
+  add_subdirectory(src/cli)
+endif()
+
 if(TALLYHEAP_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

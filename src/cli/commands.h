@@ -1,0 +1,11 @@
+/* The commands, one file each. argv[0] is the command's name, and the result is the exit status. */
+#ifndef TH_CLI_COMMANDS_H
+#define TH_CLI_COMMANDS_H
+
+enum {
+    TH_EXIT_DONE = 0,
+    TH_EXIT_FINDING = 1, /* out of memory, a leak, a failed check */
+    TH_EXIT_BAD_INPUT = 2
+};
+
+#endif

@@ -1,0 +1,58 @@
+/* Finds the command and runs it. */
+#include "cli/commands.h"
+#include "cli/output.h"
+
+#include <tallyheap/tallyheap.h>
+
+#include <stdio.h>
+#include <string.h>
+
+typedef struct command {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *summary;
+} command;
+
+static const command commands[] = {
+    {NULL, NULL, NULL},
+};
+
+static void print_help(FILE *out) {
+    fputs("Usage: tallyheap COMMAND [OPTIONS]\n\n"
+          "A caching allocator for device memory, with exact books.\n\n",
+          out);
+    for (const command *entry = commands; entry->name; entry++)
+        fprintf(out, "  %-12s%s\n", entry->name, entry->summary);
+    fputs("\n  --help      Show this text, or after a command, its options\n"
+          "  --version   Show the version\n\n"
+          "Exit status: 0 done, 1 a finding such as out of memory, 2 bad usage or input.\n",
+          out);
+}
+
+static int dispatch(int argc, char **argv) {
+    if (argc < 2) {
+        print_help(stderr);
+        return TH_EXIT_BAD_INPUT;
+    }
+    const char *name = argv[1];
+    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
+        print_help(stdout);
+        return TH_EXIT_DONE;
+    }
+    if (strcmp(name, "--version") == 0) {
+        puts("tallyheap " TALLY_VERSION);
+        return TH_EXIT_DONE;
+    }
+    for (const command *entry = commands; entry->name; entry++)
+        if (strcmp(name, entry->name) == 0)
+            return entry->run(argc - 1, argv + 1);
+    return th_print_error("unknown %s '%s'\nSee 'tallyheap --help'.",
+                          name[0] == '-' ? "option" : "command", name);
+}
+
+int main(int argc, char **argv) {
+    int status = dispatch(argc, argv);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return th_print_error("cannot write to standard output");
+    return status;
+}
