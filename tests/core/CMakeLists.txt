@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS test_*.c)
+foreach(source ${sources})
+  get_filename_component(name ${source} NAME_WE)
+  tallyheap_add_test(${name} ${source})
+endforeach()
