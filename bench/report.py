@@ -1,0 +1,41 @@
+"""What the benchmark drivers share: finding the build, running programs, printing tables."""
+
+import argparse
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+
+def add_build_argument(parser: argparse.ArgumentParser) -> None:
+    default = os.environ.get("TALLYHEAP_BUILD_DIR", Path(__file__).resolve().parents[1] / "build")
+    parser.add_argument("--build", type=Path, default=default, help="the CMake build folder")
+
+
+def run(
+    command: list[str], environment: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Ends the benchmark if the command fails."""
+    try:
+        result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    except OSError as error:
+        sys.exit(f"cannot run {command[0]}: {error.strerror}")
+    if result.returncode != 0:
+        sys.exit(f"{' '.join(command)} ended with status {result.returncode}:\n{result.stderr}")
+    return result
+
+
+def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
+    """Prints a Markdown table, each row as soon as it is measured."""
+    widths = [max(len(title), 14 if column < 2 else 6) for column, title in enumerate(header)]
+
+    def print_row(cells: list[str]) -> None:
+        padded = (cell.ljust(width) for cell, width in zip(cells, widths, strict=True))
+        print(f"| {' | '.join(padded)} |", flush=True)
+
+    print_row(header)
+    print_row(["-" * width for width in widths])
+    for row in rows:
+        print_row(row)
+    print()
