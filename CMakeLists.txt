@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(tallyheap VERSION ${version} LANGUAGES C)
 
 option(TALLYHEAP_BUILD_CLI "Build the tallyheap program" ${PROJECT_IS_TOP_LEVEL})
+option(TALLYHEAP_INSTALL "Install the library and its headers" ${PROJECT_IS_TOP_LEVEL})
 option(TALLYHEAP_BUILD_TESTS "Build the tests" OFF)
 option(TALLYHEAP_BUILD_BENCH "Build the benchmarks" OFF)
 option(TALLYHEAP_WERROR "Treat warnings as errors" OFF)
@@ -25,6 +26,10 @@ endif()
 
 add_subdirectory(src)
 
+if(TALLYHEAP_INSTALL)
+  include(cmake/Install.cmake)
+endif()
+
 if(TALLYHEAP_BUILD_CLI)
   add_subdirectory(src/cli)
 endif()
@@ -32,4 +37,8 @@ endif()
 if(TALLYHEAP_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+
+if(TALLYHEAP_BUILD_BENCH)
+  add_subdirectory(bench)
 endif()
