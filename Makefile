@@ -1,0 +1,95 @@
+# Shortcuts that install what they need, then call CMake and the test runners.
+# The project itself builds with CMake alone.
+
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tallyheap
+VENV ?= $(CACHE)/venv
+BUILD ?= build
+JOBS ?= $(shell nproc)
+TRACES ?= ../shared/traces/bench
+
+python := $(VENV)/bin/python
+checked := -DTALLYHEAP_BUILD_TESTS=ON -DTALLYHEAP_WERROR=ON
+asan := -DTALLYHEAP_SANITIZE=address,undefined
+# The sanitizer runtimes of GCC 12 can fail to start where addresses are randomised.
+fixed_addresses = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+
+# $(call cmake_build,FOLDER,OPTIONS)
+cmake_build = cmake -S . -B $(1) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $(2) && \
+	cmake --build $(1) -j $(JOBS)
+# $(call ctest,FOLDER)
+ctest = ctest --test-dir $(1) -j $(JOBS) --output-on-failure --no-tests=error
+
+export TALLYHEAP_BUILD_DIR = $(abspath $(BUILD))
+MAKEFLAGS += --no-print-directory
+.NOTPARALLEL:
+.PHONY: build demo test test-c test-python test-asan test-tsan lint format bench bench-ops \
+	bench-host bench-traces clean checked-build bench-build frameworks tools
+
+build:
+	@scripts/install-packages build
+	$(call cmake_build,$(BUILD))
+
+demo:
+	@scripts/install-packages build python
+	@$(MAKE) build frameworks
+	$(BUILD)/bin/tallyheap run -- $(python) examples/train.py
+
+# Asks for all packages at once, so that a user without root is given one command.
+test:
+	@scripts/install-packages build python test lint
+	@$(MAKE) test-c test-asan test-tsan test-python lint
+
+test-c: checked-build
+	$(call ctest,$(BUILD))
+
+test-python: checked-build frameworks tools
+	$(python) -m pytest -q
+
+test-asan: tools
+	@scripts/install-packages build test
+	$(call cmake_build,$(BUILD)-asan,$(checked) $(asan))
+	$(fixed_addresses) $(call ctest,$(BUILD)-asan)
+	TALLYHEAP_BUILD_DIR=$(abspath $(BUILD)-asan) $(fixed_addresses) $(python) -m pytest -q tests/cli
+
+test-tsan:
+	@scripts/install-packages build test
+	$(call cmake_build,$(BUILD)-tsan,$(checked) -DTALLYHEAP_SANITIZE=thread -DTALLYHEAP_BUILD_CLI=OFF)
+	$(fixed_addresses) $(call ctest,$(BUILD)-tsan)
+
+lint: checked-build frameworks tools
+	@scripts/install-packages lint
+	MYPY_CACHE_DIR=$(CACHE)/mypy scripts/lint $(BUILD) $(VENV) $(JOBS)
+
+format: tools
+	@scripts/install-packages lint
+	scripts/list-sources c h cpp | xargs clang-format -i
+	$(VENV)/bin/ruff format .
+
+bench:
+	@scripts/install-packages build python bench
+	@$(MAKE) bench-ops bench-host bench-traces
+
+bench-ops: bench-build
+	python3 bench/ops.py
+
+bench-host: bench-build frameworks
+	$(python) bench/host.py
+
+bench-traces: bench-build
+	$(if $(wildcard $(TRACES)),python3 bench/traces.py $(TRACES),\
+		@echo "No traces in $(TRACES): name a folder with TRACES=FOLDER.")
+
+clean:
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan
+
+checked-build:
+	@scripts/install-packages build test
+	$(call cmake_build,$(BUILD),$(checked) -DTALLYHEAP_BUILD_BENCH=ON)
+
+bench-build:
+	@scripts/install-packages build python bench
+	$(call cmake_build,$(BUILD),-DTALLYHEAP_BUILD_BENCH=ON)
+
+frameworks tools:
+	@scripts/install-packages python
+	@scripts/make-venv $(VENV) scripts/requirements-$@.txt
