@@ -1,0 +1,44 @@
+#include "base/status.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static _Thread_local char message[TH_MESSAGE_SIZE];
+
+void th_set_message(const char *format, ...) {
+    char text[TH_MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    memcpy(message, text, strlen(text) + 1);
+}
+
+const char *tally_last_error(void) {
+    return message;
+}
+
+const char *tally_version(void) {
+    return TALLY_VERSION;
+}
+
+const char *tally_status_name(tally_status status) {
+    static const char *const names[] = {
+        [TALLY_OK] = "ok",
+        [TALLY_ERROR_OUT_OF_MEMORY] = "out_of_memory",
+        [TALLY_ERROR_INVALID_ARGUMENT] = "invalid_argument",
+        [TALLY_ERROR_DOUBLE_FREE] = "double_free",
+        [TALLY_ERROR_UNKNOWN_POINTER] = "unknown_pointer",
+        [TALLY_ERROR_SIZE_OVERFLOW] = "size_overflow",
+        [TALLY_ERROR_BAD_ALIGNMENT] = "bad_alignment",
+        [TALLY_ERROR_UNKNOWN_DEVICE] = "unknown_device",
+        [TALLY_ERROR_BAD_OPTION] = "bad_option",
+        [TALLY_ERROR_IN_USE] = "in_use",
+        [TALLY_ERROR_UNSUPPORTED] = "unsupported",
+        [TALLY_ERROR_DRIVER] = "driver",
+        [TALLY_ERROR_HOST_MEMORY] = "host_memory",
+        [TALLY_ERROR_CORRUPT] = "corrupt",
+    };
+    return status >= 0 && (size_t)status < TH_COUNT(names) ? names[status] : "unknown";
+}

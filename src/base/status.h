@@ -1,0 +1,35 @@
+/* The message that goes with a failed call. */
+#ifndef TH_BASE_STATUS_H
+#define TH_BASE_STATUS_H
+
+#include "base/compiler.h"
+
+#include <tallyheap/tallyheap.h>
+
+enum { TH_MESSAGE_SIZE = 512 };
+
+/* Replaces this thread's message. The arguments may include tally_last_error(). */
+TH_COLD TH_PRINTF(1) void th_set_message(const char *format, ...);
+
+/* A macro, so that compilers and analysers see which status comes back. */
+#define th_fail(status, ...) (th_set_message(__VA_ARGS__), (tally_status)(status))
+
+#define th_fail_null(name) th_fail(TALLY_ERROR_INVALID_ARGUMENT, "`%s` is NULL", name)
+#define th_fail_host_memory()                                                                      \
+    th_fail(TALLY_ERROR_HOST_MEMORY, "no host memory is left for tallyheap's own records")
+
+/* Returns from the calling function if `call` fails. */
+#define TH_TRY(call)                                                                               \
+    do {                                                                                           \
+        const tally_status tried_status = (call);                                                  \
+        if (TH_UNLIKELY(tried_status != TALLY_OK)) {                                               \
+            return tried_status;                                                                   \
+        }                                                                                          \
+    } while (0)
+
+/* For work that goes on after a failure, and reports one at the end. */
+static inline tally_status th_latest_failure(tally_status earlier, tally_status later) {
+    return later != TALLY_OK ? later : earlier;
+}
+
+#endif

@@ -1,0 +1,94 @@
+/* One allocator's counters. The owner's lock guards them. */
+#ifndef TH_LEDGER_BOOKS_H
+#define TH_LEDGER_BOOKS_H
+
+#include "base/status.h"
+
+#define TH_SMALL_LIMIT TH_MIB
+
+typedef enum th_size_class { TH_SMALL, TH_LARGE, TH_CLASS_COUNT } th_size_class;
+
+typedef enum th_quantity {
+    TH_BLOCKS,
+    TH_REQUESTED,
+    TH_ALLOCATED,
+    TH_CACHED,
+    TH_PENDING,
+    TH_COMMITTED,
+    TH_QUANTITY_COUNT
+} th_quantity;
+
+/* A value is kept as its distance below its peak: one subtraction then both updates it and shows
+ * whether the peak moved. What was removed follows from the other fields. */
+typedef struct th_column {
+    int64_t headroom[TH_QUANTITY_COUNT];
+    int64_t added[TH_QUANTITY_COUNT]; /* kept for the size classes only */
+    int64_t peak[TH_QUANTITY_COUNT];
+    int64_t at_reset[TH_QUANTITY_COUNT];
+} th_column;
+
+typedef struct th_counts {
+    int64_t misses, driver_allocs, driver_frees, retries, ooms, host_waits;
+} th_counts;
+
+/* Zero is empty books. */
+typedef struct th_books {
+    th_column all;
+    th_column classes[TH_CLASS_COUNT];
+    th_counts counts;
+} th_books;
+
+TH_INLINE void th_column_rise(th_column *column, th_quantity quantity, int64_t amount) {
+    column->headroom[quantity] -= amount;
+    if (TH_UNLIKELY(column->headroom[quantity] < 0)) {
+        column->peak[quantity] -= column->headroom[quantity];
+        column->headroom[quantity] = 0;
+    }
+}
+
+/* `column` is one of books->classes. */
+TH_INLINE void th_books_rise(th_books *books, th_column *column, th_quantity quantity,
+                             uint64_t amount) {
+    column->added[quantity] += (int64_t)amount;
+    th_column_rise(column, quantity, (int64_t)amount);
+    th_column_rise(&books->all, quantity, (int64_t)amount);
+}
+
+TH_INLINE void th_books_fall(th_books *books, th_column *column, th_quantity quantity,
+                             uint64_t amount) {
+    column->headroom[quantity] += (int64_t)amount;
+    books->all.headroom[quantity] += (int64_t)amount;
+}
+
+TH_INLINE uint64_t th_column_current(const th_column *column, th_quantity quantity) {
+    return (uint64_t)(column->peak[quantity] - column->headroom[quantity]);
+}
+
+TH_INLINE uint64_t th_books_current(const th_books *books, th_quantity quantity) {
+    return th_column_current(&books->all, quantity);
+}
+
+/* A cached range becomes a live block. */
+TH_INLINE void th_books_alloc(th_books *books, th_column *column, uint64_t requested,
+                              uint64_t size) {
+    th_books_rise(books, column, TH_BLOCKS, 1);
+    th_books_rise(books, column, TH_REQUESTED, requested);
+    th_books_rise(books, column, TH_ALLOCATED, size);
+    th_books_fall(books, column, TH_CACHED, size);
+}
+
+/* A live block becomes TH_CACHED or TH_PENDING. */
+TH_INLINE void th_books_free(th_books *books, th_column *column, uint64_t requested, uint64_t size,
+                             th_quantity into) {
+    th_books_fall(books, column, TH_BLOCKS, 1);
+    th_books_fall(books, column, TH_REQUESTED, requested);
+    th_books_fall(books, column, TH_ALLOCATED, size);
+    th_books_rise(books, column, into, size);
+}
+
+void th_books_read(const th_books *books, tally_stats *stats);
+void th_books_reset_peaks(th_books *books);
+void th_books_reset_cumulative(th_books *books);
+const char *th_quantity_name(th_quantity quantity);
+
+#endif
