@@ -27,9 +27,4 @@ TH_COLD TH_PRINTF(1) void th_set_message(const char *format, ...);
         }                                                                                          \
     } while (0)
 
-/* For work that goes on after a failure, and reports one at the end. */
-static inline tally_status th_latest_failure(tally_status earlier, tally_status later) {
-    return later != TALLY_OK ? later : earlier;
-}
-
 #endif

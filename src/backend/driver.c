@@ -1,0 +1,120 @@
+#include "backend/driver.h"
+
+#include "base/sized.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define SMALLEST_PAGE (2 * TH_MIB)
+enum { SMALLEST_ALIGNMENT = 64, DEFAULT_ALIGNMENT = 512 };
+
+static _Thread_local char driver_words[TH_MESSAGE_SIZE];
+
+tally_status tally_backend_error(int64_t code, const char *text) {
+    (void)snprintf(driver_words, sizeof driver_words, "code %" PRId64 ", %s", code,
+                   text != NULL ? text : "no text");
+    th_set_message("%s", driver_words);
+    return TALLY_ERROR_DRIVER;
+}
+
+tally_status th_driver_result(const th_driver *driver, const char *callback, tally_status status) {
+    if (status == TALLY_OK) {
+        return TALLY_OK;
+    }
+    const char *reason = driver_words[0] != '\0' ? driver_words : tally_status_name(status);
+    th_set_message("%s: %s failed: %s", driver->name, callback, reason);
+    driver_words[0] = '\0';
+    return status == TALLY_ERROR_OUT_OF_MEMORY || status == TALLY_ERROR_HOST_MEMORY
+               ? status
+               : TALLY_ERROR_DRIVER;
+}
+
+typedef struct callback {
+    const char *name;
+    bool is_set;
+} callback;
+
+#define CALLBACK(name)                                                                             \
+    { #name, table->name != NULL }
+
+static tally_status check_group(const callback *group, size_t count, bool is_required) {
+    const char *missing = NULL;
+    const char *present = NULL;
+    for (size_t i = count; i-- > 0;) {
+        *(group[i].is_set ? &present : &missing) = group[i].name;
+    }
+    if (missing != NULL && is_required) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "the backend lacks `%s`", missing);
+    }
+    if (missing != NULL && present != NULL) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "the backend has `%s` but lacks `%s`", present,
+                       missing);
+    }
+    return TALLY_OK;
+}
+
+static tally_status check_callbacks(const tally_backend *table) {
+    const callback segments[] = {CALLBACK(allocate), CALLBACK(free)};
+    const callback virtual_memory[] = {CALLBACK(reserve), CALLBACK(unreserve), CALLBACK(create),
+                                       CALLBACK(release), CALLBACK(map),       CALLBACK(unmap)};
+    const callback events[] = {CALLBACK(event_create), CALLBACK(event_destroy),
+                               CALLBACK(event_record), CALLBACK(event_query),
+                               CALLBACK(event_synchronize)};
+    TH_TRY(check_group(segments, TH_COUNT(segments), true));
+    TH_TRY(check_group(virtual_memory, TH_COUNT(virtual_memory), table->set_access != NULL));
+    return check_group(events, TH_COUNT(events), table->stream_wait != NULL);
+}
+
+static tally_status check_sizes(const tally_backend *table) {
+    if (!th_is_power_of_two(table->alignment) || table->alignment < SMALLEST_ALIGNMENT ||
+        table->alignment > SMALLEST_PAGE) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
+                       "the backend's alignment, %" PRIu64
+                       ", is not a power of two from 64 to 2 MiB",
+                       table->alignment);
+    }
+    if (!th_is_power_of_two(table->granularity) || table->granularity > TH_GIB) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
+                       "the backend's granularity, %" PRIu64 ", is not a power of two up to 1 GiB",
+                       table->granularity);
+    }
+    if (table->padding > TH_MIB) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
+                       "the backend's padding, %" PRIu64 ", is over 1 MiB", table->padding);
+    }
+    return TALLY_OK;
+}
+
+tally_status th_driver_init(th_driver *driver, const tally_backend *backend) {
+    tally_backend *table = &driver->table;
+    TH_TRY(th_sized_read(table, sizeof *table, backend, "backend"));
+    if (table->version != TALLY_BACKEND_VERSION) {
+        return th_fail(TALLY_ERROR_UNSUPPORTED,
+                       "the backend has version %" PRIu64 ", and this library knows version %d",
+                       table->version, TALLY_BACKEND_VERSION);
+    }
+    table->alignment = table->alignment != 0 ? table->alignment : DEFAULT_ALIGNMENT;
+    table->granularity = table->granularity != 0 ? table->granularity : SMALLEST_PAGE;
+    TH_TRY(check_callbacks(table));
+    TH_TRY(check_sizes(table));
+    (void)snprintf(driver->name, sizeof driver->name, "%s",
+                   table->name != NULL ? table->name : "custom");
+    table->name = NULL;
+    driver->page = th_max(table->granularity, SMALLEST_PAGE);
+    return TALLY_OK;
+}
+
+void th_driver_close(const th_driver *driver) {
+    if (driver->table.close != NULL) {
+        driver->table.close(driver->table.context);
+    }
+}
+
+void th_driver_memory_info(const th_driver *driver, int64_t *free_bytes, int64_t *total_bytes) {
+    *free_bytes = *total_bytes = TALLY_UNSET;
+    if (driver->table.memory_info != NULL &&
+        driver->table.memory_info(driver->table.context, free_bytes, total_bytes) != TALLY_OK) {
+        *free_bytes = *total_bytes = TALLY_UNSET;
+        driver_words[0] = '\0';
+    }
+}

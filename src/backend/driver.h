@@ -1,0 +1,42 @@
+/* A backend table that has been checked, with its defaults filled in. */
+#ifndef TH_BACKEND_DRIVER_H
+#define TH_BACKEND_DRIVER_H
+
+#include "base/status.h"
+
+#include <tallyheap/backend.h>
+
+enum { TH_NAME_SIZE = 48 };
+
+typedef struct th_driver {
+    tally_backend table;
+    char name[TH_NAME_SIZE];
+    uint64_t page; /* the unit of all sizes that the backend sees */
+} th_driver;
+
+tally_status th_driver_init(th_driver *driver, const tally_backend *backend);
+void th_driver_close(const th_driver *driver);
+
+/* Words a callback's failure, and narrows it to out of memory, host memory or a driver error. */
+tally_status th_driver_result(const th_driver *driver, const char *callback, tally_status status);
+
+#define TH_DRIVER_CALL(driver, callback, ...)                                                      \
+    th_driver_result(driver, #callback,                                                            \
+                     (driver)->table.callback((driver)->table.context, __VA_ARGS__))
+
+/* Never fails: what the backend cannot say is TALLY_UNSET. */
+void th_driver_memory_info(const th_driver *driver, int64_t *free_bytes, int64_t *total_bytes);
+
+static inline bool th_driver_has_virtual_memory(const th_driver *driver) {
+    return driver->table.reserve != NULL;
+}
+
+static inline bool th_driver_is_synchronous(const th_driver *driver) {
+    return (driver->table.flags & TALLY_BACKEND_SYNCHRONOUS) != 0;
+}
+
+static inline bool th_driver_has_events(const th_driver *driver) {
+    return driver->table.event_record != NULL && !th_driver_is_synchronous(driver);
+}
+
+#endif

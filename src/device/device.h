@@ -1,0 +1,62 @@
+/* The process's devices. */
+#ifndef TH_DEVICE_DEVICE_H
+#define TH_DEVICE_DEVICE_H
+
+#include "base/array.h"
+#include "base/fork.h"
+#include "pool/pool.h"
+
+enum { TH_KIND_COUNT = TALLY_KIND_CUSTOM + 1, TH_DEVICES_PER_KIND = 64 };
+
+/* Records are never freed, so a thread may look at one while another closes it. */
+typedef struct th_device {
+    _Atomic(tally_allocator *) default_allocator; /* NULL unless the device is open */
+    th_lock lock;                                 /* guards the pools, and closing */
+    th_fork_guard fork_guard;
+    struct th_device *next_ever_opened;
+    bool was_ever_opened;
+    char name[TH_NAME_SIZE];
+    th_driver driver;
+    th_pool *built_in;
+    TH_ARRAY(th_pool *) other_pools;
+} th_device;
+
+extern th_device th_devices[TH_KIND_COUNT][TH_DEVICES_PER_KIND];
+
+TH_INLINE uint32_t th_kind_of(tally_device device) {
+    return (uint32_t)(device >> 32);
+}
+
+TH_INLINE uint32_t th_index_of(tally_device device) {
+    return (uint32_t)device;
+}
+
+/* NULL if the kind or the index is out of range. */
+TH_INLINE th_device *th_device_slot(tally_device device) {
+    return th_kind_of(device) < TH_KIND_COUNT && th_index_of(device) < TH_DEVICES_PER_KIND
+               ? &th_devices[th_kind_of(device)][th_index_of(device)]
+               : NULL;
+}
+
+TH_INLINE tally_allocator *th_device_default(th_device *device) {
+    return atomic_load_explicit(&device->default_allocator, memory_order_acquire);
+}
+
+/* Finds an open device. One that the library can open by itself is opened now. */
+tally_status th_device_get(tally_device id, th_device **device);
+
+/* Makes the backend for the device with this index. */
+typedef tally_status (*th_backend_maker)(const void *argument, uint32_t index,
+                                         tally_backend *backend);
+/* Opens the first free index of a kind. */
+tally_status th_device_add(uint32_t kind, th_backend_maker make, const void *argument,
+                           tally_device *id);
+
+/* The head of the chain through next_ever_opened. */
+th_device *th_devices_ever_opened(void);
+
+/* Both expect the device's lock to be held. */
+tally_status th_device_open_pools(th_device *device);
+tally_status th_device_close_pools(th_device *device);
+
+#endif

@@ -1,0 +1,56 @@
+#include "pool/blocks.h"
+
+#include "pool/pending.h"
+
+#include <inttypes.h>
+
+th_block *th_block_recycle(th_pool *pool, th_block *block, uint64_t freed_at) {
+    return th_merge_stamped(&block->region->arena->index, &pool->blocks, block, block->size,
+                            freed_at);
+}
+
+void th_block_end(th_pool *pool, th_block *block) {
+    const bool has_uses = (block->duties & TH_DUTY_USES) != 0;
+    th_books_free(&pool->books, block->region->arena->column, block->used.requested, block->size,
+                  has_uses ? TH_PENDING : TH_CACHED);
+    if (has_uses) {
+        th_pending_begin(pool, block);
+        return;
+    }
+    th_block *merged = th_block_recycle(pool, block, ++pool->clock);
+    /* The free has succeeded. What the driver will not take back stays cached. */
+    (void)th_idle_apply_cache_limit(pool, merged);
+}
+
+static const th_block *block_around(const th_pool *pool, uint64_t address) {
+    TH_LIST_EACH(th_region, region, &pool->regions) {
+        if (address >= region->span.address && address < region->backed_end) {
+            const th_block *block = region->edge.after;
+            while (block->address + block->size <= address) {
+                block = block->after;
+            }
+            return block;
+        }
+    }
+    return NULL;
+}
+
+tally_status th_block_find(th_pool *pool, const void *pointer, th_block **block) {
+    const uint64_t address = th_address_of(pointer);
+    *block = (th_block *)*th_lookup_slot(&pool->live, address);
+    if (*block != NULL) {
+        return TALLY_OK;
+    }
+    const th_block *around = block_around(pool, address);
+    if (around != NULL && around->state == TH_BLOCK_LIVE) {
+        return th_fail(TALLY_ERROR_UNKNOWN_POINTER,
+                       "unknown pointer %p: it lies %" PRIu64 " bytes into a live block", pointer,
+                       address - around->address);
+    }
+    if (around != NULL && address % pool->alignment == 0) {
+        return th_fail(TALLY_ERROR_DOUBLE_FREE, "double free: %p has already been freed", pointer);
+    }
+    return th_fail(TALLY_ERROR_UNKNOWN_POINTER,
+                   "unknown pointer %p: it is not a block of this allocator on %s", pointer,
+                   pool->owner.device_name);
+}

@@ -1,0 +1,23 @@
+/* A block's way out of the cache and back into it. */
+#ifndef TH_POOL_BLOCKS_H
+#define TH_POOL_BLOCKS_H
+
+#include "pool/state.h"
+
+/* Hands out a claimed block. The table of live blocks has room. */
+TH_INLINE void th_block_hand_out(th_pool *pool, th_column *column, th_block *block,
+                                 uint64_t requested) {
+    block->state = TH_BLOCK_LIVE;
+    block->used.requested = requested;
+    th_lookup_insert(&pool->live, &block->entry);
+    th_books_alloc(&pool->books, column, requested, block->size);
+}
+
+/* Puts a block that was handed out back among the free ones, and returns the merged block. */
+th_block *th_block_recycle(th_pool *pool, th_block *block, uint64_t freed_at);
+/* Ends a block that has left the table of live blocks. */
+void th_block_end(th_pool *pool, th_block *block);
+/* Finds a live block, or says what is wrong with the pointer. */
+tally_status th_block_find(th_pool *pool, const void *pointer, th_block **block);
+
+#endif

@@ -1,0 +1,129 @@
+#include "pool/extents.h"
+
+#include "pool/regions.h"
+
+#include <stdlib.h>
+
+tally_status th_extent_create(th_pool *pool, th_size_class size_class, uint64_t size,
+                              th_extent **created) {
+    TH_TRY(th_check_limit(pool, size));
+    th_extent *extent = calloc(1, sizeof *extent);
+    if (extent == NULL) {
+        return th_fail_host_memory();
+    }
+    const tally_status status = TH_MEMORY_CALL(pool, create, size, &extent->handle);
+    if (status != TALLY_OK) {
+        free(extent);
+        return status;
+    }
+    extent->size = size;
+    extent->size_class = size_class;
+    th_list_append(&pool->loose_extents, &extent->link);
+    th_note_committed(pool, size_class, size);
+    *created = extent;
+    return TALLY_OK;
+}
+
+tally_status th_extent_release(th_pool *pool, th_extent *loose) {
+    TH_TRY(TH_MEMORY_CALL(pool, release, loose->handle, loose->size));
+    th_note_released(pool, loose->size_class, loose->size);
+    th_list_remove(&pool->loose_extents, &loose->link);
+    free(loose);
+    return TALLY_OK;
+}
+
+tally_status th_mapping_add(th_pool *pool, th_region *region, uint64_t address, th_extent *extent) {
+    TH_TRY(th_spans_reserve(&region->mappings));
+    th_mapping *mapping = calloc(1, sizeof *mapping);
+    if (mapping == NULL) {
+        return th_fail_host_memory();
+    }
+    const tally_status status = TH_MEMORY_CALL(pool, map, address, extent->size, extent->handle);
+    if (status != TALLY_OK) {
+        free(mapping);
+        return status;
+    }
+    *mapping = (th_mapping){.span = {address, extent->size},
+                            .extent = extent,
+                            .region = region,
+                            .is_accessible = pool->driver->table.set_access == NULL};
+    if (extent->mappings.first == NULL) {
+        th_list_remove(&pool->loose_extents, &extent->link);
+    }
+    th_list_append(&extent->mappings, &mapping->link);
+    th_spans_insert(&region->mappings, &mapping->span);
+    region->backed_end = th_max(region->backed_end, th_span_end(&mapping->span));
+    return TALLY_OK;
+}
+
+tally_status th_mapping_remove(th_pool *pool, th_mapping *mapping) {
+    TH_TRY(TH_MEMORY_CALL(pool, unmap, mapping->span.address, mapping->span.size));
+    th_extent *extent = mapping->extent;
+    th_spans_remove(&mapping->region->mappings, &mapping->span);
+    th_list_remove(&extent->mappings, &mapping->link);
+    if (extent->mappings.first == NULL) {
+        th_list_append(&pool->loose_extents, &extent->link);
+    }
+    free(mapping);
+    return TALLY_OK;
+}
+
+static tally_status open_run(th_pool *pool, th_region *region, th_span run) {
+    if (run.size == 0) {
+        return TALLY_OK;
+    }
+    TH_TRY(TH_MEMORY_CALL(pool, set_access, run.address, run.size));
+    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, run) {
+        mapping->is_accessible = true;
+    }
+    return TALLY_OK;
+}
+
+tally_status th_mappings_open(th_pool *pool, th_region *region, th_span range) {
+    th_span run = {0};
+    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, range) {
+        if (mapping->is_accessible) {
+            continue;
+        }
+        if (mapping->span.address != th_span_end(&run)) {
+            TH_TRY(open_run(pool, region, run));
+            run = (th_span){mapping->span.address, 0};
+        }
+        run.size += mapping->span.size;
+    }
+    return open_run(pool, region, run);
+}
+
+uint64_t th_ready_bytes(const th_region *region, th_span range) {
+    if (region->is_segment) {
+        return range.size;
+    }
+    uint64_t reached = range.address;
+    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, range) {
+        if (mapping->span.address > reached || !mapping->is_accessible) {
+            break;
+        }
+        reached = th_span_end(&mapping->span);
+    }
+    return th_min(reached - range.address, range.size);
+}
+
+th_span th_longest_backed(const th_block *block) {
+    const th_span whole = th_block_span(block);
+    if (block->free.ready == block->size) {
+        return whole;
+    }
+    th_span longest = {0};
+    th_span run = {0};
+    TH_SPANS_EACH(th_mapping, mapping, &block->region->mappings, whole) {
+        if (!mapping->is_accessible) {
+            continue;
+        }
+        if (mapping->span.address != th_span_end(&run)) {
+            run.address = th_max(mapping->span.address, whole.address);
+        }
+        run.size = th_min(th_span_end(&mapping->span), th_span_end(&whole)) - run.address;
+        longest = run.size > longest.size ? run : longest;
+    }
+    return longest;
+}

@@ -1,0 +1,23 @@
+/* Physical extents and the addresses at which they are mapped. */
+#ifndef TH_POOL_EXTENTS_H
+#define TH_POOL_EXTENTS_H
+
+#include "pool/state.h"
+
+/* An extent without a mapping is loose: it counts as cached, and the pool keeps it on a list. */
+tally_status th_extent_create(th_pool *pool, th_size_class size_class, uint64_t size,
+                              th_extent **created);
+tally_status th_extent_release(th_pool *pool, th_extent *loose);
+
+tally_status th_mapping_add(th_pool *pool, th_region *region, uint64_t address, th_extent *extent);
+/* The caller has waited for work at the address, and sees to the `ready` of the block there. */
+tally_status th_mapping_remove(th_pool *pool, th_mapping *mapping);
+/* Opens the mappings that overlap `range` to the device. */
+tally_status th_mappings_open(th_pool *pool, th_region *region, th_span range);
+
+/* How many leading bytes of a range are ready to be handed out. */
+uint64_t th_ready_bytes(const th_region *region, th_span range);
+/* The longest part of a free block that has memory behind it. */
+th_span th_longest_backed(const th_block *block);
+
+#endif

@@ -1,0 +1,73 @@
+/* The warm path. Anything unusual leaves it by a tail call, which keeps it short. */
+#include "pool/blocks.h"
+#include "pool/operations.h"
+
+tally_status th_pool_alloc(tally_allocator *self, uint64_t requested, uint64_t alignment,
+                           tally_stream stream, void **pointer) {
+    th_pool *pool = th_pool_from(self);
+    th_lock_acquire(&pool->lock);
+    th_lane *lane = pool->recent_lane;
+    if (TH_UNLIKELY(lane == NULL ||
+                    pool->recent_handle != (th_address_of(stream) & pool->stream_mask) ||
+                    alignment > pool->alignment || pool->live.room == 0 ||
+                    !th_records_has_spare(&pool->blocks))) {
+        return th_pool_serve(pool, requested, alignment, stream, pointer);
+    }
+    const uint64_t size = th_block_size_for(pool, requested);
+    th_arena *arena = &lane->arenas[th_class_of(size)];
+    th_block *block = th_index_fit(&arena->index, size);
+    if (TH_UNLIKELY(block == NULL || block->free.ready < size)) {
+        return th_pool_serve(pool, requested, 0, stream, pointer);
+    }
+    *pointer = th_pointer_to(block->address);
+    block = th_carve(&arena->index, &pool->blocks, block, size);
+    block->duties = 0;
+    th_block_hand_out(pool, arena->column, block, requested);
+    th_lock_release(&pool->lock);
+    return TALLY_OK;
+}
+
+static TH_NOINLINE bool end_and_unlock(th_pool *pool, th_block *block) {
+    th_block_end(pool, block);
+    th_lock_release(&pool->lock);
+    return true;
+}
+
+/* Keeps the lock if the pointer is not a live block. */
+TH_INLINE bool free_and_unlock(th_pool *pool, void *pointer) {
+    th_lock_acquire(&pool->lock);
+    th_entry **slot = th_lookup_slot(&pool->live, th_address_of(pointer));
+    th_block *block = (th_block *)*slot;
+    if (TH_UNLIKELY(block == NULL)) {
+        return false;
+    }
+    th_lookup_remove(&pool->live, slot);
+    if (TH_UNLIKELY((block->duties | pool->extras) != 0)) {
+        return end_and_unlock(pool, block);
+    }
+    th_arena *arena = block->region->arena;
+    th_books_free(&pool->books, arena->column, block->used.requested, block->size, TH_CACHED);
+    th_merge(&arena->index, &pool->blocks, block, block->size)->free.freed_at = ++pool->clock;
+    th_lock_release(&pool->lock);
+    return true;
+}
+
+static TH_COLD tally_status explain_and_unlock(th_pool *pool, const void *pointer) {
+    th_block *block = NULL;
+    const tally_status status = th_block_find(pool, pointer, &block);
+    th_lock_release(&pool->lock);
+    return status;
+}
+
+tally_status th_pool_free(tally_allocator *self, void *pointer) {
+    th_pool *pool = th_pool_from(self);
+    return free_and_unlock(pool, pointer) ? TALLY_OK : explain_and_unlock(pool, pointer);
+}
+
+bool th_pool_try_free(th_pool *pool, void *pointer) {
+    if (free_and_unlock(pool, pointer)) {
+        return true;
+    }
+    th_lock_release(&pool->lock);
+    return false;
+}

@@ -1,0 +1,136 @@
+#include "pool/idle.h"
+
+#include "pool/extents.h"
+#include "pool/pending.h"
+#include "pool/regions.h"
+#include "pool/streams.h"
+
+#include <stdlib.h>
+
+static tally_status add_idle(th_pool *pool, th_block *block, th_mapping *mapping, th_span span) {
+    TH_TRY(TH_ARRAY_RESERVE(&pool->idle, pool->idle.count + 1));
+    pool->idle.items[pool->idle.count++] = (th_idle){block, mapping, span, block->free.freed_at};
+    return TALLY_OK;
+}
+
+static tally_status collect_in(th_pool *pool, th_block *block) {
+    const th_span whole = th_block_span(block);
+    if (block->region->is_segment) {
+        return th_block_fills_region(block) ? add_idle(pool, block, NULL, whole) : TALLY_OK;
+    }
+    TH_SPANS_EACH(th_mapping, mapping, &block->region->mappings, whole) {
+        if (th_span_covers(whole, mapping->span)) {
+            TH_TRY(add_idle(pool, block, mapping, mapping->span));
+        }
+    }
+    return TALLY_OK;
+}
+
+/* Blocks are cut from the low end of a free range, so its high end is the last to be needed. */
+static int compare_idle(const void *first, const void *second) {
+    const th_idle *a = first;
+    const th_idle *b = second;
+    if (a->freed_at != b->freed_at) {
+        return a->freed_at < b->freed_at ? -1 : 1;
+    }
+    return (a->span.address < b->span.address) - (a->span.address > b->span.address);
+}
+
+tally_status th_idle_collect(th_pool *pool) {
+    pool->idle.count = 0;
+    TH_LIST_EACH(th_lane, lane, &pool->lanes) {
+        for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++) {
+            TH_INDEX_EACH(block, &lane->arenas[size_class].index, pool->driver->page) {
+                TH_TRY(collect_in(pool, block));
+            }
+        }
+    }
+    if (pool->idle.count > 1) {
+        qsort(pool->idle.items, pool->idle.count, sizeof(th_idle), compare_idle);
+    }
+    return TALLY_OK;
+}
+
+static tally_status release(th_pool *pool, const th_idle *idle) {
+    th_block *block = idle->block;
+    if (idle->mapping == NULL) {
+        return th_region_close(pool, block->region);
+    }
+    th_extent *extent = idle->mapping->extent;
+    TH_TRY(th_mapping_remove(pool, idle->mapping));
+    block->free.ready = th_min(block->free.ready, idle->span.address - block->address);
+    return th_extent_release(pool, extent);
+}
+
+static tally_status release_down_to(th_pool *pool, uint64_t target, th_patience patience) {
+    TH_TRY(th_idle_collect(pool));
+    const th_stream *busy = NULL;
+    for (size_t i = 0; i < pool->idle.count && th_current(pool, TH_COMMITTED) > target; i++) {
+        const th_idle *idle = &pool->idle.items[i];
+        th_stream *stream = th_region_stream(idle->block->region);
+        if (stream == busy) {
+            continue;
+        }
+        TH_TRY(patience == TH_WAIT ? th_stream_await(pool, stream, idle->freed_at)
+                                   : th_stream_poll(pool, stream, idle->freed_at));
+        if (stream->done >= idle->freed_at) {
+            TH_TRY(release(pool, idle));
+        } else {
+            busy = stream;
+        }
+    }
+    return TALLY_OK;
+}
+
+tally_status th_idle_release(th_pool *pool, uint64_t wanted, th_patience patience) {
+    const uint64_t committed = th_current(pool, TH_COMMITTED);
+    const uint64_t target = committed - th_min(wanted, committed);
+    TH_LIST_EACH(th_extent, extent, &pool->loose_extents) {
+        if (th_current(pool, TH_COMMITTED) > target) {
+            TH_TRY(th_extent_release(pool, extent));
+        }
+    }
+    TH_TRY(release_down_to(pool, target, TH_SKIP_BUSY));
+    return patience == TH_WAIT && th_current(pool, TH_COMMITTED) > target
+               ? release_down_to(pool, target, TH_WAIT)
+               : TALLY_OK;
+}
+
+tally_status th_idle_release_inherited(th_pool *pool) {
+    TH_TRY(th_idle_collect(pool));
+    for (size_t i = 0; i < pool->idle.count; i++) {
+        if (th_region_stream(pool->idle.items[i].block->region)->is_inherited) {
+            TH_TRY(release(pool, &pool->idle.items[i]));
+        }
+    }
+    return TALLY_OK;
+}
+
+tally_status th_idle_apply_cache_limit(th_pool *pool, th_block *freed) {
+    const uint64_t cached = th_current(pool, TH_CACHED);
+    if (cached <= pool->options.cache_limit) {
+        return TALLY_OK;
+    }
+    /* A cache of pieces can stay over its limit, and must not cost each free a search. */
+    if (freed != NULL) {
+        pool->idle.count = 0;
+        TH_TRY(collect_in(pool, freed));
+        if (pool->idle.count == 0) {
+            return TALLY_OK;
+        }
+    }
+    return th_idle_release(pool, cached - pool->options.cache_limit, th_allowed_patience(pool));
+}
+
+tally_status th_trim(th_pool *pool, th_patience patience) {
+    TH_TRY(th_pending_collect(pool, patience));
+    TH_TRY(th_idle_release(pool, UINT64_MAX, patience));
+    TH_LIST_EACH(th_region, region, &pool->regions) {
+        const th_block *first = region->edge.after;
+        if (!region->is_segment && region->mappings.count == 0 && first->state == TH_BLOCK_FREE &&
+            th_block_fills_region(first)) {
+            TH_TRY(th_region_close(pool, region));
+        }
+    }
+    return th_streams_prune(pool);
+}

@@ -1,0 +1,70 @@
+#include "pool/pending.h"
+
+#include "pool/blocks.h"
+#include "pool/streams.h"
+
+tally_status th_use_reserve(th_pool *pool) {
+    return th_records_reserve(&pool->uses, sizeof(th_use), 1);
+}
+
+void th_use_add(th_pool *pool, th_block *block, th_stream *stream) {
+    if (stream == th_region_stream(block->region)) {
+        return;
+    }
+    th_use *first = (block->duties & TH_DUTY_USES) != 0 ? block->used.uses : NULL;
+    for (const th_use *use = first; use != NULL; use = use->next_of_block) {
+        if (use->stream == stream) {
+            return;
+        }
+    }
+    th_use *use = th_records_take(&pool->uses);
+    *use = (th_use){.next_of_block = first, .stream = stream, .block = block};
+    block->used.uses = use;
+    block->duties |= TH_DUTY_USES;
+    stream->use_count++;
+}
+
+void th_pending_begin(th_pool *pool, th_block *block) {
+    const uint64_t freed_at = ++pool->clock;
+    block->state = TH_BLOCK_PENDING;
+    block->used.waits = 0;
+    for (th_use *use = block->used.uses; use != NULL; use = use->next_of_block) {
+        use->freed_at = freed_at;
+        th_list_append(&use->stream->uses, &use->link);
+        block->used.waits++;
+        /* If this fails, a later event covers the same work. */
+        (void)th_stream_fence(pool, use->stream, freed_at);
+    }
+}
+
+static void end_use(th_pool *pool, th_use *use) {
+    th_block *block = use->block;
+    const uint64_t freed_at = use->freed_at;
+    th_list_remove(&use->stream->uses, &use->link);
+    use->stream->use_count--;
+    th_records_give(&pool->uses, use);
+    if (--block->used.waits == 0) {
+        th_column *column = block->region->arena->column;
+        th_books_fall(&pool->books, column, TH_PENDING, block->size);
+        th_books_rise(&pool->books, column, TH_CACHED, block->size);
+        th_block_recycle(pool, block, freed_at);
+    }
+}
+
+tally_status th_pending_collect(th_pool *pool, th_patience patience) {
+    TH_LIST_EACH(th_stream, stream, &pool->streams) {
+        const th_use *newest = TH_LIST_ITEM(th_use, stream->uses.last);
+        if (newest == NULL) {
+            continue;
+        }
+        TH_TRY(patience == TH_WAIT ? th_stream_await(pool, stream, newest->freed_at)
+                                   : th_stream_poll(pool, stream, newest->freed_at));
+        TH_LIST_EACH(th_use, use, &stream->uses) {
+            if (use->freed_at > stream->done) {
+                break;
+            }
+            end_use(pool, use);
+        }
+    }
+    return TALLY_OK;
+}

@@ -1,0 +1,15 @@
+/* Blocks that other streams use, from the declaration until those streams are done. */
+#ifndef TH_POOL_PENDING_H
+#define TH_POOL_PENDING_H
+
+#include "pool/idle.h"
+
+/* Makes sure that the next th_use_add succeeds. */
+tally_status th_use_reserve(th_pool *pool);
+void th_use_add(th_pool *pool, th_block *block, th_stream *stream);
+/* Parks a block that has uses and was just freed. */
+void th_pending_begin(th_pool *pool, th_block *block);
+/* Moves the pending blocks whose streams are done into the cache. */
+tally_status th_pending_collect(th_pool *pool, th_patience patience);
+
+#endif

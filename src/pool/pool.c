@@ -1,0 +1,199 @@
+/* A pool's life, its options, and its table of operations. */
+#include "base/size_text.h"
+#include "pool/blocks.h"
+#include "pool/operations.h"
+#include "pool/pending.h"
+#include "pool/streams.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static const th_option option_table[] = {
+    {"limit", TH_OPTION_BOUND, offsetof(th_pool_options, limit)},
+    {"cache_limit", TH_OPTION_BOUND, offsetof(th_pool_options, cache_limit)},
+    {"virtual_memory", TH_OPTION_FLAG, offsetof(th_pool_options, virtual_memory)},
+    {"host_wait", TH_OPTION_FLAG, offsetof(th_pool_options, host_wait)},
+    {0},
+};
+
+static th_pool *lock(tally_allocator *self) {
+    th_pool *pool = th_pool_from(self);
+    th_lock_acquire(&pool->lock);
+    return pool;
+}
+
+static tally_status unlock(th_pool *pool, tally_status status) {
+    th_lock_release(&pool->lock);
+    return status;
+}
+
+static void adopt_options(th_pool *pool, const th_pool_options *options) {
+    pool->options = *options;
+    pool->extras &= (uint8_t)~TH_EXTRA_CACHE_LIMIT;
+    pool->extras |= options->cache_limit != TH_NO_BOUND ? TH_EXTRA_CACHE_LIMIT : 0;
+}
+
+static tally_status empty_out(th_pool *pool, const char *purpose) {
+    const uint64_t live = th_current(pool, TH_BLOCKS);
+    if (live > 0) {
+        return th_fail(TALLY_ERROR_IN_USE, "cannot %s on %s: %" PRIu64 " live %s %s", purpose,
+                       pool->owner.device_name, live, live == 1 ? "block holds" : "blocks hold",
+                       TH_SIZE(th_current(pool, TH_REQUESTED)));
+    }
+    return th_trim(pool, TH_WAIT);
+}
+
+static tally_status configure(th_pool *pool, const char *text) {
+    th_pool_options options = pool->options;
+    TH_TRY(th_options_parse(text, "options", option_table, &options));
+    if (options.virtual_memory != pool->options.virtual_memory) {
+        TH_TRY(empty_out(pool, "change virtual_memory"));
+    }
+    adopt_options(pool, &options);
+    /* The options hold from here on. What the driver will not take back now goes later. */
+    const uint64_t committed = th_current(pool, TH_COMMITTED);
+    if (committed > options.limit) {
+        (void)th_idle_release(pool, committed - options.limit, th_allowed_patience(pool));
+    }
+    (void)th_idle_apply_cache_limit(pool, NULL);
+    return TALLY_OK;
+}
+
+static tally_status on_configure(tally_allocator *self, const char *options) {
+    th_pool *pool = lock(self);
+    return unlock(pool, configure(pool, options));
+}
+
+static tally_status declare_use(th_pool *pool, void *pointer, tally_stream handle) {
+    th_block *block = NULL;
+    th_stream *stream = NULL;
+    TH_TRY(th_block_find(pool, pointer, &block));
+    TH_TRY(th_stream_open(pool, handle, &stream));
+    TH_TRY(th_use_reserve(pool));
+    if (th_driver_has_events(pool->driver)) {
+        th_use_add(pool, block, stream);
+    }
+    return TALLY_OK;
+}
+
+static tally_status on_declare_use(tally_allocator *self, void *pointer, tally_stream stream) {
+    th_pool *pool = lock(self);
+    return unlock(pool, declare_use(pool, pointer, stream));
+}
+
+static tally_status on_trim(tally_allocator *self) {
+    th_pool *pool = lock(self);
+    return unlock(pool, th_trim(pool, TH_WAIT));
+}
+
+static tally_status on_get_stats(tally_allocator *self, tally_stats *stats) {
+    th_pool *pool = lock(self);
+    th_books_read(&pool->books, stats);
+    return unlock(pool, TALLY_OK);
+}
+
+static tally_status on_reset_peaks(tally_allocator *self) {
+    th_pool *pool = lock(self);
+    pool->high_water = th_high_water(pool);
+    th_books_reset_peaks(&pool->books);
+    return unlock(pool, TALLY_OK);
+}
+
+static tally_status on_reset_cumulative(tally_allocator *self) {
+    th_pool *pool = lock(self);
+    th_books_reset_cumulative(&pool->books);
+    return unlock(pool, TALLY_OK);
+}
+
+static tally_status on_set_pressure_callback(tally_allocator *self,
+                                             tally_pressure_callback callback, void *context) {
+    th_pool *pool = lock(self);
+    pool->pressure_callback = callback;
+    pool->pressure_context = context;
+    return unlock(pool, TALLY_OK);
+}
+
+static tally_status on_destroy(tally_allocator *self) {
+    th_pool *pool = th_pool_from(self);
+    return pool->owner.destroy(pool->owner.context, pool);
+}
+
+static const th_allocator_ops pool_ops = {
+    .name = "caching",
+    .alloc = th_pool_alloc,
+    .free = th_pool_free,
+    .destroy = on_destroy,
+    .declare_use = on_declare_use,
+    .trim = on_trim,
+    .configure = on_configure,
+    .get_stats = on_get_stats,
+    .reset_peaks = on_reset_peaks,
+    .reset_cumulative = on_reset_cumulative,
+    .verify = th_pool_verify,
+    .set_pressure_callback = on_set_pressure_callback,
+};
+
+tally_allocator *th_pool_allocator(th_pool *pool) {
+    return &pool->allocator;
+}
+
+th_pool *th_pool_of(tally_allocator *allocator) {
+    return allocator != NULL && allocator->ops == &pool_ops ? th_pool_from(allocator) : NULL;
+}
+
+bool th_pool_relieve(th_pool *pool) {
+    th_lock_acquire(&pool->lock);
+    const uint64_t committed = th_current(pool, TH_COMMITTED);
+    (void)th_trim(pool, th_allowed_patience(pool));
+    const bool gave = th_current(pool, TH_COMMITTED) < committed;
+    th_lock_release(&pool->lock);
+    return gave;
+}
+
+/* Writing to a page that parent and child share copies it, so the child starts a heap of its own. */
+static void after_fork_in_child(th_fork_guard *guard) {
+    th_pool *pool = TH_CONTAINER(guard, th_pool, fork_guard);
+    if (th_driver_is_synchronous(pool->driver)) {
+        th_streams_inherit(pool);
+        pool->holds_inherited_cache = true;
+    }
+}
+
+tally_status th_pool_create(const th_driver *driver, const th_pool_owner *owner,
+                            const char *options, th_pool **created) {
+    th_pool_options chosen = {
+        .limit = TH_NO_BOUND, .cache_limit = TH_NO_BOUND, .virtual_memory = true, .host_wait = true};
+    TH_TRY(th_options_parse(getenv("TALLYHEAP_CONF"), "TALLYHEAP_CONF", option_table, &chosen));
+    TH_TRY(th_options_parse(options, "options", option_table, &chosen));
+    th_pool *pool = calloc(1, sizeof *pool);
+    if (pool == NULL || th_lookup_init(&pool->live) != TALLY_OK) {
+        free(pool);
+        return th_fail_host_memory();
+    }
+    int64_t device_free = 0;
+    int64_t device_total = 0;
+    th_driver_memory_info(driver, &device_free, &device_total);
+    pool->allocator.ops = &pool_ops;
+    pool->stream_mask = th_driver_is_synchronous(driver) ? 0 : UINT64_MAX;
+    pool->alignment = driver->table.alignment;
+    pool->round_up_by = driver->table.padding + driver->table.alignment - 1;
+    pool->driver = driver;
+    pool->owner = *owner;
+    pool->device_total = device_total != TALLY_UNSET ? (uint64_t)device_total : TH_NO_BOUND;
+    adopt_options(pool, &chosen);
+    th_fork_guard_add(&pool->fork_guard, &pool->lock, TH_RANK_POOL, after_fork_in_child);
+    *created = pool;
+    return TALLY_OK;
+}
+
+tally_status th_pool_destroy(th_pool *pool) {
+    th_lock_acquire(&pool->lock);
+    TH_TRY(unlock(pool, empty_out(pool, "destroy the allocator")));
+    th_fork_guard_remove(&pool->fork_guard);
+    th_lookup_destroy(&pool->live);
+    th_records_destroy(&pool->blocks);
+    th_records_destroy(&pool->uses);
+    free(pool->idle.items);
+    free(pool);
+    return TALLY_OK;
+}

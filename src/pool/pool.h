@@ -1,0 +1,38 @@
+/* The caching allocator, as the layers above see it. */
+#ifndef TH_POOL_POOL_H
+#define TH_POOL_POOL_H
+
+#include "backend/driver.h"
+#include "base/allocator.h"
+
+typedef struct th_pool th_pool;
+
+/* How a pool reaches its device. Both callbacks run with no pool lock held. */
+typedef struct th_pool_owner {
+    void *context;
+    const char *device_name;
+    /* Asks the device's other pools for their idle memory. True if any gave some back. */
+    bool (*relieve)(void *context, const th_pool *asking);
+    /* Handles tally_allocator_destroy. */
+    tally_status (*destroy)(void *context, th_pool *pool);
+} th_pool_owner;
+
+/* The driver and the device's name outlive the pool. */
+tally_status th_pool_create(const th_driver *driver, const th_pool_owner *owner,
+                            const char *options, th_pool **created);
+/* Refused while blocks are live. After any failure the pool is still whole. */
+tally_status th_pool_destroy(th_pool *pool);
+
+tally_allocator *th_pool_allocator(th_pool *pool);
+/* NULL for any other kind of allocator. */
+th_pool *th_pool_of(tally_allocator *allocator);
+
+/* Gives back idle memory for another pool's sake. True if there was any. */
+bool th_pool_relieve(th_pool *pool);
+/* Frees the block if it is one of this pool's, and words no message if it is not. */
+bool th_pool_try_free(th_pool *pool, void *pointer);
+/* Changes a block's size where it lies, if it can. Either way it tells the former size. */
+tally_status th_pool_resize(th_pool *pool, void *pointer, uint64_t size, uint64_t *former_size,
+                            bool *is_resized);
+
+#endif

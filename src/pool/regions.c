@@ -1,0 +1,119 @@
+#include "pool/regions.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* Address space costs nothing, but a process has only so much of it for all of its streams. */
+#define SMALL_RESERVATION (4 * TH_GIB)
+#define DEFAULT_RESERVATION (256 * TH_GIB)
+#define LARGEST_RESERVATION (1024 * TH_GIB)
+
+tally_status th_check_limit(const th_pool *pool, uint64_t size) {
+    return th_current(pool, TH_COMMITTED) + size <= pool->options.limit ? TALLY_OK
+                                                                        : TALLY_ERROR_OUT_OF_MEMORY;
+}
+
+void th_note_committed(th_pool *pool, th_size_class size_class, uint64_t size) {
+    th_books_rise(&pool->books, &pool->books.classes[size_class], TH_COMMITTED, size);
+    th_books_rise(&pool->books, &pool->books.classes[size_class], TH_CACHED, size);
+    pool->books.counts.driver_allocs++;
+}
+
+void th_note_released(th_pool *pool, th_size_class size_class, uint64_t size) {
+    th_books_fall(&pool->books, &pool->books.classes[size_class], TH_COMMITTED, size);
+    th_books_fall(&pool->books, &pool->books.classes[size_class], TH_CACHED, size);
+    pool->books.counts.driver_frees++;
+}
+
+static tally_status give_back(th_pool *pool, const th_region *region) {
+    const th_span span = region->span;
+    return region->is_segment ? TH_MEMORY_CALL(pool, free, span.address, span.size)
+                              : TH_MEMORY_CALL(pool, unreserve, span.address, span.size);
+}
+
+static tally_status ask_driver(th_pool *pool, th_region *region) {
+    th_span *span = &region->span;
+    TH_TRY(region->is_segment ? TH_MEMORY_CALL(pool, allocate, span->size, &span->address)
+                              : TH_MEMORY_CALL(pool, reserve, span->size, &span->address));
+    if (span->address == 0 || span->address % pool->alignment != 0) {
+        (void)give_back(pool, region);
+        return th_fail(TALLY_ERROR_DRIVER,
+                       "%s returned the address 0x%" PRIx64
+                       ", which is null or not a multiple of its alignment, %" PRIu64,
+                       pool->driver->name, span->address, pool->alignment);
+    }
+    return TALLY_OK;
+}
+
+static tally_status open_region(th_pool *pool, th_arena *arena, uint64_t size, bool is_segment) {
+    /* One record for the region, and two for the cuts that follow. */
+    TH_TRY(th_records_reserve(&pool->blocks, sizeof(th_block), 3));
+    th_region *region = calloc(1, sizeof *region);
+    if (region == NULL) {
+        return th_fail_host_memory();
+    }
+    *region = (th_region){
+        .arena = arena, .span.size = size, .edge.region = region, .is_segment = is_segment};
+    const tally_status status = ask_driver(pool, region);
+    if (status != TALLY_OK) {
+        free(region);
+        return status;
+    }
+    th_block *block = th_ring_open(&arena->index, &pool->blocks, &region->edge, region->span);
+    if (is_segment) {
+        block->free.ready = size;
+        region->backed_end = th_span_end(&region->span);
+        th_note_committed(pool, arena->size_class, size);
+    }
+    th_list_append(&pool->regions, &region->link);
+    arena->lane->region_count++;
+    return TALLY_OK;
+}
+
+/* Twice the device, since holes take addresses and no memory. */
+static uint64_t preferred_reservation(const th_pool *pool, const th_arena *arena) {
+    const uint64_t size = pool->device_total == TH_NO_BOUND
+                              ? DEFAULT_RESERVATION
+                              : 2 * th_min(pool->device_total, LARGEST_RESERVATION / 2);
+    return arena->size_class == TH_SMALL ? th_min(size, SMALL_RESERVATION) : size;
+}
+
+tally_status th_region_reserve(th_pool *pool, th_arena *arena, uint64_t least) {
+    const uint64_t page = pool->driver->page;
+    least = th_round_up(least, page);
+    for (uint64_t size = preferred_reservation(pool, arena);; size /= 2) {
+        size = th_max(th_round_down(size, page), least);
+        const tally_status status = open_region(pool, arena, size, false);
+        if (status != TALLY_ERROR_OUT_OF_MEMORY || size == least) {
+            return status;
+        }
+    }
+}
+
+tally_status th_segment_allocate(th_pool *pool, th_arena *arena, uint64_t size) {
+    TH_TRY(th_check_limit(pool, size));
+    return open_region(pool, arena, size, true);
+}
+
+tally_status th_region_close(th_pool *pool, th_region *region) {
+    TH_TRY(give_back(pool, region));
+    th_arena *arena = region->arena;
+    if (region->is_segment) {
+        th_note_released(pool, arena->size_class, region->span.size);
+    }
+    th_index_remove(&arena->index, region->edge.after);
+    th_records_give(&pool->blocks, region->edge.after);
+    th_list_remove(&pool->regions, &region->link);
+    arena->lane->region_count--;
+    free(region->mappings.items);
+    free(region);
+    return TALLY_OK;
+}
+
+void th_region_move(th_region *region, th_arena *arena) {
+    th_index_remove(&region->arena->index, region->edge.after);
+    region->arena->lane->region_count--;
+    region->arena = arena;
+    arena->lane->region_count++;
+    th_index_insert(&arena->index, region->edge.after);
+}

@@ -1,0 +1,19 @@
+/* Getting address ranges and segments from the driver, and giving them back. */
+#ifndef TH_POOL_REGIONS_H
+#define TH_POOL_REGIONS_H
+
+#include "pool/state.h"
+
+/* Each adds one free block to the arena. A reservation has at least `least` bytes. */
+tally_status th_region_reserve(th_pool *pool, th_arena *arena, uint64_t least);
+tally_status th_segment_allocate(th_pool *pool, th_arena *arena, uint64_t size);
+/* These two take a region that is one free block. To be closed, it has no mapping and no work. */
+tally_status th_region_close(th_pool *pool, th_region *region);
+void th_region_move(th_region *region, th_arena *arena);
+
+/* The books' side of getting memory from the driver and giving it back. */
+tally_status th_check_limit(const th_pool *pool, uint64_t size);
+void th_note_committed(th_pool *pool, th_size_class size_class, uint64_t size);
+void th_note_released(th_pool *pool, th_size_class size_class, uint64_t size);
+
+#endif

@@ -1,0 +1,34 @@
+/* An allocation that the warm path could not serve. */
+#ifndef TH_POOL_REQUEST_H
+#define TH_POOL_REQUEST_H
+
+#include "pool/idle.h"
+
+typedef struct th_request {
+    uint64_t requested, size, alignment;
+    th_arena *arena;
+    th_patience patience;
+    bool met_pressure;
+} th_request;
+
+/* These three give a claimed block, or TALLY_ERROR_OUT_OF_MEMORY with no message. */
+
+/* Places the request in its own arena, and finds memory for it. */
+tally_status th_request_place(th_pool *pool, th_request *request, th_block **claimed);
+/* Claims `range` of a free block, and finds memory for it. */
+tally_status th_request_claim(th_pool *pool, th_request *request, th_block *block, th_span range,
+                              th_block **claimed);
+/* Takes any free range that has memory, whatever its stream and size class. */
+tally_status th_request_borrow(th_pool *pool, const th_request *request, th_block **claimed);
+
+/* Maps memory wherever a claimed block has none. */
+tally_status th_back_block(th_pool *pool, th_request *request, const th_block *block);
+/* Adds a segment that holds `least` bytes to the request's arena. */
+tally_status th_add_segment(th_pool *pool, th_request *request, uint64_t least);
+
+/* The figures and the verdict for a request that has failed. */
+void th_request_explain(th_pool *pool, const th_request *request, tally_oom *oom);
+/* The longest free range that has memory behind it. */
+uint64_t th_largest_free(const th_pool *pool);
+
+#endif

@@ -1,0 +1,140 @@
+/* The order of remedies, from the cheapest to out of memory. */
+#include "base/oom.h"
+#include "pool/blocks.h"
+#include "pool/operations.h"
+#include "pool/pending.h"
+#include "pool/request.h"
+#include "pool/streams.h"
+
+static tally_status prepare(th_pool *pool, th_request *request, tally_stream stream) {
+    th_lane *lane = NULL;
+    TH_TRY(th_lane_open(pool, stream, &lane));
+    request->arena = &lane->arenas[th_class_of(request->size)];
+    request->patience = TH_SKIP_BUSY;
+    TH_TRY(th_lookup_reserve(&pool->live));
+    return th_records_reserve(&pool->blocks, sizeof(th_block), 2);
+}
+
+/* A request that nothing in the cache could help must not cost the cache. */
+static bool is_hopeless(const th_pool *pool, const th_request *request) {
+    return request->size > pool->device_total ||
+           th_current(pool, TH_ALLOCATED) + request->size >
+               th_max(pool->options.limit, th_current(pool, TH_COMMITTED));
+}
+
+static tally_status obtain(th_pool *pool, th_request *request, th_block **block) {
+    if (is_hopeless(pool, request)) {
+        request->met_pressure = true;
+        return TALLY_ERROR_OUT_OF_MEMORY;
+    }
+    tally_status status = th_request_place(pool, request, block);
+    if (status == TALLY_ERROR_OUT_OF_MEMORY && pool->options.host_wait) {
+        request->patience = TH_WAIT;
+        TH_TRY(th_pending_collect(pool, TH_WAIT));
+        status = th_request_place(pool, request, block);
+    }
+    if (status == TALLY_ERROR_OUT_OF_MEMORY) {
+        request->met_pressure = true;
+        status = th_request_borrow(pool, request, block);
+    }
+    return status;
+}
+
+typedef struct outside_help {
+    bool asked_pools, asked_caller;
+    tally_oom best; /* the most room that the callback has been shown */
+} outside_help;
+
+/* A callback that claims success and frees nothing must not be called for ever. */
+static bool made_progress(tally_oom *best, const tally_oom *oom) {
+    const bool is_better = oom->allocated_bytes < best->allocated_bytes ||
+                           oom->device_free_bytes > best->device_free_bytes ||
+                           oom->limit_bytes > best->limit_bytes;
+    if (oom->allocated_bytes < best->allocated_bytes) {
+        best->allocated_bytes = oom->allocated_bytes;
+    }
+    if (oom->device_free_bytes > best->device_free_bytes) {
+        best->device_free_bytes = oom->device_free_bytes;
+    }
+    if (oom->limit_bytes > best->limit_bytes) {
+        best->limit_bytes = oom->limit_bytes;
+    }
+    return is_better;
+}
+
+static bool ask_caller(tally_pressure_callback callback, void *context, outside_help *help,
+                       const tally_oom *oom) {
+    static _Thread_local bool is_in_callback;
+    if (callback == NULL || is_in_callback ||
+        (help->asked_caller && !made_progress(&help->best, oom))) {
+        return false;
+    }
+    if (!help->asked_caller) {
+        help->asked_caller = true;
+        help->best = *oom;
+    }
+    is_in_callback = true;
+    const bool freed = callback(context, oom) != 0;
+    is_in_callback = false;
+    help->asked_pools = false; /* what it freed may sit in another pool's cache */
+    return freed;
+}
+
+/* Drops the lock meanwhile. True if another try is worthwhile. */
+static bool ask_outside(th_pool *pool, outside_help *help, const tally_oom *oom) {
+    const tally_pressure_callback callback = pool->pressure_callback;
+    void *context = pool->pressure_context;
+    const bool pools_may_help = !help->asked_pools && oom->verdict != TALLY_OOM_OVER_LIMIT &&
+                                (uint64_t)oom->request_bytes <= pool->device_total;
+    help->asked_pools = true;
+    th_lock_release(&pool->lock);
+    const bool helped = (pools_may_help && pool->owner.relieve(pool->owner.context, pool)) ||
+                        ask_caller(callback, context, help, oom);
+    th_lock_acquire(&pool->lock);
+    return helped;
+}
+
+static TH_COLD tally_status handle_pressure(th_pool *pool, th_request *request, tally_stream stream,
+                                            th_block **block) {
+    outside_help help = {0};
+    tally_status status = TALLY_ERROR_OUT_OF_MEMORY;
+    while (status == TALLY_ERROR_OUT_OF_MEMORY) {
+        /* The failed attempt may have mapped much of the device. */
+        if (!is_hopeless(pool, request)) {
+            TH_TRY(th_idle_release(pool, UINT64_MAX, TH_SKIP_BUSY));
+        }
+        tally_oom oom;
+        th_request_explain(pool, request, &oom);
+        if (!ask_outside(pool, &help, &oom)) {
+            pool->books.counts.ooms++;
+            return th_fail_oom(pool->owner.device_name, &oom);
+        }
+        TH_TRY(prepare(pool, request, stream));
+        status = obtain(pool, request, block);
+    }
+    return status;
+}
+
+tally_status th_pool_serve(th_pool *pool, uint64_t requested, uint64_t alignment,
+                           tally_stream stream, void **pointer) {
+    th_request request = {.requested = requested,
+                          .size = th_block_size_for(pool, requested),
+                          .alignment = th_max(alignment, pool->alignment)};
+    const uint64_t calls_before = pool->memory_calls;
+    th_block *block = NULL;
+    tally_status status = prepare(pool, &request, stream);
+    if (status == TALLY_OK) {
+        status = obtain(pool, &request, &block);
+    }
+    if (status == TALLY_ERROR_OUT_OF_MEMORY) {
+        status = handle_pressure(pool, &request, stream, &block);
+    }
+    pool->books.counts.retries += request.met_pressure;
+    if (status == TALLY_OK) {
+        *pointer = th_pointer_to(block->address);
+        th_block_hand_out(pool, block->region->arena->column, block, requested);
+        pool->books.counts.misses += pool->memory_calls != calls_before;
+    }
+    th_lock_release(&pool->lock);
+    return status;
+}

@@ -1,0 +1,168 @@
+/* The records of a pool. Unless it says otherwise, a function in this folder expects the pool's
+ * lock to be held. */
+#ifndef TH_POOL_STATE_H
+#define TH_POOL_STATE_H
+
+#include "base/fork.h"
+#include "base/options.h"
+#include "ledger/books.h"
+#include "place/carve.h"
+#include "pool/pool.h"
+
+typedef struct th_lane th_lane;
+typedef struct th_mapping th_mapping;
+
+/* An event that marks the end of all work queued up to a reading of the pool's clock. */
+typedef struct th_fence {
+    th_link link;
+    void *event;
+    uint64_t clock;
+} th_fence;
+
+typedef struct th_stream {
+    th_link link;
+    tally_stream handle;
+    th_lane *lane;  /* where its requests go; NULL until the first */
+    uint64_t done;  /* its work up to this reading of the clock has finished */
+    th_list fences; /* oldest first */
+    th_list uses;   /* of pending blocks, oldest first */
+    size_t use_count; /* of live and pending blocks */
+    bool is_inherited; /* from before a fork, and no longer found by its handle */
+} th_stream;
+
+/* A block's use by a stream other than its lane's. */
+typedef struct th_use {
+    th_link link; /* in the stream's list, once the block is pending */
+    struct th_use *next_of_block;
+    th_stream *stream;
+    th_block *block;
+    uint64_t freed_at;
+} th_use;
+
+/* The free blocks of one size class in one lane. */
+typedef struct th_arena {
+    th_column *column;
+    th_lane *lane;
+    th_size_class size_class;
+    th_index index;
+} th_arena;
+
+/* The blocks that a stream may reuse without waiting. */
+struct th_lane {
+    th_link link;
+    th_stream *stream;
+    size_t region_count;
+    th_arena arenas[TH_CLASS_COUNT];
+};
+
+/* Reserved addresses, or a whole segment. */
+typedef struct th_region {
+    th_arena *arena;
+    th_link link;
+    th_span span;
+    th_block edge;
+    bool is_segment;
+    th_spans mappings;
+    uint64_t backed_end; /* no address beyond this ever had memory */
+} th_region;
+
+/* Physical memory. */
+typedef struct th_extent {
+    th_link link; /* among the pool's loose extents, while it has no mapping */
+    uint64_t handle, size;
+    th_size_class size_class;
+    th_list mappings;
+} th_extent;
+
+struct th_mapping {
+    th_span span;
+    th_link link; /* among its extent's */
+    th_extent *extent;
+    th_region *region;
+    bool is_accessible;
+};
+
+/* A segment or a mapping that lies inside one free block. */
+typedef struct th_idle {
+    th_block *block;
+    th_mapping *mapping; /* NULL for a segment */
+    th_span span;
+    uint64_t freed_at;
+} th_idle;
+
+typedef struct th_pool_options {
+    uint64_t limit, cache_limit;
+    bool virtual_memory, host_wait;
+} th_pool_options;
+
+/* th_block.duties */
+enum { TH_DUTY_USES = 1 << 0 };
+
+/* th_pool.extras: reasons why every free takes the longer path. */
+enum { TH_EXTRA_CACHE_LIMIT = 1 << 0 };
+
+struct th_pool {
+    tally_allocator allocator;
+    th_lock lock;
+
+    /* What a cache hit needs. */
+    th_lane *recent_lane;
+    uint64_t recent_handle;
+    uint64_t stream_mask; /* zero where streams are ignored */
+    uint64_t alignment;
+    uint64_t round_up_by;
+    uint64_t clock; /* ticks with each free */
+    uint8_t extras;
+    th_records blocks;
+    th_lookup live;
+    th_books books;
+
+    const th_driver *driver;
+    th_pool_owner owner;
+    th_pool_options options;
+    uint64_t device_total; /* or TH_NO_BOUND */
+    uint64_t high_water;   /* at the last reset of peaks */
+    uint64_t memory_calls;
+    th_list streams, lanes, regions, loose_extents, spare_fences;
+    th_records uses;
+    TH_ARRAY(th_idle) idle;
+    tally_pressure_callback pressure_callback;
+    void *pressure_context;
+    bool holds_inherited_cache;
+    th_fork_guard fork_guard;
+};
+
+/* For the driver calls that handle memory, as opposed to events. */
+#define TH_MEMORY_CALL(pool, ...)                                                                  \
+    ((pool)->memory_calls++, TH_DRIVER_CALL((pool)->driver, __VA_ARGS__))
+
+TH_INLINE th_pool *th_pool_from(tally_allocator *allocator) {
+    return TH_CONTAINER(allocator, th_pool, allocator);
+}
+
+TH_INLINE uint64_t th_block_size_for(const th_pool *pool, uint64_t requested) {
+    return (requested + pool->round_up_by) & -pool->alignment;
+}
+
+TH_INLINE th_size_class th_class_of(uint64_t size) {
+    return size > TH_SMALL_LIMIT ? TH_LARGE : TH_SMALL;
+}
+
+static inline th_stream *th_region_stream(const th_region *region) {
+    return region->arena->lane->stream;
+}
+
+static inline uint64_t th_current(const th_pool *pool, th_quantity quantity) {
+    return th_books_current(&pool->books, quantity);
+}
+
+/* The peak of allocated bytes, which a reset of the books' peaks must not lower. */
+static inline uint64_t th_high_water(const th_pool *pool) {
+    return th_max(pool->high_water, (uint64_t)pool->books.all.peak[TH_ALLOCATED]);
+}
+
+static inline bool th_uses_virtual_memory(const th_pool *pool) {
+    return pool->options.virtual_memory && th_driver_has_virtual_memory(pool->driver);
+}
+
+#endif
