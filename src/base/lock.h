@@ -26,7 +26,8 @@ TH_INLINE void th_lock_acquire(th_lock *lock) {
 }
 
 /* Without a fence between the store and the load, a thread that is just falling asleep can be
- * missed. Sleepers wake by themselves after a moment, which is cheaper than a fence on each call. */
+ * missed. Sleepers wake by themselves after a moment, which is cheaper than a fence on each call.
+ */
 TH_INLINE void th_lock_release(th_lock *lock) {
     atomic_store_explicit(&lock->held, 0, memory_order_release);
     if (TH_UNLIKELY(atomic_load_explicit(&lock->sleepers, memory_order_relaxed) != 0)) {

@@ -1,4 +1,5 @@
-/* Finds a record by its exact address in constant time: a hash table chained through the records. */
+/* Finds a record by its exact address in constant time: a hash table chained through the records.
+ */
 #ifndef TH_BASE_LOOKUP_H
 #define TH_BASE_LOOKUP_H
 

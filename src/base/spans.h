@@ -28,9 +28,8 @@ size_t th_spans_seek(const th_spans *spans, uint64_t address);
 th_span *th_spans_find(const th_spans *spans, uint64_t address);
 /* The span at `position` if there is one and it starts before `end`, or NULL. */
 static inline th_span *th_spans_before(const th_spans *spans, size_t position, uint64_t end) {
-    return position < spans->count && spans->items[position]->address < end
-               ? spans->items[position]
-               : NULL;
+    return position < spans->count && spans->items[position]->address < end ? spans->items[position]
+                                                                            : NULL;
 }
 
 /* Makes sure that the next insertion has room. */
@@ -44,8 +43,8 @@ void th_spans_remove(th_spans *spans, const th_span *span);
 #define TH_SPANS_EACH(type, item, spans, range)                                                    \
     for (size_t item##_at = th_spans_seek(spans, (range).address), item##_go = 1; item##_go;       \
          item##_go = 0)                                                                            \
-        for (type * item; (item = (type *)th_spans_before(spans, item##_at,                        \
-                                                          (range).address + (range).size));        \
+        for (type * item;                                                                          \
+             (item = (type *)th_spans_before(spans, item##_at, (range).address + (range).size));   \
              item##_at++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 

@@ -1,4 +1,5 @@
-/* One range of addresses. The blocks of a region form a ring in address order, closed by an edge. */
+/* One range of addresses. The blocks of a region form a ring in address order, closed by an edge.
+ */
 #ifndef TH_PLACE_BLOCK_H
 #define TH_PLACE_BLOCK_H
 

@@ -29,8 +29,8 @@ th_block *th_carve_span(th_index *index, th_records *records, th_block *block, t
 
 th_block *th_cut(th_records *records, th_block *block, uint64_t size) {
     th_block *rest = th_records_take(records);
-    *rest = (th_block){
-        .size = block->size - size, .region = block->region, .state = TH_BLOCK_CLAIMED};
+    *rest =
+        (th_block){.size = block->size - size, .region = block->region, .state = TH_BLOCK_CLAIMED};
     rest->address = block->address + size;
     th_ring_insert_before(block->after, rest);
     block->size = size;

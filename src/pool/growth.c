@@ -34,8 +34,8 @@ static tally_status make_room(th_pool *pool, th_request *request, uint64_t wante
 static uint64_t extent_limit(th_pool *pool, const th_request *request) {
     const uint64_t page = pool->driver->page;
     const uint64_t heap = high_water(pool, request);
-    const uint64_t limit = th_max(th_min(heap / EXTENTS_PER_HEAP, LARGEST_EXTENT_PAGES * page),
-                                  heap / MOST_EXTENTS);
+    const uint64_t limit =
+        th_max(th_min(heap / EXTENTS_PER_HEAP, LARGEST_EXTENT_PAGES * page), heap / MOST_EXTENTS);
     return th_max(th_round_down(limit, page), page);
 }
 

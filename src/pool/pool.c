@@ -150,7 +150,8 @@ bool th_pool_relieve(th_pool *pool) {
     return gave;
 }
 
-/* Writing to a page that parent and child share copies it, so the child starts a heap of its own. */
+/* Writing to a page that parent and child share copies it, so the child starts a heap of its own.
+ */
 static void after_fork_in_child(th_fork_guard *guard) {
     th_pool *pool = TH_CONTAINER(guard, th_pool, fork_guard);
     if (th_driver_is_synchronous(pool->driver)) {
@@ -161,8 +162,10 @@ static void after_fork_in_child(th_fork_guard *guard) {
 
 tally_status th_pool_create(const th_driver *driver, const th_pool_owner *owner,
                             const char *options, th_pool **created) {
-    th_pool_options chosen = {
-        .limit = TH_NO_BOUND, .cache_limit = TH_NO_BOUND, .virtual_memory = true, .host_wait = true};
+    th_pool_options chosen = {.limit = TH_NO_BOUND,
+                              .cache_limit = TH_NO_BOUND,
+                              .virtual_memory = true,
+                              .host_wait = true};
     TH_TRY(th_options_parse(getenv("TALLYHEAP_CONF"), "TALLYHEAP_CONF", option_table, &chosen));
     TH_TRY(th_options_parse(options, "options", option_table, &chosen));
     th_pool *pool = calloc(1, sizeof *pool);

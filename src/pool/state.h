@@ -22,11 +22,11 @@ typedef struct th_fence {
 typedef struct th_stream {
     th_link link;
     tally_stream handle;
-    th_lane *lane;  /* where its requests go; NULL until the first */
-    uint64_t done;  /* its work up to this reading of the clock has finished */
-    th_list fences; /* oldest first */
-    th_list uses;   /* of pending blocks, oldest first */
-    size_t use_count; /* of live and pending blocks */
+    th_lane *lane;     /* where its requests go; NULL until the first */
+    uint64_t done;     /* its work up to this reading of the clock has finished */
+    th_list fences;    /* oldest first */
+    th_list uses;      /* of pending blocks, oldest first */
+    size_t use_count;  /* of live and pending blocks */
     bool is_inherited; /* from before a fork, and no longer found by its handle */
 } th_stream;
 

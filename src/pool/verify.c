@@ -10,16 +10,17 @@ typedef struct recount {
 } recount;
 
 static tally_status expect(bool holds, uint64_t address, const char *fault) {
-    return holds ? TALLY_OK
-                 : th_fail(TALLY_ERROR_CORRUPT, "corrupt heap at 0x%" PRIx64 ": %s", address, fault);
+    return holds
+               ? TALLY_OK
+               : th_fail(TALLY_ERROR_CORRUPT, "corrupt heap at 0x%" PRIx64 ": %s", address, fault);
 }
 
 static tally_status expect_total(const char *name, uint64_t booked, uint64_t counted) {
-    return booked == counted ? TALLY_OK
-                             : th_fail(TALLY_ERROR_CORRUPT,
-                                       "corrupt books: %s reads %" PRIu64
-                                       ", and the heap holds %" PRIu64,
-                                       name, booked, counted);
+    return booked == counted
+               ? TALLY_OK
+               : th_fail(TALLY_ERROR_CORRUPT,
+                         "corrupt books: %s reads %" PRIu64 ", and the heap holds %" PRIu64, name,
+                         booked, counted);
 }
 
 static tally_status check_free(const th_block *block, recount *count) {

@@ -106,8 +106,8 @@ static tally_status find_extent(th_sim *sim, const char *call, uint64_t handle, 
                                 th_sim_extent **extent) {
     *extent = (th_sim_extent *)th_spans_find(&sim->extents, handle);
     if (*extent == NULL || (*extent)->bytes != size) {
-        (void)th_sim_misuse(sim, "%s of extent %" PRIu64 " with %" PRIu64 " bytes: %s", call, handle,
-                            size, *extent == NULL ? "unknown extent" : "wrong size");
+        (void)th_sim_misuse(sim, "%s of extent %" PRIu64 " with %" PRIu64 " bytes: %s", call,
+                            handle, size, *extent == NULL ? "unknown extent" : "wrong size");
         return TALLY_ERROR_DRIVER;
     }
     return TALLY_OK;
