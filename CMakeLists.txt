@@ -32,6 +32,7 @@ endif()
 
 if(TALLYHEAP_BUILD_CLI)
   add_subdirectory(src/cli)
+  add_subdirectory(python)
 endif()
 
 if(TALLYHEAP_BUILD_TESTS)

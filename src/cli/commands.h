@@ -8,4 +8,6 @@ enum {
     TH_EXIT_BAD_INPUT = 2
 };
 
+int th_run_command(int argc, char **argv);
+
 #endif

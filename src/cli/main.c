@@ -14,6 +14,7 @@ typedef struct command {
 } command;
 
 static const command commands[] = {
+    {"run", th_run_command, "Run a NumPy or PyTorch program on tallyheap"},
     {NULL, NULL, NULL},
 };
 

@@ -1,0 +1,39 @@
+# NumPy's data handler. It includes neither Python's headers nor NumPy's, so it suits all versions.
+add_library(tallyheap_numpy MODULE native/numpy_handler.c)
+tallyheap_target_defaults(tallyheap_numpy)
+target_link_libraries(tallyheap_numpy PRIVATE tallyheap::tallyheap)
+set_target_properties(tallyheap_numpy PROPERTIES BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH "$ORIGIN")
+
+# The package has one layout, in a wheel and in the build folder: lib/ and include/ lie inside it.
+if(SKBUILD)
+  install(TARGETS tallyheap_cli RUNTIME DESTINATION tallyheap/bin COMPONENT python)
+  install(TARGETS tallyheap_numpy LIBRARY DESTINATION tallyheap/lib COMPONENT python)
+  # A wheel cannot hold links, so the library goes in once, under its soname.
+  install(FILES $<TARGET_FILE:tallyheap> DESTINATION tallyheap/lib
+    RENAME $<TARGET_SONAME_FILE_NAME:tallyheap> COMPONENT python)
+  install(DIRECTORY ../include DESTINATION tallyheap COMPONENT python)
+  return()
+endif()
+
+set(stage ${PROJECT_BINARY_DIR}/python/tallyheap)
+set(staged_files)
+
+macro(stage_files from to)
+  file(GLOB_RECURSE names RELATIVE ${from} CONFIGURE_DEPENDS
+    ${from}/*.py ${from}/*.typed ${from}/*.cpp ${from}/*.h)
+  foreach(name ${names})
+    add_custom_command(OUTPUT ${to}/${name} DEPENDS ${from}/${name} COMMENT ""
+      COMMAND ${CMAKE_COMMAND} -E copy ${from}/${name} ${to}/${name} VERBATIM)
+    list(APPEND staged_files ${to}/${name})
+  endforeach()
+endmacro()
+
+stage_files(${CMAKE_CURRENT_SOURCE_DIR}/tallyheap ${stage})
+stage_files(${PROJECT_SOURCE_DIR}/include ${stage}/include)
+add_custom_target(tallyheap_python ALL DEPENDS ${staged_files})
+add_dependencies(tallyheap_python tallyheap_numpy)
+add_dependencies(tallyheap_cli tallyheap_python)
+
+file(MAKE_DIRECTORY ${stage})
+file(CREATE_LINK ../../lib ${stage}/lib SYMBOLIC)
+file(CREATE_LINK ../../bin ${stage}/bin SYMBOLIC)

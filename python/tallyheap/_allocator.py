@@ -1,0 +1,74 @@
+"""The books and controls of a device's default allocator."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import TYPE_CHECKING
+
+from tallyheap._library import BYTE_QUANTITIES, COUNTS, Books, c_string, default_allocator, library
+
+
+class Stats(dict[str, int]):
+    """One consistent reading of the books. Each key is also an attribute."""
+
+    __module__ = "tallyheap"
+    __slots__ = ()
+
+    requested_bytes: int
+    allocated_bytes: int
+    pending_bytes: int
+    cached_bytes: int
+    committed_bytes: int
+    peak_requested_bytes: int
+    peak_allocated_bytes: int
+    peak_pending_bytes: int
+    peak_cached_bytes: int
+    peak_committed_bytes: int
+    num_allocs: int
+    num_frees: int
+    num_cache_hits: int
+    num_driver_allocs: int
+    num_driver_frees: int
+    num_retries: int
+    num_ooms: int
+
+    # Hidden from type checkers, so that they still catch a misspelt name.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> int:
+            if name in self:
+                return self[name]
+            raise AttributeError(f"'Stats' object has no attribute {name!r}")
+
+
+def stats(device: str = "cpu") -> Stats:
+    """Reads the books of a device, in constant time."""
+    books = Books(struct_size=ctypes.sizeof(Books))
+    library.tally_get_stats(default_allocator(device), books)
+    reading = Stats()
+    for name in BYTE_QUANTITIES:
+        gauge = getattr(books, name).all
+        reading[f"{name}_bytes"] = gauge.current
+        reading[f"peak_{name}_bytes"] = gauge.peak
+    reading.update((name, getattr(books, name)) for name in COUNTS)
+    return reading
+
+
+def reset_peak_stats(device: str = "cpu") -> None:
+    """Sets each peak to its current value, and changes nothing else."""
+    library.tally_reset_peaks(default_allocator(device))
+
+
+def reset_cumulative_stats(device: str = "cpu") -> None:
+    """Zeroes each `num_` count, and changes nothing else."""
+    library.tally_reset_cumulative(default_allocator(device))
+
+
+def empty_cache(device: str = "cpu") -> None:
+    """Gives back all memory that no live block shares."""
+    library.tally_trim(default_allocator(device))
+
+
+def configure(options: str, device: str = "cpu") -> None:
+    """Applies all of the options, written "key:value,..." as in TALLYHEAP_CONF, or none."""
+    library.tally_configure(default_allocator(device), c_string(options, "options"))

@@ -1,0 +1,77 @@
+"""Installs each adapter right after the program itself has imported the framework.
+
+This runs at the start of every Python process under `tallyheap run`, so it imports next to nothing.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from types import ModuleType
+    from typing import Any
+
+_FRAMEWORKS = {"numpy": "NumPy", "torch": "PyTorch"}
+_REPORT_PATH = os.environ.get("_TALLYHEAP_RUN_REPORT", "")
+_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+
+
+def _take_over(framework: str) -> None:
+    try:
+        import tallyheap
+        from tallyheap import _run_report
+
+        getattr(tallyheap, framework).install()
+        _run_report.start(_REPORT_PATH)
+    except Exception as error:
+        if sys.stderr is not None:
+            sys.stderr.write(f"tallyheap: {_FRAMEWORKS[framework]} runs without it: {error}\n")
+
+
+class _FrameworkLoader:
+    """Stands in for a framework's loader until the import starts."""
+
+    def __init__(self, spec: ModuleSpec) -> None:
+        self._spec = spec
+        self._loader: Any = spec.loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_loader"), name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = self._spec.loader = self._loader
+        self._loader.exec_module(module)
+        _take_over(self._spec.name)
+
+
+class _Finder:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name == "tallyheap":
+            # The program's own `import tallyheap` gets this copy too, and so the same books. The
+            # parent folder stays off sys.path: it may be another Python's site-packages.
+            return PathFinder.find_spec(name, [_PACKAGE_PARENT])
+        if name not in _FRAMEWORKS:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                if hasattr(spec.loader, "exec_module"):
+                    spec.loader = _FrameworkLoader(spec)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+def start() -> None:
+    if any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        return
+    sys.meta_path.insert(0, _Finder())
+    # A .pth file may have imported one already.
+    for framework in _FRAMEWORKS:
+        if framework in sys.modules:
+            _take_over(framework)

@@ -1,0 +1,65 @@
+"""Sends this process's books to `tallyheap run`, as src/cli/run_summary.h describes."""
+
+import atexit
+import contextlib
+import functools
+import os
+from typing import NoReturn
+
+from tallyheap._allocator import stats
+
+_PEAKS = ("peak_requested_bytes", "peak_committed_bytes")
+_COUNTS = ("num_allocs", "num_cache_hits", "num_ooms")
+
+
+class _Report:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._inherited = dict.fromkeys(_COUNTS, 0)
+        self._ended = False
+
+    def begin(self) -> None:
+        self._ended = False
+        self._append("begin")
+
+    def begin_after_fork(self) -> None:
+        self._inherited = stats()
+        self.begin()
+
+    def end(self) -> None:
+        if self._ended:
+            return
+        self._ended = True
+        books = stats()
+        peaks = [books[name] for name in _PEAKS]
+        counts = [max(0, books[name] - self._inherited[name]) for name in _COUNTS]
+        self._append(" ".join(["end", *map(str, peaks + counts)]))
+
+    def _append(self, line: str) -> None:
+        # The file is gone if this process has outlived `tallyheap run`.
+        with contextlib.suppress(OSError):
+            descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+            try:
+                os.write(descriptor, f"{line}\n".encode())
+            finally:
+                os.close(descriptor)
+
+
+@functools.cache
+def start(path: str) -> None:
+    """Arranges for this process, and each one forked from it, to report when it exits."""
+    report = _Report(path)
+    report.begin()
+    atexit.register(report.end)
+    os.register_at_fork(after_in_child=report.begin_after_fork)
+    exit_at_once = os._exit
+
+    # Forked workers leave through os._exit, which skips atexit.
+    @functools.wraps(exit_at_once)
+    def report_and_exit(status: int) -> NoReturn:
+        try:
+            report.end()
+        finally:
+            exit_at_once(status)
+
+    os._exit = report_and_exit

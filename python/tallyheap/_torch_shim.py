@@ -1,0 +1,136 @@
+"""Builds torch_shim.cpp for the installed PyTorch, once, and loads it."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import fcntl
+import functools
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+from tallyheap._library import LIBRARY_PATH, PACKAGE, Error
+
+_SOURCE = PACKAGE / "torch_shim.cpp"
+_OLDEST_TORCH = (2, 3)  # c10::Allocator::allocate lost its const, and copy_data appeared
+_COMPILER_LINES_SHOWN = 20
+_loading = threading.Lock()
+
+
+class _Torch(NamedTuple):
+    version: str
+    folder: Path
+    flags: tuple[str, ...]
+
+
+def _installed_torch() -> _Torch:
+    import torch
+
+    version = str(torch.__version__)
+    if tuple(int(part) for part in version.split(".")[:2]) < _OLDEST_TORCH:
+        oldest = ".".join(map(str, _OLDEST_TORCH))
+        raise Error(f"PyTorch {version} is too old: tallyheap needs {oldest} or newer")
+    abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
+    # "c++2a" is C++20 by the name that older compilers know too.
+    flags = ("-std=c++2a", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", abi)
+    return _Torch(version, Path(torch.__file__).parent, flags)
+
+
+def _shim_name(torch: _Torch) -> str:
+    """Covers all that the shim depends on. Not the compiler: a cached shim works without one."""
+    digest = hashlib.sha256(repr((torch, os.uname().machine, LIBRARY_PATH.name)).encode())
+    with contextlib.suppress(FileNotFoundError):
+        c10 = (torch.folder / "lib" / "libc10.so").stat()
+        digest.update(f"{c10.st_size} {c10.st_mtime_ns}".encode())
+    for path in (_SOURCE, *sorted((PACKAGE / "include").rglob("*.h"))):
+        digest.update(path.read_bytes())
+    return f"torch-{torch.version}-{digest.hexdigest()[:16]}.so"
+
+
+def _find_compiler() -> list[str]:
+    chosen = shlex.split(os.environ.get("CXX", ""))
+    for command in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
+        if shutil.which(command[0]):
+            return command
+    missing = f"CXX names '{chosen[0]}', which was not found" if chosen else "none was found"
+    raise Error(
+        f"the PyTorch adapter needs a C++ compiler on first use, and {missing}. "
+        "Install one (on Debian: apt-get install g++), or point CXX at one."
+    )
+
+
+def _compile(torch: _Torch, output: Path) -> None:
+    # No run path: both libraries are loaded before the shim is, and are found by their sonames.
+    command = [
+        *_find_compiler(),
+        *torch.flags,
+        f"-I{PACKAGE / 'include'}",
+        f"-I{torch.folder / 'include'}",
+        str(_SOURCE),
+        str(LIBRARY_PATH),
+        f"-L{torch.folder / 'lib'}",
+        "-lc10",
+        f"-o{output}",
+    ]
+    try:
+        compiler = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    except OSError as error:
+        raise Error(f"cannot start the C++ compiler: {error}") from error
+    if compiler.returncode != 0:
+        complaint = compiler.stderr.decode(errors="replace").splitlines()[:_COMPILER_LINES_SHOWN]
+        advice = (
+            f"cannot build the adapter for PyTorch {torch.version}. Set CXX to a C++20 compiler."
+        )
+        raise Error("\n".join([advice, shlex.join(command), *complaint]))
+
+
+def _build_and_load(torch: _Torch, shim: Path) -> ctypes.CDLL:
+    # The shim appears whole or not at all, even where locks do not work or the machine goes down.
+    with tempfile.TemporaryDirectory(dir=shim.parent) as scratch:
+        draft = Path(scratch, shim.name)
+        _compile(torch, draft)
+        with draft.open("rb") as written:
+            os.fsync(written.fileno())
+        draft.replace(shim)
+    return ctypes.CDLL(str(shim))
+
+
+def _load_through_cache(torch: _Torch, shim: Path) -> ctypes.CDLL:
+    with contextlib.suppress(OSError):
+        return ctypes.CDLL(str(shim))
+    shim.parent.mkdir(parents=True, exist_ok=True)
+    with shim.with_suffix(".lock").open("a") as lock:
+        # Of the ranks that start together, one builds and the others wait for it.
+        with contextlib.suppress(OSError):
+            fcntl.lockf(lock, fcntl.LOCK_EX)
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(str(shim))
+        return _build_and_load(torch, shim)
+
+
+@functools.cache
+def _load_for(torch: _Torch) -> ctypes.CDLL:
+    name = _shim_name(torch)
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    if cache.is_absolute():
+        # A home that is missing, read-only or noexec costs a build in each process, no more.
+        with contextlib.suppress(OSError):
+            return _load_through_cache(torch, cache / "tallyheap" / "shims" / name)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            return _build_and_load(torch, Path(folder, name))
+    except OSError as error:
+        raise Error(f"cannot load the adapter for PyTorch {torch.version}: {error}") from error
+
+
+def load_shim() -> ctypes.CDLL:
+    torch = _installed_torch()
+    with _loading:
+        return _load_for(torch)

@@ -1,0 +1,44 @@
+"""Puts the data of NumPy's arrays on tallyheap."""
+
+import ctypes
+import importlib
+from ctypes import c_char_p, c_int, c_void_p, py_object
+
+from tallyheap._library import PACKAGE, Error, default_allocator
+
+__all__ = ["install"]
+
+_OLDEST_NUMPY = (1, 23)
+_DEFAULT_HANDLER_SLOT = 306  # PyDataMem_DefaultHandler in NumPy's C API table
+
+# Prototypes of our own, since those on ctypes.pythonapi are shared with every other package.
+_get_pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+_set_pointer = ctypes.PYFUNCTYPE(c_int, py_object, c_void_p)(
+    ("PyCapsule_SetPointer", ctypes.pythonapi)
+)
+
+
+def _default_handler_capsule() -> object:
+    import numpy
+
+    version = tuple(int(part) for part in numpy.__version__.split(".")[:2])
+    if version < _OLDEST_NUMPY:
+        oldest = ".".join(map(str, _OLDEST_NUMPY))
+        raise Error(f"NumPy {numpy.__version__} is too old: tallyheap needs {oldest} or newer")
+    core = "numpy._core" if version >= (2, 0) else "numpy.core"
+    table_capsule = importlib.import_module(f"{core}._multiarray_umath")._ARRAY_API
+    table = ctypes.cast(_get_pointer(table_capsule, None), ctypes.POINTER(c_void_p))
+    return py_object.from_address(table[_DEFAULT_HANDLER_SLOT]).value
+
+
+def install() -> None:
+    """Makes tallyheap NumPy's default data handler, in all threads. A second call does nothing."""
+    default_allocator("cpu")
+    # PyDataMem_SetHandler reaches only the calling context. Every other context, and so every other
+    # thread, falls back on the default capsule, so that is the one to point at our handler.
+    capsule = _default_handler_capsule()
+    native = ctypes.PyDLL(str(PACKAGE / "lib" / "libtallyheap_numpy.so"))
+    handler_for = ctypes.PYFUNCTYPE(c_void_p, c_void_p)(("th_numpy_handler", native))
+    _set_pointer(capsule, handler_for(_get_pointer(capsule, b"mem_handler")))

@@ -1,0 +1,120 @@
+/* tallyheap run: starts a program with the Python package's start-up hook on its PYTHONPATH. */
+#include "cli/arguments.h"
+#include "cli/child.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/run_summary.h"
+
+#include <tallyheap/tallyheap.h>
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define REPORT_VARIABLE "_TALLYHEAP_RUN_REPORT"
+
+static bool resolve_under(const char *folder, const char *name, char resolved[PATH_MAX]) {
+    char path[PATH_MAX];
+    return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX &&
+           realpath(path, resolved);
+}
+
+/* The package's _boot folder, as it lies from this program in a wheel or in a build folder. */
+static bool find_hook_folder(char folder[PATH_MAX]) {
+    char program[PATH_MAX];
+    char *name = realpath("/proc/self/exe", program) ? strrchr(program, '/') : NULL;
+    if (!name)
+        return false;
+    *name = '\0';
+    return resolve_under(program, "../_boot", folder) ||
+           resolve_under(program, "../python/tallyheap/_boot", folder);
+}
+
+static bool prepend_to_python_path(const char *folder) {
+    const char *rest = getenv("PYTHONPATH");
+    /* An empty entry would put the working directory on the path. */
+    if (!rest || !*rest)
+        return setenv("PYTHONPATH", folder, 1) == 0;
+    char *joined = NULL;
+    if (asprintf(&joined, "%s:%s", folder, rest) < 0)
+        return false;
+    bool set = setenv("PYTHONPATH", joined, 1) == 0;
+    free(joined);
+    return set;
+}
+
+/* Returns NULL, or why the hook could not be set. */
+static const char *set_hook(void) {
+    char folder[PATH_MAX];
+    if (!find_hook_folder(folder))
+        return "its Python package is missing from the folder that it was built or installed in";
+    if (strchr(folder, ':'))
+        return "it lies under a folder with a colon in its name, which PYTHONPATH cannot hold";
+    return prepend_to_python_path(folder) ? NULL : strerror(errno);
+}
+
+static bool create_report_in(const char *folder, char path[PATH_MAX]) {
+    /* Absolute, as the program may change its working directory. */
+    if (!folder || folder[0] != '/' ||
+        snprintf(path, PATH_MAX, "%s/tallyheap-run-XXXXXX", folder) >= PATH_MAX)
+        return false;
+    int descriptor = mkstemp(path);
+    if (descriptor < 0)
+        return false;
+    close(descriptor);
+    if (setenv(REPORT_VARIABLE, path, 1) == 0)
+        return true;
+    unlink(path);
+    return false;
+}
+
+/* True if a report file is waiting at `report_path`. No failure here stops the program. */
+static bool prepare_environment(char report_path[PATH_MAX]) {
+    const char *obstacle = set_hook();
+    if (obstacle) {
+        th_print_error("the program runs without it: %s", obstacle);
+        return false;
+    }
+    if (create_report_in(getenv("TMPDIR"), report_path) || create_report_in("/tmp", report_path))
+        return true;
+    th_print_error("there will be no summary: cannot create a temporary file: %s", strerror(errno));
+    return false;
+}
+
+int th_run_command(int argc, char **argv) {
+    const th_syntax syntax = {
+        .usage = "-- PROGRAM [ARGUMENTS...]",
+        .description =
+            "Runs a program with NumPy's arrays and PyTorch's CPU tensors on tallyheap, in\n"
+            "its child processes too, then sums up on standard error. Output, signals and\n"
+            "exit status are the program's own. Options come from TALLYHEAP_CONF.",
+        .flags_come_first = true,
+    };
+    int status = TH_EXIT_DONE;
+    int operands = th_parse_arguments(&syntax, argc, argv, &status);
+    if (operands < 0)
+        return status;
+    if (operands == 0)
+        return th_usage_error(argv[0], "name a program, as in 'tallyheap run -- python train.py'");
+
+    /* A mistake in TALLYHEAP_CONF should show now, not leave a long job without its options. */
+    tally_allocator *allocator = NULL;
+    if (tally_default_allocator(TALLY_CPU, &allocator) == TALLY_ERROR_BAD_OPTION)
+        return th_print_error("%s", tally_last_error());
+
+    char report_path[PATH_MAX];
+    bool has_report = prepare_environment(report_path);
+    int wait_status = 0;
+    bool ran = th_child_run(argv + 1, &wait_status);
+    if (!ran)
+        status = th_print_error("cannot run '%s': %s", argv[1], strerror(errno));
+    if (has_report) {
+        if (ran)
+            th_print_run_summary(report_path);
+        unlink(report_path);
+    }
+    return ran ? th_child_mirror_end(wait_status) : status;
+}
