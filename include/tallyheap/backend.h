@@ -18,7 +18,16 @@ extern "C" {
 
 enum {
     /* Work is over when the call that started it returns, so streams are ignored. */
-    TALLY_BACKEND_SYNCHRONOUS = 1 << 0
+    TALLY_BACKEND_SYNCHRONOUS = 1 << 0,
+    /* One extent may be mapped at several addresses at once. */
+    TALLY_BACKEND_ALIASING = 1 << 1,
+    /* Virtual memory is used only with the option virtual_memory:True. */
+    TALLY_BACKEND_VIRTUAL_MEMORY_ON_REQUEST = 1 << 2,
+    /* `allocate` gives a handle, which may be 0, and not an address. See tally_locate. */
+    TALLY_BACKEND_HANDLES = 1 << 3,
+    /* The host touches blocks out of stream order, as with pinned memory. A freed block is then
+     * reused only after the stream that it was allocated for has finished with it. */
+    TALLY_BACKEND_HOST_ACCESS = 1 << 4
 };
 
 typedef struct tally_backend {
@@ -34,6 +43,14 @@ typedef struct tally_backend {
     uint64_t padding;
     /* Sizes passed to the backend are multiples of this power of two, and of 2 MiB. */
     uint64_t granularity;
+    /* For a device that allows only so many segments, or only so large. 0 means no bound. */
+    uint64_t max_segments;
+    uint64_t max_segment_size;
+    /* Names the physical device in the same way in every process, as a UUID does. May be NULL. */
+    const char *identity;
+    /* A handle that means a different stream on each thread, or NULL. Work on the default stream
+     * must be ordered with the work on all of those. */
+    tally_stream per_thread_stream;
 
     /* Whole segments. */
     tally_status (*allocate)(void *context, uint64_t size, uint64_t *address);
@@ -65,10 +82,27 @@ typedef struct tally_backend {
 
     /* Device-side waits: one stream takes over another's memory without stopping the host. */
     tally_status (*stream_wait)(void *context, tally_stream stream, void *event);
+
+    /* Capture: keeps events off a stream that is capturing, even if nobody said so. */
+    tally_status (*stream_is_capturing)(void *context, tally_stream stream, int32_t *is_capturing);
+
+    /* Peer access: opens segments, and each later set_access, to another device of this backend. */
+    tally_status (*enable_peer)(void *context, void *peer_context);
+
+    /* Checks with real data. The allocator calls none of these. `fill` and `copy` queue work, and
+     * `read` waits for the stream and then copies to the host. */
+    tally_status (*stream_create)(void *context, tally_stream *stream);
+    tally_status (*stream_destroy)(void *context, tally_stream stream);
+    tally_status (*fill)(void *context, tally_stream stream, uint64_t address, uint8_t byte,
+                         uint64_t size);
+    tally_status (*copy)(void *context, tally_stream stream, uint64_t target, uint64_t source,
+                         uint64_t size);
+    tally_status (*read)(void *context, tally_stream stream, void *target, uint64_t source,
+                         uint64_t size);
 } tally_backend;
 
-/* Adds a device of kind TALLY_KIND_CUSTOM. The table and its name are copied. If this call fails,
- * `close` is not called. */
+/* Adds a device of kind TALLY_KIND_CUSTOM. The table and its strings are copied. If this call
+ * fails, `close` is not called. */
 TALLY_API tally_status tally_device_open(const tally_backend *backend, tally_device *device);
 
 /* Keeps the driver's own code and text for the caller's message. Returns TALLY_ERROR_DRIVER. */

@@ -99,7 +99,9 @@ tally_status th_driver_init(th_driver *driver, const tally_backend *backend) {
     TH_TRY(check_sizes(table));
     (void)snprintf(driver->name, sizeof driver->name, "%s",
                    table->name != NULL ? table->name : "custom");
-    table->name = NULL;
+    (void)snprintf(driver->identity, sizeof driver->identity, "%s",
+                   table->identity != NULL ? table->identity : "");
+    table->name = table->identity = NULL;
     driver->page = th_max(table->granularity, SMALLEST_PAGE);
     return TALLY_OK;
 }

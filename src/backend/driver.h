@@ -6,12 +6,13 @@
 
 #include <tallyheap/backend.h>
 
-enum { TH_NAME_SIZE = 48 };
+enum { TH_NAME_SIZE = 48, TH_IDENTITY_SIZE = 64 };
 
 typedef struct th_driver {
     tally_backend table;
     char name[TH_NAME_SIZE];
-    uint64_t page; /* the unit of all sizes that the backend sees */
+    char identity[TH_IDENTITY_SIZE]; /* empty if the backend gave none */
+    uint64_t page;                   /* the unit of all sizes that the backend sees */
 } th_driver;
 
 tally_status th_driver_init(th_driver *driver, const tally_backend *backend);

@@ -29,6 +29,7 @@ typedef struct th_allocator_ops {
 
 struct tally_allocator {
     const th_allocator_ops *ops;
+    tally_allocator *inner; /* what a wrapper passes its blocks on to, or NULL */
 };
 
 #endif

@@ -11,10 +11,20 @@ static tally_gauge read_gauge(const th_column *column, th_quantity quantity, int
 static tally_quantity read_quantity(const th_books *books, th_quantity quantity) {
     const th_column *small = &books->classes[TH_SMALL];
     const th_column *large = &books->classes[TH_LARGE];
-    return (tally_quantity){
-        .all = read_gauge(&books->all, quantity, small->added[quantity] + large->added[quantity]),
-        .small = read_gauge(small, quantity, small->added[quantity]),
-        .large = read_gauge(large, quantity, large->added[quantity])};
+    const int64_t added =
+        small->added[quantity] + large->added[quantity] - books->all.added[quantity];
+    return (tally_quantity){.all = read_gauge(&books->all, quantity, added),
+                            .small = read_gauge(small, quantity, small->added[quantity]),
+                            .large = read_gauge(large, quantity, large->added[quantity])};
+}
+
+void th_books_transfer(th_books *books, th_column *from, th_column *to, uint64_t size) {
+    static const th_quantity moved[] = {TH_CACHED, TH_COMMITTED};
+    for (size_t i = 0; i < TH_COUNT(moved) && from != to; i++) {
+        th_books_fall(books, from, moved[i], size);
+        th_books_rise(books, to, moved[i], size);
+        books->all.added[moved[i]] += (int64_t)size;
+    }
 }
 
 void th_books_read(const th_books *books, tally_stats *stats) {
@@ -52,6 +62,7 @@ static void reset_sums(th_column *column, th_quantity quantity) {
 }
 
 void th_books_reset_peaks(th_books *books) {
+    books->earlier_high_water = th_books_high_water(books);
     for_each_gauge(books, reset_peak);
 }
 

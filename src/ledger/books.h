@@ -22,7 +22,7 @@ typedef enum th_quantity {
  * whether the peak moved. What was removed follows from the other fields. */
 typedef struct th_column {
     int64_t headroom[TH_QUANTITY_COUNT];
-    int64_t added[TH_QUANTITY_COUNT]; /* kept for the size classes only */
+    int64_t added[TH_QUANTITY_COUNT]; /* for `all`, what the classes' sums count twice */
     int64_t peak[TH_QUANTITY_COUNT];
     int64_t at_reset[TH_QUANTITY_COUNT];
 } th_column;
@@ -36,6 +36,7 @@ typedef struct th_books {
     th_column all;
     th_column classes[TH_CLASS_COUNT];
     th_counts counts;
+    uint64_t earlier_high_water;
 } th_books;
 
 TH_INLINE void th_column_rise(th_column *column, th_quantity quantity, int64_t amount) {
@@ -68,6 +69,11 @@ TH_INLINE uint64_t th_books_current(const th_books *books, th_quantity quantity)
     return th_column_current(&books->all, quantity);
 }
 
+/* The most that was ever allocated at once. No reset lowers it, so none changes the policy. */
+static inline uint64_t th_books_high_water(const th_books *books) {
+    return th_max(books->earlier_high_water, (uint64_t)books->all.peak[TH_ALLOCATED]);
+}
+
 /* A cached range becomes a live block. */
 TH_INLINE void th_books_alloc(th_books *books, th_column *column, uint64_t requested,
                               uint64_t size) {
@@ -86,6 +92,8 @@ TH_INLINE void th_books_free(th_books *books, th_column *column, uint64_t reques
     th_books_rise(books, column, into, size);
 }
 
+/* Cached bytes change their size class. The figures for all blocks stay as they are. */
+void th_books_transfer(th_books *books, th_column *from, th_column *to, uint64_t size);
 void th_books_read(const th_books *books, tally_stats *stats);
 void th_books_reset_peaks(th_books *books);
 void th_books_reset_cumulative(th_books *books);

@@ -5,14 +5,18 @@
 #include <inttypes.h>
 
 th_block *th_block_recycle(th_pool *pool, th_block *block, uint64_t freed_at) {
-    return th_merge_stamped(&block->region->arena->index, &pool->blocks, block, block->size,
-                            freed_at);
+    th_arena *arena = block->region->arena;
+    th_note_reusable(pool, block);
+    th_books_transfer(&pool->books, th_block_column(pool, block), arena->column, block->size);
+    return th_merge_stamped(&arena->index, &pool->blocks, block, block->size, freed_at);
 }
 
 void th_block_end(th_pool *pool, th_block *block) {
     const bool has_uses = (block->duties & TH_DUTY_USES) != 0;
-    th_books_free(&pool->books, block->region->arena->column, block->used.requested, block->size,
+    th_note_freed(pool, block, has_uses);
+    th_books_free(&pool->books, th_block_column(pool, block), block->used.requested, block->size,
                   has_uses ? TH_PENDING : TH_CACHED);
+    th_note_warm_free(&pool->notes, &pool->books);
     if (has_uses) {
         th_pending_begin(pool, block);
         return;

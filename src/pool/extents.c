@@ -1,5 +1,6 @@
 #include "pool/extents.h"
 
+#include "pool/committed.h"
 #include "pool/regions.h"
 
 #include <stdlib.h>
@@ -17,16 +18,17 @@ tally_status th_extent_create(th_pool *pool, th_size_class size_class, uint64_t 
         return status;
     }
     extent->size = size;
+    extent->generation = pool->generation;
     extent->size_class = size_class;
     th_list_append(&pool->loose_extents, &extent->link);
-    th_note_committed(pool, size_class, size);
+    th_book_committed(pool, size_class, size);
     *created = extent;
     return TALLY_OK;
 }
 
 tally_status th_extent_release(th_pool *pool, th_extent *loose) {
     TH_TRY(TH_MEMORY_CALL(pool, release, loose->handle, loose->size));
-    th_note_released(pool, loose->size_class, loose->size);
+    th_book_released(pool, loose->size_class, loose->size, loose->generation);
     th_list_remove(&pool->loose_extents, &loose->link);
     free(loose);
     return TALLY_OK;

@@ -12,7 +12,7 @@ enum { EXTENTS_PER_HEAP = 256, LARGEST_EXTENT_PAGES = 16, MOST_EXTENTS = 16384 }
 /* The most that was ever in use at once, this request included. */
 static uint64_t high_water(th_pool *pool, const th_request *request) {
     const uint64_t in_use = th_current(pool, TH_ALLOCATED) + th_current(pool, TH_PENDING);
-    return th_max(th_high_water(pool), in_use + request->size);
+    return th_max(th_books_high_water(&pool->books), in_use + request->size);
 }
 
 /* Without this, a program whose sizes keep rising would keep a range of each size for ever. */
@@ -41,7 +41,8 @@ static uint64_t extent_limit(th_pool *pool, const th_request *request) {
 
 static th_extent *find_loose(const th_pool *pool, th_size_class size_class, uint64_t most) {
     TH_LIST_EACH(th_extent, extent, &pool->loose_extents) {
-        if (extent->size_class == size_class && extent->size <= most) {
+        if (extent->size_class == size_class && extent->generation == pool->generation &&
+            extent->size <= most) {
             return extent;
         }
     }

@@ -2,6 +2,12 @@
 #include "pool/blocks.h"
 #include "pool/operations.h"
 
+static TH_NOINLINE tally_status note_and_unlock(th_pool *pool, th_block *block) {
+    th_note_handed_out(pool, block);
+    th_lock_release(&pool->lock);
+    return TALLY_OK;
+}
+
 tally_status th_pool_alloc(tally_allocator *self, uint64_t requested, uint64_t alignment,
                            tally_stream stream, void **pointer) {
     th_pool *pool = th_pool_from(self);
@@ -23,6 +29,9 @@ tally_status th_pool_alloc(tally_allocator *self, uint64_t requested, uint64_t a
     block = th_carve(&arena->index, &pool->blocks, block, size);
     block->duties = 0;
     th_block_hand_out(pool, arena->column, block, requested);
+    if (TH_UNLIKELY(pool->extras != 0)) {
+        return note_and_unlock(pool, block);
+    }
     th_lock_release(&pool->lock);
     return TALLY_OK;
 }
@@ -47,6 +56,7 @@ TH_INLINE bool free_and_unlock(th_pool *pool, void *pointer) {
     }
     th_arena *arena = block->region->arena;
     th_books_free(&pool->books, arena->column, block->used.requested, block->size, TH_CACHED);
+    th_note_warm_free(&pool->notes, &pool->books);
     th_merge(&arena->index, &pool->blocks, block, block->size)->free.freed_at = ++pool->clock;
     th_lock_release(&pool->lock);
     return true;

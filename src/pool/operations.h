@@ -8,6 +8,9 @@ tally_status th_pool_alloc(tally_allocator *self, uint64_t requested, uint64_t a
                            tally_stream stream, void **pointer);
 tally_status th_pool_free(tally_allocator *self, void *pointer);
 tally_status th_pool_verify(tally_allocator *self);
+tally_status th_pool_get_stats(tally_allocator *self, tally_stats *stats);
+tally_status th_pool_reset_peaks(tally_allocator *self);
+tally_status th_pool_reset_cumulative(tally_allocator *self);
 
 /* Serves any request. It is entered with the lock held, and releases it. */
 tally_status th_pool_serve(th_pool *pool, uint64_t requested, uint64_t alignment,

@@ -44,7 +44,7 @@ static void end_use(th_pool *pool, th_use *use) {
     use->stream->use_count--;
     th_records_give(&pool->uses, use);
     if (--block->used.waits == 0) {
-        th_column *column = block->region->arena->column;
+        th_column *column = th_block_column(pool, block);
         th_books_fall(&pool->books, column, TH_PENDING, block->size);
         th_books_rise(&pool->books, column, TH_CACHED, block->size);
         th_block_recycle(pool, block, freed_at);

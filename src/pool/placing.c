@@ -95,6 +95,8 @@ tally_status th_request_borrow(th_pool *pool, const th_request *request, th_bloc
     TH_TRY(th_use_reserve(pool));
     TH_TRY(th_stream_follow(pool, stream, th_region_stream(region), best.block->free.freed_at));
     *claimed = th_carve_span(&region->arena->index, &pool->blocks, best.block, best.range);
+    (*claimed)->duties |= TH_DUTY_BORROWED;
+    th_books_transfer(&pool->books, region->arena->column, request->arena->column, request->size);
     th_use_add(pool, *claimed, stream);
     return TALLY_OK;
 }

@@ -1,6 +1,7 @@
 /* A pool's life, its options, and its table of operations. */
 #include "base/size_text.h"
 #include "pool/blocks.h"
+#include "pool/committed.h"
 #include "pool/operations.h"
 #include "pool/pending.h"
 #include "pool/streams.h"
@@ -15,17 +16,6 @@ static const th_option option_table[] = {
     {"host_wait", TH_OPTION_FLAG, offsetof(th_pool_options, host_wait)},
     {0},
 };
-
-static th_pool *lock(tally_allocator *self) {
-    th_pool *pool = th_pool_from(self);
-    th_lock_acquire(&pool->lock);
-    return pool;
-}
-
-static tally_status unlock(th_pool *pool, tally_status status) {
-    th_lock_release(&pool->lock);
-    return status;
-}
 
 static void adopt_options(th_pool *pool, const th_pool_options *options) {
     pool->options = *options;
@@ -50,6 +40,7 @@ static tally_status configure(th_pool *pool, const char *text) {
         TH_TRY(empty_out(pool, "change virtual_memory"));
     }
     adopt_options(pool, &options);
+    th_notes_configure(pool);
     /* The options hold from here on. What the driver will not take back now goes later. */
     const uint64_t committed = th_current(pool, TH_COMMITTED);
     if (committed > options.limit) {
@@ -60,8 +51,8 @@ static tally_status configure(th_pool *pool, const char *text) {
 }
 
 static tally_status on_configure(tally_allocator *self, const char *options) {
-    th_pool *pool = lock(self);
-    return unlock(pool, configure(pool, options));
+    th_pool *pool = th_pool_lock(self);
+    return th_pool_unlock(pool, configure(pool, options));
 }
 
 static tally_status declare_use(th_pool *pool, void *pointer, tally_stream handle) {
@@ -77,40 +68,21 @@ static tally_status declare_use(th_pool *pool, void *pointer, tally_stream handl
 }
 
 static tally_status on_declare_use(tally_allocator *self, void *pointer, tally_stream stream) {
-    th_pool *pool = lock(self);
-    return unlock(pool, declare_use(pool, pointer, stream));
+    th_pool *pool = th_pool_lock(self);
+    return th_pool_unlock(pool, declare_use(pool, pointer, stream));
 }
 
 static tally_status on_trim(tally_allocator *self) {
-    th_pool *pool = lock(self);
-    return unlock(pool, th_trim(pool, TH_WAIT));
-}
-
-static tally_status on_get_stats(tally_allocator *self, tally_stats *stats) {
-    th_pool *pool = lock(self);
-    th_books_read(&pool->books, stats);
-    return unlock(pool, TALLY_OK);
-}
-
-static tally_status on_reset_peaks(tally_allocator *self) {
-    th_pool *pool = lock(self);
-    pool->high_water = th_high_water(pool);
-    th_books_reset_peaks(&pool->books);
-    return unlock(pool, TALLY_OK);
-}
-
-static tally_status on_reset_cumulative(tally_allocator *self) {
-    th_pool *pool = lock(self);
-    th_books_reset_cumulative(&pool->books);
-    return unlock(pool, TALLY_OK);
+    th_pool *pool = th_pool_lock(self);
+    return th_pool_unlock(pool, th_trim(pool, TH_WAIT));
 }
 
 static tally_status on_set_pressure_callback(tally_allocator *self,
                                              tally_pressure_callback callback, void *context) {
-    th_pool *pool = lock(self);
+    th_pool *pool = th_pool_lock(self);
     pool->pressure_callback = callback;
     pool->pressure_context = context;
-    return unlock(pool, TALLY_OK);
+    return th_pool_unlock(pool, TALLY_OK);
 }
 
 static tally_status on_destroy(tally_allocator *self) {
@@ -126,9 +98,9 @@ static const th_allocator_ops pool_ops = {
     .declare_use = on_declare_use,
     .trim = on_trim,
     .configure = on_configure,
-    .get_stats = on_get_stats,
-    .reset_peaks = on_reset_peaks,
-    .reset_cumulative = on_reset_cumulative,
+    .get_stats = th_pool_get_stats,
+    .reset_peaks = th_pool_reset_peaks,
+    .reset_cumulative = th_pool_reset_cumulative,
     .verify = th_pool_verify,
     .set_pressure_callback = on_set_pressure_callback,
 };
@@ -137,8 +109,11 @@ tally_allocator *th_pool_allocator(th_pool *pool) {
     return &pool->allocator;
 }
 
-th_pool *th_pool_of(tally_allocator *allocator) {
-    return allocator != NULL && allocator->ops == &pool_ops ? th_pool_from(allocator) : NULL;
+th_pool *th_pool_beneath(tally_allocator *allocator) {
+    while (allocator != NULL && allocator->ops != &pool_ops) {
+        allocator = allocator->inner;
+    }
+    return allocator != NULL ? th_pool_from(allocator) : NULL;
 }
 
 bool th_pool_relieve(th_pool *pool) {
@@ -154,6 +129,7 @@ bool th_pool_relieve(th_pool *pool) {
  */
 static void after_fork_in_child(th_fork_guard *guard) {
     th_pool *pool = TH_CONTAINER(guard, th_pool, fork_guard);
+    th_book_inherited(pool);
     if (th_driver_is_synchronous(pool->driver)) {
         th_streams_inherit(pool);
         pool->holds_inherited_cache = true;
@@ -184,6 +160,7 @@ tally_status th_pool_create(const th_driver *driver, const th_pool_owner *owner,
     pool->owner = *owner;
     pool->device_total = device_total != TALLY_UNSET ? (uint64_t)device_total : TH_NO_BOUND;
     adopt_options(pool, &chosen);
+    th_notes_open(pool);
     th_fork_guard_add(&pool->fork_guard, &pool->lock, TH_RANK_POOL, after_fork_in_child);
     *created = pool;
     return TALLY_OK;
@@ -191,8 +168,9 @@ tally_status th_pool_create(const th_driver *driver, const th_pool_owner *owner,
 
 tally_status th_pool_destroy(th_pool *pool) {
     th_lock_acquire(&pool->lock);
-    TH_TRY(unlock(pool, empty_out(pool, "destroy the allocator")));
+    TH_TRY(th_pool_unlock(pool, empty_out(pool, "destroy the allocator")));
     th_fork_guard_remove(&pool->fork_guard);
+    th_notes_close(pool);
     th_lookup_destroy(&pool->live);
     th_records_destroy(&pool->blocks);
     th_records_destroy(&pool->uses);

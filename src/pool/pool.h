@@ -24,8 +24,8 @@ tally_status th_pool_create(const th_driver *driver, const th_pool_owner *owner,
 tally_status th_pool_destroy(th_pool *pool);
 
 tally_allocator *th_pool_allocator(th_pool *pool);
-/* NULL for any other kind of allocator. */
-th_pool *th_pool_of(tally_allocator *allocator);
+/* The pool itself, or the one at the bottom of a stack of wrappers. NULL if there is none. */
+th_pool *th_pool_beneath(tally_allocator *allocator);
 
 /* Gives back idle memory for another pool's sake. True if there was any. */
 bool th_pool_relieve(th_pool *pool);

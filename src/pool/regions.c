@@ -1,5 +1,7 @@
 #include "pool/regions.h"
 
+#include "pool/committed.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -11,18 +13,6 @@
 tally_status th_check_limit(const th_pool *pool, uint64_t size) {
     return th_current(pool, TH_COMMITTED) + size <= pool->options.limit ? TALLY_OK
                                                                         : TALLY_ERROR_OUT_OF_MEMORY;
-}
-
-void th_note_committed(th_pool *pool, th_size_class size_class, uint64_t size) {
-    th_books_rise(&pool->books, &pool->books.classes[size_class], TH_COMMITTED, size);
-    th_books_rise(&pool->books, &pool->books.classes[size_class], TH_CACHED, size);
-    pool->books.counts.driver_allocs++;
-}
-
-void th_note_released(th_pool *pool, th_size_class size_class, uint64_t size) {
-    th_books_fall(&pool->books, &pool->books.classes[size_class], TH_COMMITTED, size);
-    th_books_fall(&pool->books, &pool->books.classes[size_class], TH_CACHED, size);
-    pool->books.counts.driver_frees++;
 }
 
 static tally_status give_back(th_pool *pool, const th_region *region) {
@@ -52,8 +42,11 @@ static tally_status open_region(th_pool *pool, th_arena *arena, uint64_t size, b
     if (region == NULL) {
         return th_fail_host_memory();
     }
-    *region = (th_region){
-        .arena = arena, .span.size = size, .edge.region = region, .is_segment = is_segment};
+    *region = (th_region){.arena = arena,
+                          .span.size = size,
+                          .edge.region = region,
+                          .is_segment = is_segment,
+                          .generation = pool->generation};
     const tally_status status = ask_driver(pool, region);
     if (status != TALLY_OK) {
         free(region);
@@ -63,7 +56,8 @@ static tally_status open_region(th_pool *pool, th_arena *arena, uint64_t size, b
     if (is_segment) {
         block->free.ready = size;
         region->backed_end = th_span_end(&region->span);
-        th_note_committed(pool, arena->size_class, size);
+        th_book_committed(pool, arena->size_class, size);
+        th_note_segment(pool, arena->size_class, true);
     }
     th_list_append(&pool->regions, &region->link);
     arena->lane->region_count++;
@@ -99,7 +93,8 @@ tally_status th_region_close(th_pool *pool, th_region *region) {
     TH_TRY(give_back(pool, region));
     th_arena *arena = region->arena;
     if (region->is_segment) {
-        th_note_released(pool, arena->size_class, region->span.size);
+        th_book_released(pool, arena->size_class, region->span.size, region->generation);
+        th_note_segment(pool, arena->size_class, false);
     }
     th_index_remove(&arena->index, region->edge.after);
     th_records_give(&pool->blocks, region->edge.after);

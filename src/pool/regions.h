@@ -11,9 +11,7 @@ tally_status th_segment_allocate(th_pool *pool, th_arena *arena, uint64_t size);
 tally_status th_region_close(th_pool *pool, th_region *region);
 void th_region_move(th_region *region, th_arena *arena);
 
-/* The books' side of getting memory from the driver and giving it back. */
+/* Gives TALLY_ERROR_OUT_OF_MEMORY if so many more bytes would pass the pool's limit. */
 tally_status th_check_limit(const th_pool *pool, uint64_t size);
-void th_note_committed(th_pool *pool, th_size_class size_class, uint64_t size);
-void th_note_released(th_pool *pool, th_size_class size_class, uint64_t size);
 
 #endif

@@ -20,18 +20,20 @@ static bool resize(th_pool *pool, th_block *block, uint64_t requested) {
     const uint64_t size = th_block_size_for(pool, requested);
     const uint64_t former = block->size;
     const uint64_t calls_before = pool->memory_calls;
-    if (block->duties != 0 || th_class_of(size) != arena->size_class ||
-        arena->lane->stream->is_inherited ||
+    if (block->duties != 0 || (pool->extras & TH_EXTRA_NOTES) != 0 ||
+        th_class_of(size) != arena->size_class || arena->lane->stream->is_inherited ||
         th_records_reserve(&pool->blocks, sizeof(th_block), 1) != TALLY_OK ||
         (size > former && grow(pool, block, size) != TALLY_OK)) {
         return false;
     }
     th_books_free(&pool->books, arena->column, block->used.requested, former, TH_CACHED);
     th_books_alloc(&pool->books, arena->column, requested, size);
+    th_note_warm_alloc(&pool->notes, &pool->books, size);
     pool->books.counts.misses += pool->memory_calls != calls_before;
     block->used.requested = requested;
     if (size < former) {
-        th_block *rest = th_block_recycle(pool, th_cut(&pool->blocks, block, size), ++pool->clock);
+        th_block *rest = th_cut(&pool->blocks, block, size);
+        rest = th_merge_stamped(&arena->index, &pool->blocks, rest, rest->size, ++pool->clock);
         (void)th_idle_apply_cache_limit(pool, rest);
     }
     return true;

@@ -100,9 +100,8 @@ static TH_COLD tally_status handle_pressure(th_pool *pool, th_request *request, 
     tally_status status = TALLY_ERROR_OUT_OF_MEMORY;
     while (status == TALLY_ERROR_OUT_OF_MEMORY) {
         /* The failed attempt may have mapped much of the device. */
-        if (!is_hopeless(pool, request)) {
-            TH_TRY(th_idle_release(pool, UINT64_MAX, TH_SKIP_BUSY));
-        }
+        TH_TRY(is_hopeless(pool, request) ? th_pending_collect(pool, th_allowed_patience(pool))
+                                          : th_idle_release(pool, UINT64_MAX, TH_SKIP_BUSY));
         tally_oom oom;
         th_request_explain(pool, request, &oom);
         if (!ask_outside(pool, &help, &oom)) {
@@ -132,7 +131,8 @@ tally_status th_pool_serve(th_pool *pool, uint64_t requested, uint64_t alignment
     pool->books.counts.retries += request.met_pressure;
     if (status == TALLY_OK) {
         *pointer = th_pointer_to(block->address);
-        th_block_hand_out(pool, block->region->arena->column, block, requested);
+        th_block_hand_out(pool, request.arena->column, block, requested);
+        th_note_handed_out(pool, block);
         pool->books.counts.misses += pool->memory_calls != calls_before;
     }
     th_lock_release(&pool->lock);

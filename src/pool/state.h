@@ -7,6 +7,7 @@
 #include "base/options.h"
 #include "ledger/books.h"
 #include "place/carve.h"
+#include "pool/notes.h"
 #include "pool/pool.h"
 
 typedef struct th_lane th_lane;
@@ -62,6 +63,7 @@ typedef struct th_region {
     th_span span;
     th_block edge;
     bool is_segment;
+    uint32_t generation;
     th_spans mappings;
     uint64_t backed_end; /* no address beyond this ever had memory */
 } th_region;
@@ -71,6 +73,7 @@ typedef struct th_extent {
     th_link link; /* among the pool's loose extents, while it has no mapping */
     uint64_t handle, size;
     th_size_class size_class;
+    uint32_t generation;
     th_list mappings;
 } th_extent;
 
@@ -96,10 +99,14 @@ typedef struct th_pool_options {
 } th_pool_options;
 
 /* th_block.duties */
-enum { TH_DUTY_USES = 1 << 0 };
+enum {
+    TH_DUTY_USES = 1 << 0,     /* other streams use it */
+    TH_DUTY_BORROWED = 1 << 1, /* it lies in an arena that is not its own */
+    TH_DUTY_NOTES = 1 << 2     /* th_note_freed must see it */
+};
 
-/* th_pool.extras: reasons why every free takes the longer path. */
-enum { TH_EXTRA_CACHE_LIMIT = 1 << 0 };
+/* th_pool.extras: reasons why every block takes the longer path. */
+enum { TH_EXTRA_CACHE_LIMIT = 1 << 0, TH_EXTRA_NOTES = 1 << 1 };
 
 struct th_pool {
     tally_allocator allocator;
@@ -116,13 +123,16 @@ struct th_pool {
     th_records blocks;
     th_lookup live;
     th_books books;
+    th_notes notes;
 
     const th_driver *driver;
     th_pool_owner owner;
     th_pool_options options;
     uint64_t device_total; /* or TH_NO_BOUND */
-    uint64_t high_water;   /* at the last reset of peaks */
     uint64_t memory_calls;
+    uint64_t inherited_bytes; /* committed before a fork, by the parent */
+    uint64_t workspace_bytes;
+    uint32_t generation; /* forks since the pool was created */
     th_list streams, lanes, regions, loose_extents, spare_fences;
     th_records uses;
     TH_ARRAY(th_idle) idle;
@@ -140,6 +150,17 @@ TH_INLINE th_pool *th_pool_from(tally_allocator *allocator) {
     return TH_CONTAINER(allocator, th_pool, allocator);
 }
 
+static inline th_pool *th_pool_lock(tally_allocator *allocator) {
+    th_pool *pool = th_pool_from(allocator);
+    th_lock_acquire(&pool->lock);
+    return pool;
+}
+
+static inline tally_status th_pool_unlock(th_pool *pool, tally_status status) {
+    th_lock_release(&pool->lock);
+    return status;
+}
+
 TH_INLINE uint64_t th_block_size_for(const th_pool *pool, uint64_t requested) {
     return (requested + pool->round_up_by) & -pool->alignment;
 }
@@ -148,17 +169,17 @@ TH_INLINE th_size_class th_class_of(uint64_t size) {
     return size > TH_SMALL_LIMIT ? TH_LARGE : TH_SMALL;
 }
 
+/* A block is booked by its own size, wherever it lies. */
+static inline th_column *th_block_column(th_pool *pool, const th_block *block) {
+    return &pool->books.classes[th_class_of(block->size)];
+}
+
 static inline th_stream *th_region_stream(const th_region *region) {
     return region->arena->lane->stream;
 }
 
 static inline uint64_t th_current(const th_pool *pool, th_quantity quantity) {
     return th_books_current(&pool->books, quantity);
-}
-
-/* The peak of allocated bytes, which a reset of the books' peaks must not lower. */
-static inline uint64_t th_high_water(const th_pool *pool) {
-    return th_max(pool->high_water, (uint64_t)pool->books.all.peak[TH_ALLOCATED]);
 }
 
 static inline bool th_uses_virtual_memory(const th_pool *pool) {

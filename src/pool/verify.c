@@ -57,9 +57,14 @@ static tally_status check_blocks(const th_pool *pool, const th_region *region, r
         TH_TRY(expect(block->address == at && block->size > 0 && block->region == region &&
                           block->after->before == block,
                       at, "blocks do not join"));
-        TH_TRY(block->state == TH_BLOCK_FREE
-                   ? check_free(block, count)
-                   : check_used(pool, block, count->totals[region->arena->size_class]));
+        if (block->state == TH_BLOCK_FREE) {
+            TH_TRY(check_free(block, count));
+        } else {
+            uint64_t *totals = count->totals[th_class_of(block->size)];
+            TH_TRY(check_used(pool, block, totals));
+            count->totals[region->arena->size_class][TH_COMMITTED] -= block->size;
+            totals[TH_COMMITTED] += block->size;
+        }
         at += block->size;
     }
     return expect(at == th_span_end(&region->span), at, "blocks do not fill their region");

@@ -98,6 +98,8 @@ static void allocate(model *m, live_block *slot) {
         tally_alloc(m->r.pool, (uint64_t)size, (uint64_t)alignment, stream, &start);
     const tally_stats now = stats_of(m->r.pool);
     assert_between(now.num_retries - m->books.num_retries, status != TALLY_OK, m->room > 0);
+    /* The last remedy is a range of another stream, which the block then shares. */
+    const bool borrowed = now.num_retries > m->books.num_retries;
     m->books.num_retries = now.num_retries;
     if (status == TALLY_ERROR_OUT_OF_MEMORY) {
         note_out_of_memory(m, size);
@@ -111,7 +113,7 @@ static void allocate(model *m, live_block *slot) {
     for (const live_block *other = m->slots; other < m->slots + SLOTS; other++)
         assert_false(other->start &&
                      ranges_overlap(start, rounded, other->start, other->allocated));
-    *slot = (live_block){start, size, rounded, stream, stream, false, (char)(m->random >> 57)};
+    *slot = (live_block){start, size, rounded, stream, stream, borrowed, (char)(m->random >> 57)};
     count_block(m, slot, 1);
     m->books.num_allocs++;
     use_block(m, slot);

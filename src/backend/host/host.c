@@ -113,6 +113,7 @@ void th_host_backend(tally_backend *backend) {
     *backend = (tally_backend){.struct_size = sizeof *backend,
                                .version = TALLY_BACKEND_VERSION,
                                .name = "host",
+                               .identity = "cpu",
                                .flags = TALLY_BACKEND_SYNCHRONOUS,
                                .alignment = CACHE_LINE,
                                .granularity = (uint64_t)sysconf(_SC_PAGESIZE),

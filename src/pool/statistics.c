@@ -1,0 +1,20 @@
+/* Reading and resetting a pool's books. */
+#include "pool/operations.h"
+
+tally_status th_pool_get_stats(tally_allocator *self, tally_stats *stats) {
+    th_pool *pool = th_pool_lock(self);
+    th_books_read(&pool->books, stats);
+    return th_pool_unlock(pool, TALLY_OK);
+}
+
+tally_status th_pool_reset_peaks(tally_allocator *self) {
+    th_pool *pool = th_pool_lock(self);
+    th_books_reset_peaks(&pool->books);
+    return th_pool_unlock(pool, TALLY_OK);
+}
+
+tally_status th_pool_reset_cumulative(tally_allocator *self) {
+    th_pool *pool = th_pool_lock(self);
+    th_books_reset_cumulative(&pool->books);
+    return th_pool_unlock(pool, TALLY_OK);
+}
