@@ -57,7 +57,7 @@ def test_out_of_memory_and_the_profiler_work_as_pytorch_has_them(python):
         assert [event.cpu_memory_usage for event in profile.function_events] == [4096]
 
         tallyheap.configure("limit:16MiB")
-        with raises(torch.OutOfMemoryError, match="can't allocate memory: tallyheap: .*limit"):
+        with raises(torch.cuda.OutOfMemoryError, match="can't allocate memory: tallyheap: .*limit"):
             torch.empty(32 << 20, dtype=torch.uint8)
         assert torch.ones(10).sum() == 10
     """)
