@@ -10,12 +10,12 @@ TRACES ?= ../shared/traces/bench
 python := $(VENV)/bin/python
 checked := -DTALLYHEAP_BUILD_TESTS=ON -DTALLYHEAP_WERROR=ON
 asan := -DTALLYHEAP_SANITIZE=address,undefined
+quiet := --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF
 # The sanitizer runtimes of GCC 12 can fail to start where addresses are randomised.
 fixed_addresses = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 # $(call cmake_build,FOLDER,OPTIONS)
-cmake_build = cmake -S . -B $(1) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $(2) && \
-	cmake --build $(1) -j $(JOBS)
+cmake_build = cmake -S . -B $(1) $(quiet) $(2) && cmake --build $(1) -j $(JOBS)
 # $(call ctest,FOLDER)
 ctest = ctest --test-dir $(1) -j $(JOBS) --output-on-failure --no-tests=error
 
@@ -37,7 +37,7 @@ demo:
 # Asks for all packages at once, so that a user without root is given one command.
 test:
 	@scripts/install-packages build python test lint
-	@$(MAKE) test-c test-asan test-tsan test-python lint
+	@$(MAKE) --keep-going test-c test-asan test-tsan test-python lint
 
 test-c: checked-build
 	$(call ctest,$(BUILD))
@@ -45,6 +45,9 @@ test-c: checked-build
 test-python: checked-build frameworks tools
 	$(python) -m pytest -q
 
+# A sanitizer's usual exit status, 1, would pass for a finding of the program's.
+test-asan: export ASAN_OPTIONS = exitcode=99
+test-asan: export UBSAN_OPTIONS = exitcode=99:print_stacktrace=1
 test-asan: tools
 	@scripts/install-packages build test
 	$(call cmake_build,$(BUILD)-asan,$(checked) $(asan))
