@@ -9,5 +9,6 @@ enum {
 };
 
 int th_run_command(int argc, char **argv);
+int th_replay_command(int argc, char **argv);
 
 #endif

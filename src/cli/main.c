@@ -15,6 +15,7 @@ typedef struct command {
 
 static const command commands[] = {
     {"run", th_run_command, "Run a NumPy or PyTorch program on tallyheap"},
+    {"replay", th_replay_command, "Run a recorded trace through the allocator, with no GPU"},
     {NULL, NULL, NULL},
 };
 

@@ -1,4 +1,6 @@
+import json
 import os
+import pickle
 import subprocess
 from pathlib import Path
 
@@ -26,3 +28,36 @@ def cli(program, monkeypatch):
         return subprocess.run(command, capture_output=True, text=True, check=False, **options)
 
     return run
+
+
+class Replayer:
+    """Replays content given as bytes, as text, or as data to pickle."""
+
+    def __init__(self, cli, path):
+        self.cli, self.path = cli, path
+
+    def run(self, content, *arguments):
+        if isinstance(content, str):
+            content = content.encode()
+        self.path.write_bytes(content if isinstance(content, bytes) else pickle.dumps(content))
+        return self.cli("replay", self.path, *arguments)
+
+    def json(self, content, *arguments, status=0):
+        done = self.run(content, "--json", *arguments)
+        assert done.returncode == status, done.stderr
+        return json.loads(done.stdout)
+
+    def peak(self, content, *arguments):
+        result = self.json(content, *arguments)
+        assert result["warnings"] == []
+        return result["peak_requested_bytes"]
+
+    def refusal(self, content, *arguments):
+        done = self.run(content, "--json", *arguments)
+        assert (done.returncode, done.stdout) == (2, "")
+        return done.stderr.replace(str(self.path), "FILE")
+
+
+@pytest.fixture
+def replay(cli, tmp_path):
+    return Replayer(cli, tmp_path / "trace")

@@ -1,0 +1,210 @@
+#include "analysis/read/lifetimes.h"
+
+#include "analysis/read/csv.h"
+#include "analysis/support/key_map.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <strings.h>
+
+enum { LOWER, UPPER, SIZE, COLUMN_COUNT };
+static const char *const COLUMN_NAMES[COLUMN_COUNT] = {"lower", "upper", "size"};
+
+enum { HEADER_SEARCH_LINES = 100, HEADER_SEARCH_BYTES = 1 << 20 };
+
+typedef struct header {
+    size_t columns[COLUMN_COUNT]; /* TH_NOWHERE for one that is missing */
+    size_t found;
+    const char *repeated;
+    size_t width;
+    char delimiter;
+    uint64_t line;
+    size_t end; /* the offset of the next line */
+} header;
+
+typedef struct moment {
+    int64_t time;
+    th_trace_event event;
+} moment;
+
+typedef struct reader {
+    th_csv csv;
+    header header;
+    th_trace *trace;
+    th_message *error;
+    TH_ARRAY(moment) moments;
+    size_t lifeless; /* buffers whose lower equals their upper */
+    uint64_t first_lifeless_line;
+} reader;
+
+static bool is_word(th_slice field, const char *word) {
+    return field.size == strlen(word) && strncasecmp(field.data, word, field.size) == 0;
+}
+
+static header as_header(const th_csv *csv) {
+    header row = {.width = csv->fields.count, .delimiter = csv->delimiter, .line = csv->line};
+    for (size_t column = 0; column < COLUMN_COUNT; column++) {
+        row.columns[column] = TH_NOWHERE;
+        for (size_t i = 0; i < row.width; i++) {
+            if (!is_word(th_csv_field(csv, i), COLUMN_NAMES[column]))
+                continue;
+            if (row.columns[column] == TH_NOWHERE)
+                row.found++;
+            else
+                row.repeated = COLUMN_NAMES[column];
+            row.columns[column] = i;
+        }
+    }
+    return row;
+}
+
+/* The line and delimiter that name the most columns. Spaces come last, since a title may well use
+ * the same words. */
+static header find_header(th_slice content) {
+    header best = {0};
+    content.size = th_min(content.size, HEADER_SEARCH_BYTES);
+    for (const char *delimiter = ",;\t| "; *delimiter; delimiter++) {
+        th_csv csv = {.rest = content, .delimiter = *delimiter};
+        while (csv.lines_read < HEADER_SEARCH_LINES && th_csv_next_row(&csv)) {
+            header row = as_header(&csv);
+            row.end = content.size - csv.rest.size;
+            if (row.found > best.found && (*delimiter != ' ' || row.found == COLUMN_COUNT))
+                best = row;
+        }
+        free(csv.fields.items);
+    }
+    return best;
+}
+
+static bool check_header(const header *row, th_message *error) {
+    for (size_t column = 0; column < COLUMN_COUNT; column++)
+        if (row->columns[column] == TH_NOWHERE)
+            return th_refuse(error,
+                             "line %" PRIu64 ": the header has no column '%s'; a lifetimes file "
+                             "needs lower, upper and size",
+                             row->line, COLUMN_NAMES[column]);
+    return !row->repeated || th_refuse(error, "line %" PRIu64 ": the header has '%s' twice",
+                                       row->line, row->repeated);
+}
+
+static bool read_number(reader *r, size_t column, int64_t *number) {
+    const th_csv *csv = &r->csv;
+    th_slice field = th_csv_field(csv, r->header.columns[column]);
+    if (!field.size)
+        return th_refuse(r->error, "line %" PRIu64 ": %sthe row has no '%s'", csv->line,
+                         csv->has_line_end ? "" : "the file is cut off, or ", COLUMN_NAMES[column]);
+    const char *fault = th_csv_integer(csv, field, number);
+    if (!fault && column == SIZE && (uint64_t)*number > TH_TRACE_MAX_BYTES)
+        fault = "is not between 0 and 1 PiB";
+    return !fault || th_refuse(r->error, "line %" PRIu64 ": %s '%s' %s", csv->line,
+                               COLUMN_NAMES[column], TH_EXCERPT(field), fault);
+}
+
+static bool is_total(const th_csv *csv) {
+    static const char *const labels[] = {"total", "totals", "grand total", "sum"};
+    th_slice first = th_csv_field(csv, 0);
+    first.size -= first.size && first.data[first.size - 1] == ':';
+    for (size_t i = 0; i < TH_COUNT(labels); i++)
+        if (is_word(first, labels[i]))
+            return true;
+    return false;
+}
+
+/* A buffer may be named "sum" too, so only the last row with content is taken for a total. */
+static bool is_last_row(const th_csv *csv) {
+    th_slice rest = th_slice_trim(csv->rest);
+    while (th_slice_skip(&rest, (th_slice){&csv->delimiter, 1}))
+        rest = th_slice_trim(rest);
+    return !rest.size;
+}
+
+/* Blank rows, comments, Markdown fences, and the header again where two files were joined. */
+static bool holds_no_buffer(const reader *r) {
+    th_slice first = th_csv_field(&r->csv, 0);
+    if (!r->csv.fields.count || th_slice_is(first, "#") || th_slice_starts(first, TH_SLICE("# ")) ||
+        th_slice_is(first, "```") || th_slice_is(first, "\x1a") /* the end mark of DOS */)
+        return true;
+    for (size_t column = 0; column < COLUMN_COUNT; column++)
+        if (!is_word(th_csv_field(&r->csv, r->header.columns[column]), COLUMN_NAMES[column]))
+            return false;
+    return true;
+}
+
+static bool read_row(reader *r) {
+    uint64_t line = r->csv.line;
+    if (r->csv.has_open_quote)
+        return th_refuse(r->error, "line %" PRIu64 ": a quote never closes, or the file is cut off",
+                         line);
+    if (holds_no_buffer(r))
+        return true;
+    if (is_total(&r->csv) && is_last_row(&r->csv)) {
+        th_trace_warn(r->trace, "line %" PRIu64 " is taken for a row of totals and skipped", line);
+        return true;
+    }
+    if (r->csv.fields.count > r->header.width)
+        return th_refuse(r->error,
+                         "line %" PRIu64 ": the row has %zu fields but the header %zu; quote any "
+                         "field that holds a '%c'",
+                         line, r->csv.fields.count, r->header.width, r->csv.delimiter);
+    int64_t values[COLUMN_COUNT] = {0};
+    for (size_t column = 0; column < COLUMN_COUNT; column++)
+        if (!read_number(r, column, &values[column]))
+            return false;
+    if (values[UPPER] < values[LOWER])
+        return th_refuse(r->error, "line %" PRIu64 ": upper %" PRId64 " is below lower %" PRId64,
+                         line, values[UPPER], values[LOWER]);
+    if (values[UPPER] == values[LOWER]) {
+        if (r->lifeless++ == 0)
+            r->first_lifeless_line = line;
+        return true;
+    }
+    size_t block = th_trace_add_block(r->trace, (th_trace_block){.size = (uint64_t)values[SIZE]});
+    moment birth = {values[LOWER], {TH_EVENT_ALLOC, block, line}};
+    moment death = {values[UPPER], {TH_EVENT_FREE, block, line}};
+    TH_APPEND(r->moments, birth);
+    TH_APPEND(r->moments, death);
+    return true;
+}
+
+static int by_time(const void *left, const void *right) {
+    const moment *a = left, *b = right;
+    if (a->time != b->time)
+        return TH_COMPARE(a->time, b->time);
+    if (a->event.kind != b->event.kind)
+        return a->event.kind == TH_EVENT_FREE ? -1 : 1;
+    return TH_COMPARE(a->event.block, b->event.block);
+}
+
+static bool read_rows(reader *r) {
+    while (th_csv_next_row(&r->csv))
+        if (!read_row(r))
+            return false;
+    if (!r->moments.count && !r->lifeless)
+        return th_refuse(r->error, "the lifetimes file is empty: it has a header but no rows");
+    if (r->lifeless)
+        th_trace_warn(r->trace,
+                      "%zu row%s with upper equal to lower (first on line %" PRIu64
+                      "); such a buffer is never live and is skipped",
+                      r->lifeless, th_plural(r->lifeless), r->first_lifeless_line);
+    th_sort(r->moments.items, r->moments.count, sizeof(moment), by_time);
+    for (size_t i = 0; i < r->moments.count; i++)
+        TH_APPEND(r->trace->events, r->moments.items[i].event);
+    return true;
+}
+
+bool th_is_lifetimes(th_slice content) {
+    return find_header(content).found >= 2;
+}
+
+bool th_read_lifetimes(th_slice content, th_trace *trace, th_message *error) {
+    reader r = {.header = find_header(content), .trace = trace, .error = error};
+    r.csv = (th_csv){.rest = th_slice_after(content, r.header.end),
+                     .delimiter = r.header.delimiter,
+                     .lines_read = r.header.line};
+    trace->format = TH_FORMAT_LIFETIMES;
+    trace->device_count = 1;
+    bool done = check_header(&r.header, error) && read_rows(&r);
+    free(r.csv.fields.items);
+    free(r.moments.items);
+    return done;
+}

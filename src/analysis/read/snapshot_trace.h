@@ -1,0 +1,9 @@
+/* Joins a snapshot's history and final state into one trace, and warns where they disagree. */
+#ifndef TH_ANALYSIS_SNAPSHOT_TRACE_H
+#define TH_ANALYSIS_SNAPSHOT_TRACE_H
+
+#include "analysis/read/snapshot.h"
+
+void th_trace_from_snapshot(const th_snapshot *snapshot, th_trace *trace);
+
+#endif

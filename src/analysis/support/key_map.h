@@ -1,0 +1,19 @@
+/* A hash table from any 64-bit key to a position in an array. It starts zeroed. */
+#ifndef TH_ANALYSIS_KEY_MAP_H
+#define TH_ANALYSIS_KEY_MAP_H
+
+#include "base/compiler.h"
+
+#define TH_NOWHERE SIZE_MAX
+
+typedef struct th_key_map {
+    struct th_key_map_slot *slots;
+    size_t count, capacity;
+} th_key_map;
+
+/* TH_NOWHERE if the key was never set. */
+size_t th_key_map_get(const th_key_map *map, uint64_t key);
+void th_key_map_set(th_key_map *map, uint64_t key, size_t position);
+void th_key_map_release(th_key_map *map);
+
+#endif

@@ -1,0 +1,36 @@
+/* Host memory for analyses. They cannot go on without it, so running out ends the program with a
+ * message and exit status 2. */
+#ifndef TH_ANALYSIS_MEMORY_H
+#define TH_ANALYSIS_MEMORY_H
+
+#include "base/array.h"
+#include "base/compiler.h"
+
+void *th_zeroed(size_t count, size_t item_size);
+void *th_resize(void *items, size_t count, size_t item_size);
+
+/* Returns `items`, moved if need be, with room for `needed` of them. */
+void *th_make_room(void *items, size_t *capacity, size_t needed, size_t item_size);
+
+/* Adds to a TH_ARRAY, which ends with free(array.items). */
+#define TH_APPEND(array, item)                                                                     \
+    ((array).items =                                                                               \
+         th_make_room((array).items, &(array).capacity, (array).count + 1, sizeof *(array).items), \
+     (array).items[(array).count] = (item), (void)(array).count++)
+
+/* qsort, for arrays that may be empty and NULL. */
+void th_sort(void *items, size_t count, size_t item_size,
+             int (*compare)(const void *, const void *));
+#define TH_COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
+/* Many small pieces that are released together. It starts zeroed. */
+typedef struct th_arena {
+    struct th_arena_chunk *chunks;
+    char *next;
+    size_t left;
+} th_arena;
+
+void *th_arena_take(th_arena *arena, size_t size);
+void th_arena_release(th_arena *arena);
+
+#endif

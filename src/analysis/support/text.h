@@ -1,0 +1,55 @@
+/* Pieces of a file's content, and messages about them. */
+#ifndef TH_ANALYSIS_TEXT_H
+#define TH_ANALYSIS_TEXT_H
+
+#include "base/compiler.h"
+
+#include <string.h>
+
+/* Borrowed bytes, with no terminator. */
+typedef struct th_slice {
+    const char *data;
+    size_t size;
+} th_slice;
+
+#define TH_SLICE(literal) ((th_slice){literal, sizeof(literal) - 1})
+
+static inline th_slice th_slice_after(th_slice slice, size_t count) {
+    return (th_slice){slice.data + count, slice.size - count};
+}
+
+static inline bool th_slice_starts(th_slice slice, th_slice prefix) {
+    return slice.size >= prefix.size && memcmp(slice.data, prefix.data, prefix.size) == 0;
+}
+
+static inline bool th_slice_is(th_slice slice, const char *text) {
+    return slice.size == strlen(text) && th_slice_starts(slice, (th_slice){text, slice.size});
+}
+
+/* Steps over `prefix` if the slice starts with it. */
+bool th_slice_skip(th_slice *slice, th_slice prefix);
+/* Drops white space, no-break spaces included, from both ends. */
+th_slice th_slice_trim(th_slice slice);
+
+/* One sentence for the user, without a final stop. */
+typedef struct th_message {
+    char text[512];
+} th_message;
+
+/* Sets the message and returns false. */
+bool th_refuse(th_message *message, const char *format, ...) TH_PRINTF(2);
+
+typedef struct th_excerpt {
+    char text[64];
+} th_excerpt;
+
+/* The start of a slice in printable ASCII, safe for a terminal and for JSON. The text lasts to the
+ * end of the calling expression. */
+th_excerpt th_excerpt_of(th_slice slice);
+#define TH_EXCERPT(slice) (th_excerpt_of(slice).text)
+
+static inline const char *th_plural(uint64_t count) {
+    return count == 1 ? "" : "s";
+}
+
+#endif

@@ -1,0 +1,11 @@
+set(analysis ${PROJECT_SOURCE_DIR}/src/analysis)
+file(GLOB model_sources CONFIGURE_DEPENDS ${analysis}/support/*.c ${analysis}/model/*.c)
+file(GLOB replay_sources CONFIGURE_DEPENDS ${analysis}/replay/*.c)
+
+tallyheap_add_test(test_replay_engine test_replay_engine.c ${model_sources} ${replay_sources})
+# The test stands between the replay and the library, to watch it and to plant faults.
+target_link_options(test_replay_engine PRIVATE LINKER:--wrap=tally_sim_launch)
+
+list(APPEND reader_sources csv.c lifetimes.c pickle.c snapshot.c snapshot_trace.c value.c)
+list(TRANSFORM reader_sources PREPEND ${analysis}/read/)
+tallyheap_add_test(test_damaged_traces test_damaged_traces.c ${model_sources} ${reader_sources})
