@@ -39,7 +39,7 @@ void th_sort(void *items, size_t count, size_t item_size,
 void *th_arena_take(th_arena *arena, size_t size) {
     size = th_round_up(th_max(size, 1), sizeof(uint64_t));
     if (size > arena->left) {
-        arena->left = th_max(size, TH_MIB);
+        arena->left = th_max(size, 64 * TH_KIB);
         struct th_arena_chunk *chunk = th_resize(NULL, sizeof *chunk + arena->left, 1);
         chunk->next = arena->chunks;
         arena->chunks = chunk;
