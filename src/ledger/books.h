@@ -2,6 +2,7 @@
 #ifndef TH_LEDGER_BOOKS_H
 #define TH_LEDGER_BOOKS_H
 
+#include "base/list.h"
 #include "base/status.h"
 
 #define TH_SMALL_LIMIT TH_MIB
@@ -23,13 +24,33 @@ typedef enum th_quantity {
 typedef struct th_column {
     int64_t headroom[TH_QUANTITY_COUNT];
     int64_t added[TH_QUANTITY_COUNT]; /* for `all`, what the classes' sums count twice */
-    int64_t peak[TH_QUANTITY_COUNT];
+    int64_t peak[TH_QUANTITY_COUNT];  /* for `all`, only the latest part: see th_books_peak */
     int64_t at_reset[TH_QUANTITY_COUNT];
 } th_column;
 
 typedef struct th_counts {
-    int64_t misses, driver_allocs, driver_frees, retries, ooms, host_waits;
+    int64_t misses, driver_allocs, driver_frees, retries, ooms;
+    int64_t full_syncs; /* times that the pool chose to wait for all of its pending blocks */
 } th_counts;
+
+/* The num_ counts of tally_stats, in its order. */
+typedef enum th_total {
+    TH_ALLOCS,
+    TH_FREES,
+    TH_CACHE_HITS,
+    TH_DRIVER_ALLOCS,
+    TH_DRIVER_FREES,
+    TH_RETRIES,
+    TH_OOMS,
+    TH_TOTAL_COUNT
+} th_total;
+
+/* The peaks since some moment, at no cost to an allocation. Opening a watch restarts the running
+ * peaks, so each watch holds those from its own opening to that of the next. */
+typedef struct th_watch {
+    th_link link;
+    int64_t peak[TH_QUANTITY_COUNT];
+} th_watch;
 
 /* Zero is empty books. */
 typedef struct th_books {
@@ -37,6 +58,9 @@ typedef struct th_books {
     th_column classes[TH_CLASS_COUNT];
     th_counts counts;
     uint64_t earlier_high_water;
+    int64_t earlier_peak[TH_QUANTITY_COUNT]; /* from the last reset to the last restart */
+    int64_t earlier_totals[TH_TOTAL_COUNT];  /* before the last reset */
+    th_list watches;                         /* oldest first */
 } th_books;
 
 TH_INLINE void th_column_rise(th_column *column, th_quantity quantity, int64_t amount) {
@@ -69,6 +93,12 @@ TH_INLINE uint64_t th_books_current(const th_books *books, th_quantity quantity)
     return th_column_current(&books->all, quantity);
 }
 
+/* Since the last reset of the peaks. */
+static inline int64_t th_books_peak(const th_books *books, th_quantity quantity) {
+    return (int64_t)th_max((uint64_t)books->earlier_peak[quantity],
+                           (uint64_t)books->all.peak[quantity]);
+}
+
 /* The most that was ever allocated at once. No reset lowers it, so none changes the policy. */
 static inline uint64_t th_books_high_water(const th_books *books) {
     return th_max(books->earlier_high_water, (uint64_t)books->all.peak[TH_ALLOCATED]);
@@ -97,6 +127,13 @@ void th_books_transfer(th_books *books, th_column *from, th_column *to, uint64_t
 void th_books_read(const th_books *books, tally_stats *stats);
 void th_books_reset_peaks(th_books *books);
 void th_books_reset_cumulative(th_books *books);
+/* Since the books were opened, whatever has been reset. */
+int64_t th_books_total(const th_books *books, th_total total);
 const char *th_quantity_name(th_quantity quantity);
+
+void th_watch_open(th_books *books, th_watch *watch);
+void th_watch_close(th_books *books, th_watch *watch);
+/* Takes time in proportion to the open watches that are younger. */
+int64_t th_watch_peak(const th_books *books, const th_watch *watch, th_quantity quantity);
 
 #endif

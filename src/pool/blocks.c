@@ -16,7 +16,6 @@ void th_block_end(th_pool *pool, th_block *block) {
     th_note_freed(pool, block, has_uses);
     th_books_free(&pool->books, th_block_column(pool, block), block->used.requested, block->size,
                   has_uses ? TH_PENDING : TH_CACHED);
-    th_note_warm_free(&pool->notes, &pool->books);
     if (has_uses) {
         th_pending_begin(pool, block);
         return;

@@ -11,7 +11,7 @@ TH_INLINE void th_block_hand_out(th_pool *pool, th_column *column, th_block *blo
     block->used.requested = requested;
     th_lookup_insert(&pool->live, &block->entry);
     th_books_alloc(&pool->books, column, requested, block->size);
-    th_note_warm_alloc(&pool->notes, &pool->books, block->size);
+    th_note_warm_alloc(&pool->notes, block->size);
 }
 
 /* Puts a block that was handed out back among the free ones, and returns the merged block. */

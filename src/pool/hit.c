@@ -56,7 +56,6 @@ TH_INLINE bool free_and_unlock(th_pool *pool, void *pointer) {
     }
     th_arena *arena = block->region->arena;
     th_books_free(&pool->books, arena->column, block->used.requested, block->size, TH_CACHED);
-    th_note_warm_free(&pool->notes, &pool->books);
     th_merge(&arena->index, &pool->blocks, block, block->size)->free.freed_at = ++pool->clock;
     th_lock_release(&pool->lock);
     return true;

@@ -2,30 +2,31 @@
 #ifndef TH_POOL_NOTES_H
 #define TH_POOL_NOTES_H
 
-#include "ledger/books.h"
+#include "ledger/tags.h"
+#include "ledger/torch.h"
+#include "ledger/xla.h"
 #include "place/block.h"
 #include "pool/pool.h"
 
+#include <pthread.h>
+
+/* Zero goes with a new pool. */
 typedef struct th_notes {
-    uint64_t largest_block;
+    th_xla_notes xla;
+    th_torch_notes torch;
+    th_list scopes;
+    th_tags tags;
+    th_list taggers; /* the threads that have a tag set */
+    pthread_key_t tagger_key;
+    bool has_tagger_key;
 } th_notes;
 
-/* These two follow every change of the live blocks, on the warm path too. */
-TH_INLINE void th_note_warm_alloc(th_notes *notes, const th_books *books, uint64_t size) {
-    (void)books;
-    if (TH_UNLIKELY(size > notes->largest_block)) {
-        notes->largest_block = size;
+/* This alone runs on the warm path. */
+TH_INLINE void th_note_warm_alloc(th_notes *notes, uint64_t size) {
+    if (TH_UNLIKELY(size > notes->xla.largest_block)) {
+        notes->xla.largest_block = size;
     }
 }
-
-TH_INLINE void th_note_warm_free(th_notes *notes, const th_books *books) {
-    (void)notes, (void)books;
-}
-
-/* When the pool is created, when its options change, and when it is destroyed. */
-void th_notes_open(th_pool *pool);
-void th_notes_configure(th_pool *pool);
-void th_notes_close(th_pool *pool);
 
 /* The warm path skips these three, unless the pool has TH_EXTRA_NOTES or the block TH_DUTY_NOTES.
  */
@@ -37,5 +38,22 @@ void th_note_freed(th_pool *pool, const th_block *block, bool becomes_pending);
 void th_note_reusable(th_pool *pool, const th_block *block);
 
 void th_note_segment(th_pool *pool, th_size_class size_class, bool is_added);
+
+/* Sets TH_EXTRA_NOTES only while something needs it. */
+void th_notes_review(th_pool *pool);
+/* Recounts the notes from the heap. */
+tally_status th_notes_verify(const th_pool *pool);
+/* When the pool is destroyed. */
+void th_notes_close(th_pool *pool);
+
+/* Locks the pool beneath an allocator, or says that `feature` needs one. */
+tally_status th_notes_lock(tally_allocator *allocator, const char *feature, th_pool **pool);
+
+void th_scopes_detach(th_pool *pool);
+/* Gives a new block the tag of the calling thread. */
+void th_tagging_apply(th_pool *pool, th_block *block);
+/* Takes a block out of its tag, if it has one. */
+void th_tagging_remove(th_pool *pool, const th_block *block);
+void th_tagging_close(th_pool *pool);
 
 #endif

@@ -52,6 +52,7 @@ static void end_use(th_pool *pool, th_use *use) {
 }
 
 tally_status th_pending_collect(th_pool *pool, th_patience patience) {
+    pool->books.counts.full_syncs += patience == TH_WAIT;
     TH_LIST_EACH(th_stream, stream, &pool->streams) {
         const th_use *newest = TH_LIST_ITEM(th_use, stream->uses.last);
         if (newest == NULL) {

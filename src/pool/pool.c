@@ -40,7 +40,6 @@ static tally_status configure(th_pool *pool, const char *text) {
         TH_TRY(empty_out(pool, "change virtual_memory"));
     }
     adopt_options(pool, &options);
-    th_notes_configure(pool);
     /* The options hold from here on. What the driver will not take back now goes later. */
     const uint64_t committed = th_current(pool, TH_COMMITTED);
     if (committed > options.limit) {
@@ -160,7 +159,6 @@ tally_status th_pool_create(const th_driver *driver, const th_pool_owner *owner,
     pool->owner = *owner;
     pool->device_total = device_total != TALLY_UNSET ? (uint64_t)device_total : TH_NO_BOUND;
     adopt_options(pool, &chosen);
-    th_notes_open(pool);
     th_fork_guard_add(&pool->fork_guard, &pool->lock, TH_RANK_POOL, after_fork_in_child);
     *created = pool;
     return TALLY_OK;

@@ -28,7 +28,7 @@ static bool resize(th_pool *pool, th_block *block, uint64_t requested) {
     }
     th_books_free(&pool->books, arena->column, block->used.requested, former, TH_CACHED);
     th_books_alloc(&pool->books, arena->column, requested, size);
-    th_note_warm_alloc(&pool->notes, &pool->books, size);
+    th_note_warm_alloc(&pool->notes, size);
     pool->books.counts.misses += pool->memory_calls != calls_before;
     block->used.requested = requested;
     if (size < former) {

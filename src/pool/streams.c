@@ -121,7 +121,6 @@ tally_status th_stream_await(th_pool *pool, th_stream *stream, uint64_t clock) {
     if (stream->done < clock) {
         const th_fence *fence = first_fence_after(stream, clock);
         TH_TRY(TH_DRIVER_CALL(pool->driver, event_synchronize, fence->event));
-        pool->books.counts.host_waits++;
         advance(pool, stream, fence->clock);
     }
     return TALLY_OK;

@@ -126,7 +126,8 @@ static tally_status verify(const th_pool *pool) {
     TH_LIST_EACH(th_extent, extent, &pool->loose_extents) {
         count.totals[extent->size_class][TH_COMMITTED] += extent->size;
     }
-    return check_books(pool, &count);
+    TH_TRY(check_books(pool, &count));
+    return th_notes_verify(pool);
 }
 
 tally_status th_pool_verify(tally_allocator *self) {

@@ -1,0 +1,44 @@
+#include "ledger/scopes.h"
+
+void th_scope_open(th_books *books, th_scope *scope) {
+    th_watch_open(books, &scope->watch);
+    for (th_quantity quantity = 0; quantity < TH_QUANTITY_COUNT; quantity++) {
+        scope->start[quantity] = (int64_t)th_books_current(books, quantity);
+    }
+    for (th_total total = 0; total < TH_TOTAL_COUNT; total++) {
+        scope->start_totals[total] = th_books_total(books, total);
+    }
+}
+
+void th_scope_close(th_books *books, th_scope *scope) {
+    th_watch_close(books, &scope->watch);
+}
+
+static tally_scope_gauge gauge(const th_books *books, const th_scope *scope, th_quantity quantity) {
+    const int64_t start = scope->start[quantity];
+    return (tally_scope_gauge){.start = start,
+                               .net = (int64_t)th_books_current(books, quantity) - start,
+                               .peak = th_watch_peak(books, &scope->watch, quantity) - start};
+}
+
+static int64_t count(const th_books *books, const th_scope *scope, th_total total) {
+    return th_books_total(books, total) - scope->start_totals[total];
+}
+
+tally_scope_stats th_scope_read(const th_books *books, const th_scope *scope) {
+    return (tally_scope_stats){
+        .blocks = gauge(books, scope, TH_BLOCKS),
+        .requested = gauge(books, scope, TH_REQUESTED),
+        .allocated = gauge(books, scope, TH_ALLOCATED),
+        .pending = gauge(books, scope, TH_PENDING),
+        .cached = gauge(books, scope, TH_CACHED),
+        .committed = gauge(books, scope, TH_COMMITTED),
+        .num_allocs = count(books, scope, TH_ALLOCS),
+        .num_frees = count(books, scope, TH_FREES),
+        .num_cache_hits = count(books, scope, TH_CACHE_HITS),
+        .num_driver_allocs = count(books, scope, TH_DRIVER_ALLOCS),
+        .num_driver_frees = count(books, scope, TH_DRIVER_FREES),
+        .num_retries = count(books, scope, TH_RETRIES),
+        .num_ooms = count(books, scope, TH_OOMS),
+    };
+}

@@ -1,0 +1,19 @@
+/* One measurement of a set of books, from some moment on. */
+#ifndef TH_LEDGER_SCOPES_H
+#define TH_LEDGER_SCOPES_H
+
+#include "ledger/books.h"
+
+#include <tallyheap/scopes.h>
+
+typedef struct th_scope {
+    th_watch watch;
+    int64_t start[TH_QUANTITY_COUNT];
+    int64_t start_totals[TH_TOTAL_COUNT];
+} th_scope;
+
+void th_scope_open(th_books *books, th_scope *scope);
+void th_scope_close(th_books *books, th_scope *scope);
+tally_scope_stats th_scope_read(const th_books *books, const th_scope *scope);
+
+#endif

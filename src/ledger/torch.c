@@ -1,0 +1,126 @@
+#include "ledger/torch.h"
+
+void th_torch_count_pending(th_torch_notes *notes, th_size_class size_class, int64_t sign,
+                            uint64_t requested, uint64_t size) {
+    const int64_t amounts[TH_ACTIVE_QUANTITIES] = {
+        [TH_BLOCKS] = 1, [TH_REQUESTED] = (int64_t)requested, [TH_ALLOCATED] = (int64_t)size};
+    for (size_t quantity = 0; quantity < TH_ACTIVE_QUANTITIES; quantity++) {
+        notes->active[size_class][quantity].pending += sign * amounts[quantity];
+        notes->active[TH_ACTIVE_ALL][quantity].pending += sign * amounts[quantity];
+    }
+}
+
+static void update_active_peaks(th_torch_notes *notes, const th_books *books, bool may_lower) {
+    for (size_t i = 0; i <= TH_ACTIVE_ALL; i++) {
+        const th_column *column = i == TH_ACTIVE_ALL ? &books->all : &books->classes[i];
+        for (size_t quantity = 0; quantity < TH_ACTIVE_QUANTITIES; quantity++) {
+            th_active *active = &notes->active[i][quantity];
+            const int64_t now =
+                (int64_t)th_column_current(column, (th_quantity)quantity) + active->pending;
+            if (may_lower || now > active->active_peak) {
+                active->active_peak = now;
+            }
+        }
+    }
+}
+
+void th_torch_raise_peaks(th_torch_notes *notes, const th_books *books) {
+    update_active_peaks(notes, books, false);
+}
+
+static void for_each_gauge(th_torch_notes *notes, void (*change)(tally_gauge *)) {
+    tally_quantity *quantities[] = {&notes->segments, &notes->split_blocks, &notes->split_bytes};
+    for (size_t i = 0; i < TH_COUNT(quantities); i++) {
+        change(&quantities[i]->all);
+        change(&quantities[i]->small);
+        change(&quantities[i]->large);
+    }
+}
+
+static void reset_peak(tally_gauge *gauge) {
+    gauge->peak = gauge->current;
+}
+
+static void reset_sums(tally_gauge *gauge) {
+    gauge->added = gauge->removed = 0;
+}
+
+void th_torch_reset_peaks(th_torch_notes *notes, const th_books *books) {
+    for_each_gauge(notes, reset_peak);
+    update_active_peaks(notes, books, true);
+}
+
+void th_torch_reset_cumulative(th_torch_notes *notes) {
+    for_each_gauge(notes, reset_sums);
+    for (size_t i = 0; i <= TH_ACTIVE_ALL; i++) {
+        for (size_t quantity = 0; quantity < TH_ACTIVE_QUANTITIES; quantity++) {
+            notes->active[i][quantity].pending_at_reset = notes->active[i][quantity].pending;
+        }
+    }
+}
+
+tally_torch_stats th_torch_from_stats(const tally_stats *stats) {
+    const tally_gauge no_gauge = {TALLY_UNSET, TALLY_UNSET, TALLY_UNSET, TALLY_UNSET};
+    const tally_quantity unset = {no_gauge, no_gauge, no_gauge};
+    return (tally_torch_stats){.allocation = stats->blocks,
+                               .allocated_bytes = stats->allocated,
+                               .active = unset,
+                               .active_bytes = unset,
+                               .requested_bytes = stats->requested,
+                               .segment = unset,
+                               .reserved_bytes = stats->committed,
+                               .inactive_split = unset,
+                               .inactive_split_bytes = unset,
+                               .oversize_allocations = no_gauge,
+                               .oversize_segments = no_gauge,
+                               .max_split_size = TALLY_UNSET,
+                               .num_alloc_retries = stats->num_retries,
+                               .num_ooms = stats->num_ooms,
+                               .num_sync_all_streams = TALLY_UNSET,
+                               .num_device_alloc = stats->num_driver_allocs,
+                               .num_device_free = stats->num_driver_frees};
+}
+
+static tally_gauge with_pending(tally_gauge live, const th_active *active) {
+    return (tally_gauge){.current = live.current + active->pending,
+                         .peak = active->active_peak > live.peak ? active->active_peak : live.peak,
+                         .added = live.added,
+                         .removed = live.removed - (active->pending - active->pending_at_reset)};
+}
+
+static tally_quantity active_of(const th_torch_notes *notes, const tally_quantity *live,
+                                th_quantity quantity) {
+    return (tally_quantity){
+        .all = with_pending(live->all, &notes->active[TH_ACTIVE_ALL][quantity]),
+        .small = with_pending(live->small, &notes->active[TH_SMALL][quantity]),
+        .large = with_pending(live->large, &notes->active[TH_LARGE][quantity]),
+    };
+}
+
+tally_torch_stats th_torch_read(const th_torch_notes *notes, const th_books *books) {
+    tally_stats stats;
+    th_books_read(books, &stats);
+    tally_torch_stats view = th_torch_from_stats(&stats);
+    view.active = active_of(notes, &stats.blocks, TH_BLOCKS);
+    view.active_bytes = active_of(notes, &stats.allocated, TH_ALLOCATED);
+    view.requested_bytes = active_of(notes, &stats.requested, TH_REQUESTED);
+    view.segment = notes->segments;
+    view.inactive_split = notes->split_blocks;
+    view.inactive_split_bytes = notes->split_bytes;
+    view.oversize_allocations = view.oversize_segments = (tally_gauge){0};
+    view.max_split_size = -1;
+    view.num_sync_all_streams = books->counts.full_syncs;
+    return view;
+}
+
+tally_torch_fl_stats th_torch_fl_from_stats(const tally_stats *stats) {
+    return (tally_torch_fl_stats){.allocated_bytes = stats->allocated.all.current,
+                                  .peak_allocated_bytes = stats->allocated.all.peak,
+                                  .reserved_bytes = stats->committed.all.current,
+                                  .peak_reserved_bytes = stats->committed.all.peak,
+                                  .num_alloc_calls = stats->num_allocs,
+                                  .num_free_calls = stats->num_frees,
+                                  .num_device_malloc = stats->num_driver_allocs,
+                                  .num_device_free = stats->num_driver_frees,
+                                  .num_alloc_retries = stats->num_retries};
+}

@@ -1,0 +1,60 @@
+/* The books as PyTorch sees them, and what it counts besides. */
+#ifndef TH_LEDGER_TORCH_H
+#define TH_LEDGER_TORCH_H
+
+#include "ledger/books.h"
+
+#include <tallyheap/views.h>
+
+/* PyTorch's "active" is live plus pending. While nothing is pending the books know its peak, so
+ * `active_peak` need only follow allocations made while something is. */
+typedef struct th_active {
+    int64_t pending, pending_at_reset, active_peak;
+} th_active;
+
+/* TH_BLOCKS, TH_REQUESTED and TH_ALLOCATED; each size class, and then all blocks. */
+enum { TH_ACTIVE_QUANTITIES = TH_ALLOCATED + 1, TH_ACTIVE_ALL = TH_CLASS_COUNT };
+
+/* Zero goes with empty books. */
+typedef struct th_torch_notes {
+    tally_quantity segments, split_blocks, split_bytes;
+    th_active active[TH_CLASS_COUNT + 1][TH_ACTIVE_QUANTITIES];
+} th_torch_notes;
+
+TH_INLINE void th_gauge_change(tally_gauge *gauge, int64_t amount) {
+    gauge->current += amount;
+    if (amount <= 0) {
+        gauge->removed -= amount;
+    } else {
+        gauge->added += amount;
+        gauge->peak = gauge->current > gauge->peak ? gauge->current : gauge->peak;
+    }
+}
+
+TH_INLINE void th_quantity_change(tally_quantity *quantity, th_size_class size_class,
+                                  int64_t amount) {
+    if (amount != 0) {
+        th_gauge_change(&quantity->all, amount);
+        th_gauge_change(size_class == TH_SMALL ? &quantity->small : &quantity->large, amount);
+    }
+}
+
+static inline bool th_torch_has_pending(const th_torch_notes *notes) {
+    return notes->active[TH_ACTIVE_ALL][TH_BLOCKS].pending != 0;
+}
+
+/* A block starts to be pending if `sign` is 1, and ceases if it is -1. */
+void th_torch_count_pending(th_torch_notes *notes, th_size_class size_class, int64_t sign,
+                            uint64_t requested, uint64_t size);
+void th_torch_raise_peaks(th_torch_notes *notes, const th_books *books);
+/* These two follow the resets of the books. */
+void th_torch_reset_peaks(th_torch_notes *notes, const th_books *books);
+void th_torch_reset_cumulative(th_torch_notes *notes);
+
+/* What any allocator's statistics tell. */
+tally_torch_stats th_torch_from_stats(const tally_stats *stats);
+tally_torch_fl_stats th_torch_fl_from_stats(const tally_stats *stats);
+
+tally_torch_stats th_torch_read(const th_torch_notes *notes, const th_books *books);
+
+#endif
