@@ -84,7 +84,8 @@ typedef struct tally_allocator tally_allocator;
 /* The driver's own stream handle. NULL is the default stream. */
 typedef void *tally_stream;
 
-/* The allocator that all users of a device in this process share. The library owns it. */
+/* The allocator that all users of a device in this process share. It is the built-in one, which the
+ * library owns, unless allocator.h has set an override. */
 TALLY_API tally_status tally_default_allocator(tally_device device, tally_allocator **allocator);
 /* A further caching allocator with books of its own. Options, which may be NULL, are written
  * "key:value,..." and take precedence over TALLYHEAP_CONF. */
@@ -108,13 +109,14 @@ TALLY_API tally_status tally_declare_use(tally_allocator *allocator, void *point
 /* Waits for pending blocks, then gives back all memory that no live block shares. */
 TALLY_API tally_status tally_trim(tally_allocator *allocator);
 
-/* The front door: allocates from the device's default allocator, and frees by pointer alone. */
+/* The front door: allocates from the device's default allocator, and frees by pointer alone, to the
+ * outermost allocator that made the block. */
 TALLY_API tally_status tally_default_alloc(tally_device device, uint64_t size, uint64_t alignment,
                                            tally_stream stream, void **pointer);
 TALLY_API tally_status tally_default_free(void *pointer);
 
-/* calloc and realloc for the front door of TALLY_CPU. Both leave untouched pages untouched.
- * A resize counts as a free and an allocation. If it fails, *pointer stays valid. */
+/* calloc and realloc for the front door of TALLY_CPU. Both leave the library's own fresh pages
+ * untouched. A resize counts as a free and an allocation. If it fails, *pointer stays valid. */
 TALLY_API tally_status tally_host_alloc_zeroed(uint64_t count, uint64_t size, void **pointer);
 TALLY_API tally_status tally_host_resize(void **pointer, uint64_t size);
 

@@ -63,8 +63,20 @@ tally_status tally_free(tally_allocator *allocator, void *pointer) {
     return TH_LIKELY(pointer != NULL) ? allocator->ops->free(allocator, pointer) : TALLY_OK;
 }
 
+tally_status th_allocator_check_unheld(const tally_allocator *allocator) {
+    if (atomic_load(&allocator->overrides) > 0) {
+        return th_fail(TALLY_ERROR_IN_USE, "the allocator is an override: replace it first");
+    }
+    if (atomic_load(&allocator->wrappers) > 0) {
+        return th_fail(TALLY_ERROR_IN_USE,
+                       "the allocator has a wrapper over it: destroy the wrapper first");
+    }
+    return TALLY_OK;
+}
+
 tally_status tally_allocator_destroy(tally_allocator *allocator) {
     REQUIRE(allocator, destroy);
+    TH_TRY(th_allocator_check_unheld(allocator));
     return allocator->ops->destroy(allocator);
 }
 

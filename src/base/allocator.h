@@ -4,6 +4,8 @@
 
 #include "base/status.h"
 
+#include <stdatomic.h>
+
 /* Larger requests are refused, so that no sum of sizes can overflow. */
 #define TH_MAX_SIZE (UINT64_C(1) << 54)
 #define TH_MAX_ALIGNMENT TH_GIB
@@ -30,6 +32,34 @@ typedef struct th_allocator_ops {
 struct tally_allocator {
     const th_allocator_ops *ops;
     tally_allocator *inner; /* what a wrapper passes its blocks on to, or NULL */
+    /* How many wrappers lie directly over it, and how many kinds and devices it overrides. */
+    _Atomic uint32_t wrappers, overrides;
+    _Atomic uint32_t marks;
 };
+
+/* A mark is never removed, since blocks outlast the override that made them. */
+enum {
+    TH_MARK_DEFAULT = 1 << 0,     /* has been a default, or beneath one */
+    TH_MARK_CPU_DEFAULT = 1 << 1, /* the same, for the CPU: the host can read its blocks */
+    TH_MARK_HOST_PAGES = 1 << 2,  /* its blocks are the host backend's pages, and nobody else's */
+    TH_MARK_DESTROYED = 1 << 3
+};
+
+TH_INLINE bool th_allocator_has(const tally_allocator *allocator, uint32_t mark) {
+    return (atomic_load_explicit(&allocator->marks, memory_order_acquire) & mark) != 0;
+}
+
+TH_INLINE void th_allocator_mark(tally_allocator *allocator, uint32_t marks) {
+    atomic_fetch_or(&allocator->marks, marks);
+}
+
+TH_INLINE tally_status th_allocator_check_alive(const tally_allocator *allocator) {
+    return th_allocator_has(allocator, TH_MARK_DESTROYED)
+               ? th_fail(TALLY_ERROR_INVALID_ARGUMENT, "the allocator has been destroyed")
+               : TALLY_OK;
+}
+
+/* Fails while the allocator is an override or has a wrapper over it. */
+tally_status th_allocator_check_unheld(const tally_allocator *allocator);
 
 #endif

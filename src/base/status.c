@@ -15,6 +15,10 @@ void th_set_message(const char *format, ...) {
     memcpy(message, text, strlen(text) + 1);
 }
 
+void th_clear_message(void) {
+    message[0] = '\0';
+}
+
 const char *tally_last_error(void) {
     return message;
 }

@@ -18,6 +18,7 @@ typedef struct th_device {
     char name[TH_NAME_SIZE];
     th_driver driver;
     th_pool *built_in;
+    tally_allocator *override; /* or NULL; the registry's lock guards it */
     TH_ARRAY(th_pool *) other_pools;
 } th_device;
 
@@ -51,6 +52,15 @@ typedef tally_status (*th_backend_maker)(const void *argument, uint32_t index,
 /* Opens the first free index of a kind. */
 tally_status th_device_add(uint32_t kind, th_backend_maker make, const void *argument,
                            tally_device *id);
+
+/* Held to open or close a device, and to change an override. */
+void th_registry_lock(void);
+void th_registry_unlock(void);
+
+/* Both expect the registry's lock to be held, and the device to have its built-in pool. The second
+ * fails while the device has an override, or something else depends on that pool. */
+void th_device_publish_default(th_device *device);
+tally_status th_device_check_unheld(th_device *device);
 
 /* The head of the chain through next_ever_opened. */
 th_device *th_devices_ever_opened(void);

@@ -1,8 +1,10 @@
 /* Allocating by device, and freeing by pointer alone. */
 #include "backend/host/host.h"
 #include "device/device.h"
+#include "wrap/owners.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static TH_COLD tally_status open_default(tally_device id, tally_allocator **allocator) {
     th_device *device = NULL;
@@ -21,89 +23,207 @@ tally_status tally_default_allocator(tally_device device, tally_allocator **allo
     return allocator != NULL ? get_default(device, allocator) : th_fail_null("allocator");
 }
 
-tally_status tally_default_alloc(tally_device device, uint64_t size, uint64_t alignment,
-                                 tally_stream stream, void **pointer) {
-    tally_allocator *allocator = NULL;
-    const tally_status status = get_default(device, &allocator);
-    if (TH_UNLIKELY(status != TALLY_OK)) {
+/* Also tells which allocator served. One that was replaced and destroyed just after it was loaded
+ * refuses the request, which then goes to its successor. */
+static TH_NOINLINE tally_status alloc_from_default(tally_device device, uint64_t size,
+                                                   uint64_t alignment, tally_stream stream,
+                                                   void **pointer, tally_allocator **allocator) {
+    tally_status status = TALLY_OK;
+    do {
         if (pointer != NULL) {
             *pointer = NULL;
         }
-        return status;
+        TH_TRY(get_default(device, allocator));
+        status = tally_alloc(*allocator, size, alignment, stream, pointer);
+    } while (status != TALLY_OK && th_allocator_has(*allocator, TH_MARK_DESTROYED));
+    return status;
+}
+
+static TH_NOINLINE tally_status alloc_slowly(tally_device device, uint64_t size, uint64_t alignment,
+                                             tally_stream stream, void **pointer) {
+    tally_allocator *allocator = NULL;
+    return alloc_from_default(device, size, alignment, stream, pointer, &allocator);
+}
+
+tally_status tally_default_alloc(tally_device id, uint64_t size, uint64_t alignment,
+                                 tally_stream stream, void **pointer) {
+    th_device *device = th_device_slot(id);
+    tally_allocator *allocator = device != NULL ? th_device_default(device) : NULL;
+    if (TH_UNLIKELY(allocator == NULL || th_is_tracker(allocator))) {
+        return alloc_slowly(id, size, alignment, stream, pointer);
     }
     return tally_alloc(allocator, size, alignment, stream, pointer);
 }
 
-static tally_status offer_to(th_device *device, void *pointer, bool explains) {
+/* The tracker's creation came before the block's, so a relaxed load sees it. */
+TH_INLINE bool trackers_exist(void) {
+    return atomic_load_explicit(&th_tracker_count, memory_order_relaxed) != 0;
+}
+
+/* Answers TALLY_ERROR_UNKNOWN_POINTER to have the next pool asked. */
+typedef tally_status (*pool_question)(th_pool *pool, void *argument);
+
+static tally_status ask_device(th_device *device, uint32_t mark, pool_question ask,
+                               void *argument) {
     th_lock_acquire(&device->lock);
     tally_status status = TALLY_ERROR_UNKNOWN_POINTER;
-    if (device->built_in != NULL && explains) {
-        status = tally_free(th_pool_allocator(device->built_in), pointer);
-    } else if (device->built_in != NULL && th_pool_try_free(device->built_in, pointer)) {
-        status = TALLY_OK;
+    for (size_t i = 0; i <= device->other_pools.count && status == TALLY_ERROR_UNKNOWN_POINTER;
+         i++) {
+        th_pool *pool = i == 0 ? device->built_in : device->other_pools.items[i - 1];
+        if (pool != NULL && th_allocator_has(th_pool_allocator(pool), mark)) {
+            status = ask(pool, argument);
+        }
     }
     th_lock_release(&device->lock);
     return status;
 }
 
-/* The second round is slow, and only finds out what is wrong with the pointer. */
-static tally_status free_on_any_device(void *pointer) {
-    for (int round = 0; round < 2; round++) {
-        for (th_device *device = th_devices_ever_opened(); device != NULL;
-             device = device->next_ever_opened) {
-            const tally_status status = offer_to(device, pointer, round == 1);
-            if (status != TALLY_ERROR_UNKNOWN_POINTER) {
-                return status;
-            }
-        }
+static tally_status ask_pools(uint32_t mark, pool_question ask, void *argument) {
+    tally_status status = TALLY_ERROR_UNKNOWN_POINTER;
+    for (th_device *device = th_devices_ever_opened();
+         device != NULL && status == TALLY_ERROR_UNKNOWN_POINTER;
+         device = device->next_ever_opened) {
+        status = ask_device(device, mark, ask, argument);
     }
-    return th_fail(TALLY_ERROR_UNKNOWN_POINTER,
-                   "unknown pointer %p: it is not a block of any default allocator", pointer);
+    return status;
+}
+
+static tally_status free_quietly(th_pool *pool, void *pointer) {
+    return th_pool_try_free(pool, pointer) ? TALLY_OK : TALLY_ERROR_UNKNOWN_POINTER;
+}
+
+static tally_status free_or_explain(th_pool *pool, void *pointer) {
+    return tally_free(th_pool_allocator(pool), pointer);
+}
+
+static tally_status fail_unknown(const void *pointer, const char *whose) {
+    return th_fail(TALLY_ERROR_UNKNOWN_POINTER, "unknown pointer %p: it is not a block of %s",
+                   pointer, whose);
+}
+
+/* The second round is slow, and only finds out what is wrong with the pointer. */
+static TH_NOINLINE tally_status free_on_any_device(void *pointer) {
+    tally_status status = ask_pools(TH_MARK_DEFAULT, free_quietly, pointer);
+    if (status == TALLY_ERROR_UNKNOWN_POINTER) {
+        status = ask_pools(TH_MARK_DEFAULT, free_or_explain, pointer);
+    }
+    return status == TALLY_ERROR_UNKNOWN_POINTER ? fail_unknown(pointer, "any default allocator")
+                                                 : status;
+}
+
+TH_INLINE tally_status free_to_pool(void *pointer) {
+    th_device *cpu = th_device_slot(TALLY_CPU);
+    return th_device_default(cpu) != NULL && th_pool_try_free(cpu->built_in, pointer)
+               ? TALLY_OK
+               : free_on_any_device(pointer);
+}
+
+static TH_NOINLINE tally_status free_to_outermost(void *pointer) {
+    uint64_t size = 0;
+    tally_allocator *tracker = th_outermost_tracker(pointer, &size);
+    return tracker != NULL ? tally_free(tracker, pointer) : free_to_pool(pointer);
 }
 
 tally_status tally_default_free(void *pointer) {
-    th_device *cpu = th_device_slot(TALLY_CPU);
-    if (pointer == NULL ||
-        (th_device_default(cpu) != NULL && th_pool_try_free(cpu->built_in, pointer))) {
+    if (pointer == NULL) {
         return TALLY_OK;
     }
-    return free_on_any_device(pointer);
+    return TH_UNLIKELY(trackers_exist()) ? free_to_outermost(pointer) : free_to_pool(pointer);
 }
 
+/* ---- Host memory ----
+ *
+ * th_host_zero and th_host_copy drop pages to clear them. That gives zeros only in a private,
+ * anonymous mapping, so the memory of any other allocator is written in full. */
+
 tally_status tally_host_alloc_zeroed(uint64_t count, uint64_t size, void **pointer) {
+    if (pointer == NULL) {
+        return th_fail_null("pointer");
+    }
     uint64_t bytes = 0;
-    if (__builtin_mul_overflow(count, size, &bytes) && pointer != NULL) {
+    if (__builtin_mul_overflow(count, size, &bytes)) {
         *pointer = NULL;
         return th_fail(TALLY_ERROR_SIZE_OVERFLOW,
                        "%" PRIu64 " items of %" PRIu64 " bytes overflow 64 bits", count, size);
     }
-    TH_TRY(tally_default_alloc(TALLY_CPU, bytes, 0, NULL, pointer));
-    if (bytes > 0) {
+    tally_allocator *maker = NULL;
+    TH_TRY(alloc_from_default(TALLY_CPU, bytes, 0, NULL, pointer, &maker));
+    if (*pointer != NULL && th_allocator_has(maker, TH_MARK_HOST_PAGES)) {
         th_host_zero(*pointer, bytes);
+    } else if (*pointer != NULL) {
+        memset(*pointer, 0, bytes);
     }
     return TALLY_OK;
+}
+
+typedef struct resizing {
+    void *pointer;
+    uint64_t size, former_size;
+    tally_allocator *current_default;
+    bool is_done;
+} resizing;
+
+/* A resize counts as an allocation, so only the present default may serve it in place. */
+static tally_status resize_in_pool(th_pool *pool, void *argument) {
+    resizing *job = argument;
+    const bool may_stay =
+        th_pool_allocator(pool) == job->current_default && job->size <= TH_MAX_SIZE;
+    return th_pool_resize(pool, job->pointer, may_stay ? job->size : 0, &job->former_size,
+                          &job->is_done);
+}
+
+static bool is_host_memory(const tally_allocator *allocator) {
+    while (allocator != NULL && !th_allocator_has(allocator, TH_MARK_CPU_DEFAULT)) {
+        allocator = allocator->inner;
+    }
+    return allocator != NULL;
+}
+
+/* Finds the block's size, and changes it too where no copy is needed. */
+static tally_status begin_resize(resizing *job) {
+    th_device *cpu = NULL;
+    TH_TRY(th_device_get(TALLY_CPU, &cpu));
+    job->current_default = th_device_default(cpu);
+    const tally_allocator *tracker =
+        trackers_exist() ? th_outermost_tracker(job->pointer, &job->former_size) : NULL;
+    tally_status status = TALLY_ERROR_UNKNOWN_POINTER;
+    if (tracker == NULL) {
+        status = resize_in_pool(cpu->built_in, job);
+    } else if (is_host_memory(tracker)) {
+        status = TALLY_OK;
+    }
+    if (tracker == NULL && status == TALLY_ERROR_UNKNOWN_POINTER) {
+        status = ask_pools(TH_MARK_CPU_DEFAULT, resize_in_pool, job);
+    }
+    return status == TALLY_ERROR_UNKNOWN_POINTER
+               ? fail_unknown(job->pointer, "a default allocator of cpu")
+               : status;
 }
 
 tally_status tally_host_resize(void **pointer, uint64_t size) {
     if (pointer == NULL || *pointer == NULL) {
         return tally_default_alloc(TALLY_CPU, size, 0, NULL, pointer);
     }
-    th_device *cpu = NULL;
-    TH_TRY(th_device_get(TALLY_CPU, &cpu));
-    uint64_t former_size = 0;
-    bool is_resized = false;
-    if (size > 0 && size <= TH_MAX_SIZE) {
-        TH_TRY(th_pool_resize(cpu->built_in, *pointer, size, &former_size, &is_resized));
-    }
-    if (is_resized) {
+    resizing job = {.pointer = *pointer, .size = size};
+    TH_TRY(begin_resize(&job));
+    if (job.is_done) {
         return TALLY_OK;
     }
     void *moved = NULL;
-    TH_TRY(tally_default_alloc(TALLY_CPU, size, 0, NULL, &moved));
-    if (moved != NULL) {
-        th_host_copy(moved, *pointer, th_min(size, former_size));
+    tally_allocator *maker = NULL;
+    TH_TRY(alloc_from_default(TALLY_CPU, size, 0, NULL, &moved, &maker));
+    if (moved != NULL && th_allocator_has(maker, TH_MARK_HOST_PAGES)) {
+        th_host_copy(moved, *pointer, th_min(size, job.former_size));
+    } else if (moved != NULL) {
+        memcpy(moved, *pointer, th_min(size, job.former_size));
     }
-    TH_TRY(tally_default_free(*pointer));
+    const tally_status status = tally_default_free(*pointer);
+    if (status != TALLY_OK) {
+        char reason[TH_MESSAGE_SIZE];
+        memcpy(reason, tally_last_error(), sizeof reason);
+        (void)tally_default_free(moved);
+        return th_fail(status, "%s", reason);
+    }
     *pointer = moved;
     return TALLY_OK;
 }

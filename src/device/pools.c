@@ -43,12 +43,12 @@ static tally_status create_pool(th_device *device, const char *options, th_pool 
 
 tally_status th_device_open_pools(th_device *device) {
     TH_TRY(create_pool(device, NULL, &device->built_in));
-    atomic_store_explicit(&device->default_allocator, th_pool_allocator(device->built_in),
-                          memory_order_release);
+    th_device_publish_default(device);
     return TALLY_OK;
 }
 
 tally_status th_device_close_pools(th_device *device) {
+    TH_TRY(th_device_check_unheld(device));
     if (device->other_pools.count > 0) {
         return th_fail(TALLY_ERROR_IN_USE, "cannot close %s: destroy its %zu further pool(s) first",
                        device->name, device->other_pools.count);

@@ -37,10 +37,14 @@ static void guard_registry(void) {
     th_fork_guard_add(&guard, &registry_lock, TH_RANK_REGISTRY, NULL);
 }
 
-static void lock_registry(void) {
+void th_registry_lock(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     (void)pthread_once(&once, guard_registry);
     th_lock_acquire(&registry_lock);
+}
+
+void th_registry_unlock(void) {
+    th_lock_release(&registry_lock);
 }
 
 th_device *th_devices_ever_opened(void) {
@@ -81,7 +85,7 @@ tally_status th_device_add(uint32_t kind, th_backend_maker make, const void *arg
     if (id == NULL) {
         return th_fail_null("device");
     }
-    lock_registry();
+    th_registry_lock();
     uint32_t index = 0;
     while (index < TH_DEVICES_PER_KIND && th_device_default(&th_devices[kind][index]) != NULL) {
         index++;
@@ -91,7 +95,7 @@ tally_status th_device_add(uint32_t kind, th_backend_maker make, const void *arg
             ? open_device(TALLY_DEVICE(kind, index), make, argument)
             : th_fail(TALLY_ERROR_IN_USE, "all %d devices of kind %s are open", TH_DEVICES_PER_KIND,
                       kinds[kind].name);
-    th_lock_release(&registry_lock);
+    th_registry_unlock();
     if (status == TALLY_OK) {
         *id = TALLY_DEVICE(kind, index);
     }
@@ -117,17 +121,17 @@ tally_status th_device_get(tally_device id, th_device **device) {
     if (make == NULL) {
         return fail_not_open(id);
     }
-    lock_registry();
+    th_registry_lock();
     const tally_status status =
         th_device_default(*device) == NULL ? open_device(id, make, NULL) : TALLY_OK;
-    th_lock_release(&registry_lock);
+    th_registry_unlock();
     return status;
 }
 
 tally_status tally_device_close(tally_device id) {
     th_device *device = NULL;
     TH_TRY(th_device_get(id, &device));
-    lock_registry();
+    th_registry_lock();
     th_lock_acquire(&device->lock);
     const tally_status status =
         device->built_in != NULL ? th_device_close_pools(device) : fail_not_open(id);
@@ -135,7 +139,7 @@ tally_status tally_device_close(tally_device id) {
         th_driver_close(&device->driver);
     }
     th_lock_release(&device->lock);
-    th_lock_release(&registry_lock);
+    th_registry_unlock();
     return status;
 }
 

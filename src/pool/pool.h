@@ -31,7 +31,8 @@ th_pool *th_pool_beneath(tally_allocator *allocator);
 bool th_pool_relieve(th_pool *pool);
 /* Frees the block if it is one of this pool's, and words no message if it is not. */
 bool th_pool_try_free(th_pool *pool, void *pointer);
-/* Changes a block's size where it lies, if it can. Either way it tells the former size. */
+/* Changes a block's size where it lies, if it can. Either way it tells the former size, which is
+ * all that a `size` of 0 asks for. */
 tally_status th_pool_resize(th_pool *pool, void *pointer, uint64_t size, uint64_t *former_size,
                             bool *is_resized);
 

@@ -46,7 +46,7 @@ tally_status th_pool_resize(th_pool *pool, void *pointer, uint64_t size, uint64_
     const tally_status status = th_block_find(pool, pointer, &block);
     if (status == TALLY_OK) {
         *former_size = block->used.requested;
-        *is_resized = resize(pool, block, size);
+        *is_resized = size > 0 && resize(pool, block, size);
     }
     th_lock_release(&pool->lock);
     return status;

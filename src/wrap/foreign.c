@@ -1,0 +1,216 @@
+/* Allocators that the caller implements. */
+#include "base/sized.h"
+#include "wrap/owners.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct foreign {
+    tally_allocator_callbacks callbacks;
+    th_books books;
+} foreign;
+
+static const tally_allocator_callbacks *callbacks_of(const th_tracker *tracker) {
+    const foreign *state = tracker->source_state;
+    return &state->callbacks;
+}
+
+static tally_status result_of(const th_tracker *tracker, const char *callback,
+                              tally_status status) {
+    if (status == TALLY_OK) {
+        return TALLY_OK;
+    }
+    const char *reason = tally_last_error();
+    return th_fail(status, "`%s` of %s failed with status %" PRId32 " (%s)%s%s", callback,
+                   tracker->name, status, tally_status_name(status), reason[0] != '\0' ? ": " : "",
+                   reason);
+}
+
+/* The message is cleared first, so that one found afterwards is the callback's own. */
+#define CALL(tracker, callback, ...)                                                               \
+    (th_clear_message(),                                                                           \
+     result_of(tracker, #callback, callbacks_of(tracker)->callback(__VA_ARGS__)))
+
+static tally_status give_back(th_tracker *self, void *pointer, uint64_t size, tally_stream stream) {
+    return CALL(self, free, callbacks_of(self)->context, pointer, size, stream);
+}
+
+static tally_status obtain(th_tracker *self, uint64_t size, uint64_t alignment, tally_stream stream,
+                           void **pointer) {
+    const tally_allocator_callbacks *callbacks = callbacks_of(self);
+    th_clear_message();
+    const tally_status status =
+        callbacks->alloc(callbacks->context, size, alignment, stream, pointer);
+    if (status == TALLY_ERROR_OUT_OF_MEMORY) {
+        const bool is_passed_on = self->allocator.inner != NULL && tally_last_error()[0] != '\0';
+        return is_passed_on ? status : th_tracker_fail_oom(self, size, 0);
+    }
+    TH_TRY(result_of(self, "alloc", status));
+    if (*pointer == NULL) {
+        return th_fail(TALLY_ERROR_CORRUPT, "`alloc` of %s succeeded, but gave NULL", self->name);
+    }
+    if (alignment != 0 && th_address_of(*pointer) % alignment != 0) {
+        (void)give_back(self, *pointer, size, stream);
+        return th_fail(TALLY_ERROR_BAD_ALIGNMENT,
+                       "`alloc` of %s gave %p, which is not aligned to %" PRIu64 " bytes",
+                       self->name, *pointer, alignment);
+    }
+    return TALLY_OK;
+}
+
+static void close_source(th_tracker *self) {
+    const tally_allocator_callbacks *callbacks = callbacks_of(self);
+    if (callbacks->close != NULL) {
+        callbacks->close(callbacks->context);
+    }
+    free(self->source_state);
+}
+
+static tally_status fail_unable(const th_tracker *tracker, const char *operation) {
+    return th_fail(TALLY_ERROR_UNSUPPORTED, "%s does not support %s", tracker->name, operation);
+}
+
+static tally_status declare_use(th_tracker *self, void *pointer, tally_stream stream) {
+    TH_TRY(th_tracker_check_block(self, pointer));
+    if (callbacks_of(self)->declare_use != NULL) {
+        return CALL(self, declare_use, callbacks_of(self)->context, pointer, stream);
+    }
+    tally_allocator *inner = self->allocator.inner;
+    return inner != NULL ? tally_declare_use(inner, pointer, stream)
+                         : fail_unable(self, "declare_use");
+}
+
+static tally_status on_declare_use(tally_allocator *self, void *pointer, tally_stream stream) {
+    th_tracker *tracker = th_tracker_from(self);
+    TH_TRY(th_tracker_enter(tracker));
+    return th_tracker_leave(tracker, declare_use(tracker, pointer, stream));
+}
+
+static tally_status on_configure(tally_allocator *self, const char *options) {
+    return self->inner != NULL ? tally_configure(self->inner, options)
+                               : fail_unable(th_tracker_from(self), "configure");
+}
+
+static void unset_what_a_cache_changes(tally_stats *stats) {
+    const tally_gauge gauge = {TALLY_UNSET, TALLY_UNSET, TALLY_UNSET, TALLY_UNSET};
+    const tally_quantity unset = {gauge, gauge, gauge};
+    stats->allocated = stats->pending = stats->cached = stats->committed = unset;
+    stats->num_cache_hits = stats->num_retries = TALLY_UNSET;
+    stats->num_driver_allocs = stats->num_driver_frees = TALLY_UNSET;
+}
+
+static tally_status get_stats(th_tracker *self, tally_stats *stats) {
+    const tally_allocator_callbacks *callbacks = callbacks_of(self);
+    if (callbacks->get_stats == NULL && self->allocator.inner != NULL) {
+        return tally_get_stats(self->allocator.inner, stats);
+    }
+    th_owners_lock();
+    th_books_read(self->books, stats);
+    th_owners_unlock();
+    if (callbacks->get_stats == NULL) {
+        return TALLY_OK;
+    }
+    unset_what_a_cache_changes(stats);
+    return CALL(self, get_stats, callbacks->context, stats);
+}
+
+static tally_status on_get_stats(tally_allocator *self, tally_stats *stats) {
+    th_tracker *tracker = th_tracker_from(self);
+    TH_TRY(th_tracker_enter(tracker));
+    return th_tracker_leave(tracker, get_stats(tracker, stats));
+}
+
+/* The calls that take no argument go to their callback, or else to the inner allocator. */
+typedef tally_status (*plain_callback)(void *context);
+
+typedef struct plain_call {
+    const char *name;
+    size_t callback_offset;
+    tally_status (*on_inner)(tally_allocator *inner);
+    void (*on_books)(th_books *books);
+} plain_call;
+
+#define PLAIN_CALL(name, on_books)                                                                 \
+    ((plain_call){#name, offsetof(tally_allocator_callbacks, name), tally_##name, on_books})
+
+static tally_status pass_on(tally_allocator *self, plain_call call) {
+    th_tracker *tracker = th_tracker_from(self);
+    TH_TRY(th_tracker_enter(tracker));
+    const tally_allocator_callbacks *callbacks = callbacks_of(tracker);
+    const plain_callback callback =
+        *(const plain_callback *)(const void *)((const char *)callbacks + call.callback_offset);
+    tally_status status = TALLY_OK;
+    if (callback != NULL) {
+        th_clear_message();
+        status = result_of(tracker, call.name, callback(callbacks->context));
+    } else if (self->inner != NULL) {
+        status = call.on_inner(self->inner);
+    }
+    if (status == TALLY_OK && call.on_books != NULL) {
+        th_owners_lock();
+        call.on_books(tracker->books);
+        th_owners_unlock();
+    }
+    return th_tracker_leave(tracker, status);
+}
+
+static tally_status on_trim(tally_allocator *self) {
+    return pass_on(self, PLAIN_CALL(trim, NULL));
+}
+
+static tally_status on_reset_peaks(tally_allocator *self) {
+    return pass_on(self, PLAIN_CALL(reset_peaks, th_books_reset_peaks));
+}
+
+static tally_status on_reset_cumulative(tally_allocator *self) {
+    return pass_on(self, PLAIN_CALL(reset_cumulative, th_books_reset_cumulative));
+}
+
+static const th_source callback_source = {
+    .obtain = obtain, .give_back = give_back, .close = close_source};
+
+static const th_allocator_ops foreign_ops = {
+    .name = "foreign",
+    .alloc = th_tracker_alloc,
+    .free = th_tracker_free,
+    .destroy = th_tracker_destroy,
+    .declare_use = on_declare_use,
+    .trim = on_trim,
+    .configure = on_configure,
+    .get_stats = on_get_stats,
+    .reset_peaks = on_reset_peaks,
+    .reset_cumulative = on_reset_cumulative,
+    .verify = th_tracker_verify,
+    .set_pressure_callback = th_tracker_set_pressure_callback,
+};
+
+tally_status tally_allocator_create(const tally_allocator_callbacks *callbacks,
+                                    tally_allocator **allocator) {
+    if (allocator == NULL) {
+        return th_fail_null("allocator");
+    }
+    *allocator = NULL;
+    tally_allocator_callbacks copy;
+    TH_TRY(th_sized_read(&copy, sizeof copy, callbacks, "callbacks"));
+    if (copy.alloc == NULL || copy.free == NULL) {
+        return th_fail_null(copy.alloc == NULL ? "callbacks->alloc" : "callbacks->free");
+    }
+    foreign *state = calloc(1, sizeof *state);
+    if (state == NULL) {
+        return th_fail_host_memory();
+    }
+    state->callbacks = copy;
+    th_tracker model = {.allocator = {.ops = &foreign_ops, .inner = copy.inner},
+                        .source = &callback_source,
+                        .source_state = state,
+                        .books = &state->books,
+                        .limit = TH_NO_LIMIT};
+    (void)snprintf(model.name, sizeof model.name, "allocator '%.48s'",
+                   copy.name != NULL ? copy.name : "unnamed");
+    const tally_status status = th_tracker_create(&model, allocator);
+    if (status != TALLY_OK) {
+        free(state);
+    }
+    return status;
+}

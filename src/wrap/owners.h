@@ -1,0 +1,35 @@
+/* The table that says which trackers a live block went through. */
+#ifndef TH_WRAP_OWNERS_H
+#define TH_WRAP_OWNERS_H
+
+#include "base/lookup.h"
+#include "wrap/tracker.h"
+
+typedef struct th_ownership {
+    th_entry entry;
+    th_tracker *owner;
+    uint64_t size;
+    tally_stream stream;
+    uint64_t serial;
+    /* Being freed. Its address may be in use again already, so searches pass over it. */
+    bool is_leaving;
+} th_ownership;
+
+/* The number of trackers that exist. While it is 0, the front door need not look here. */
+extern _Atomic uint64_t th_tracker_count;
+
+void th_owners_lock(void);
+void th_owners_unlock(void);
+
+/* These four expect the lock to be held. */
+tally_status th_owners_add(th_tracker *owner, const void *pointer, uint64_t size,
+                           tally_stream stream);
+void th_owners_remove(th_ownership *record);
+/* An `owner` of NULL finds the outermost. */
+th_ownership *th_owners_find(const th_tracker *owner, const void *pointer);
+void th_owners_recount(const th_tracker *owner, uint64_t *blocks, uint64_t *bytes);
+
+/* The outermost tracker that made a block, and the size asked of it. NULL if there is none. */
+tally_allocator *th_outermost_tracker(const void *pointer, uint64_t *size);
+
+#endif

@@ -1,0 +1,80 @@
+/* The counting and limit wrappers. A tracker does the work of both. */
+#include "wrap/tracker.h"
+
+#include <stdio.h>
+
+static tally_status obtain(th_tracker *self, uint64_t size, uint64_t alignment, tally_stream stream,
+                           void **pointer) {
+    return tally_alloc(self->allocator.inner, size, alignment, stream, pointer);
+}
+
+static tally_status give_back(th_tracker *self, void *pointer, uint64_t size, tally_stream stream) {
+    (void)size;
+    (void)stream;
+    return tally_free(self->allocator.inner, pointer);
+}
+
+static tally_status declare_use(tally_allocator *self, void *pointer, tally_stream stream) {
+    return tally_declare_use(self->inner, pointer, stream);
+}
+
+static tally_status trim(tally_allocator *self) {
+    return tally_trim(self->inner);
+}
+
+static tally_status configure(tally_allocator *self, const char *options) {
+    return tally_configure(self->inner, options);
+}
+
+static tally_status get_stats(tally_allocator *self, tally_stats *stats) {
+    return tally_get_stats(self->inner, stats);
+}
+
+static tally_status reset_peaks(tally_allocator *self) {
+    return tally_reset_peaks(self->inner);
+}
+
+static tally_status reset_cumulative(tally_allocator *self) {
+    return tally_reset_cumulative(self->inner);
+}
+
+static const th_source inner_source = {.obtain = obtain, .give_back = give_back, .is_inner = true};
+
+static const th_allocator_ops wrapper_ops = {
+    .name = "wrapping",
+    .alloc = th_tracker_alloc,
+    .free = th_tracker_free,
+    .destroy = th_tracker_destroy,
+    .declare_use = declare_use,
+    .trim = trim,
+    .configure = configure,
+    .get_stats = get_stats,
+    .reset_peaks = reset_peaks,
+    .reset_cumulative = reset_cumulative,
+    .verify = th_tracker_verify,
+    .set_pressure_callback = th_tracker_set_pressure_callback,
+};
+
+static tally_status wrap(tally_allocator *inner, const char *name, uint64_t limit,
+                         tally_allocator **wrapper) {
+    if (wrapper == NULL) {
+        return th_fail_null("wrapper");
+    }
+    *wrapper = NULL;
+    if (inner == NULL) {
+        return th_fail_null("inner");
+    }
+    th_tracker model = {.allocator = {.ops = &wrapper_ops, .inner = inner},
+                        .source = &inner_source,
+                        .limit = limit};
+    (void)snprintf(model.name, sizeof model.name, "%s", name);
+    return th_tracker_create(&model, wrapper);
+}
+
+tally_status tally_counting_create(tally_allocator *inner, tally_allocator **wrapper) {
+    return wrap(inner, "the counting wrapper", TH_NO_LIMIT, wrapper);
+}
+
+tally_status tally_limit_create(tally_allocator *inner, uint64_t limit, tally_allocator **wrapper) {
+    return wrap(inner, "the limit wrapper", limit, wrapper);
+}
