@@ -53,7 +53,9 @@ enum {
     TALLY_ERROR_UNSUPPORTED = 10,
     TALLY_ERROR_DRIVER = 11,
     TALLY_ERROR_HOST_MEMORY = 12, /* no host memory for the library's own records */
-    TALLY_ERROR_CORRUPT = 13
+    TALLY_ERROR_CORRUPT = 13,
+    TALLY_ERROR_NO_WORKERS = 14,
+    TALLY_ERROR_UNKNOWN_WORKER = 15
 };
 
 /* The version of the library that is loaded. */

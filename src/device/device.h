@@ -8,6 +8,8 @@
 
 enum { TH_KIND_COUNT = TALLY_KIND_CUSTOM + 1, TH_DEVICES_PER_KIND = 64 };
 
+typedef struct th_named_arena th_named_arena;
+
 /* Records are never freed, so a thread may look at one while another closes it. */
 typedef struct th_device {
     _Atomic(tally_allocator *) default_allocator; /* NULL unless the device is open */
@@ -17,6 +19,8 @@ typedef struct th_device {
     bool was_ever_opened;
     char name[TH_NAME_SIZE];
     th_driver driver;
+    th_account account;
+    th_named_arena *newest_arena;
     th_pool *built_in;
     tally_allocator *override; /* or NULL; the registry's lock guards it */
     TH_ARRAY(th_pool *) other_pools;
@@ -65,8 +69,11 @@ tally_status th_device_check_unheld(th_device *device);
 /* The head of the chain through next_ever_opened. */
 th_device *th_devices_ever_opened(void);
 
-/* Both expect the device's lock to be held. */
+/* These expect the device's lock to be held. */
 tally_status th_device_open_pools(th_device *device);
 tally_status th_device_close_pools(th_device *device);
+tally_status th_device_check_no_arena(const th_device *device);
+/* Has all pools but `asking`, which may be NULL, give back idle memory. True if any did. */
+bool th_device_relieve(th_device *device, const th_pool *asking);
 
 #endif

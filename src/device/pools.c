@@ -3,14 +3,19 @@
 
 #include <stdlib.h>
 
-static bool relieve(void *context, const th_pool *asking) {
-    th_device *device = context;
-    th_lock_acquire(&device->lock);
+bool th_device_relieve(th_device *device, const th_pool *asking) {
     bool gave = device->built_in != asking && th_pool_relieve(device->built_in);
     for (size_t i = 0; i < device->other_pools.count; i++) {
         th_pool *pool = device->other_pools.items[i];
         gave |= pool != asking && th_pool_relieve(pool);
     }
+    return gave;
+}
+
+static bool relieve(void *context, const th_pool *asking) {
+    th_device *device = context;
+    th_lock_acquire(&device->lock);
+    const bool gave = th_device_relieve(device, asking);
     th_lock_release(&device->lock);
     return gave;
 }
@@ -37,12 +42,13 @@ static tally_status destroy(void *context, th_pool *pool) {
 }
 
 static tally_status create_pool(th_device *device, const char *options, th_pool **pool) {
-    const th_pool_owner owner = {device, device->name, relieve, destroy};
+    const th_pool_owner owner = {device, device->name, &device->account, relieve, destroy};
     return th_pool_create(&device->driver, &owner, options, pool);
 }
 
 tally_status th_device_open_pools(th_device *device) {
     TH_TRY(create_pool(device, NULL, &device->built_in));
+    th_account_open(&device->account, device->name, device->driver.identity);
     th_device_publish_default(device);
     return TALLY_OK;
 }
@@ -53,7 +59,9 @@ tally_status th_device_close_pools(th_device *device) {
         return th_fail(TALLY_ERROR_IN_USE, "cannot close %s: destroy its %zu further pool(s) first",
                        device->name, device->other_pools.count);
     }
+    TH_TRY(th_device_check_no_arena(device));
     TH_TRY(th_pool_destroy(device->built_in));
+    th_account_close(&device->account);
     atomic_store_explicit(&device->default_allocator, NULL, memory_order_release);
     device->built_in = NULL;
     return TALLY_OK;

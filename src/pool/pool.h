@@ -4,6 +4,7 @@
 
 #include "backend/driver.h"
 #include "base/allocator.h"
+#include "ledger/board.h"
 
 typedef struct th_pool th_pool;
 
@@ -11,6 +12,7 @@ typedef struct th_pool th_pool;
 typedef struct th_pool_owner {
     void *context;
     const char *device_name;
+    th_account *account; /* where its committed bytes are added to the device's */
     /* Asks the device's other pools for their idle memory. True if any gave some back. */
     bool (*relieve)(void *context, const th_pool *asking);
     /* Handles tally_allocator_destroy. */

@@ -132,6 +132,10 @@ struct th_pool {
     uint64_t memory_calls;
     uint64_t inherited_bytes; /* committed before a fork, by the parent */
     uint64_t workspace_bytes;
+    struct {
+        uint64_t pools, workspaces; /* what the device's account has been told */
+        uint64_t inherited_workspaces;
+    } share;
     uint32_t generation; /* forks since the pool was created */
     th_list streams, lanes, regions, loose_extents, spare_fences;
     th_records uses;

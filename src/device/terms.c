@@ -1,0 +1,166 @@
+/* One device's totals in this process, and the terms that a runtime adds: arenas and external
+ * memory. The device's lock orders all changes of named terms. */
+#include "base/oom.h"
+#include "base/sized.h"
+#include "device/device.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A forked child keeps its parent's arenas, to release if it likes, but they are not its terms. */
+struct th_named_arena {
+    struct th_named_arena *older;
+    uint64_t address, size;
+    char name[sizeof((tally_term *)0)->name];
+};
+
+tally_status tally_get_committed(tally_allocator *allocator, int64_t *bytes) {
+    if (bytes == NULL) {
+        return th_fail_null("bytes");
+    }
+    tally_stats stats = TALLY_INIT(tally_stats);
+    TH_TRY(tally_get_stats(allocator, &stats));
+    *bytes = stats.committed.all.current;
+    return TALLY_OK;
+}
+
+tally_status tally_get_totals(tally_device id, tally_totals *totals) {
+    th_device *device = NULL;
+    TH_TRY(th_device_get(id, &device));
+    tally_totals whole;
+    th_account_read(&device->account, &whole);
+    return th_sized_write(totals, &whole, sizeof whole, "totals");
+}
+
+tally_status tally_reset_total_peaks(tally_device id) {
+    th_device *device = NULL;
+    TH_TRY(th_device_get(id, &device));
+    th_account_reset_peaks(&device->account);
+    return TALLY_OK;
+}
+
+static tally_status lock_for_term(tally_device id, const char *name, uint64_t bytes,
+                                  th_device **device) {
+    const size_t longest = sizeof((tally_term *)0)->name - 1;
+    if (name == NULL) {
+        return th_fail_null("name");
+    }
+    if (name[0] == '\0' || strlen(name) > longest) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "a term's name has 1 to %zu bytes, not %zu",
+                       longest, strlen(name));
+    }
+    /* Half, so that no rounding takes a term past what readers of the board accept. */
+    if (bytes > TH_MAX_SIZE / 2) {
+        return th_fail(TALLY_ERROR_SIZE_OVERFLOW, "%" PRIu64 " bytes for '%s' is too large", bytes,
+                       name);
+    }
+    TH_TRY(th_device_get(id, device));
+    th_lock_acquire(&(*device)->lock);
+    return TALLY_OK;
+}
+
+static tally_status unlock(th_device *device, tally_status status) {
+    th_lock_release(&device->lock);
+    return status;
+}
+
+tally_status tally_declare_external(tally_device id, const char *name, uint64_t bytes) {
+    th_device *device = NULL;
+    TH_TRY(lock_for_term(id, name, bytes, &device));
+    return unlock(device, th_account_set(&device->account, TALLY_TERM_EXTERNAL, name, bytes));
+}
+
+static tally_status fail_no_room(th_device *device, uint64_t size) {
+    tally_totals totals;
+    th_account_read(&device->account, &totals);
+    tally_oom oom = {.request_bytes = (int64_t)size,
+                     .allocated_bytes = TALLY_UNSET,
+                     .pending_bytes = TALLY_UNSET,
+                     .cached_bytes = TALLY_UNSET,
+                     .committed_bytes = totals.committed_bytes,
+                     .largest_free_bytes = TALLY_UNSET,
+                     .limit_bytes = TALLY_UNSET};
+    th_driver_memory_info(&device->driver, &oom.device_free_bytes, &oom.device_total_bytes);
+    const bool would_fit = oom.committed_bytes + oom.request_bytes <= oom.device_total_bytes;
+    oom.verdict = would_fit ? TALLY_OOM_HELD_OUTSIDE : TALLY_OOM_FULL;
+    return th_fail_oom(device->name, &oom);
+}
+
+static tally_status take_from_driver(th_device *device, uint64_t size, uint64_t *address) {
+    const uint64_t largest = device->driver.table.max_segment_size;
+    if (largest != 0 && size > largest) {
+        return th_fail(TALLY_ERROR_UNSUPPORTED,
+                       "an arena of %" PRIu64 " bytes exceeds the largest segment of %s, %" PRIu64,
+                       size, device->name, largest);
+    }
+    tally_status status = TH_DRIVER_CALL(&device->driver, allocate, size, address);
+    if (status == TALLY_ERROR_OUT_OF_MEMORY && th_device_relieve(device, NULL)) {
+        status = TH_DRIVER_CALL(&device->driver, allocate, size, address);
+    }
+    return status == TALLY_ERROR_OUT_OF_MEMORY ? fail_no_room(device, size) : status;
+}
+
+static tally_status commit_arena(th_device *device, const char *name, uint64_t size,
+                                 uint64_t *address) {
+    TH_TRY(th_account_admits(&device->account, TALLY_TERM_ARENA, name));
+    th_named_arena *arena = calloc(1, sizeof *arena);
+    if (arena == NULL) {
+        return th_fail_host_memory();
+    }
+    arena->size = th_round_up(size + device->driver.table.padding, device->driver.page);
+    const tally_status status = take_from_driver(device, arena->size, &arena->address);
+    if (status != TALLY_OK) {
+        free(arena);
+        return status;
+    }
+    (void)snprintf(arena->name, sizeof arena->name, "%s", name);
+    arena->older = device->newest_arena;
+    device->newest_arena = arena;
+    *address = arena->address;
+    return th_account_set(&device->account, TALLY_TERM_ARENA, name, arena->size);
+}
+
+tally_status tally_arena_commit(tally_device id, const char *name, uint64_t size,
+                                uint64_t *address) {
+    if (address == NULL) {
+        return th_fail_null("address");
+    }
+    *address = 0;
+    if (size == 0) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "an arena cannot have 0 bytes");
+    }
+    th_device *device = NULL;
+    TH_TRY(lock_for_term(id, name, size, &device));
+    return unlock(device, commit_arena(device, name, size, address));
+}
+
+static tally_status release_arena(th_device *device, const char *name) {
+    th_named_arena **place = &device->newest_arena;
+    while (*place != NULL && strcmp((*place)->name, name) != 0) {
+        place = &(*place)->older;
+    }
+    th_named_arena *arena = *place;
+    if (arena == NULL) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "%s has no arena named '%s'", device->name,
+                       name);
+    }
+    TH_TRY(TH_DRIVER_CALL(&device->driver, free, arena->address, arena->size));
+    *place = arena->older;
+    free(arena);
+    return th_account_set(&device->account, TALLY_TERM_ARENA, name, 0);
+}
+
+tally_status tally_arena_release(tally_device id, const char *name) {
+    th_device *device = NULL;
+    TH_TRY(lock_for_term(id, name, 0, &device));
+    return unlock(device, release_arena(device, name));
+}
+
+tally_status th_device_check_no_arena(const th_device *device) {
+    return device->newest_arena == NULL
+               ? TALLY_OK
+               : th_fail(TALLY_ERROR_IN_USE, "cannot close %s: release its arena '%s' first",
+                         device->name, device->newest_arena->name);
+}

@@ -1,0 +1,263 @@
+#include "ledger/board.h"
+
+#include "base/fork.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { BUILT_IN_TERMS = TALLY_TERM_WORKSPACES + 1 };
+
+static struct {
+    th_lock lock;
+    th_fork_guard fork_guard;
+    th_process_record process;
+    th_list accounts;
+    size_t account_count;
+    th_board_file file;
+    bool has_failed; /* so that not every commit tries again */
+    bool has_left;
+} board;
+
+static void clear_terms(th_device_record *record) {
+    record->peak_committed = record->peak_footprint = 0;
+    record->term_count = BUILT_IN_TERMS;
+    record->terms[TALLY_TERM_POOLS] = (tally_term){TALLY_TERM_POOLS, 0, "pools"};
+    record->terms[TALLY_TERM_WORKSPACES] = (tally_term){TALLY_TERM_WORKSPACES, 0, "workspaces"};
+}
+
+/* The child gets a file only once it has something to say: most children just exec. */
+static void after_fork_in_child(th_fork_guard *guard) {
+    (void)guard;
+    th_lineage_descend(&board.process.lineage);
+    board.process.worker_id = getpid();
+    board.file.slots = NULL;
+    board.file.name[0] = '\0';
+    board.has_failed = false;
+    TH_LIST_EACH(th_account, account, &board.accounts) {
+        clear_terms(&account->record);
+    }
+}
+
+static void start(void) {
+    th_lineage_trace(&board.process.lineage);
+    board.process.worker_id = getpid();
+    th_fork_guard_add(&board.fork_guard, &board.lock, TH_RANK_LEDGER, after_fork_in_child);
+}
+
+static void lock_board(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    (void)pthread_once(&once, start);
+    th_lock_acquire(&board.lock);
+}
+
+static tally_status unlock_board(tally_status status) {
+    th_lock_release(&board.lock);
+    return status;
+}
+
+/* If another thread has the lock, the next reader removes the file instead. */
+__attribute__((destructor)) static void leave(void) {
+    if (th_lock_try(&board.lock)) {
+        if (board.process.lineage.keys[0].pid == getpid()) {
+            th_board_file_remove(&board.file);
+            board.has_left = true;
+        }
+        th_lock_release(&board.lock);
+    }
+}
+
+static void write_account(const th_account *account) {
+    th_slot_write(&board.file.slots[account->slot], &account->record,
+                  offsetof(th_device_record, terms) +
+                      account->record.term_count * sizeof(tally_term));
+}
+
+static tally_status write_everything(void) {
+    const size_t slot_count = 1 + board.account_count;
+    /* A file that cannot grow would understate the totals, so a new one replaces it. */
+    if (board.file.slots != NULL && board.file.slot_count < slot_count &&
+        th_board_file_grow(&board.file, slot_count) != TALLY_OK) {
+        th_board_file_remove(&board.file);
+    }
+    if (board.file.slots == NULL) {
+        (void)th_board_files_visit(NULL, NULL);
+        TH_TRY(th_board_file_create(&board.file, slot_count));
+    }
+    TH_LIST_EACH(th_account, account, &board.accounts) {
+        write_account(account);
+    }
+    /* Last, since readers skip a file without it. */
+    th_own_process_name(board.process.name);
+    th_slot_write(&board.file.slots[0], &board.process, sizeof board.process);
+    return TALLY_OK;
+}
+
+static tally_status publish_everything(void) {
+    int cancel_state = 0;
+    (void)pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    const tally_status status = board.has_left ? TALLY_OK : write_everything();
+    board.has_failed = status != TALLY_OK;
+    (void)pthread_setcancelstate(cancel_state, NULL);
+    return status;
+}
+
+/* For calls that succeed with or without the board. */
+static TH_COLD void publish_everything_quietly(void) {
+    char message[TH_MESSAGE_SIZE];
+    const int error = errno;
+    (void)snprintf(message, sizeof message, "%s", tally_last_error());
+    (void)publish_everything();
+    th_set_message("%s", message);
+    errno = error;
+}
+
+static void publish_change(th_account *account) {
+    th_device_record *record = &account->record;
+    const th_sums sums = th_device_record_sums(record);
+    if (sums.committed > record->peak_committed) {
+        record->peak_committed = sums.committed;
+    }
+    if (sums.committed + sums.external > record->peak_footprint) {
+        record->peak_footprint = sums.committed + sums.external;
+    }
+    if (board.file.slots != NULL) {
+        write_account(account);
+    } else if (!board.has_failed) {
+        publish_everything_quietly();
+    }
+}
+
+void th_account_open(th_account *account, const char *device, const char *identity) {
+    lock_board();
+    if (account->slot == 0) {
+        account->slot = ++board.account_count;
+        th_list_append(&board.accounts, &account->link);
+    }
+    th_device_record *record = &account->record;
+    *record = (th_device_record){.is_open = true};
+    clear_terms(record);
+    (void)snprintf(record->device, sizeof record->device, "%s", device);
+    if (identity[0] != '\0') {
+        (void)snprintf(record->identity, sizeof record->identity, "%s", identity);
+    } else {
+        (void)snprintf(record->identity, sizeof record->identity, "unnamed-%016" PRIx64,
+                       th_unique_number());
+    }
+    publish_everything_quietly();
+    th_lock_release(&board.lock);
+}
+
+void th_account_close(th_account *account) {
+    lock_board();
+    account->record.is_open = false;
+    clear_terms(&account->record);
+    publish_change(account);
+    th_lock_release(&board.lock);
+}
+
+void th_account_move(th_account *account, int64_t pools_change, int64_t workspaces_change) {
+    lock_board();
+    account->record.terms[TALLY_TERM_POOLS].bytes += pools_change;
+    account->record.terms[TALLY_TERM_WORKSPACES].bytes += workspaces_change;
+    publish_change(account);
+    th_lock_release(&board.lock);
+}
+
+/* term_count if there is none. */
+static size_t index_of(const th_device_record *record, const char *name) {
+    size_t index = 0;
+    while (index < record->term_count && strcmp(record->terms[index].name, name) != 0) {
+        index++;
+    }
+    return index;
+}
+
+static tally_status admit(const th_device_record *record, int64_t kind, const char *name) {
+    const size_t index = index_of(record, name);
+    if (index == TALLY_MAX_TERMS) {
+        return th_fail(TALLY_ERROR_IN_USE,
+                       "cannot add the term '%s': %s already has %d arenas and external terms",
+                       name, record->device, TALLY_MAX_TERMS - BUILT_IN_TERMS);
+    }
+    if (index < record->term_count &&
+        (kind != TALLY_TERM_EXTERNAL || record->terms[index].kind != kind)) {
+        return th_fail(TALLY_ERROR_IN_USE, "%s already has a term named '%s'", record->device,
+                       name);
+    }
+    return TALLY_OK;
+}
+
+tally_status th_account_admits(th_account *account, int64_t kind, const char *name) {
+    lock_board();
+    return unlock_board(admit(&account->record, kind, name));
+}
+
+static tally_status set_term(th_account *account, int64_t kind, const char *name, uint64_t bytes) {
+    th_device_record *record = &account->record;
+    const size_t index = index_of(record, name);
+    tally_term *term = &record->terms[index];
+    if (bytes > 0) {
+        TH_TRY(admit(record, kind, name));
+        *term = (tally_term){.kind = kind, .bytes = (int64_t)bytes};
+        (void)snprintf(term->name, sizeof term->name, "%s", name);
+        record->term_count += index == record->term_count;
+    } else if (index < record->term_count && term->kind == kind) {
+        memmove(term, term + 1, (--record->term_count - index) * sizeof *term);
+    }
+    publish_change(account);
+    return TALLY_OK;
+}
+
+tally_status th_account_set(th_account *account, int64_t kind, const char *name, uint64_t bytes) {
+    lock_board();
+    return unlock_board(set_term(account, kind, name, bytes));
+}
+
+void th_account_read(th_account *account, tally_totals *totals) {
+    lock_board();
+    th_device_record_read(&account->record, totals);
+    th_lock_release(&board.lock);
+}
+
+void th_account_reset_peaks(th_account *account) {
+    lock_board();
+    account->record.peak_committed = account->record.peak_footprint = 0;
+    publish_change(account);
+    th_lock_release(&board.lock);
+}
+
+static tally_status read_own(th_own_entry *entry) {
+    entry->process = board.process;
+    memcpy(entry->file_name, board.file.name, sizeof entry->file_name);
+    TH_TRY(TH_ARRAY_RESERVE(&entry->devices, board.account_count));
+    TH_LIST_EACH(th_account, account, &board.accounts) {
+        th_device_record_read(&account->record, &entry->devices.items[entry->devices.count++]);
+    }
+    return TALLY_OK;
+}
+
+tally_status th_board_read_own(th_own_entry *entry) {
+    *entry = (th_own_entry){0};
+    lock_board();
+    return unlock_board(read_own(entry));
+}
+
+tally_status th_board_check(void) {
+    lock_board();
+    return unlock_board(board.has_failed ? publish_everything() : TALLY_OK);
+}
+
+tally_status tally_set_worker_id(int64_t worker_id) {
+    if (worker_id < 0) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "the worker id %" PRId64 " is negative",
+                       worker_id);
+    }
+    lock_board();
+    board.process.worker_id = worker_id;
+    publish_everything_quietly();
+    return unlock_board(TALLY_OK);
+}

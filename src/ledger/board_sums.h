@@ -1,0 +1,16 @@
+/* Adding up what several processes hold on one device. */
+#ifndef TH_LEDGER_BOARD_SUMS_H
+#define TH_LEDGER_BOARD_SUMS_H
+
+#include "ledger/board_reader.h"
+
+/* Both are at least 0. Stops at INT64_MAX, since the figures come from other processes. */
+static inline int64_t th_add_bytes(int64_t a, int64_t b) {
+    return a > INT64_MAX - b ? INT64_MAX : a + b;
+}
+
+void th_sum_start(tally_totals *sum, const char *identity);
+/* Adds each of the process's devices that has the sum's identity. */
+void th_sum_add(tally_totals *sum, const th_board_entry *entry);
+
+#endif
