@@ -16,6 +16,8 @@ extern "C" {
 /* Opens the next free device of kind TALLY_KIND_SIM; tally_device_close ends it. Options, or NULL:
  *   capacity:SIZE          80GiB
  *   virtual_memory:BOOL    True; False is the backend "sim-plain"
+ *   aliasing:BOOL          True; False forbids mapping an extent twice
+ *   identity:NAME          none; devices of one name count as one across processes
  *   lag:COUNT              0
  *   max_reservation:SIZE   none; larger address reservations are refused */
 TALLY_API tally_status tally_sim_open(const char *options, tally_device *device);

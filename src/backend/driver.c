@@ -62,6 +62,10 @@ static tally_status check_callbacks(const tally_backend *table) {
                                CALLBACK(event_synchronize)};
     TH_TRY(check_group(segments, TH_COUNT(segments), true));
     TH_TRY(check_group(virtual_memory, TH_COUNT(virtual_memory), table->set_access != NULL));
+    if ((table->flags & TALLY_BACKEND_HANDLES) != 0 && table->reserve != NULL) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
+                       "a backend with handles cannot have virtual memory");
+    }
     return check_group(events, TH_COUNT(events), table->stream_wait != NULL);
 }
 
@@ -77,6 +81,12 @@ static tally_status check_sizes(const tally_backend *table) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
                        "the backend's granularity, %" PRIu64 ", is not a power of two up to 1 GiB",
                        table->granularity);
+    }
+    if (table->max_segment_size != 0 &&
+        table->max_segment_size < th_max(table->granularity, SMALLEST_PAGE)) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
+                       "the backend's max_segment_size, %" PRIu64 ", is under one page",
+                       table->max_segment_size);
     }
     if (table->padding > TH_MIB) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT,

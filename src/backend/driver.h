@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 
+#include <stdatomic.h>
 #include <tallyheap/backend.h>
 
 enum { TH_NAME_SIZE = 48, TH_IDENTITY_SIZE = 64 };
@@ -12,6 +13,7 @@ typedef struct th_driver {
     tally_backend table;
     char name[TH_NAME_SIZE];
     char identity[TH_IDENTITY_SIZE]; /* empty if the backend gave none */
+    _Atomic uint64_t segments;       /* held by all of the device's pools */
     uint64_t page;                   /* the unit of all sizes that the backend sees */
 } th_driver;
 

@@ -27,6 +27,10 @@ static bool parse_value(th_option_type type, const char *text, void *field) {
     if (type == TH_OPTION_FLAG) {
         return parse_flag(text, field);
     }
+    if (type == TH_OPTION_NAME) {
+        return text[0] != '\0' &&
+               snprintf(field, TH_OPTION_NAME_SIZE, "%s", text) < TH_OPTION_NAME_SIZE;
+    }
     if (type == TH_OPTION_BOUND && strcasecmp(text, "none") == 0) {
         *(uint64_t *)field = TH_NO_BOUND;
         return true;
@@ -55,6 +59,7 @@ static tally_status parse_item(char *item, const char *source, const th_option *
         [TH_OPTION_BOUND] = "a size such as 512MiB, or none",
         [TH_OPTION_COUNT] = "a whole number",
         [TH_OPTION_FLAG] = "True or False",
+        [TH_OPTION_NAME] = "a name of 1 to 47 bytes",
     };
     char *colon = strchr(item, ':');
     if (colon == NULL) {

@@ -7,11 +7,14 @@
 /* The value of a bound that is "none". */
 #define TH_NO_BOUND UINT64_MAX
 
+enum { TH_OPTION_NAME_SIZE = 48 };
+
 typedef enum th_option_type {
     TH_OPTION_SIZE,  /* uint64_t */
     TH_OPTION_BOUND, /* uint64_t: a size, or "none" */
     TH_OPTION_COUNT, /* uint64_t */
-    TH_OPTION_FLAG   /* bool */
+    TH_OPTION_FLAG,  /* bool */
+    TH_OPTION_NAME   /* char[TH_OPTION_NAME_SIZE] */
 } th_option_type;
 
 /* A table of these ends with a NULL key. */

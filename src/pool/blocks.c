@@ -1,6 +1,8 @@
 #include "pool/blocks.h"
 
+#include "pool/fences.h"
 #include "pool/pending.h"
+#include "pool/sharing.h"
 
 #include <inttypes.h>
 
@@ -8,27 +10,57 @@ th_block *th_block_recycle(th_pool *pool, th_block *block, uint64_t freed_at) {
     th_arena *arena = block->region->arena;
     th_note_reusable(pool, block);
     th_books_transfer(&pool->books, th_block_column(pool, block), arena->column, block->size);
-    return th_merge_stamped(&arena->index, &pool->blocks, block, block->size, freed_at);
+    const uint64_t ready =
+        (block->duties & TH_DUTY_WATCHED) != 0 ? th_sharing_leave(block, freed_at) : block->size;
+    return th_merge_stamped(&arena->index, &pool->blocks, block, ready, freed_at);
 }
 
-void th_block_end(th_pool *pool, th_block *block) {
+void th_block_end(th_pool *pool, th_block *block, uint64_t freed_at) {
+    th_lookup_remove(&pool->live, th_lookup_slot(&pool->live, block->address));
     const bool has_uses = (block->duties & TH_DUTY_USES) != 0;
     th_note_freed(pool, block, has_uses);
     th_books_free(&pool->books, th_block_column(pool, block), block->used.requested, block->size,
                   has_uses ? TH_PENDING : TH_CACHED);
     if (has_uses) {
-        th_pending_begin(pool, block);
+        th_pending_begin(pool, block, freed_at);
         return;
     }
-    th_block *merged = th_block_recycle(pool, block, ++pool->clock);
+    th_block *merged = th_block_recycle(pool, block, freed_at);
     /* The free has succeeded. What the driver will not take back stays cached. */
     (void)th_idle_apply_cache_limit(pool, merged);
 }
 
-static const th_block *block_around(const th_pool *pool, uint64_t address) {
+/* The streams may be gone by the time that anybody asks about them. */
+static tally_status record_now(th_pool *pool, const th_block *block, uint64_t freed_at) {
+    th_stream *own = th_region_stream(block->region);
+    if (th_records_at_free(pool, own)) {
+        TH_TRY(th_stream_fence_now(pool, own, freed_at));
+    }
+    const th_use *use = (block->duties & TH_DUTY_USES) != 0 ? block->used.uses : NULL;
+    for (; use != NULL; use = use->next_of_block) {
+        TH_TRY(th_stream_fence_now(pool, use->stream, freed_at));
+    }
+    return TALLY_OK;
+}
+
+tally_status th_block_free(th_pool *pool, th_block *block) {
+    if ((block->duties & TH_DUTY_WORKSPACE) != 0) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
+                       "%p is a workspace: release it instead of freeing it",
+                       th_pointer_to(block->address));
+    }
+    const uint64_t freed_at = ++pool->clock;
+    if ((block->duties & TH_DUTY_RECORD) != 0) {
+        TH_TRY(record_now(pool, block, freed_at));
+    }
+    th_block_end(pool, block, freed_at);
+    return TALLY_OK;
+}
+
+th_block *th_block_around(const th_pool *pool, uint64_t address) {
     TH_LIST_EACH(th_region, region, &pool->regions) {
         if (address >= region->span.address && address < region->backed_end) {
-            const th_block *block = region->edge.after;
+            th_block *block = region->edge.after;
             while (block->address + block->size <= address) {
                 block = block->after;
             }
@@ -44,7 +76,7 @@ tally_status th_block_find(th_pool *pool, const void *pointer, th_block **block)
     if (*block != NULL) {
         return TALLY_OK;
     }
-    const th_block *around = block_around(pool, address);
+    const th_block *around = th_block_around(pool, address);
     if (around != NULL && around->state == TH_BLOCK_LIVE) {
         return th_fail(TALLY_ERROR_UNKNOWN_POINTER,
                        "unknown pointer %p: it lies %" PRIu64 " bytes into a live block", pointer,

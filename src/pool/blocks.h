@@ -16,8 +16,12 @@ TH_INLINE void th_block_hand_out(th_pool *pool, th_column *column, th_block *blo
 
 /* Puts a block that was handed out back among the free ones, and returns the merged block. */
 th_block *th_block_recycle(th_pool *pool, th_block *block, uint64_t freed_at);
-/* Ends a block that has left the table of live blocks. */
-void th_block_end(th_pool *pool, th_block *block);
+/* Ends a live block whose last use is stamped `freed_at`. */
+void th_block_end(th_pool *pool, th_block *block, uint64_t freed_at);
+/* Ends a live block for its caller. If this fails, the block is still live. */
+tally_status th_block_free(th_pool *pool, th_block *block);
+/* The block, in any state, that holds an address which has or had memory. Slow. */
+th_block *th_block_around(const th_pool *pool, uint64_t address);
 /* Finds a live block, or says what is wrong with the pointer. */
 tally_status th_block_find(th_pool *pool, const void *pointer, th_block **block);
 

@@ -51,6 +51,9 @@ tally_status th_mapping_add(th_pool *pool, th_region *region, uint64_t address, 
                             .is_accessible = pool->driver->table.set_access == NULL};
     if (extent->mappings.first == NULL) {
         th_list_remove(&pool->loose_extents, &extent->link);
+        extent->holder = mapping;
+    } else {
+        mapping->is_watched = true;
     }
     th_list_append(&extent->mappings, &mapping->link);
     th_spans_insert(&region->mappings, &mapping->span);
@@ -65,6 +68,9 @@ tally_status th_mapping_remove(th_pool *pool, th_mapping *mapping) {
     th_list_remove(&extent->mappings, &mapping->link);
     if (extent->mappings.first == NULL) {
         th_list_append(&pool->loose_extents, &extent->link);
+    }
+    if (extent->holder == mapping) {
+        extent->holder = TH_LIST_FIRST(th_mapping, &extent->mappings);
     }
     free(mapping);
     return TALLY_OK;
@@ -81,10 +87,10 @@ static tally_status open_run(th_pool *pool, th_region *region, th_span run) {
     return TALLY_OK;
 }
 
-tally_status th_mappings_open(th_pool *pool, th_region *region, th_span range) {
+tally_status th_mappings_open(th_pool *pool, th_region *region, th_span range, bool again) {
     th_span run = {0};
     TH_SPANS_EACH(th_mapping, mapping, &region->mappings, range) {
-        if (mapping->is_accessible) {
+        if (mapping->is_accessible && !again) {
             continue;
         }
         if (mapping->span.address != th_span_end(&run)) {
@@ -94,38 +100,4 @@ tally_status th_mappings_open(th_pool *pool, th_region *region, th_span range) {
         run.size += mapping->span.size;
     }
     return open_run(pool, region, run);
-}
-
-uint64_t th_ready_bytes(const th_region *region, th_span range) {
-    if (region->is_segment) {
-        return range.size;
-    }
-    uint64_t reached = range.address;
-    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, range) {
-        if (mapping->span.address > reached || !mapping->is_accessible) {
-            break;
-        }
-        reached = th_span_end(&mapping->span);
-    }
-    return th_min(reached - range.address, range.size);
-}
-
-th_span th_longest_backed(const th_block *block) {
-    const th_span whole = th_block_span(block);
-    if (block->free.ready == block->size) {
-        return whole;
-    }
-    th_span longest = {0};
-    th_span run = {0};
-    TH_SPANS_EACH(th_mapping, mapping, &block->region->mappings, whole) {
-        if (!mapping->is_accessible) {
-            continue;
-        }
-        if (mapping->span.address != th_span_end(&run)) {
-            run.address = th_max(mapping->span.address, whole.address);
-        }
-        run.size = th_min(th_span_end(&mapping->span), th_span_end(&whole)) - run.address;
-        longest = run.size > longest.size ? run : longest;
-    }
-    return longest;
 }

@@ -9,15 +9,11 @@ tally_status th_extent_create(th_pool *pool, th_size_class size_class, uint64_t 
                               th_extent **created);
 tally_status th_extent_release(th_pool *pool, th_extent *loose);
 
+/* A further mapping of an extent starts out watched, and is not the holder. */
 tally_status th_mapping_add(th_pool *pool, th_region *region, uint64_t address, th_extent *extent);
 /* The caller has waited for work at the address, and sees to the `ready` of the block there. */
 tally_status th_mapping_remove(th_pool *pool, th_mapping *mapping);
-/* Opens the mappings that overlap `range` to the device. */
-tally_status th_mappings_open(th_pool *pool, th_region *region, th_span range);
-
-/* How many leading bytes of a range are ready to be handed out. */
-uint64_t th_ready_bytes(const th_region *region, th_span range);
-/* The longest part of a free block that has memory behind it. */
-th_span th_longest_backed(const th_block *block);
+/* Opens the mappings that overlap `range` to the device: the new ones, or all of them again. */
+tally_status th_mappings_open(th_pool *pool, th_region *region, th_span range, bool again);
 
 #endif

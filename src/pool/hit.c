@@ -36,47 +36,37 @@ tally_status th_pool_alloc(tally_allocator *self, uint64_t requested, uint64_t a
     return TALLY_OK;
 }
 
-static TH_NOINLINE bool end_and_unlock(th_pool *pool, th_block *block) {
-    th_block_end(pool, block);
-    th_lock_release(&pool->lock);
-    return true;
+static TH_NOINLINE tally_status free_with_duties(th_pool *pool, th_block *block) {
+    return th_pool_unlock(pool, th_block_free(pool, block));
 }
 
-/* Keeps the lock if the pointer is not a live block. */
-TH_INLINE bool free_and_unlock(th_pool *pool, void *pointer) {
+static TH_COLD tally_status explain(th_pool *pool, const void *pointer) {
+    th_block *block = NULL;
+    return th_pool_unlock(pool, th_block_find(pool, pointer, &block));
+}
+
+TH_INLINE tally_status free_block(th_pool *pool, void *pointer, bool explains) {
     th_lock_acquire(&pool->lock);
     th_entry **slot = th_lookup_slot(&pool->live, th_address_of(pointer));
     th_block *block = (th_block *)*slot;
     if (TH_UNLIKELY(block == NULL)) {
-        return false;
+        return explains ? explain(pool, pointer)
+                        : th_pool_unlock(pool, TALLY_ERROR_UNKNOWN_POINTER);
+    }
+    if (TH_UNLIKELY((block->duties | pool->extras) != 0)) {
+        return free_with_duties(pool, block);
     }
     th_lookup_remove(&pool->live, slot);
-    if (TH_UNLIKELY((block->duties | pool->extras) != 0)) {
-        return end_and_unlock(pool, block);
-    }
     th_arena *arena = block->region->arena;
     th_books_free(&pool->books, arena->column, block->used.requested, block->size, TH_CACHED);
     th_merge(&arena->index, &pool->blocks, block, block->size)->free.freed_at = ++pool->clock;
-    th_lock_release(&pool->lock);
-    return true;
-}
-
-static TH_COLD tally_status explain_and_unlock(th_pool *pool, const void *pointer) {
-    th_block *block = NULL;
-    const tally_status status = th_block_find(pool, pointer, &block);
-    th_lock_release(&pool->lock);
-    return status;
+    return th_pool_unlock(pool, TALLY_OK);
 }
 
 tally_status th_pool_free(tally_allocator *self, void *pointer) {
-    th_pool *pool = th_pool_from(self);
-    return free_and_unlock(pool, pointer) ? TALLY_OK : explain_and_unlock(pool, pointer);
+    return free_block(th_pool_from(self), pointer, true);
 }
 
 bool th_pool_try_free(th_pool *pool, void *pointer) {
-    if (free_and_unlock(pool, pointer)) {
-        return true;
-    }
-    th_lock_release(&pool->lock);
-    return false;
+    return free_block(pool, pointer, false) == TALLY_OK;
 }

@@ -11,8 +11,19 @@ static inline th_patience th_allowed_patience(const th_pool *pool) {
     return pool->options.host_wait ? TH_WAIT : TH_SKIP_BUSY;
 }
 
-/* Fills pool->idle, longest unused first. */
-tally_status th_idle_collect(th_pool *pool);
+/* Keeps the warm path away from memory that is about to go, or to gain a second address. */
+static inline void th_idle_mark_unready(const th_idle *idle) {
+    th_block *block = idle->block;
+    block->free.ready = th_min(block->free.ready, idle->span.address - block->address);
+}
+
+/* The oldest is the likeliest to need no wait. The highest is the last that placement will want. */
+typedef enum th_idle_order { TH_OLDEST_FIRST, TH_HIGHEST_FIRST } th_idle_order;
+
+/* Fills pool->idle. Private pools and pinned ranges are never idle. */
+tally_status th_idle_collect(th_pool *pool, th_idle_order order);
+/* Unmaps an idle extent everywhere, which leaves it loose. Its stream is done with it. */
+tally_status th_idle_unmap(th_pool *pool, const th_idle *idle);
 /* Gives back at least `wanted` bytes, or all that is idle. */
 tally_status th_idle_release(th_pool *pool, uint64_t wanted, th_patience patience);
 /* Gives back the idle memory that a forked child shares with its parent. */

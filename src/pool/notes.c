@@ -72,20 +72,6 @@ void th_notes_close(th_pool *pool) {
     th_tagging_close(pool);
 }
 
-tally_status th_notes_lock(tally_allocator *allocator, const char *feature, th_pool **pool) {
-    if (allocator == NULL) {
-        return th_fail_null("allocator");
-    }
-    *pool = th_pool_beneath(allocator);
-    if (*pool == NULL) {
-        return th_fail(TALLY_ERROR_UNSUPPORTED,
-                       "%s need a caching allocator, and none lies beneath this %s allocator",
-                       feature, allocator->ops->name);
-    }
-    th_lock_acquire(&(*pool)->lock);
-    return TALLY_OK;
-}
-
 typedef struct recount {
     int64_t segments, pieces, piece_bytes, pending_blocks, pending_requested;
     int64_t untagged_blocks, untagged_bytes;

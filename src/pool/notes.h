@@ -46,9 +46,6 @@ tally_status th_notes_verify(const th_pool *pool);
 /* When the pool is destroyed. */
 void th_notes_close(th_pool *pool);
 
-/* Locks the pool beneath an allocator, or says that `feature` needs one. */
-tally_status th_notes_lock(tally_allocator *allocator, const char *feature, th_pool **pool);
-
 void th_scopes_detach(th_pool *pool);
 /* Gives a new block the tag of the calling thread. */
 void th_tagging_apply(th_pool *pool, th_block *block);

@@ -1,14 +1,14 @@
 #include "pool/pending.h"
 
 #include "pool/blocks.h"
-#include "pool/streams.h"
+#include "pool/fences.h"
 
 tally_status th_use_reserve(th_pool *pool) {
     return th_records_reserve(&pool->uses, sizeof(th_use), 1);
 }
 
 void th_use_add(th_pool *pool, th_block *block, th_stream *stream) {
-    if (stream == th_region_stream(block->region)) {
+    if (stream == th_region_stream(block->region) || !th_driver_has_events(pool->driver)) {
         return;
     }
     th_use *first = (block->duties & TH_DUTY_USES) != 0 ? block->used.uses : NULL;
@@ -20,12 +20,11 @@ void th_use_add(th_pool *pool, th_block *block, th_stream *stream) {
     th_use *use = th_records_take(&pool->uses);
     *use = (th_use){.next_of_block = first, .stream = stream, .block = block};
     block->used.uses = use;
-    block->duties |= TH_DUTY_USES;
-    stream->use_count++;
+    block->duties |= TH_DUTY_USES | (th_records_at_free(pool, stream) ? TH_DUTY_RECORD : 0);
+    stream->references++;
 }
 
-void th_pending_begin(th_pool *pool, th_block *block) {
-    const uint64_t freed_at = ++pool->clock;
+void th_pending_begin(th_pool *pool, th_block *block, uint64_t freed_at) {
     block->state = TH_BLOCK_PENDING;
     block->used.waits = 0;
     for (th_use *use = block->used.uses; use != NULL; use = use->next_of_block) {
@@ -41,7 +40,7 @@ static void end_use(th_pool *pool, th_use *use) {
     th_block *block = use->block;
     const uint64_t freed_at = use->freed_at;
     th_list_remove(&use->stream->uses, &use->link);
-    use->stream->use_count--;
+    use->stream->references--;
     th_records_give(&pool->uses, use);
     if (--block->used.waits == 0) {
         th_column *column = th_block_column(pool, block);

@@ -8,7 +8,7 @@
 tally_status th_use_reserve(th_pool *pool);
 void th_use_add(th_pool *pool, th_block *block, th_stream *stream);
 /* Parks a block that has uses and was just freed. */
-void th_pending_begin(th_pool *pool, th_block *block);
+void th_pending_begin(th_pool *pool, th_block *block, uint64_t freed_at);
 /* Moves the pending blocks whose streams are done into the cache. */
 tally_status th_pending_collect(th_pool *pool, th_patience patience);
 

@@ -1,9 +1,9 @@
 /* Choosing the address of a request that the warm path could not serve. */
-#include "pool/extents.h"
+#include "pool/coverage.h"
+#include "pool/fences.h"
 #include "pool/pending.h"
 #include "pool/regions.h"
-#include "pool/request.h"
-#include "pool/streams.h"
+#include "pool/sharing.h"
 
 static th_block *best_fit(const th_pool *pool, const th_request *request) {
     return th_fit_aligned(&request->arena->index, request->size, request->alignment,
@@ -15,8 +15,7 @@ static th_span range_from(uint64_t address, const th_request *request) {
 }
 
 static bool is_ready(const th_block *block, th_span range) {
-    return th_span_end(&range) - block->address <= block->free.ready ||
-           th_ready_bytes(block->region, range) == range.size;
+    return th_span_end(&range) - block->address <= block->free.ready;
 }
 
 /* New mappings may reach into the neighbour, and its count may have stopped at an earlier gap. */
@@ -43,60 +42,92 @@ tally_status th_request_claim(th_pool *pool, th_request *request, th_block *bloc
     return TALLY_OK;
 }
 
-tally_status th_request_place(th_pool *pool, th_request *request, th_block **claimed) {
-    th_block *block = best_fit(pool, request);
-    if (th_current(pool, TH_PENDING) > 0 &&
-        (block == NULL || !is_ready(block, range_from(block->address, request)))) {
-        TH_TRY(th_pending_collect(pool, TH_SKIP_BUSY));
-        block = best_fit(pool, request);
-    }
-    if (block == NULL) {
-        if (pool->holds_inherited_cache) {
-            TH_TRY(th_idle_release_inherited(pool));
-            pool->holds_inherited_cache = false;
-        }
-        const uint64_t least = request->size + request->alignment - pool->alignment;
-        TH_TRY(th_uses_virtual_memory(pool) ? th_region_reserve(pool, request->arena, least)
-                                            : th_add_segment(pool, request, least));
-        block = best_fit(pool, request);
-    }
-    return th_request_claim(pool, request, block, range_from(block->address, request), claimed);
-}
-
 typedef struct offer {
     th_block *block;
     th_span range;
     uint64_t cost;
 } offer;
 
-/* The request's own stream first, since that needs no wait; then the tightest fit. */
-static void consider(const th_arena *arena, const th_request *request, offer *best) {
-    const uint64_t surcharge = arena->lane == request->arena->lane ? 0 : 4 * TH_MAX_SIZE;
+/* Keeps the tightest fit among the parts of the arena's free blocks that `usable` picks. */
+static void consider(const th_arena *arena, const th_request *request,
+                     th_span (*usable)(const th_block *), uint64_t surcharge, offer *best) {
     TH_INDEX_EACH(block, &arena->index, request->size) {
-        const th_span backed = th_longest_backed(block);
-        const th_span range = range_from(backed.address, request);
-        if (th_span_covers(backed, range) && backed.size + surcharge <= best->cost) {
-            *best = (offer){block, range, backed.size + surcharge};
+        const th_span part = usable(block);
+        const th_span range = range_from(part.address, request);
+        if (th_span_covers(part, range) && part.size + surcharge <= best->cost) {
+            *best = (offer){block, range, part.size + surcharge};
         }
     }
 }
 
+static uint64_t padded_size(const th_pool *pool, const th_request *request) {
+    return request->size + request->alignment - pool->alignment;
+}
+
+/* For when an old mapping is in the way and may not be unmapped yet. */
+static tally_status sidestep(th_pool *pool, th_request *request, th_block **claimed) {
+    offer best = {.cost = UINT64_MAX};
+    TH_TRY(th_records_reserve(&pool->blocks, sizeof(th_block), 2));
+    while (consider(request->arena, request, th_longest_unobstructed, 0, &best),
+           best.block == NULL) {
+        TH_TRY(th_region_reserve(pool, request->arena, padded_size(pool, request)));
+    }
+    return th_request_claim(pool, request, best.block, best.range, claimed);
+}
+
+static tally_status add_region(th_pool *pool, th_request *request) {
+    if (pool->holds_inherited_cache) {
+        TH_TRY(th_idle_release_inherited(pool));
+        pool->holds_inherited_cache = false;
+    }
+    const uint64_t least = padded_size(pool, request);
+    return th_uses_virtual_memory(pool) ? th_region_reserve(pool, request->arena, least)
+                                        : th_add_segment(pool, request, least);
+}
+
+tally_status th_request_place(th_pool *pool, th_request *request, th_block **claimed) {
+    th_block *block = best_fit(pool, request);
+    if (th_current(pool, TH_PENDING) > 0 &&
+        (block == NULL || !th_is_backed(block->region, range_from(block->address, request)))) {
+        TH_TRY(th_pending_collect(pool, TH_SKIP_BUSY));
+        block = best_fit(pool, request);
+    }
+    if (block == NULL) {
+        TH_TRY(add_region(pool, request));
+        block = best_fit(pool, request);
+    }
+    request->is_obstructed = false;
+    const tally_status status =
+        th_request_claim(pool, request, block, range_from(block->address, request), claimed);
+    return request->is_obstructed ? sidestep(pool, request, claimed) : status;
+}
+
 tally_status th_request_borrow(th_pool *pool, const th_request *request, th_block **claimed) {
+    const th_lane *own = request->arena->lane;
     offer best = {.cost = UINT64_MAX};
     TH_LIST_EACH(th_lane, lane, &pool->lanes) {
-        consider(&lane->arenas[TH_SMALL], request, &best);
-        consider(&lane->arenas[TH_LARGE], request, &best);
+        if (lane == own || (lane->private_pool == NULL && own->private_pool == NULL)) {
+            /* The request's own stream comes first, since that needs no wait. */
+            const uint64_t surcharge = lane->stream == own->stream ? 0 : 4 * TH_MAX_SIZE;
+            consider(&lane->arenas[TH_SMALL], request, th_longest_backed, surcharge, &best);
+            consider(&lane->arenas[TH_LARGE], request, th_longest_backed, surcharge, &best);
+        }
     }
     if (best.block == NULL) {
         return TALLY_ERROR_OUT_OF_MEMORY;
     }
     th_region *region = best.block->region;
-    th_stream *stream = request->arena->lane->stream;
+    /* A mapping that took over its extent may be stamped later than the block around it. */
+    uint64_t used_at = best.block->free.freed_at;
+    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, best.range) {
+        used_at = th_max(used_at, mapping->used_at);
+    }
     TH_TRY(th_use_reserve(pool));
-    TH_TRY(th_stream_follow(pool, stream, th_region_stream(region), best.block->free.freed_at));
+    TH_TRY(th_stream_follow(pool, own->stream, th_region_stream(region), used_at));
     *claimed = th_carve_span(&region->arena->index, &pool->blocks, best.block, best.range);
     (*claimed)->duties |= TH_DUTY_BORROWED;
+    th_sharing_join(*claimed);
     th_books_transfer(&pool->books, region->arena->column, request->arena->column, request->size);
-    th_use_add(pool, *claimed, stream);
+    th_use_add(pool, *claimed, own->stream);
     return TALLY_OK;
 }

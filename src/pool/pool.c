@@ -2,9 +2,12 @@
 #include "base/size_text.h"
 #include "pool/blocks.h"
 #include "pool/committed.h"
+#include "pool/extents.h"
+#include "pool/fences.h"
 #include "pool/operations.h"
 #include "pool/pending.h"
 #include "pool/streams.h"
+#include "pool/workspace.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -14,6 +17,8 @@ static const th_option option_table[] = {
     {"cache_limit", TH_OPTION_BOUND, offsetof(th_pool_options, cache_limit)},
     {"virtual_memory", TH_OPTION_FLAG, offsetof(th_pool_options, virtual_memory)},
     {"host_wait", TH_OPTION_FLAG, offsetof(th_pool_options, host_wait)},
+    {"record_at_free", TH_OPTION_FLAG, offsetof(th_pool_options, record_at_free)},
+    {"stitch", TH_OPTION_FLAG, offsetof(th_pool_options, stitch)},
     {0},
 };
 
@@ -24,13 +29,24 @@ static void adopt_options(th_pool *pool, const th_pool_options *options) {
 }
 
 static tally_status empty_out(th_pool *pool, const char *purpose) {
+    if (pool->private_pools.first != NULL || pool->pins.first != NULL || th_is_capturing(pool)) {
+        return th_fail(TALLY_ERROR_IN_USE, "cannot %s on %s: %s", purpose, pool->owner.device_name,
+                       pool->pins.first != NULL            ? "a range is still pinned"
+                       : pool->private_pools.first != NULL ? "a private pool still has references"
+                                                           : "a graph is being captured");
+    }
+    th_workspaces_drop(pool);
     const uint64_t live = th_current(pool, TH_BLOCKS);
     if (live > 0) {
         return th_fail(TALLY_ERROR_IN_USE, "cannot %s on %s: %" PRIu64 " live %s %s", purpose,
                        pool->owner.device_name, live, live == 1 ? "block holds" : "blocks hold",
                        TH_SIZE(th_current(pool, TH_REQUESTED)));
     }
-    return th_trim(pool, TH_WAIT);
+    TH_TRY(th_trim(pool, TH_WAIT));
+    return pool->regions.first == NULL
+               ? TALLY_OK
+               : th_fail(TALLY_ERROR_IN_USE, "cannot %s on %s: one of its streams is capturing",
+                         purpose, pool->owner.device_name);
 }
 
 static tally_status configure(th_pool *pool, const char *text) {
@@ -38,6 +54,9 @@ static tally_status configure(th_pool *pool, const char *text) {
     TH_TRY(th_options_parse(text, "options", option_table, &options));
     if (options.virtual_memory != pool->options.virtual_memory) {
         TH_TRY(empty_out(pool, "change virtual_memory"));
+    }
+    if (options.record_at_free != pool->options.record_at_free) {
+        TH_TRY(empty_out(pool, "change record_at_free"));
     }
     adopt_options(pool, &options);
     /* The options hold from here on. What the driver will not take back now goes later. */
@@ -60,9 +79,7 @@ static tally_status declare_use(th_pool *pool, void *pointer, tally_stream handl
     TH_TRY(th_block_find(pool, pointer, &block));
     TH_TRY(th_stream_open(pool, handle, &stream));
     TH_TRY(th_use_reserve(pool));
-    if (th_driver_has_events(pool->driver)) {
-        th_use_add(pool, block, stream);
-    }
+    th_use_add(pool, block, stream);
     return TALLY_OK;
 }
 
@@ -115,6 +132,32 @@ th_pool *th_pool_beneath(tally_allocator *allocator) {
     return allocator != NULL ? th_pool_from(allocator) : NULL;
 }
 
+tally_status th_pool_enter(tally_allocator *allocator, const char *call, th_pool **pool) {
+    if (allocator == NULL) {
+        return th_fail_null("allocator");
+    }
+    *pool = th_pool_beneath(allocator);
+    if (*pool == NULL) {
+        return th_fail(TALLY_ERROR_UNSUPPORTED,
+                       "%s needs a caching allocator, or a wrapper over one", call);
+    }
+    th_lock_acquire(&(*pool)->lock);
+    return TALLY_OK;
+}
+
+static tally_status reopen(th_pool *pool) {
+    TH_LIST_EACH(th_region, region, &pool->regions) {
+        TH_TRY(
+            th_mappings_open(pool, region, region->span, pool->driver->table.set_access != NULL));
+    }
+    return TALLY_OK;
+}
+
+tally_status th_pool_reopen(th_pool *pool) {
+    th_lock_acquire(&pool->lock);
+    return th_pool_unlock(pool, reopen(pool));
+}
+
 bool th_pool_relieve(th_pool *pool) {
     th_lock_acquire(&pool->lock);
     const uint64_t committed = th_current(pool, TH_COMMITTED);
@@ -135,12 +178,14 @@ static void after_fork_in_child(th_fork_guard *guard) {
     }
 }
 
-tally_status th_pool_create(const th_driver *driver, const th_pool_owner *owner,
-                            const char *options, th_pool **created) {
-    th_pool_options chosen = {.limit = TH_NO_BOUND,
-                              .cache_limit = TH_NO_BOUND,
-                              .virtual_memory = true,
-                              .host_wait = true};
+tally_status th_pool_create(th_driver *driver, const th_pool_owner *owner, const char *options,
+                            th_pool **created) {
+    th_pool_options chosen = {
+        .limit = TH_NO_BOUND,
+        .cache_limit = TH_NO_BOUND,
+        .virtual_memory = (driver->table.flags & TALLY_BACKEND_VIRTUAL_MEMORY_ON_REQUEST) == 0,
+        .stitch = true,
+        .host_wait = true};
     TH_TRY(th_options_parse(getenv("TALLYHEAP_CONF"), "TALLYHEAP_CONF", option_table, &chosen));
     TH_TRY(th_options_parse(options, "options", option_table, &chosen));
     th_pool *pool = calloc(1, sizeof *pool);

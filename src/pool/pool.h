@@ -20,8 +20,8 @@ typedef struct th_pool_owner {
 } th_pool_owner;
 
 /* The driver and the device's name outlive the pool. */
-tally_status th_pool_create(const th_driver *driver, const th_pool_owner *owner,
-                            const char *options, th_pool **created);
+tally_status th_pool_create(th_driver *driver, const th_pool_owner *owner, const char *options,
+                            th_pool **created);
 /* Refused while blocks are live. After any failure the pool is still whole. */
 tally_status th_pool_destroy(th_pool *pool);
 
@@ -29,9 +29,11 @@ tally_allocator *th_pool_allocator(th_pool *pool);
 /* The pool itself, or the one at the bottom of a stack of wrappers. NULL if there is none. */
 th_pool *th_pool_beneath(tally_allocator *allocator);
 
+/* Repeats set_access on all mapped memory, after the backend has gained a peer. */
+tally_status th_pool_reopen(th_pool *pool);
 /* Gives back idle memory for another pool's sake. True if there was any. */
 bool th_pool_relieve(th_pool *pool);
-/* Frees the block if it is one of this pool's, and words no message if it is not. */
+/* False if the block is not this pool's, or could not be freed. tally_free then tells why. */
 bool th_pool_try_free(th_pool *pool, void *pointer);
 /* Changes a block's size where it lies, if it can. Either way it tells the former size, which is
  * all that a `size` of 0 asks for. */

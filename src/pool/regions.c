@@ -16,15 +16,40 @@ tally_status th_check_limit(const th_pool *pool, uint64_t size) {
 }
 
 static tally_status give_back(th_pool *pool, const th_region *region) {
-    const th_span span = region->span;
-    return region->is_segment ? TH_MEMORY_CALL(pool, free, span.address, span.size)
-                              : TH_MEMORY_CALL(pool, unreserve, span.address, span.size);
+    if (!region->is_segment) {
+        return TH_MEMORY_CALL(pool, unreserve, region->handle, region->span.size);
+    }
+    TH_TRY(TH_MEMORY_CALL(pool, free, region->handle, region->span.size));
+    atomic_fetch_sub(&pool->driver->segments, 1);
+    return TALLY_OK;
+}
+
+static tally_status allocate(th_pool *pool, th_region *region) {
+    const uint64_t most = pool->driver->table.max_segments;
+    const uint64_t held = atomic_fetch_add(&pool->driver->segments, 1);
+    const tally_status status =
+        most != 0 && held >= most
+            ? TALLY_ERROR_OUT_OF_MEMORY
+            : TH_MEMORY_CALL(pool, allocate, region->span.size, &region->handle);
+    if (status != TALLY_OK) {
+        atomic_fetch_sub(&pool->driver->segments, 1);
+    }
+    return status;
+}
+
+/* Blocks behind a handle still need names that no other block in the process has. No processor
+ * maps these addresses. */
+static uint64_t invent_address(uint64_t size) {
+    static _Atomic uint64_t next = UINT64_C(1) << 61;
+    return atomic_fetch_add(&next, th_round_up(size, TH_MAX_ALIGNMENT));
 }
 
 static tally_status ask_driver(th_pool *pool, th_region *region) {
     th_span *span = &region->span;
-    TH_TRY(region->is_segment ? TH_MEMORY_CALL(pool, allocate, span->size, &span->address)
-                              : TH_MEMORY_CALL(pool, reserve, span->size, &span->address));
+    TH_TRY(region->is_segment ? allocate(pool, region)
+                              : TH_MEMORY_CALL(pool, reserve, span->size, &region->handle));
+    span->address =
+        th_has_flag(pool, TALLY_BACKEND_HANDLES) ? invent_address(span->size) : region->handle;
     if (span->address == 0 || span->address % pool->alignment != 0) {
         (void)give_back(pool, region);
         return th_fail(TALLY_ERROR_DRIVER,
@@ -101,6 +126,7 @@ tally_status th_region_close(th_pool *pool, th_region *region) {
     th_list_remove(&pool->regions, &region->link);
     arena->lane->region_count--;
     free(region->mappings.items);
+    free(region->conflicts.items);
     free(region);
     return TALLY_OK;
 }

@@ -9,7 +9,13 @@ typedef struct th_request {
     th_arena *arena;
     th_patience patience;
     bool met_pressure;
+    bool is_obstructed; /* an old mapping is in the way, and its work is not done */
 } th_request;
+
+/* Finds a block for any request, through every remedy, and hands it out. It drops the lock while it
+ * asks for help outside the pool. */
+tally_status th_request_serve(th_pool *pool, th_request *request, tally_stream stream,
+                              th_block **block);
 
 /* These three give a claimed block, or TALLY_ERROR_OUT_OF_MEMORY with no message. */
 
@@ -22,9 +28,19 @@ tally_status th_request_claim(th_pool *pool, th_request *request, th_block *bloc
 tally_status th_request_borrow(th_pool *pool, const th_request *request, th_block **claimed);
 
 /* Maps memory wherever a claimed block has none. */
-tally_status th_back_block(th_pool *pool, th_request *request, const th_block *block);
+tally_status th_back_block(th_pool *pool, th_request *request, th_block *block);
+/* Fills the front of `gap` with idle extents, and shortens it by as much. */
+tally_status th_stitch(th_pool *pool, th_request *request, th_region *region, th_span *gap,
+                       bool is_forced);
 /* Adds a segment that holds `least` bytes to the request's arena. */
 tally_status th_add_segment(th_pool *pool, th_request *request, uint64_t least);
+
+/* The most that was ever in use at once, this request included. */
+uint64_t th_high_water(const th_pool *pool, const th_request *request);
+/* Gives back idle memory if the pool would otherwise grow far past its high water. */
+tally_status th_shed_before_growth(th_pool *pool, const th_request *request, uint64_t growth);
+/* Gives back `wanted` idle bytes. TALLY_ERROR_OUT_OF_MEMORY if there were none at all. */
+tally_status th_release_for(th_pool *pool, th_request *request, uint64_t wanted);
 
 /* The figures and the verdict for a request that has failed. */
 void th_request_explain(th_pool *pool, const th_request *request, tally_oom *oom);

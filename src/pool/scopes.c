@@ -2,7 +2,7 @@
 #include "ledger/scopes.h"
 
 #include "base/sized.h"
-#include "pool/state.h"
+#include "pool/operations.h"
 
 #include <stdlib.h>
 
@@ -19,7 +19,7 @@ tally_status tally_scope_open(tally_allocator *allocator, tally_scope **scope) {
     }
     *scope = NULL;
     th_pool *pool = NULL;
-    TH_TRY(th_notes_lock(allocator, "scopes", &pool));
+    TH_TRY(th_pool_enter(allocator, __func__, &pool));
     tally_scope *opened = calloc(1, sizeof *opened);
     if (opened == NULL) {
         return th_pool_unlock(pool, th_fail_host_memory());

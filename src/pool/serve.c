@@ -1,17 +1,23 @@
 /* The order of remedies, from the cheapest to out of memory. */
 #include "base/oom.h"
 #include "pool/blocks.h"
+#include "pool/fences.h"
 #include "pool/operations.h"
 #include "pool/pending.h"
 #include "pool/request.h"
 #include "pool/streams.h"
+#include "pool/workspace.h"
 
 static tally_status prepare(th_pool *pool, th_request *request, tally_stream stream) {
     th_lane *lane = NULL;
     TH_TRY(th_lane_open(pool, stream, &lane));
     request->arena = &lane->arenas[th_class_of(request->size)];
     request->patience = TH_SKIP_BUSY;
+    TH_TRY(th_stream_catch_up(pool, lane->stream));
     TH_TRY(th_lookup_reserve(&pool->live));
+    if (th_has_flag(pool, TALLY_BACKEND_HOST_ACCESS)) {
+        TH_TRY(th_use_reserve(pool));
+    }
     return th_records_reserve(&pool->blocks, sizeof(th_block), 2);
 }
 
@@ -24,13 +30,17 @@ static bool is_hopeless(const th_pool *pool, const th_request *request) {
 
 static tally_status obtain(th_pool *pool, th_request *request, th_block **block) {
     if (is_hopeless(pool, request)) {
+        th_workspaces_drop(pool);
         request->met_pressure = true;
+    }
+    if (is_hopeless(pool, request)) {
         return TALLY_ERROR_OUT_OF_MEMORY;
     }
     tally_status status = th_request_place(pool, request, block);
-    if (status == TALLY_ERROR_OUT_OF_MEMORY && pool->options.host_wait) {
-        request->patience = TH_WAIT;
-        TH_TRY(th_pending_collect(pool, TH_WAIT));
+    if (status == TALLY_ERROR_OUT_OF_MEMORY) {
+        request->patience = th_allowed_patience(pool);
+        th_workspaces_drop(pool);
+        TH_TRY(th_pending_collect(pool, request->patience));
         status = th_request_place(pool, request, block);
     }
     if (status == TALLY_ERROR_OUT_OF_MEMORY) {
@@ -114,27 +124,56 @@ static TH_COLD tally_status handle_pressure(th_pool *pool, th_request *request, 
     return status;
 }
 
+/* The host may write to the next owner of such a block at once, so its stream is just a user. */
+static tally_status prepare_host_use(th_pool *pool, tally_stream handle, th_stream **user) {
+    if (!th_has_flag(pool, TALLY_BACKEND_HOST_ACCESS)) {
+        return TALLY_OK;
+    }
+    TH_TRY(th_stream_open(pool, handle, user));
+    (*user)->references++; /* a trim may run while the lock is dropped */
+    return TALLY_OK;
+}
+
+static tally_status find_block(th_pool *pool, th_request *request, tally_stream stream,
+                               th_block **block) {
+    TH_TRY(prepare(pool, request, stream));
+    const tally_status status = obtain(pool, request, block);
+    return status == TALLY_ERROR_OUT_OF_MEMORY ? handle_pressure(pool, request, stream, block)
+                                               : status;
+}
+
+tally_status th_request_serve(th_pool *pool, th_request *request, tally_stream stream,
+                              th_block **block) {
+    const uint64_t calls_before = pool->memory_calls;
+    request->size = th_block_size_for(pool, request->requested);
+    request->alignment = th_max(request->alignment, pool->alignment);
+    th_stream *user = NULL;
+    TH_TRY(prepare_host_use(pool, stream, &user));
+    const tally_status status = find_block(pool, request, stream, block);
+    pool->books.counts.retries += request->met_pressure;
+    if (user != NULL) {
+        user->references--;
+    }
+    TH_TRY(status);
+    if (user != NULL) {
+        th_use_add(pool, *block, user);
+    }
+    if (th_records_at_free(pool, th_region_stream((*block)->region))) {
+        (*block)->duties |= TH_DUTY_RECORD;
+    }
+    th_block_hand_out(pool, request->arena->column, *block, request->requested);
+    th_note_handed_out(pool, *block);
+    pool->books.counts.misses += pool->memory_calls != calls_before;
+    return TALLY_OK;
+}
+
 tally_status th_pool_serve(th_pool *pool, uint64_t requested, uint64_t alignment,
                            tally_stream stream, void **pointer) {
-    th_request request = {.requested = requested,
-                          .size = th_block_size_for(pool, requested),
-                          .alignment = th_max(alignment, pool->alignment)};
-    const uint64_t calls_before = pool->memory_calls;
+    th_request request = {.requested = requested, .alignment = alignment};
     th_block *block = NULL;
-    tally_status status = prepare(pool, &request, stream);
-    if (status == TALLY_OK) {
-        status = obtain(pool, &request, &block);
-    }
-    if (status == TALLY_ERROR_OUT_OF_MEMORY) {
-        status = handle_pressure(pool, &request, stream, &block);
-    }
-    pool->books.counts.retries += request.met_pressure;
+    const tally_status status = th_request_serve(pool, &request, stream, &block);
     if (status == TALLY_OK) {
         *pointer = th_pointer_to(block->address);
-        th_block_hand_out(pool, request.arena->column, block, requested);
-        th_note_handed_out(pool, block);
-        pool->books.counts.misses += pool->memory_calls != calls_before;
     }
-    th_lock_release(&pool->lock);
-    return status;
+    return th_pool_unlock(pool, status);
 }

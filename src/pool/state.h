@@ -10,6 +10,8 @@
 #include "pool/notes.h"
 #include "pool/pool.h"
 
+#include <tallyheap/streams.h>
+
 typedef struct th_lane th_lane;
 typedef struct th_mapping th_mapping;
 
@@ -20,16 +22,39 @@ typedef struct th_fence {
     uint64_t clock;
 } th_fence;
 
+typedef enum th_stream_state {
+    TH_STREAM_OPEN,      /* only an open stream is found by its handle */
+    TH_STREAM_RETIRED,   /* its last event has been recorded */
+    TH_STREAM_INHERITED, /* from before a fork */
+    TH_STREAM_HOST       /* stands for the host itself, which is never behind */
+} th_stream_state;
+
 typedef struct th_stream {
     th_link link;
     tally_stream handle;
-    th_lane *lane;     /* where its requests go; NULL until the first */
-    uint64_t done;     /* its work up to this reading of the clock has finished */
-    th_list fences;    /* oldest first */
-    th_list uses;      /* of pending blocks, oldest first */
-    size_t use_count;  /* of live and pending blocks */
-    bool is_inherited; /* from before a fork, and no longer found by its handle */
+    uint64_t thread; /* whose stream it is, if the handle is a per-thread one; else 0 */
+    th_stream_state state;
+    bool is_capturing;
+    th_lane *own_lane;     /* NULL until its first request */
+    th_lane *entered_lane; /* of a private pool, or NULL */
+    uint64_t done;         /* its work up to this reading of the clock has finished */
+    th_list fences;        /* oldest first */
+    th_list uses;          /* of pending blocks, oldest first */
+    size_t references;     /* from lanes and uses */
 } th_stream;
+
+typedef struct th_private_pool {
+    th_link link;
+    tally_private_pool id;
+    uint64_t references;
+    uint64_t entered; /* streams */
+} th_private_pool;
+
+typedef struct th_workspace {
+    th_block *block;
+    uint64_t released_at;
+    bool is_held;
+} th_workspace;
 
 /* A block's use by a stream other than its lane's. */
 typedef struct th_use {
@@ -52,7 +77,9 @@ typedef struct th_arena {
 struct th_lane {
     th_link link;
     th_stream *stream;
+    th_private_pool *private_pool; /* NULL for a stream's own lane, or once released */
     size_t region_count;
+    th_workspace workspace;
     th_arena arenas[TH_CLASS_COUNT];
 };
 
@@ -62,10 +89,13 @@ typedef struct th_region {
     th_link link;
     th_span span;
     th_block edge;
+    uint64_t handle; /* what the driver calls it */
     bool is_segment;
+    uint32_t pins; /* of a segment */
     uint32_t generation;
     th_spans mappings;
-    uint64_t backed_end; /* no address beyond this ever had memory */
+    uint64_t backed_end;         /* no address beyond this ever had memory */
+    TH_ARRAY(uint8_t) conflicts; /* for each page, how often it gave up its extent */
 } th_region;
 
 /* Physical memory. */
@@ -75,6 +105,7 @@ typedef struct th_extent {
     th_size_class size_class;
     uint32_t generation;
     th_list mappings;
+    th_mapping *holder; /* the one mapping through which it may be in use */
 } th_extent;
 
 struct th_mapping {
@@ -83,9 +114,20 @@ struct th_mapping {
     th_extent *extent;
     th_region *region;
     bool is_accessible;
+    uint32_t pins;
+    /* Set while the extent has other mappings. Only then are the next two kept. */
+    bool is_watched;
+    uint32_t users; /* the blocks on it that are not free */
+    uint64_t used_at;
 };
 
-/* A segment or a mapping that lies inside one free block. */
+typedef struct th_pin {
+    th_link link;
+    th_span span;
+    th_region *region;
+} th_pin;
+
+/* A segment, or the holder of an extent, that lies inside one free block. */
 typedef struct th_idle {
     th_block *block;
     th_mapping *mapping; /* NULL for a segment */
@@ -95,14 +137,17 @@ typedef struct th_idle {
 
 typedef struct th_pool_options {
     uint64_t limit, cache_limit;
-    bool virtual_memory, host_wait;
+    bool virtual_memory, host_wait, record_at_free, stitch;
 } th_pool_options;
 
 /* th_block.duties */
 enum {
     TH_DUTY_USES = 1 << 0,     /* other streams use it */
     TH_DUTY_BORROWED = 1 << 1, /* it lies in an arena that is not its own */
-    TH_DUTY_NOTES = 1 << 2     /* th_note_freed must see it */
+    TH_DUTY_NOTES = 1 << 2,    /* th_note_freed must see it */
+    TH_DUTY_WATCHED = 1 << 3,  /* it is counted among the users of a mapping */
+    TH_DUTY_RECORD = 1 << 4,   /* its free records an event */
+    TH_DUTY_WORKSPACE = 1 << 5 /* only the pool frees it */
 };
 
 /* th_pool.extras: reasons why every block takes the longer path. */
@@ -125,7 +170,7 @@ struct th_pool {
     th_books books;
     th_notes notes;
 
-    const th_driver *driver;
+    th_driver *driver;
     th_pool_owner owner;
     th_pool_options options;
     uint64_t device_total; /* or TH_NO_BOUND */
@@ -137,12 +182,13 @@ struct th_pool {
         uint64_t inherited_workspaces;
     } share;
     uint32_t generation; /* forks since the pool was created */
-    th_list streams, lanes, regions, loose_extents, spare_fences;
+    th_list streams, lanes, regions, loose_extents, spare_fences, private_pools, pins;
     th_records uses;
     TH_ARRAY(th_idle) idle;
     tally_pressure_callback pressure_callback;
     void *pressure_context;
     bool holds_inherited_cache;
+    bool was_short; /* of memory, since the last trim */
     th_fork_guard fork_guard;
 };
 
@@ -184,6 +230,10 @@ static inline th_stream *th_region_stream(const th_region *region) {
 
 static inline uint64_t th_current(const th_pool *pool, th_quantity quantity) {
     return th_books_current(&pool->books, quantity);
+}
+
+static inline bool th_has_flag(const th_pool *pool, uint64_t backend_flag) {
+    return (pool->driver->table.flags & backend_flag) != 0;
 }
 
 static inline bool th_uses_virtual_memory(const th_pool *pool) {

@@ -1,179 +1,176 @@
 #include "pool/streams.h"
 
+#include "pool/fences.h"
+
 #include <stdlib.h>
 
-tally_status th_stream_open(th_pool *pool, tally_stream handle, th_stream **stream) {
-    handle = th_pointer_to(th_address_of(handle) & pool->stream_mask);
-    TH_LIST_EACH(th_stream, known, &pool->streams) {
-        if (known->handle == handle && !known->is_inherited) {
-            *stream = known;
-            return TALLY_OK;
+static tally_stream own_handle(const th_pool *pool, tally_stream handle) {
+    return th_pointer_to(th_address_of(handle) & pool->stream_mask);
+}
+
+static uint64_t owning_thread(const th_pool *pool, tally_stream handle) {
+    return handle != NULL && handle == pool->driver->table.per_thread_stream ? th_thread_serial()
+                                                                             : 0;
+}
+
+th_stream *th_stream_find(const th_pool *pool, tally_stream handle) {
+    handle = own_handle(pool, handle);
+    const uint64_t thread = owning_thread(pool, handle);
+    TH_LIST_EACH(th_stream, stream, &pool->streams) {
+        if (stream->handle == handle && stream->thread == thread &&
+            stream->state == TH_STREAM_OPEN) {
+            return stream;
         }
     }
+    return NULL;
+}
+
+static void drop_unused_streams(th_pool *pool) {
+    TH_LIST_EACH(th_stream, stream, &pool->streams) {
+        if (stream->references == 0) {
+            th_stream_forget(pool, stream);
+            th_list_remove(&pool->streams, &stream->link);
+            free(stream);
+        }
+    }
+}
+
+static tally_status add_stream(th_pool *pool, th_stream record, th_stream **stream) {
+    drop_unused_streams(pool);
+    *stream = malloc(sizeof **stream);
+    if (*stream == NULL) {
+        return th_fail_host_memory();
+    }
+    **stream = record;
+    th_list_append(&pool->streams, &(*stream)->link);
+    return TALLY_OK;
+}
+
+tally_status th_stream_open(th_pool *pool, tally_stream handle, th_stream **stream) {
+    *stream = th_stream_find(pool, handle);
+    if (*stream != NULL) {
+        return TALLY_OK;
+    }
+    handle = own_handle(pool, handle);
     const bool has_events = th_driver_has_events(pool->driver);
     if (handle != NULL && !has_events) {
         return th_fail(TALLY_ERROR_UNSUPPORTED,
                        "%s has no events, so it takes only the default stream", pool->driver->name);
     }
-    *stream = calloc(1, sizeof **stream);
-    if (*stream == NULL) {
+    const th_stream record = {.handle = handle,
+                              .thread = owning_thread(pool, handle),
+                              .done = has_events ? pool->clock : UINT64_MAX};
+    return add_stream(pool, record, stream);
+}
+
+static tally_status open_host_stream(th_pool *pool, th_stream **host) {
+    TH_LIST_EACH(th_stream, stream, &pool->streams) {
+        if (stream->state == TH_STREAM_HOST) {
+            *host = stream;
+            return TALLY_OK;
+        }
+    }
+    return add_stream(pool, (th_stream){.state = TH_STREAM_HOST, .done = UINT64_MAX}, host);
+}
+
+tally_status th_lane_add(th_pool *pool, th_stream *stream, th_lane **lane) {
+    *lane = calloc(1, sizeof **lane);
+    if (*lane == NULL) {
         return th_fail_host_memory();
     }
-    (*stream)->handle = handle;
-    (*stream)->done = has_events ? pool->clock : UINT64_MAX;
-    th_list_append(&pool->streams, &(*stream)->link);
+    (*lane)->stream = stream;
+    stream->references++;
+    for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++) {
+        th_arena *arena = &(*lane)->arenas[size_class];
+        arena->column = &pool->books.classes[size_class];
+        arena->lane = *lane;
+        arena->size_class = size_class;
+    }
+    th_list_append(&pool->lanes, &(*lane)->link);
     return TALLY_OK;
 }
 
-static tally_status add_lane(th_pool *pool, th_stream *stream) {
-    th_lane *lane = calloc(1, sizeof *lane);
-    if (lane == NULL) {
-        return th_fail_host_memory();
+static void detach(th_lane *lane) {
+    if (lane->stream->own_lane == lane) {
+        lane->stream->own_lane = NULL;
     }
-    lane->stream = stream;
-    for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++) {
-        th_arena *arena = &lane->arenas[size_class];
-        arena->column = &pool->books.classes[size_class];
-        arena->lane = lane;
-        arena->size_class = size_class;
+    lane->stream->references--;
+}
+
+/* Whether nobody is likely to allocate from the lane again. `last_use` is its latest stamp. */
+static bool is_abandoned(const th_pool *pool, const th_lane *lane, uint64_t *last_use) {
+    const th_stream *stream = lane->stream;
+    if (lane->private_pool != NULL || lane->workspace.block != NULL) {
+        return false;
     }
-    th_list_append(&pool->lanes, &lane->link);
-    stream->lane = lane;
-    return TALLY_OK;
+    *last_use = stream->state == TH_STREAM_RETIRED ? UINT64_MAX : 0;
+    /* A thread ends unannounced, and a released private pool leaves its lanes behind. */
+    if (stream->state != TH_STREAM_OPEN || (stream->thread == 0 && stream->own_lane == lane)) {
+        return stream->state == TH_STREAM_RETIRED;
+    }
+    TH_LIST_EACH(th_region, region, &pool->regions) {
+        const th_block *first = region->edge.after;
+        if (region->arena->lane != lane) {
+            continue;
+        }
+        if (first->state != TH_BLOCK_FREE || !th_block_fills_region(first)) {
+            return false;
+        }
+        *last_use = th_max(*last_use, first->free.freed_at);
+    }
+    return true;
+}
+
+/* Taking over a finished lane keeps a program that makes streams without end from piling up lanes,
+ * each with its addresses and its cache. */
+static tally_status find_own_lane(th_pool *pool, th_stream *stream) {
+    TH_LIST_EACH(th_lane, lane, &pool->lanes) {
+        uint64_t last_use = 0;
+        if (!is_abandoned(pool, lane, &last_use)) {
+            continue;
+        }
+        TH_TRY(th_stream_poll(pool, lane->stream, last_use));
+        if (lane->stream->done >= last_use) {
+            detach(lane);
+            lane->stream = stream;
+            stream->own_lane = lane;
+            stream->references++;
+            return TALLY_OK;
+        }
+    }
+    return th_lane_add(pool, stream, &stream->own_lane);
 }
 
 tally_status th_lane_open(th_pool *pool, tally_stream handle, th_lane **lane) {
+    const bool is_for_host = th_has_flag(pool, TALLY_BACKEND_HOST_ACCESS);
     th_stream *stream = NULL;
-    TH_TRY(th_stream_open(pool, handle, &stream));
-    if (stream->lane == NULL) {
-        TH_TRY(add_lane(pool, stream));
+    TH_TRY(is_for_host ? open_host_stream(pool, &stream) : th_stream_open(pool, handle, &stream));
+    if (stream->entered_lane == NULL && stream->own_lane == NULL) {
+        TH_TRY(find_own_lane(pool, stream));
     }
-    *lane = pool->recent_lane = stream->lane;
+    *lane = stream->entered_lane != NULL ? stream->entered_lane : stream->own_lane;
+    pool->recent_lane = is_for_host || th_records_at_free(pool, stream) ? NULL : *lane;
     pool->recent_handle = th_address_of(stream->handle);
     return TALLY_OK;
 }
 
-static tally_status make_spare_fence(th_pool *pool) {
-    th_fence *fence = calloc(1, sizeof *fence);
-    if (fence == NULL) {
-        return th_fail_host_memory();
-    }
-    const tally_status status = TH_DRIVER_CALL(pool->driver, event_create, &fence->event);
-    if (status != TALLY_OK) {
-        free(fence);
-        return status;
-    }
-    th_list_append(&pool->spare_fences, &fence->link);
-    return TALLY_OK;
-}
-
-tally_status th_stream_fence(th_pool *pool, th_stream *stream, uint64_t clock) {
-    const th_fence *newest = TH_LIST_ITEM(th_fence, stream->fences.last);
-    if (stream->done >= clock || (newest != NULL && newest->clock >= clock)) {
-        return TALLY_OK;
-    }
-    if (pool->spare_fences.first == NULL) {
-        TH_TRY(make_spare_fence(pool));
-    }
-    th_fence *fence = TH_LIST_FIRST(th_fence, &pool->spare_fences);
-    TH_TRY(TH_DRIVER_CALL(pool->driver, event_record, fence->event, stream->handle));
-    fence->clock = pool->clock;
-    th_list_remove(&pool->spare_fences, &fence->link);
-    th_list_append(&stream->fences, &fence->link);
-    return TALLY_OK;
-}
-
-static void advance(th_pool *pool, th_stream *stream, uint64_t clock) {
-    stream->done = clock;
-    TH_LIST_EACH(th_fence, fence, &stream->fences) {
-        if (fence->clock > clock) {
-            break;
-        }
-        th_list_remove(&stream->fences, &fence->link);
-        th_list_append(&pool->spare_fences, &fence->link);
-    }
-}
-
-tally_status th_stream_poll(th_pool *pool, th_stream *stream, uint64_t clock) {
-    TH_TRY(th_stream_fence(pool, stream, clock));
-    while (stream->done < clock) {
-        const th_fence *oldest = TH_LIST_FIRST(th_fence, &stream->fences);
-        int32_t is_done = 0;
-        TH_TRY(TH_DRIVER_CALL(pool->driver, event_query, oldest->event, &is_done));
-        if (!is_done) {
-            break;
-        }
-        advance(pool, stream, oldest->clock);
-    }
-    return TALLY_OK;
-}
-
-static const th_fence *first_fence_after(const th_stream *stream, uint64_t clock) {
-    const th_fence *fence = TH_LIST_FIRST(th_fence, &stream->fences);
-    while (fence->clock < clock) {
-        fence = TH_LIST_ITEM(th_fence, fence->link.next);
-    }
-    return fence;
-}
-
-tally_status th_stream_await(th_pool *pool, th_stream *stream, uint64_t clock) {
-    TH_TRY(th_stream_poll(pool, stream, clock));
-    if (stream->done < clock) {
-        const th_fence *fence = first_fence_after(stream, clock);
-        TH_TRY(TH_DRIVER_CALL(pool->driver, event_synchronize, fence->event));
-        advance(pool, stream, fence->clock);
-    }
-    return TALLY_OK;
-}
-
-tally_status th_stream_follow(th_pool *pool, th_stream *stream, th_stream *earlier,
-                              uint64_t clock) {
-    if (stream == earlier) {
-        return TALLY_OK;
-    }
-    TH_TRY(th_stream_poll(pool, earlier, clock));
-    if (earlier->done >= clock) {
-        return TALLY_OK;
-    }
-    if (pool->driver->table.stream_wait != NULL) {
-        return TH_DRIVER_CALL(pool->driver, stream_wait, stream->handle,
-                              first_fence_after(earlier, clock)->event);
-    }
-    return pool->options.host_wait ? th_stream_await(pool, earlier, clock)
-                                   : TALLY_ERROR_OUT_OF_MEMORY;
-}
-
-static void prune_lanes(th_pool *pool) {
+tally_status th_streams_prune(th_pool *pool) {
     TH_LIST_EACH(th_lane, lane, &pool->lanes) {
-        if (lane->region_count == 0) {
-            lane->stream->lane = NULL;
+        if (lane->region_count == 0 && lane->private_pool == NULL &&
+            lane->workspace.block == NULL) {
+            detach(lane);
             th_list_remove(&pool->lanes, &lane->link);
             free(lane);
         }
     }
     pool->recent_lane = NULL;
-}
-
-tally_status th_streams_prune(th_pool *pool) {
-    prune_lanes(pool);
-    TH_LIST_EACH(th_stream, stream, &pool->streams) {
-        if (stream->lane == NULL && stream->use_count == 0) {
-            advance(pool, stream, UINT64_MAX);
-            th_list_remove(&pool->streams, &stream->link);
-            free(stream);
-        }
-    }
-    TH_LIST_EACH(th_fence, fence, &pool->spare_fences) {
-        TH_TRY(TH_DRIVER_CALL(pool->driver, event_destroy, fence->event));
-        th_list_remove(&pool->spare_fences, &fence->link);
-        free(fence);
-    }
-    return TALLY_OK;
+    drop_unused_streams(pool);
+    return th_fences_destroy_spares(pool);
 }
 
 void th_streams_inherit(th_pool *pool) {
     TH_LIST_EACH(th_stream, stream, &pool->streams) {
-        stream->is_inherited = true;
+        stream->state = stream->entered_lane == NULL ? TH_STREAM_INHERITED : stream->state;
     }
     pool->recent_lane = NULL;
 }

@@ -1,6 +1,7 @@
 /* The public calls on tags. A block has TH_DUTY_NOTES exactly while it has a tag. */
 #include "base/sized.h"
 #include "pool/blocks.h"
+#include "pool/operations.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -95,7 +96,7 @@ static tally_status set_thread_tag(th_pool *pool, const char *name, const char *
 tally_status tally_set_thread_tag(tally_allocator *allocator, const char *tag,
                                   const char **previous) {
     th_pool *pool = NULL;
-    TH_TRY(th_notes_lock(allocator, "tags", &pool));
+    TH_TRY(th_pool_enter(allocator, __func__, &pool));
     return th_pool_unlock(pool, set_thread_tag(pool, tag, previous));
 }
 
@@ -116,7 +117,7 @@ static tally_status set_block_tag(th_pool *pool, const void *pointer, const char
 
 tally_status tally_set_block_tag(tally_allocator *allocator, void *pointer, const char *tag) {
     th_pool *pool = NULL;
-    TH_TRY(th_notes_lock(allocator, "tags", &pool));
+    TH_TRY(th_pool_enter(allocator, __func__, &pool));
     return th_pool_unlock(pool, pointer != NULL ? set_block_tag(pool, pointer, tag) : TALLY_OK);
 }
 
@@ -141,7 +142,7 @@ tally_status tally_get_tag_stats(tally_allocator *allocator, tally_tag_stats *ta
         return th_fail_null("count");
     }
     th_pool *pool = NULL;
-    TH_TRY(th_notes_lock(allocator, "tags", &pool));
+    TH_TRY(th_pool_enter(allocator, __func__, &pool));
     *count = pool->notes.tags.count + 1;
     return th_pool_unlock(pool, write_tags(pool, (char *)tags, th_min(capacity, *count)));
 }

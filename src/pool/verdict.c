@@ -1,5 +1,5 @@
 /* Why a request found no memory. */
-#include "pool/extents.h"
+#include "pool/coverage.h"
 #include "pool/request.h"
 
 uint64_t th_largest_free(const th_pool *pool) {
@@ -17,7 +17,7 @@ uint64_t th_largest_free(const th_pool *pool) {
 /* What is still idle after every remedy is idle memory that its stream has not finished with. */
 static uint64_t blocked_bytes(th_pool *pool) {
     uint64_t blocked = 0;
-    if (th_idle_collect(pool) == TALLY_OK) {
+    if (th_idle_collect(pool, TH_OLDEST_FIRST) == TALLY_OK) {
         for (size_t i = 0; i < pool->idle.count; i++) {
             const th_idle *idle = &pool->idle.items[i];
             const bool is_busy = th_region_stream(idle->block->region)->done < idle->freed_at;

@@ -1,5 +1,5 @@
 /* Recounts the books from the heap, and checks each record against its neighbours. */
-#include "pool/extents.h"
+#include "pool/coverage.h"
 #include "pool/operations.h"
 
 #include <inttypes.h>
@@ -35,7 +35,7 @@ static tally_status check_free(const th_block *block, recount *count) {
 
 static tally_status check_used(const th_pool *pool, const th_block *block, uint64_t *totals) {
     const uint64_t at = block->address;
-    TH_TRY(expect(th_ready_bytes(block->region, th_block_span(block)) == block->size, at,
+    TH_TRY(expect(th_is_backed(block->region, th_block_span(block)), at,
                   "a block in use lacks memory"));
     if (block->state == TH_BLOCK_PENDING) {
         totals[TH_PENDING] += block->size;
@@ -49,6 +49,26 @@ static tally_status check_used(const th_pool *pool, const th_block *block, uint6
     return expect(block->state == TH_BLOCK_LIVE &&
                       *th_lookup_slot(&pool->live, at) == &block->entry,
                   at, "a live block cannot be looked up");
+}
+
+static tally_status check_users(const th_region *region) {
+    const th_block *first = region->edge.after;
+    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, region->span) {
+        while (first->address + first->size <= mapping->span.address) {
+            first = first->after;
+        }
+        uint32_t users = 0;
+        for (const th_block *block = first;
+             block != &region->edge && block->address < th_span_end(&mapping->span);
+             block = block->after) {
+            users += block->state != TH_BLOCK_FREE;
+        }
+        const th_list *aliases = &mapping->extent->mappings;
+        TH_TRY(
+            expect(mapping->is_watched ? mapping->users == users : aliases->first == aliases->last,
+                   mapping->span.address, "the users of a shared extent are miscounted"));
+    }
+    return TALLY_OK;
 }
 
 static tally_status check_blocks(const th_pool *pool, const th_region *region, recount *count) {
@@ -122,6 +142,7 @@ static tally_status verify(const th_pool *pool) {
     TH_LIST_EACH(th_region, region, &pool->regions) {
         TH_TRY(check_memory(region, count.totals[region->arena->size_class]));
         TH_TRY(check_blocks(pool, region, &count));
+        TH_TRY(check_users(region));
     }
     TH_LIST_EACH(th_extent, extent, &pool->loose_extents) {
         count.totals[extent->size_class][TH_COMMITTED] += extent->size;

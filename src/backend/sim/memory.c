@@ -138,6 +138,9 @@ tally_status th_sim_map(th_sim *sim, uint64_t address, uint64_t size, uint64_t h
     if (has_mapping(sim, range)) {
         return misuse_at(sim, "map", range, "already mapped");
     }
+    if (!sim->options.aliasing && extent->mappings.first != NULL) {
+        return misuse_at(sim, "map", range, "the extent is mapped elsewhere");
+    }
     th_sim_mapping *mapping = th_sim_record_add(&sim->mappings, sizeof *mapping, range);
     if (mapping == NULL) {
         return TALLY_ERROR_HOST_MEMORY;

@@ -4,7 +4,7 @@
 
 #include "backend/sim/sim.h"
 #include "base/fork.h"
-#include "base/lookup.h"
+#include "base/options.h"
 
 #define TH_SIM_PAGE (2 * TH_MIB)
 #define TH_SIM_ADDRESS_SPACE (UINT64_C(1) << 55)
@@ -52,7 +52,8 @@ typedef struct th_sim_event {
 
 typedef struct th_sim_options {
     uint64_t capacity, lag, max_reservation;
-    bool virtual_memory;
+    bool virtual_memory, aliasing;
+    char identity[TH_OPTION_NAME_SIZE];
 } th_sim_options;
 
 struct th_sim {

@@ -118,21 +118,24 @@ static void on_close(void *context) {
 }
 
 static void fill_table(th_sim *sim, tally_backend *backend) {
-    *backend = (tally_backend){.struct_size = sizeof *backend,
-                               .version = TALLY_BACKEND_VERSION,
-                               .name = sim->options.virtual_memory ? "sim" : "sim-plain",
-                               .context = sim,
-                               .granularity = TH_SIM_PAGE,
-                               .allocate = on_allocate,
-                               .free = on_free,
-                               .close = on_close,
-                               .memory_info = on_memory_info,
-                               .event_create = on_event_create,
-                               .event_destroy = on_event_destroy,
-                               .event_record = on_record,
-                               .event_query = on_query,
-                               .event_synchronize = on_synchronize,
-                               .stream_wait = on_wait};
+    *backend =
+        (tally_backend){.struct_size = sizeof *backend,
+                        .version = TALLY_BACKEND_VERSION,
+                        .name = sim->options.virtual_memory ? "sim" : "sim-plain",
+                        .context = sim,
+                        .flags = sim->options.aliasing ? TALLY_BACKEND_ALIASING : 0,
+                        .identity = sim->options.identity[0] != '\0' ? sim->options.identity : NULL,
+                        .granularity = TH_SIM_PAGE,
+                        .allocate = on_allocate,
+                        .free = on_free,
+                        .close = on_close,
+                        .memory_info = on_memory_info,
+                        .event_create = on_event_create,
+                        .event_destroy = on_event_destroy,
+                        .event_record = on_record,
+                        .event_query = on_query,
+                        .event_synchronize = on_synchronize,
+                        .stream_wait = on_wait};
     if (sim->options.virtual_memory) {
         backend->reserve = on_reserve;
         backend->unreserve = on_unreserve;
@@ -148,12 +151,16 @@ tally_status th_sim_create(const char *options, uint32_t index, tally_backend *b
     static const th_option table[] = {
         {"capacity", TH_OPTION_SIZE, offsetof(th_sim_options, capacity)},
         {"virtual_memory", TH_OPTION_FLAG, offsetof(th_sim_options, virtual_memory)},
+        {"aliasing", TH_OPTION_FLAG, offsetof(th_sim_options, aliasing)},
+        {"identity", TH_OPTION_NAME, offsetof(th_sim_options, identity)},
         {"lag", TH_OPTION_COUNT, offsetof(th_sim_options, lag)},
         {"max_reservation", TH_OPTION_BOUND, offsetof(th_sim_options, max_reservation)},
         {0},
     };
-    th_sim_options chosen = {
-        .capacity = DEFAULT_CAPACITY, .max_reservation = TH_NO_BOUND, .virtual_memory = true};
+    th_sim_options chosen = {.capacity = DEFAULT_CAPACITY,
+                             .max_reservation = TH_NO_BOUND,
+                             .virtual_memory = true,
+                             .aliasing = true};
     TH_TRY(th_options_parse(options, "sim options", table, &chosen));
     th_sim *sim = calloc(1, sizeof *sim);
     if (sim == NULL) {

@@ -1,0 +1,158 @@
+/* Private pools: lanes whose memory is left alone while a graph may refer to it. */
+#include "pool/fences.h"
+#include "pool/operations.h"
+#include "pool/streams.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static tally_status find(const th_pool *pool, tally_private_pool id, th_private_pool **found) {
+    TH_LIST_EACH(th_private_pool, private_pool, &pool->private_pools) {
+        if (private_pool->id == id) {
+            *found = private_pool;
+            return TALLY_OK;
+        }
+    }
+    return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
+                   "private pool %" PRIu64 " is not this allocator's, or has been released", id);
+}
+
+static tally_status create(th_pool *pool, tally_private_pool *id) {
+    static _Atomic uint64_t last_id;
+    if (id == NULL) {
+        return th_fail_null("pool");
+    }
+    if (th_has_flag(pool, TALLY_BACKEND_HOST_ACCESS)) {
+        return th_fail(TALLY_ERROR_UNSUPPORTED, "%s has no private pools", pool->driver->name);
+    }
+    th_private_pool *created = malloc(sizeof *created);
+    if (created == NULL) {
+        return th_fail_host_memory();
+    }
+    *created = (th_private_pool){.id = atomic_fetch_add(&last_id, 1) + 1, .references = 1};
+    th_list_append(&pool->private_pools, &created->link);
+    *id = created->id;
+    return TALLY_OK;
+}
+
+/* A graph's launches come after the frees that were captured, so the old stamps prove nothing. */
+static void make_public(th_pool *pool, th_lane *lane) {
+    lane->private_pool = NULL;
+    if (pool->options.record_at_free) {
+        return; /* the stream may be gone, and the caller has waited */
+    }
+    lane->workspace.released_at = ++pool->clock;
+    for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++) {
+        TH_INDEX_EACH(block, &lane->arenas[size_class].index, 1) {
+            block->free.freed_at = pool->clock;
+        }
+    }
+}
+
+static void end_if_unused(th_pool *pool, th_private_pool *private_pool) {
+    if (private_pool->references > 0 || private_pool->entered > 0) {
+        return;
+    }
+    TH_LIST_EACH(th_lane, lane, &pool->lanes) {
+        if (lane->private_pool == private_pool) {
+            make_public(pool, lane);
+        }
+    }
+    th_list_remove(&pool->private_pools, &private_pool->link);
+    free(private_pool);
+}
+
+static tally_status add_reference(th_pool *pool, tally_private_pool id, int64_t change) {
+    th_private_pool *private_pool = NULL;
+    TH_TRY(find(pool, id, &private_pool));
+    if (private_pool->references == 0) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "private pool %" PRIu64 " has been released",
+                       id);
+    }
+    private_pool->references += (uint64_t)change;
+    end_if_unused(pool, private_pool);
+    return TALLY_OK;
+}
+
+static tally_status open_lane(th_pool *pool, th_private_pool *private_pool, th_stream *stream) {
+    TH_LIST_EACH(th_lane, lane, &pool->lanes) {
+        if (lane->private_pool == private_pool && lane->stream == stream) {
+            stream->entered_lane = lane;
+            return TALLY_OK;
+        }
+    }
+    TH_TRY(th_lane_add(pool, stream, &stream->entered_lane));
+    stream->entered_lane->private_pool = private_pool;
+    return TALLY_OK;
+}
+
+static tally_status enter(th_pool *pool, tally_private_pool id, tally_stream handle,
+                          uint64_t flags) {
+    if ((flags & ~(uint64_t)TALLY_ENTER_TO_CAPTURE) != 0) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "unknown flags 0x%" PRIx64, flags);
+    }
+    th_private_pool *private_pool = NULL;
+    th_stream *stream = NULL;
+    TH_TRY(find(pool, id, &private_pool));
+    TH_TRY(th_stream_open(pool, handle, &stream));
+    if (stream->entered_lane != NULL) {
+        return th_fail(TALLY_ERROR_IN_USE, "stream %p is already in private pool %" PRIu64, handle,
+                       stream->entered_lane->private_pool->id);
+    }
+    TH_TRY(open_lane(pool, private_pool, stream));
+    private_pool->entered++;
+    stream->is_capturing = flags != 0;
+    th_count_capture(stream->is_capturing);
+    pool->recent_lane = NULL;
+    return TALLY_OK;
+}
+
+static tally_status leave(th_pool *pool, tally_stream handle) {
+    th_stream *stream = th_stream_find(pool, handle);
+    if (stream == NULL || stream->entered_lane == NULL) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "stream %p is not in a private pool", handle);
+    }
+    th_private_pool *private_pool = stream->entered_lane->private_pool;
+    th_count_capture(-(int)stream->is_capturing);
+    stream->is_capturing = false;
+    stream->entered_lane = NULL;
+    pool->recent_lane = NULL;
+    private_pool->entered--;
+    end_if_unused(pool, private_pool);
+    /* This makes up for the events that frees could not record during a capture. */
+    if (th_records_at_free(pool, stream)) {
+        (void)th_stream_fence_now(pool, stream, pool->clock);
+    }
+    return TALLY_OK;
+}
+
+tally_status tally_private_pool_create(tally_allocator *allocator, tally_private_pool *pool) {
+    th_pool *owner = NULL;
+    TH_TRY(th_pool_enter(allocator, __func__, &owner));
+    return th_pool_unlock(owner, create(owner, pool));
+}
+
+tally_status tally_private_pool_retain(tally_allocator *allocator, tally_private_pool pool) {
+    th_pool *owner = NULL;
+    TH_TRY(th_pool_enter(allocator, __func__, &owner));
+    return th_pool_unlock(owner, add_reference(owner, pool, 1));
+}
+
+tally_status tally_private_pool_release(tally_allocator *allocator, tally_private_pool pool) {
+    th_pool *owner = NULL;
+    TH_TRY(th_pool_enter(allocator, __func__, &owner));
+    return th_pool_unlock(owner, add_reference(owner, pool, -1));
+}
+
+tally_status tally_private_pool_enter(tally_allocator *allocator, tally_private_pool pool,
+                                      tally_stream stream, uint64_t flags) {
+    th_pool *owner = NULL;
+    TH_TRY(th_pool_enter(allocator, __func__, &owner));
+    return th_pool_unlock(owner, enter(owner, pool, stream, flags));
+}
+
+tally_status tally_private_pool_leave(tally_allocator *allocator, tally_stream stream) {
+    th_pool *owner = NULL;
+    TH_TRY(th_pool_enter(allocator, __func__, &owner));
+    return th_pool_unlock(owner, leave(owner, stream));
+}

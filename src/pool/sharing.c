@@ -1,0 +1,135 @@
+#include "pool/sharing.h"
+
+#include "pool/extents.h"
+#include "pool/fences.h"
+
+static size_t page_of(const th_pool *pool, const th_region *region, uint64_t address) {
+    return (address - region->span.address) / pool->driver->page;
+}
+
+unsigned th_conflicts_at(const th_pool *pool, const th_region *region, uint64_t address) {
+    const size_t page = page_of(pool, region, address);
+    return page < region->conflicts.capacity ? region->conflicts.items[page] : 0;
+}
+
+tally_status th_count_conflict(const th_pool *pool, const th_mapping *mapping) {
+    th_region *region = mapping->region;
+    const size_t end = page_of(pool, region, th_span_end(&mapping->span));
+    TH_TRY(TH_ARRAY_RESERVE(&region->conflicts, end));
+    for (size_t page = page_of(pool, region, mapping->span.address); page < end; page++) {
+        region->conflicts.items[page] =
+            (uint8_t)th_min(region->conflicts.items[page] + 1U, UINT8_MAX);
+    }
+    return TALLY_OK;
+}
+
+tally_status th_sharing_order(th_pool *pool, const th_request *request, const th_mapping *last,
+                              uint64_t used_at, bool may_wait, bool *is_ordered) {
+    th_stream *stream = request->arena->lane->stream;
+    th_stream *earlier = th_region_stream(last->region);
+    *is_ordered = stream == earlier || earlier->done >= used_at;
+    if (*is_ordered) {
+        return TALLY_OK;
+    }
+    if (!may_wait) {
+        TH_TRY(th_stream_poll(pool, earlier, used_at));
+        *is_ordered = earlier->done >= used_at;
+        return TALLY_OK;
+    }
+    const tally_status status = th_stream_follow(pool, stream, earlier, used_at);
+    *is_ordered = status == TALLY_OK;
+    return status == TALLY_ERROR_OUT_OF_MEMORY ? TALLY_OK : status;
+}
+
+/* The stamp carries the old holder's work along, even if no block comes to use the mapping. */
+void th_sharing_pass(th_pool *pool, th_mapping *mapping) {
+    mapping->extent->holder = mapping;
+    mapping->used_at = ++pool->clock;
+}
+
+static tally_status try_to_take(th_pool *pool, const th_request *request, const th_block *block,
+                                th_mapping *mapping) {
+    const th_mapping *holder = mapping->extent->holder;
+    if (holder->users > 0 || holder->pins > 0 ||
+        (holder->region == block->region && th_span_overlaps(holder->span, th_block_span(block)))) {
+        return TALLY_OK;
+    }
+    bool is_ordered = false;
+    TH_TRY(th_sharing_order(pool, request, holder, holder->used_at, pool->was_short, &is_ordered));
+    if (is_ordered) {
+        th_sharing_pass(pool, mapping);
+    }
+    return TALLY_OK;
+}
+
+/* Leaves the mapping in place if its work has not finished. */
+static tally_status try_to_unmap(th_pool *pool, th_mapping *mapping, th_patience patience,
+                                 bool *is_gone) {
+    th_stream *stream = th_region_stream(mapping->region);
+    TH_TRY(patience == TH_WAIT ? th_stream_await(pool, stream, mapping->used_at)
+                               : th_stream_poll(pool, stream, mapping->used_at));
+    *is_gone = stream->done >= mapping->used_at && !th_is_capturing(pool);
+    return *is_gone ? th_mapping_remove(pool, mapping) : TALLY_OK;
+}
+
+tally_status th_sharing_take(th_pool *pool, th_request *request, const th_block *block) {
+    const th_spans *mappings = &block->region->mappings;
+    size_t position = th_spans_seek(mappings, block->address);
+    th_mapping *mapping = NULL;
+    while ((mapping = (th_mapping *)th_spans_before(mappings, position,
+                                                    block->address + block->size)) != NULL) {
+        if (mapping->extent->holder != mapping) {
+            TH_TRY(try_to_take(pool, request, block, mapping));
+        }
+        if (mapping->extent->holder == mapping) {
+            position++;
+            continue;
+        }
+        bool is_gone = false;
+        TH_TRY(th_count_conflict(pool, mapping));
+        TH_TRY(try_to_unmap(pool, mapping, th_allowed_patience(pool), &is_gone));
+        if (!is_gone) {
+            request->is_obstructed = true;
+            return TALLY_ERROR_OUT_OF_MEMORY;
+        }
+    }
+    return TALLY_OK;
+}
+
+void th_sharing_join(th_block *block) {
+    TH_SPANS_EACH(th_mapping, mapping, &block->region->mappings, th_block_span(block)) {
+        if (mapping->is_watched) {
+            mapping->users++;
+            block->duties |= TH_DUTY_WATCHED;
+        }
+    }
+}
+
+uint64_t th_sharing_leave(const th_block *block, uint64_t freed_at) {
+    uint64_t ready = block->size;
+    TH_SPANS_EACH(th_mapping, mapping, &block->region->mappings, th_block_span(block)) {
+        if (!mapping->is_watched) {
+            continue;
+        }
+        mapping->users--;
+        mapping->used_at = th_max(mapping->used_at, freed_at);
+        const th_list *aliases = &mapping->extent->mappings;
+        mapping->is_watched = mapping->users > 0 || aliases->first != aliases->last;
+        if (mapping->is_watched) {
+            ready = th_min(ready, th_max(mapping->span.address, block->address) - block->address);
+        }
+    }
+    return ready;
+}
+
+tally_status th_sharing_drop_spare_addresses(th_pool *pool, th_region *region,
+                                             th_patience patience) {
+    for (size_t position = region->mappings.count; position-- > 0;) {
+        th_mapping *mapping = (th_mapping *)region->mappings.items[position];
+        bool is_gone = false;
+        if (mapping->extent->holder != mapping) {
+            TH_TRY(try_to_unmap(pool, mapping, patience, &is_gone));
+        }
+    }
+    return TALLY_OK;
+}

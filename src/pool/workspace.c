@@ -1,0 +1,116 @@
+#include "pool/workspace.h"
+
+#include "pool/blocks.h"
+#include "pool/committed.h"
+#include "pool/fences.h"
+#include "pool/operations.h"
+#include "pool/request.h"
+#include "pool/streams.h"
+
+#include <inttypes.h>
+
+void th_workspace_drop(th_pool *pool, th_lane *lane) {
+    th_block *block = lane->workspace.block;
+    if (block != NULL && !lane->workspace.is_held) {
+        lane->workspace.block = NULL;
+        th_book_workspace(pool, -(int64_t)block->size);
+        /* A stream's list of uses is in order of time, so a block with uses needs a new stamp. */
+        const bool has_uses = (block->duties & TH_DUTY_USES) != 0;
+        th_block_end(pool, block, has_uses ? ++pool->clock : lane->workspace.released_at);
+    }
+}
+
+void th_workspaces_drop(th_pool *pool) {
+    TH_LIST_EACH(th_lane, lane, &pool->lanes) {
+        if (lane->private_pool == NULL) {
+            th_workspace_drop(pool, lane);
+        }
+    }
+}
+
+static tally_status fail_held(tally_stream stream) {
+    return th_fail(TALLY_ERROR_IN_USE, "the workspace of stream %p has not been released", stream);
+}
+
+static tally_status grow(th_pool *pool, tally_stream stream, uint64_t size, th_lane **lane) {
+    th_workspace_drop(pool, *lane);
+    th_request request = {.requested = size};
+    th_block *block = NULL;
+    TH_TRY(th_request_serve(pool, &request, stream, &block));
+    /* Under pressure the lock was dropped, and another thread may have come first. */
+    *lane = request.arena->lane;
+    th_workspace_drop(pool, *lane);
+    if ((*lane)->workspace.is_held) {
+        th_block_end(pool, block, ++pool->clock);
+        return fail_held(stream);
+    }
+    block->duties |= TH_DUTY_WORKSPACE;
+    (*lane)->workspace.block = block;
+    th_book_workspace(pool, (int64_t)block->size);
+    return TALLY_OK;
+}
+
+static tally_status acquire(th_pool *pool, tally_stream stream, uint64_t size, void **pointer) {
+    if (size > TH_MAX_SIZE) {
+        return th_fail(TALLY_ERROR_SIZE_OVERFLOW,
+                       "a workspace of %" PRIu64 " bytes overflows the largest request", size);
+    }
+    if (th_has_flag(pool, TALLY_BACKEND_HOST_ACCESS)) {
+        return th_fail(TALLY_ERROR_UNSUPPORTED, "%s has no workspaces", pool->driver->name);
+    }
+    th_lane *lane = NULL;
+    TH_TRY(th_lane_open(pool, stream, &lane));
+    if (lane->workspace.is_held) {
+        return fail_held(stream);
+    }
+    TH_TRY(th_stream_catch_up(pool, lane->stream));
+    if (lane->workspace.block == NULL || lane->workspace.block->used.requested < size) {
+        TH_TRY(grow(pool, stream, th_max(size, 1), &lane));
+    }
+    lane->workspace.is_held = true;
+    *pointer = th_pointer_to(lane->workspace.block->address);
+    return TALLY_OK;
+}
+
+tally_status tally_workspace_acquire(tally_allocator *allocator, tally_stream stream, uint64_t size,
+                                     void **pointer) {
+    if (pointer == NULL) {
+        return th_fail_null("pointer");
+    }
+    *pointer = NULL;
+    th_pool *pool = NULL;
+    TH_TRY(th_pool_enter(allocator, __func__, &pool));
+    return th_pool_unlock(pool, acquire(pool, stream, size, pointer));
+}
+
+/* The stream may have entered or left a private pool since it acquired the workspace. */
+static th_lane *find_holding_lane(const th_pool *pool, const th_stream *stream) {
+    if (stream != NULL && stream->entered_lane != NULL && stream->entered_lane->workspace.is_held) {
+        return stream->entered_lane;
+    }
+    TH_LIST_EACH(th_lane, lane, &pool->lanes) {
+        if (lane->stream == stream && lane->workspace.is_held) {
+            return lane;
+        }
+    }
+    return NULL;
+}
+
+static tally_status release(th_pool *pool, tally_stream handle) {
+    th_lane *lane = find_holding_lane(pool, th_stream_find(pool, handle));
+    if (lane == NULL) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "stream %p holds no workspace", handle);
+    }
+    lane->workspace.released_at = ++pool->clock;
+    if (th_records_at_free(pool, lane->stream)) {
+        TH_TRY(th_stream_fence_now(pool, lane->stream, pool->clock));
+    }
+    lane->workspace.is_held = false;
+    return TALLY_OK;
+}
+
+tally_status tally_workspace_release(tally_allocator *allocator, tally_stream stream) {
+    th_pool *pool = NULL;
+    TH_TRY(th_pool_enter(allocator, __func__, &pool));
+    return th_pool_unlock(pool, release(pool, stream));
+}
