@@ -10,3 +10,11 @@ endfunction()
 
 tallyheap_add_ops_bench(tallyheap ops/tallyheap.c)
 target_link_libraries(ops-tallyheap PRIVATE tallyheap::tallyheap)
+
+# These two are on host memory, which is too small for some workloads, so they run only by name.
+tallyheap_add_ops_bench(cpu-front-door ops/tallyheap.c)
+tallyheap_add_ops_bench(cpu-counted ops/tallyheap.c)
+target_compile_definitions(ops-cpu-front-door PRIVATE FRONT_DOOR)
+target_compile_definitions(ops-cpu-counted PRIVATE FRONT_DOOR COUNTED)
+target_link_libraries(ops-cpu-front-door PRIVATE tallyheap::tallyheap)
+target_link_libraries(ops-cpu-counted PRIVATE tallyheap::tallyheap)

@@ -13,6 +13,7 @@ from report import add_build_argument, print_table, run
 MIB = 1 << 20
 TIMED_OPERATIONS = 2_000_000
 COUNTED_OPERATIONS = 200_000
+ON_REQUEST = {"cpu-front-door", "cpu-counted"}
 
 
 @dataclass(frozen=True)
@@ -78,13 +79,13 @@ def main() -> None:
     add_build_argument(parser)
     parser.add_argument("--runs", type=int, default=5, help="timed runs to take the median of")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--allocators", nargs="+", help="default: all that were built")
+    parser.add_argument("--allocators", nargs="+", help="default: all but those on the CPU")
     arguments = parser.parse_args()
     if arguments.runs < 1:
         parser.error("--runs is at least 1")
 
     built = {path.name.removeprefix("ops-"): path for path in arguments.build.glob("bench/ops-*")}
-    names = arguments.allocators or sorted({"tallyheap", *built})
+    names = arguments.allocators or sorted({"tallyheap", *built} - ON_REQUEST)
     if missing := [name for name in names if name not in built]:
         parser.error(f"not built in {arguments.build}: {', '.join(missing)}")
     programs = [built[name] for name in names]

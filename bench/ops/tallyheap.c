@@ -1,7 +1,9 @@
-/* tallyheap's default allocator on a simulated device, with books and locking on. */
+/* tallyheap's default allocator on a simulated device, with books and locking on.
+ * FRONT_DOOR takes the CPU's instead, as the adapters do, and COUNTED sets an override there. */
 #include "subject.h"
 
 #include <stddef.h>
+#include <tallyheap/allocator.h>
 #include <tallyheap/sim.h>
 
 static tally_allocator *allocator;
@@ -11,6 +13,25 @@ static void require(tally_status status) {
         bench_die(tally_last_error());
 }
 
+#ifdef FRONT_DOOR
+void subject_open(void) {
+    require(tally_default_allocator(TALLY_CPU, &allocator));
+#ifdef COUNTED
+    require(tally_counting_create(allocator, &allocator));
+    require(tally_set_device_override(TALLY_CPU, allocator, NULL));
+#endif
+}
+
+void *subject_alloc(uint64_t size) {
+    void *block;
+    require(tally_default_alloc(TALLY_CPU, size, 0, NULL, &block));
+    return block;
+}
+
+void subject_free(void *block) {
+    require(tally_default_free(block));
+}
+#else
 void subject_open(void) {
     tally_device device;
     require(tally_sim_open("capacity:1024GiB", &device));
@@ -26,6 +47,7 @@ void *subject_alloc(uint64_t size) {
 void subject_free(void *block) {
     require(tally_free(allocator, block));
 }
+#endif
 
 int64_t subject_driver_allocs(void) {
     tally_stats stats = TALLY_INIT(tally_stats);

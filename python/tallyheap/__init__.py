@@ -3,6 +3,7 @@
 # The adapters import their frameworks only in install(). They stay out of __all__, where their
 # names would hide the frameworks themselves.
 from tallyheap import numpy as numpy
+from tallyheap import overrides as overrides
 from tallyheap import torch as torch
 from tallyheap._allocator import (
     Stats,

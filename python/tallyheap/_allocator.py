@@ -5,7 +5,15 @@ from __future__ import annotations
 import ctypes
 from typing import TYPE_CHECKING
 
-from tallyheap._library import BYTE_QUANTITIES, COUNTS, Books, c_string, default_allocator, library
+from tallyheap._library import (
+    BYTE_QUANTITIES,
+    COUNTS,
+    UNSET,
+    Books,
+    c_string,
+    default_allocator,
+    library,
+)
 
 
 class Stats(dict[str, int]):
@@ -42,7 +50,7 @@ class Stats(dict[str, int]):
 
 
 def stats(device: str = "cpu") -> Stats:
-    """Reads the books of a device, in constant time."""
+    """Reads the books of a device, in constant time. What an override does not know is left out."""
     books = Books(struct_size=ctypes.sizeof(Books))
     library.tally_get_stats(default_allocator(device), books)
     reading = Stats()
@@ -51,7 +59,7 @@ def stats(device: str = "cpu") -> Stats:
         reading[f"{name}_bytes"] = gauge.current
         reading[f"peak_{name}_bytes"] = gauge.peak
     reading.update((name, getattr(books, name)) for name in COUNTS)
-    return reading
+    return Stats({key: value for key, value in reading.items() if value != UNSET})
 
 
 def reset_peak_stats(device: str = "cpu") -> None:

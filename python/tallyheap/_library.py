@@ -10,6 +10,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).resolve().parent
 LIBRARY_PATH = PACKAGE / "lib" / "libtallyheap.so.0"
 
+UNSET = -(1 << 63)
 BYTE_QUANTITIES = ("requested", "allocated", "pending", "cached", "committed")
 COUNTS = (
     "num_allocs",
@@ -95,6 +96,14 @@ def _load() -> ctypes.CDLL:
 library = _load()
 
 
+def declare(**status_calls: list[type]) -> None:
+    """Gives the parameters of further calls, which then raise Error when they fail."""
+    for name, parameters in status_calls.items():
+        function = getattr(library, name)
+        function.argtypes = parameters
+        function.restype = _check
+
+
 def c_string(text: str, what: str) -> bytes:
     if not isinstance(text, str):
         raise TypeError(f"{what} must be a str, not {type(text).__name__}")
@@ -103,9 +112,14 @@ def c_string(text: str, what: str) -> bytes:
     return text.encode()
 
 
-def default_allocator(device: str) -> c_void_p:
+def find_device(device: str) -> int:
     """Opens the device if need be, which is also when a bad TALLYHEAP_CONF shows."""
-    number, allocator = c_uint64(), c_void_p()
+    number = c_uint64()
     library.tally_device_find(c_string(device, "device"), number)
-    library.tally_default_allocator(number, allocator)
+    return number.value
+
+
+def default_allocator(device: str) -> c_void_p:
+    allocator = c_void_p()
+    library.tally_default_allocator(find_device(device), allocator)
     return allocator

@@ -31,8 +31,8 @@ class _Report:
             return
         self._ended = True
         books = stats()
-        peaks = [books[name] for name in _PEAKS]
-        counts = [max(0, books[name] - self._inherited[name]) for name in _COUNTS]
+        peaks = [books.get(name, 0) for name in _PEAKS]
+        counts = [max(0, books.get(name, 0) - self._inherited.get(name, 0)) for name in _COUNTS]
         self._append(" ".join(["end", *map(str, peaks + counts)]))
 
     def _append(self, line: str) -> None:

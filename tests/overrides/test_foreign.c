@@ -2,6 +2,7 @@
 #include "vendor.h"
 
 #include <tallyheap/backend.h>
+#include <tallyheap/views.h>
 
 /* A caching allocator with room for one block, at an address of the test's choice. */
 typedef struct slot {
@@ -78,7 +79,9 @@ static void foreign_mode_passes_each_call_on_and_leaves_unknown_figures_unset(vo
     assert_status(TALLY_ERROR_UNKNOWN_POINTER, tally_free(heap, block));
     assert_true(cache.frees == 1 && cache.freed_on == S1 && cache.used_on == S2);
 
-    assert_is(committed_of(heap), MIB);
+    tally_xla_stats view;
+    assert_ok(tally_get_xla_stats(heap, &view));
+    assert_true(view.pool_bytes == MIB && view.num_allocs == 1);
     assert_ok(tally_trim(heap));
     assert_is(committed_of(heap), 0);
     assert_is(stats_of(heap).committed.all.peak, MIB);
