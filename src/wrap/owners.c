@@ -17,9 +17,12 @@ static void guard_lock(void) {
     th_fork_guard_add(&guard, &lock, TH_RANK_WRAPPER, NULL);
 }
 
-void th_owners_lock(void) {
+void th_owners_prepare(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     (void)pthread_once(&once, guard_lock);
+}
+
+void th_owners_lock(void) {
     th_lock_acquire(&lock);
 }
 

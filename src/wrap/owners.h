@@ -18,6 +18,8 @@ typedef struct th_ownership {
 /* The number of trackers that exist. While it is 0, the front door need not look here. */
 extern _Atomic uint64_t th_tracker_count;
 
+/* Comes before the first tracker is made. */
+void th_owners_prepare(void);
 void th_owners_lock(void);
 void th_owners_unlock(void);
 

@@ -27,6 +27,7 @@ tally_status th_tracker_create(const th_tracker *model, tally_allocator **create
         return th_fail_host_memory();
     }
     *tracker = *model;
+    th_owners_prepare();
     if (inner != NULL) {
         atomic_fetch_add(&inner->wrappers, 1);
     }
