@@ -77,6 +77,7 @@ static tally_status admit(tally_allocator *allocator, uint32_t kind, const th_de
     TH_TRY(th_allocator_check_alive(allocator));
     const th_device *home = home_of(allocator);
     TH_TRY(check_fit(home, kind, device));
+    atomic_fetch_add(&allocator->overrides, 1);
     if (home == th_device_slot(TALLY_CPU) && !passes_through_callbacks(allocator)) {
         th_allocator_mark(allocator, TH_MARK_HOST_PAGES);
     }
@@ -84,7 +85,6 @@ static tally_status admit(tally_allocator *allocator, uint32_t kind, const th_de
         th_allocator_mark(layer,
                           TH_MARK_DEFAULT | (kind == TALLY_KIND_CPU ? TH_MARK_CPU_DEFAULT : 0));
     }
-    atomic_fetch_add(&allocator->overrides, 1);
     return TALLY_OK;
 }
 

@@ -1,6 +1,10 @@
 /* The counting and limit wrappers. */
 #include "vendor.h"
 
+#include "device/device.h"
+
+#include <tallyheap/streams.h>
+
 static void counting_counts_only_calls_that_move_bytes(void **state) {
     rig r = rig_open(backend_of(state), NULL, "limit:8MiB");
     tally_allocator *counter = counting_over(r.pool);
@@ -44,6 +48,26 @@ static void every_other_call_reaches_the_pool_through_a_stack(void **state) {
     assert_ok(tally_verify(top));
     assert_ok(tally_allocator_destroy(top));
     assert_ok(tally_allocator_destroy(limit));
+    rig_close(&r);
+}
+
+static void a_free_after_an_event_goes_through_every_wrapper(void **state) {
+    rig r = rig_open(backend_of(state), "lag:100", NULL);
+    tally_allocator *inner = counting_over(r.pool), *outer = counting_over(inner);
+    const tally_backend *driver = &th_device_slot(r.device)->driver.table;
+    void *block = must_alloc_on(outer, MIB, S1), *event = NULL;
+    rig_write(&r, S2, block, MIB);
+    assert_ok(driver->event_create(driver->context, &event));
+    assert_ok(driver->event_record(driver->context, event, S2));
+    assert_ok(tally_free_after(outer, block, event));
+    assert_ok(driver->event_destroy(driver->context, event));
+    assert_counts(outer, 1, 1, 0);
+    assert_counts(inner, 1, 1, 0);
+    assert_ptr_equal(must_alloc_on(outer, MIB, S1), block);
+    rig_write(&r, S1, block, MIB);
+    assert_ok(tally_default_free(block));
+    assert_ok(tally_allocator_destroy(outer));
+    assert_ok(tally_allocator_destroy(inner));
     rig_close(&r);
 }
 
@@ -128,6 +152,7 @@ int main(void) {
     const struct CMUnitTest wrappers[] = {
         ON_ALL_BACKENDS(counting_counts_only_calls_that_move_bytes),
         ON_BOTH_SIMS(every_other_call_reaches_the_pool_through_a_stack),
+        ON_BOTH_SIMS(a_free_after_an_event_goes_through_every_wrapper),
         cmocka_unit_test(the_limit_holds_to_the_byte_and_spares_the_inner_allocator),
         cmocka_unit_test(the_pressure_callback_is_the_last_remedy_at_any_layer),
         ON_ALL_BACKENDS(a_block_freed_behind_a_wrappers_back_does_not_wedge_it),
