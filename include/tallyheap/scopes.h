@@ -1,7 +1,7 @@
 /* Scopes measure a stretch of time, and tags split live bytes by purpose.
  *
- * Both belong to a caching allocator. Given a wrapper, these calls act on the one beneath it, and
- * without one they give TALLY_ERROR_UNSUPPORTED. */
+ * Given a wrapper, these calls act on the allocator at the bottom of its stack. Tags need that to
+ * be one of the library's caching allocators, and otherwise give TALLY_ERROR_UNSUPPORTED. */
 #ifndef TALLYHEAP_SCOPES_H
 #define TALLYHEAP_SCOPES_H
 
@@ -23,7 +23,8 @@ typedef struct tally_scope_gauge {
     int64_t peak;  /* the highest that `net` has been */
 } tally_scope_gauge;
 
-/* The quantities and counts of tally_stats, since the scope opened. */
+/* The quantities and counts of tally_stats, since the scope opened. In foreign mode, all but
+ * `blocks`, `requested`, num_allocs, num_frees and num_ooms are TALLY_UNSET. */
 typedef struct tally_scope_stats {
     uint64_t struct_size;
     tally_scope_gauge blocks, requested, allocated, pending, cached, committed;

@@ -18,7 +18,7 @@ typedef struct tally_xla_stats {
     int64_t bytes_in_use; /* allocated */
     int64_t peak_bytes_in_use;
     int64_t largest_alloc_size;
-    int64_t bytes_limit;    /* the lower of the limit and the device's size, or TALLY_UNSET */
+    int64_t bytes_limit;    /* the lowest of all limits and the device's size, or TALLY_UNSET */
     int64_t bytes_reserved; /* 0: XLA means memory that is set aside outside the pool */
     int64_t peak_bytes_reserved;
     int64_t bytes_reservable_limit; /* TALLY_UNSET */

@@ -61,6 +61,7 @@ typedef struct th_books {
     int64_t earlier_peak[TH_QUANTITY_COUNT]; /* from the last reset to the last restart */
     int64_t earlier_totals[TH_TOTAL_COUNT];  /* before the last reset */
     th_list watches;                         /* oldest first */
+    th_list scopes;
 } th_books;
 
 TH_INLINE void th_column_rise(th_column *column, th_quantity quantity, int64_t amount) {

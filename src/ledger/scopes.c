@@ -1,6 +1,8 @@
 #include "ledger/scopes.h"
 
 void th_scope_open(th_books *books, th_scope *scope) {
+    scope->books = books;
+    th_list_append(&books->scopes, &scope->link);
     th_watch_open(books, &scope->watch);
     for (th_quantity quantity = 0; quantity < TH_QUANTITY_COUNT; quantity++) {
         scope->start[quantity] = (int64_t)th_books_current(books, quantity);
@@ -10,8 +12,11 @@ void th_scope_open(th_books *books, th_scope *scope) {
     }
 }
 
-void th_scope_close(th_books *books, th_scope *scope) {
-    th_watch_close(books, &scope->watch);
+void th_scope_close(th_scope *scope) {
+    if (scope->books != NULL) {
+        th_watch_close(scope->books, &scope->watch);
+        th_list_remove(&scope->books->scopes, &scope->link);
+    }
 }
 
 static tally_scope_gauge gauge(const th_books *books, const th_scope *scope, th_quantity quantity) {
@@ -25,7 +30,11 @@ static int64_t count(const th_books *books, const th_scope *scope, th_total tota
     return th_books_total(books, total) - scope->start_totals[total];
 }
 
-tally_scope_stats th_scope_read(const th_books *books, const th_scope *scope) {
+tally_scope_stats th_scope_read(const th_scope *scope) {
+    const th_books *books = scope->books;
+    if (books == NULL) {
+        return scope->last;
+    }
     return (tally_scope_stats){
         .blocks = gauge(books, scope, TH_BLOCKS),
         .requested = gauge(books, scope, TH_REQUESTED),
@@ -41,4 +50,11 @@ tally_scope_stats th_scope_read(const th_books *books, const th_scope *scope) {
         .num_retries = count(books, scope, TH_RETRIES),
         .num_ooms = count(books, scope, TH_OOMS),
     };
+}
+
+void th_scopes_detach(th_books *books) {
+    TH_LIST_EACH(th_scope, scope, &books->scopes) {
+        scope->last = th_scope_read(scope);
+        scope->books = NULL;
+    }
 }

@@ -27,6 +27,13 @@ tally_xla_stats th_xla_read(const th_xla_notes *notes, const th_books *books) {
     return view;
 }
 
+void th_xla_bound(tally_xla_stats *stats, uint64_t bound) {
+    if (bound <= INT64_MAX &&
+        (stats->bytes_limit == TALLY_UNSET || (int64_t)bound < stats->bytes_limit)) {
+        stats->bytes_limit = (int64_t)bound;
+    }
+}
+
 void th_xla_clear(th_xla_notes *notes, th_books *books) {
     notes->cleared_allocs += th_xla_read(notes, books).num_allocs;
     notes->largest_block = 0;

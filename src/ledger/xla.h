@@ -18,6 +18,8 @@ typedef struct th_xla_notes {
 tally_xla_stats th_xla_from_stats(const tally_stats *stats);
 /* Leaves the limit and the largest free block unset. */
 tally_xla_stats th_xla_read(const th_xla_notes *notes, const th_books *books);
+/* Lowers bytes_limit. A bound above INT64_MAX is none. */
+void th_xla_bound(tally_xla_stats *stats, uint64_t bound);
 void th_xla_clear(th_xla_notes *notes, th_books *books);
 /* These two follow the resets of the books. */
 void th_xla_reset_peak(th_xla_notes *notes, th_books *books);

@@ -1,3 +1,4 @@
+#include "ledger/scopes.h"
 #include "pool/state.h"
 
 #include <inttypes.h>
@@ -68,7 +69,7 @@ void th_note_segment(th_pool *pool, th_size_class size_class, bool is_added) {
 }
 
 void th_notes_close(th_pool *pool) {
-    th_scopes_detach(pool);
+    th_scopes_detach(&pool->books);
     th_tagging_close(pool);
 }
 

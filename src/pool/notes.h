@@ -14,7 +14,6 @@
 typedef struct th_notes {
     th_xla_notes xla;
     th_torch_notes torch;
-    th_list scopes;
     th_tags tags;
     th_list taggers; /* the threads that have a tag set */
     pthread_key_t tagger_key;
@@ -46,7 +45,6 @@ tally_status th_notes_verify(const th_pool *pool);
 /* When the pool is destroyed. */
 void th_notes_close(th_pool *pool);
 
-void th_scopes_detach(th_pool *pool);
 /* Gives a new block the tag of the calling thread. */
 void th_tagging_apply(th_pool *pool, th_block *block);
 /* Takes a block out of its tag, if it has one. */

@@ -1,5 +1,6 @@
 /* Allocators that the caller implements. */
 #include "base/sized.h"
+#include "ledger/scopes.h"
 #include "wrap/owners.h"
 
 #include <inttypes.h>
@@ -64,6 +65,7 @@ static void close_source(th_tracker *self) {
     if (callbacks->close != NULL) {
         callbacks->close(callbacks->context);
     }
+    th_scopes_detach(self->books);
     free(self->source_state);
 }
 
@@ -205,6 +207,7 @@ tally_status tally_allocator_create(const tally_allocator_callbacks *callbacks,
                         .source = &callback_source,
                         .source_state = state,
                         .books = &state->books,
+                        .has_cache = copy.get_stats != NULL,
                         .limit = TH_NO_LIMIT};
     (void)snprintf(model.name, sizeof model.name, "allocator '%.48s'",
                    copy.name != NULL ? copy.name : "unnamed");

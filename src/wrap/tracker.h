@@ -33,6 +33,7 @@ struct th_tracker {
     const th_source *source;
     void *source_state;
     th_books *books; /* or NULL; the source owns them */
+    bool has_cache;  /* so `books` know only its blocks and their requested bytes */
     uint64_t limit;
     char name[TH_TRACKER_NAME_SIZE];
 
