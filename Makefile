@@ -3,6 +3,7 @@
 
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tallyheap
 VENV ?= $(CACHE)/venv
+JULIA ?= $(or $(shell command -v julia),$(CACHE)/julia/bin/julia)
 BUILD ?= build
 JOBS ?= $(shell nproc)
 TRACES ?= ../shared/traces/bench
@@ -22,7 +23,7 @@ ctest = ctest --test-dir $(1) -j $(JOBS) --output-on-failure --no-tests=error
 export TALLYHEAP_BUILD_DIR = $(abspath $(BUILD))
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: build demo test test-c test-python test-asan test-tsan lint format bench bench-ops \
+.PHONY: build demo test test-c test-python test-asan test-tsan test-julia lint format bench bench-ops \
 	bench-host bench-traces clean checked-build bench-build frameworks tools
 
 build:
@@ -58,6 +59,16 @@ test-tsan:
 	@scripts/install-packages build test
 	$(call cmake_build,$(BUILD)-tsan,$(checked) -DTALLYHEAP_SANITIZE=thread -DTALLYHEAP_BUILD_CLI=OFF)
 	$(fixed_addresses) $(call ctest,$(BUILD)-tsan)
+
+# Not part of `make test`, since Julia is a large download.
+test-julia: build $(filter $(CACHE)/%,$(JULIA))
+	LD_LIBRARY_PATH=$(abspath $(BUILD))/lib TALLYHEAP_CONF= \
+		$(JULIA) --startup-file=no --project=julia julia/test/runtests.jl
+
+$(CACHE)/julia/bin/julia:
+	@command -v micromamba >/dev/null || \
+		{ echo "Install Julia, or micromamba to fetch it from conda-forge." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(CACHE)/julia --channel conda-forge julia
 
 lint: checked-build frameworks tools
 	@scripts/install-packages lint

@@ -14,17 +14,30 @@ from tallyheap._allocator import (
     stats,
 )
 from tallyheap._library import Error, library
+from tallyheap._scopes import Scope, ScopeStats
+from tallyheap._tags import TagStats, tag, tag_block, tag_stats
+from tallyheap._views import clear_xla_stats, torch_fl_stats, torch_stats, xla_stats
 
 __version__: str = library.tally_version().decode()
 
 __all__ = [
     "Error",
+    "Scope",
+    "ScopeStats",
     "Stats",
+    "TagStats",
+    "clear_xla_stats",
     "configure",
     "empty_cache",
     "reset_cumulative_stats",
     "reset_peak_stats",
     "stats",
+    "tag",
+    "tag_block",
+    "tag_stats",
+    "torch_fl_stats",
+    "torch_stats",
+    "xla_stats",
 ]
 
 del library

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import ctypes
-from typing import TYPE_CHECKING
 
 from tallyheap._library import (
     BYTE_QUANTITIES,
     COUNTS,
     UNSET,
     Books,
+    Reading,
     c_string,
     default_allocator,
     library,
 )
 
 
-class Stats(dict[str, int]):
+class Stats(Reading):
     """One consistent reading of the books. Each key is also an attribute."""
 
     __module__ = "tallyheap"
@@ -39,14 +39,6 @@ class Stats(dict[str, int]):
     num_driver_frees: int
     num_retries: int
     num_ooms: int
-
-    # Hidden from type checkers, so that they still catch a misspelt name.
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> int:
-            if name in self:
-                return self[name]
-            raise AttributeError(f"'Stats' object has no attribute {name!r}")
 
 
 def stats(device: str = "cpu") -> Stats:

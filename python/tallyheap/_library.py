@@ -6,6 +6,7 @@ import ctypes
 import os
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint64, c_void_p
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 PACKAGE = Path(__file__).resolve().parent
 LIBRARY_PATH = PACKAGE / "lib" / "libtallyheap.so.0"
@@ -31,6 +32,20 @@ class Error(RuntimeError):
     def __init__(self, message: str, status: str = "unsupported") -> None:
         super().__init__(message)
         self.status = status
+
+
+class Reading(dict[str, int]):
+    """Figures whose keys are also attributes."""
+
+    __slots__ = ()
+
+    # Hidden from type checkers, so that they still catch a misspelt name.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> int:
+            if name in self:
+                return self[name]
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
 
 class Gauge(ctypes.Structure):
