@@ -24,7 +24,7 @@ export TALLYHEAP_BUILD_DIR = $(abspath $(BUILD))
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: build demo test test-c test-python test-asan test-tsan test-julia lint format bench bench-ops \
-	bench-host bench-traces clean checked-build bench-build frameworks tools
+	bench-host bench-traces clean checked-build bench-build frameworks tools promtool bench-totals
 
 build:
 	@scripts/install-packages build
@@ -43,13 +43,13 @@ test:
 test-c: checked-build
 	$(call ctest,$(BUILD))
 
-test-python: checked-build frameworks tools
+test-python: checked-build frameworks tools promtool
 	$(python) -m pytest -q
 
 # A sanitizer's usual exit status, 1, would pass for a finding of the program's.
 test-asan: export ASAN_OPTIONS = exitcode=99
 test-asan: export UBSAN_OPTIONS = exitcode=99:print_stacktrace=1
-test-asan: tools
+test-asan: tools promtool
 	@scripts/install-packages build test
 	$(call cmake_build,$(BUILD)-asan,$(checked) $(asan))
 	$(fixed_addresses) $(call ctest,$(BUILD)-asan)
@@ -81,10 +81,13 @@ format: tools
 
 bench:
 	@scripts/install-packages build python bench
-	@$(MAKE) bench-ops bench-host bench-traces
+	@$(MAKE) bench-ops bench-host bench-traces bench-totals
 
 bench-ops: bench-build
 	python3 bench/ops.py
+
+bench-totals: bench-build
+	python3 bench/totals.py
 
 bench-host: bench-build frameworks
 	$(python) bench/host.py
@@ -107,3 +110,6 @@ bench-build:
 frameworks tools:
 	@scripts/install-packages python
 	@scripts/make-venv $(VENV) scripts/requirements-$@.txt
+
+promtool: tools
+	@scripts/fetch-promtool $(VENV)/bin

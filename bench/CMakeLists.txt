@@ -18,3 +18,8 @@ target_compile_definitions(ops-cpu-front-door PRIVATE FRONT_DOOR)
 target_compile_definitions(ops-cpu-counted PRIVATE FRONT_DOOR COUNTED)
 target_link_libraries(ops-cpu-front-door PRIVATE tallyheap::tallyheap)
 target_link_libraries(ops-cpu-counted PRIVATE tallyheap::tallyheap)
+
+add_executable(query-workers query_workers.c)
+tallyheap_target_defaults(query-workers)
+set_target_properties(query-workers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+target_link_libraries(query-workers PRIVATE tallyheap::tallyheap)

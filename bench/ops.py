@@ -39,16 +39,20 @@ WORKLOADS = {
 }
 
 
-def count_instructions(program: Path, workload: Workload) -> str:
-    if workload.threads > 1:
-        return "-"  # callgrind runs one thread at a time, which hides contention
+def instructions_per_operation(program: Path, workload: Workload) -> float:
     with tempfile.TemporaryDirectory() as folder:
         counts = Path(folder, "counts")
         callgrind = ["valgrind", "--tool=callgrind", "--toggle-collect=measured_steps*"]
         callgrind.append(f"--callgrind-out-file={counts}")
         run(callgrind + workload.command(program, COUNTED_OPERATIONS))
         [total] = re.findall(r"^summary: (\d+)", counts.read_text(), re.MULTILINE)
-    return f"{int(total) / COUNTED_OPERATIONS:.0f}"
+    return int(total) / COUNTED_OPERATIONS
+
+
+def count_instructions(program: Path, workload: Workload) -> str:
+    if workload.threads > 1:
+        return "-"  # callgrind runs one thread at a time, which hides contention
+    return f"{instructions_per_operation(program, workload):.0f}"
 
 
 def measure(name: str, programs: list[Path], runs: int) -> list[list[str]]:

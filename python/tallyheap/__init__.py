@@ -14,29 +14,60 @@ from tallyheap._allocator import (
     stats,
 )
 from tallyheap._library import Error, library
+from tallyheap._ranks import Rank, gather_ranks
 from tallyheap._scopes import Scope, ScopeStats
 from tallyheap._tags import TagStats, tag, tag_block, tag_stats
+from tallyheap._totals import (
+    Budget,
+    Process,
+    Term,
+    Totals,
+    budget,
+    commit_arena,
+    declare_external,
+    processes,
+    release_arena,
+    reset_total_peaks,
+    set_worker_id,
+    totals,
+    worker_totals,
+)
 from tallyheap._views import clear_xla_stats, torch_fl_stats, torch_stats, xla_stats
 
 __version__: str = library.tally_version().decode()
 
 __all__ = [
+    "Budget",
     "Error",
+    "Process",
+    "Rank",
     "Scope",
     "ScopeStats",
     "Stats",
     "TagStats",
+    "Term",
+    "Totals",
+    "budget",
     "clear_xla_stats",
+    "commit_arena",
     "configure",
+    "declare_external",
     "empty_cache",
+    "gather_ranks",
+    "processes",
+    "release_arena",
     "reset_cumulative_stats",
     "reset_peak_stats",
+    "reset_total_peaks",
+    "set_worker_id",
     "stats",
     "tag",
     "tag_block",
     "tag_stats",
     "torch_fl_stats",
     "torch_stats",
+    "totals",
+    "worker_totals",
     "xla_stats",
 ]
 

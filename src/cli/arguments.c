@@ -114,3 +114,10 @@ int th_parse_arguments(const th_syntax *syntax, int argc, char **argv, int *exit
     argv[operands + 1] = NULL;
     return operands;
 }
+
+bool th_parse_flags_only(const th_syntax *syntax, int argc, char **argv, int *exit_status) {
+    int operands = th_parse_arguments(syntax, argc, argv, exit_status);
+    if (operands > 0)
+        *exit_status = th_usage_error(argv[0], "unexpected argument '%s'", argv[1]);
+    return operands == 0;
+}

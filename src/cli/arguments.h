@@ -28,6 +28,8 @@ typedef struct th_syntax {
 /* Stores the flags and moves the operands to argv[1] onwards, ended by NULL. Returns their number,
  * or -1 if the command should end now with *exit_status, after --help or a mistake. */
 int th_parse_arguments(const th_syntax *syntax, int argc, char **argv, int *exit_status);
+/* For a command without operands. False if it should end now with *exit_status. */
+bool th_parse_flags_only(const th_syntax *syntax, int argc, char **argv, int *exit_status);
 
 /* Prints the mistake with a pointer to the command's --help, and returns TH_EXIT_BAD_INPUT. */
 int th_usage_error(const char *command, const char *format, ...) TH_PRINTF(2);

@@ -10,5 +10,8 @@ enum {
 
 int th_run_command(int argc, char **argv);
 int th_replay_command(int argc, char **argv);
+int th_ps_command(int argc, char **argv);
+int th_top_command(int argc, char **argv);
+int th_metrics_command(int argc, char **argv);
 
 #endif

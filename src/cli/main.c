@@ -16,6 +16,9 @@ typedef struct command {
 static const command commands[] = {
     {"run", th_run_command, "Run a NumPy or PyTorch program on tallyheap"},
     {"replay", th_replay_command, "Run a recorded trace through the allocator, with no GPU"},
+    {"ps", th_ps_command, "Show what each process holds, by device and term"},
+    {"top", th_top_command, "Show the same table, refreshed"},
+    {"metrics", th_metrics_command, "Write the same figures as Prometheus text"},
     {NULL, NULL, NULL},
 };
 

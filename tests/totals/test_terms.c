@@ -1,10 +1,11 @@
 /* One allocator, one device in one process, and the budget. */
 #include "crew.h"
-#include "pool/committed.h"
+#include "pool/state.h"
 
 #include <pthread.h>
 #include <stdio.h>
 #include <tallyheap/backend.h>
+#include <tallyheap/streams.h>
 
 static void a_device_adds_up_its_pools(void **state) {
     rig r = rig_open(backend_of(state), NULL, NULL);
@@ -78,12 +79,14 @@ static void workspaces_are_a_term_within_committed(void **state) {
     (void)state;
     rig r = rig_open(RIG_SIM, NULL, NULL);
     warm_cache(r.pool, 64 * MIB);
-    th_book_workspace(th_pool_beneath(r.pool), 24 * MIB);
+    void *scratch = NULL;
+    assert_ok(tally_workspace_acquire(r.pool, NULL, 24 * MIB, &scratch));
     assert_is(term_bytes(totals_of(r.device), TALLY_TERM_WORKSPACES, "workspaces"), 24 * MIB);
     assert_is(term_bytes(totals_of(r.device), TALLY_TERM_POOLS, "pools"), 40 * MIB);
     assert_is(totals_of(r.device).peak_committed_bytes, 64 * MIB);
-    th_book_workspace(th_pool_beneath(r.pool), -24 * MIB);
-    assert_is(term_bytes(totals_of(r.device), TALLY_TERM_POOLS, "pools"), 64 * MIB);
+    assert_ok(tally_workspace_release(r.pool, NULL));
+    assert_ok(tally_trim(r.pool));
+    assert_is(totals_of(r.device).footprint_bytes, 0);
     rig_close(&r);
 }
 

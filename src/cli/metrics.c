@@ -1,0 +1,154 @@
+/* tallyheap metrics: the census in Prometheus's text format. */
+#include "cli/arguments.h"
+#include "cli/census.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "ledger/board_sums.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct family {
+    const char *name; /* after "tallyheap_"; also the key in a device's JSON */
+    const char *help;
+    bool is_by_term;
+} family;
+
+static const family families[] = {
+    {"committed_bytes", "Physical bytes that a process holds from a device's driver.", false},
+    {"footprint_bytes", "Committed bytes and declared external memory.", false},
+    {"peak_committed_bytes", "The most committed bytes since the start or the last reset.", false},
+    {"peak_footprint_bytes", "The largest footprint since the start or the last reset.", false},
+    {"term_bytes", "One named part of the footprint.", true},
+};
+
+static void write_label(FILE *out, const char *label, const json_t *object, const char *key) {
+    fprintf(out, ",%s=\"", label);
+    th_plain_text value = th_plain_text_at(object, key);
+    for (const char *at = value.text; *at; at++)
+        fprintf(out, *at == '"' || *at == '\\' ? "\\%c" : "%c", *at);
+    fputc('"', out);
+}
+
+/* Samples with the same labels are added up, since one duplicate would spoil a whole scrape.
+ * Containers that share a board can have the same pids. `term` may be NULL. */
+static bool add_sample(json_t *samples, const json_t *process, const json_t *device,
+                       const json_t *term, int64_t value) {
+    char *labels = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&labels, &size);
+    if (!out)
+        return false;
+    fprintf(out, "pid=\"%lld\",worker_id=\"%lld\"", th_number_at(process, "pid"),
+            th_number_at(process, "worker_id"));
+    write_label(out, "process", process, "name");
+    write_label(out, "device", device, "device");
+    write_label(out, "identity", device, "identity");
+    if (term) {
+        write_label(out, "kind", term, "kind");
+        write_label(out, "term", term, "name");
+    }
+    bool is_added =
+        fclose(out) == 0 &&
+        json_object_set_new(samples, labels,
+                            json_integer(th_add_bytes(th_number_at(samples, labels), value))) == 0;
+    free(labels);
+    return is_added;
+}
+
+static bool add_device(json_t *samples, const family *kind, const json_t *process,
+                       const json_t *device) {
+    if (!kind->is_by_term)
+        return add_sample(samples, process, device, NULL, th_number_at(device, kind->name));
+    size_t index;
+    const json_t *term;
+    json_array_foreach(json_object_get(device, "terms"), index, term) {
+        if (!add_sample(samples, process, device, term, th_number_at(term, "bytes")))
+            return false;
+    }
+    return true;
+}
+
+static void write_heading(FILE *out, const char *name, const char *help) {
+    fprintf(out, "# HELP tallyheap_%s %s\n# TYPE tallyheap_%s gauge\n", name, help, name);
+}
+
+static bool write_family(FILE *out, const family *kind, const json_t *processes) {
+    json_t *samples = json_object();
+    bool is_whole = true;
+    size_t process_index, device_index;
+    const json_t *process, *device, *value;
+    json_array_foreach(processes, process_index, process) {
+        json_array_foreach(json_object_get(process, "devices"), device_index, device) {
+            is_whole &= add_device(samples, kind, process, device);
+        }
+    }
+    write_heading(out, kind->name, kind->help);
+    const char *labels;
+    json_object_foreach(samples, labels, value) {
+        fprintf(out, "tallyheap_%s{%s} %lld\n", kind->name, labels, json_integer_value(value));
+    }
+    json_decref(samples);
+    return is_whole;
+}
+
+static bool write_metrics(FILE *out, const json_t *census) {
+    const json_t *processes = json_object_get(census, "processes");
+    write_heading(out, "processes", "Live processes of this user that use tallyheap.");
+    fprintf(out, "tallyheap_processes %zu\n", json_array_size(processes));
+    for (size_t i = 0; i < TH_COUNT(families); i++) {
+        if (!write_family(out, &families[i], processes))
+            return false;
+    }
+    return !ferror(out);
+}
+
+/* A collector must never see half a file, and ignores a draft whose name does not end in .prom. */
+static int replace_file(const char *path, const json_t *census) {
+    struct stat facts;
+    if (lstat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
+        return th_print_error("cannot replace %s: it is not a regular file", path);
+    char draft[PATH_MAX + sizeof ".2147483647.tmp"];
+    snprintf(draft, sizeof draft, "%.*s.%d.tmp", PATH_MAX, path, getpid());
+    FILE *out = fopen(draft, "wx");
+    if (!out)
+        return th_print_error("cannot write %s: %s", draft, strerror(errno));
+    bool is_written = write_metrics(out, census);
+    if (fclose(out) == 0 && is_written && rename(draft, path) == 0)
+        return TH_EXIT_DONE;
+    int status = th_print_error("cannot write %s: %s", path, strerror(errno));
+    unlink(draft);
+    return status;
+}
+
+int th_metrics_command(int argc, char **argv) {
+    bool as_json = false;
+    const char *path = NULL;
+    const th_flag flags[] = {
+        {"--output", "FILE", "Replace FILE in one step, for a textfile collector", .text = &path},
+        {"--json", NULL, "Print the same figures as 'tallyheap ps --json'", .is_on = &as_json}};
+    const th_syntax syntax = {.usage = "[--output FILE] [--json]",
+                              .description =
+                                  "Writes what this user's processes hold as Prometheus text.",
+                              .flags = flags,
+                              .flag_count = TH_COUNT(flags)};
+    int status = TH_EXIT_DONE;
+    if (!th_parse_flags_only(&syntax, argc, argv, &status))
+        return status;
+
+    json_t *census = th_take_census();
+    if (!census)
+        return TH_EXIT_BAD_INPUT;
+    if (path)
+        status = replace_file(path, census);
+    else if (!as_json && !write_metrics(stdout, census))
+        status = th_print_error("cannot write the metrics: %s", strerror(errno));
+    if (as_json && status == TH_EXIT_DONE && !th_print_json(json_incref(census)))
+        status = TH_EXIT_BAD_INPUT;
+    json_decref(census);
+    return status;
+}
