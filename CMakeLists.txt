@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(tallyheap VERSION ${version} LANGUAGES C)
 
 option(TALLYHEAP_BUILD_CLI "Build the tallyheap program" ${PROJECT_IS_TOP_LEVEL})
+option(TALLYHEAP_BUILD_CHECK "Build tallyheap-check, the conformance suite" ${PROJECT_IS_TOP_LEVEL})
 option(TALLYHEAP_INSTALL "Install the library and its headers" ${PROJECT_IS_TOP_LEVEL})
 option(TALLYHEAP_BUILD_TESTS "Build the tests" OFF)
 option(TALLYHEAP_BUILD_BENCH "Build the benchmarks" OFF)
@@ -28,6 +29,10 @@ add_subdirectory(src)
 
 if(TALLYHEAP_INSTALL)
   include(cmake/Install.cmake)
+endif()
+
+if(TALLYHEAP_BUILD_CHECK OR TALLYHEAP_BUILD_CLI)
+  add_subdirectory(src/check)
 endif()
 
 if(TALLYHEAP_BUILD_CLI)

@@ -105,6 +105,14 @@ typedef struct tally_backend {
  * fails, `close` is not called. */
 TALLY_API tally_status tally_device_open(const tally_backend *backend, tally_device *device);
 
+/* Copies a device's table, with its defaults filled in and without `close`. The callbacks and the
+ * strings are valid until the device closes. */
+TALLY_API tally_status tally_device_backend(tally_device device, tally_backend *backend);
+
+/* A backend's own shared library defines this, so that `tallyheap check` can load it. It opens the
+ * device with this index. The table stays the library's, and is valid until its `close`. */
+extern TALLY_API tally_status tally_backend_entry(uint32_t index, const tally_backend **backend);
+
 /* Keeps the driver's own code and text for the caller's message. Returns TALLY_ERROR_DRIVER. */
 TALLY_API tally_status tally_backend_error(int64_t code, const char *text);
 

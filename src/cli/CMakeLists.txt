@@ -9,6 +9,7 @@ add_executable(tallyheap_cli ${cli_sources} ../base/size_text.c)
 tallyheap_target_defaults(tallyheap_cli)
 target_include_directories(tallyheap_cli PRIVATE ..)
 target_link_libraries(tallyheap_cli PRIVATE tallyheap::tallyheap PkgConfig::JANSSON ZLIB::ZLIB)
+target_link_libraries(tallyheap_cli PRIVATE tallyheap_suite)
 set_target_properties(tallyheap_cli PROPERTIES
   OUTPUT_NAME tallyheap
   BUILD_RPATH_USE_ORIGIN ON

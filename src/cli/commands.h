@@ -8,6 +8,7 @@ enum {
     TH_EXIT_BAD_INPUT = 2
 };
 
+int th_check_command(int argc, char **argv);
 int th_run_command(int argc, char **argv);
 int th_replay_command(int argc, char **argv);
 int th_ps_command(int argc, char **argv);

@@ -19,6 +19,7 @@ static const command commands[] = {
     {"ps", th_ps_command, "Show what each process holds, by device and term"},
     {"top", th_top_command, "Show the same table, refreshed"},
     {"metrics", th_metrics_command, "Write the same figures as Prometheus text"},
+    {"check", th_check_command, "Test a backend against the rules that the allocator relies on"},
     {NULL, NULL, NULL},
 };
 

@@ -1,4 +1,4 @@
-/* Devices whose backend the caller brings. */
+/* Backend tables that the caller brings, or asks to see. */
 #include "base/sized.h"
 #include "device/device.h"
 
@@ -11,4 +11,15 @@ static tally_status copy_table(const void *table, uint32_t index, tally_backend 
 
 tally_status tally_device_open(const tally_backend *backend, tally_device *device) {
     return th_device_add(TALLY_KIND_CUSTOM, copy_table, backend, device);
+}
+
+tally_status tally_device_backend(tally_device id, tally_backend *backend) {
+    th_device *device = NULL;
+    TH_TRY(th_device_get(id, &device));
+    const th_driver *driver = &device->driver;
+    tally_backend table = driver->table;
+    table.name = driver->name;
+    table.identity = driver->identity[0] != '\0' ? driver->identity : NULL;
+    table.close = NULL;
+    return th_sized_write(backend, &table, sizeof table, "backend");
 }

@@ -25,3 +25,10 @@ def output_of():
         return finished.stdout
 
     return run
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory, build_folder, output_of):
+    folder = tmp_path_factory.mktemp("prefix")
+    output_of("cmake", "--install", build_folder, "--prefix", folder)
+    return folder

@@ -17,13 +17,6 @@ target_link_libraries(static PRIVATE tallyheap::static)
 EXPECTED = "peak: 4194304 bytes\n"
 
 
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory, build_folder, output_of):
-    folder = tmp_path_factory.mktemp("prefix")
-    output_of("cmake", "--install", build_folder, "--prefix", folder)
-    return folder
-
-
 @pytest.fixture
 def consumer(root, tmp_path, monkeypatch):
     monkeypatch.delenv("TALLYHEAP_CONF", raising=False)

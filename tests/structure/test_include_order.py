@@ -13,6 +13,7 @@ LAYERS = [
     "src/wrap",
     "src/device",
     "src/analysis",
+    "src/check",
     "src/cli",
     "python",
 ]

@@ -1,0 +1,58 @@
+/* tallyheap check: the conformance suite for backends. */
+#include "check/suite.h"
+#include "cli/arguments.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+
+static json_t *report_as_json(const th_check_report *report) {
+    json_t *rules = json_array();
+    for (size_t i = 0; i < report->count; i++) {
+        const th_rule_result *result = &report->results[i];
+        json_t *rule = json_pack("{s:s, s:s, s:s, s:s?}", "name", result->name, "statement",
+                                 result->statement, "result", th_outcome_name(result->outcome),
+                                 "detail", result->detail[0] ? result->detail : NULL);
+        if (json_array_append_new(rules, rule) != 0) {
+            json_decref(rules);
+            return NULL;
+        }
+    }
+    return json_pack("{s:i, s:i, s:i, s:o}", "passed", (int)report->passed, "failed",
+                     (int)report->failed, "skipped", (int)report->skipped, "rules", rules);
+}
+
+int th_check_command(int argc, char **argv) {
+    th_check_request request = {.timeout_seconds = TH_CHECK_DEFAULT_TIMEOUT};
+    bool as_json = false;
+    const th_flag flags[] = {
+        {"--backend", "NAME", "host, sim, sim-plain, a device such as cuda:1, or a library's path",
+         .text = &request.backend},
+        {"--rule", "NAME", "Run only this rule, after the rule `table`",
+         .text = &request.only_rule},
+        {"--timeout", "SECONDS", "Call it a hang when one rule takes longer (default 60)",
+         .count = &request.timeout_seconds, .minimum = 1},
+        {"--json", NULL, "Print the result as JSON", .is_on = &as_json},
+    };
+    const th_syntax syntax = {.usage = "--backend NAME [OPTIONS]",
+                              .description =
+                                  "Tests a backend's callbacks, and the allocator on top of them.",
+                              .flags = flags,
+                              .flag_count = TH_COUNT(flags)};
+    int exit_status = TH_EXIT_DONE;
+    const int operands = th_parse_arguments(&syntax, argc, argv, &exit_status);
+    if (operands < 0)
+        return exit_status;
+    if (operands > 0)
+        return th_usage_error(argv[0], "unexpected '%s': name the backend with --backend", argv[1]);
+    if (!request.backend)
+        return th_usage_error(argv[0], "name a backend with --backend");
+
+    static th_check_report report;
+    request.on_result = as_json ? NULL : th_check_print_result;
+    if (!th_check_run(&request, &report))
+        return th_print_error("%s", report.error);
+    if (!as_json)
+        th_check_print_totals(&report);
+    else if (!th_print_json(report_as_json(&report)))
+        return TH_EXIT_BAD_INPUT;
+    return report.failed > 0 ? TH_EXIT_FINDING : TH_EXIT_DONE;
+}
