@@ -67,14 +67,26 @@ TALLY_API const char *tally_last_error(void);
 
 /* ---- Devices ---- */
 
-enum { TALLY_KIND_CPU = 0, TALLY_KIND_SIM = 1, TALLY_KIND_CUSTOM = 2 };
+enum {
+    TALLY_KIND_CPU = 0,
+    TALLY_KIND_SIM = 1,
+    TALLY_KIND_CUSTOM = 2,
+    /* These load their driver and open on first use. The index is the driver's own. */
+    TALLY_KIND_CUDA = 3,
+    TALLY_KIND_ASCEND = 4,
+    TALLY_KIND_HIP = 5,
+    /* Pinned host memory, for the streams of the device with the same index. */
+    TALLY_KIND_CUDA_PINNED = 6,
+    TALLY_KIND_ASCEND_PINNED = 7,
+    TALLY_KIND_HIP_PINNED = 8
+};
 
 /* A kind and an index in one value. */
 typedef uint64_t tally_device;
 #define TALLY_DEVICE(kind, index) (((tally_device)(uint32_t)(kind) << 32) | (uint32_t)(index))
 #define TALLY_CPU TALLY_DEVICE(TALLY_KIND_CPU, 0)
 
-/* Looks up a name such as "cpu" or "sim:1". A name without an index means index 0. */
+/* Looks up a name such as "cpu", "cuda:1" or "cuda-pinned". No index means index 0. */
 TALLY_API tally_status tally_device_find(const char *name, tally_device *device);
 /* Gives all of the device's memory back and closes its backend. Refused while it has live blocks or
  * pools from tally_pool_create. No other thread may be using the device. */

@@ -1,4 +1,5 @@
 /* Opening, finding and closing devices. */
+#include "backend/card.h"
 #include "backend/host/host.h"
 #include "device/device.h"
 
@@ -23,10 +24,17 @@ static tally_status make_host(const void *argument, uint32_t index, tally_backen
 static const struct {
     const char *name;
     th_backend_maker make; /* NULL if the caller opens devices of this kind */
+    const void *argument;
 } kinds[TH_KIND_COUNT] = {
-    [TALLY_KIND_CPU] = {"cpu", make_host},
-    [TALLY_KIND_SIM] = {"sim", NULL},
-    [TALLY_KIND_CUSTOM] = {"custom", NULL},
+    [TALLY_KIND_CPU] = {"cpu", make_host, NULL},
+    [TALLY_KIND_SIM] = {"sim", NULL, NULL},
+    [TALLY_KIND_CUSTOM] = {"custom", NULL, NULL},
+    [TALLY_KIND_CUDA] = {"cuda", th_card_backend, &th_cuda},
+    [TALLY_KIND_ASCEND] = {"ascend", th_card_backend, &th_ascend},
+    [TALLY_KIND_HIP] = {"hip", th_card_backend, &th_hip},
+    [TALLY_KIND_CUDA_PINNED] = {"cuda-pinned", th_card_pinned_backend, &th_cuda},
+    [TALLY_KIND_ASCEND_PINNED] = {"ascend-pinned", th_card_pinned_backend, &th_ascend},
+    [TALLY_KIND_HIP_PINNED] = {"hip-pinned", th_card_pinned_backend, &th_hip},
 };
 
 static th_lock registry_lock;
@@ -122,8 +130,9 @@ tally_status th_device_get(tally_device id, th_device **device) {
         return fail_not_open(id);
     }
     th_registry_lock();
-    const tally_status status =
-        th_device_default(*device) == NULL ? open_device(id, make, NULL) : TALLY_OK;
+    const tally_status status = th_device_default(*device) == NULL
+                                    ? open_device(id, make, kinds[th_kind_of(id)].argument)
+                                    : TALLY_OK;
     th_registry_unlock();
     return status;
 }

@@ -1,0 +1,179 @@
+#include "backend/card.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* All three drivers number it so. */
+enum { RELAXED_CAPTURE_MODE = 2 };
+
+/* What th_card_leave has to undo. Visits do not nest. */
+static _Thread_local struct {
+    int entry_code;
+    void *former_context;
+    bool is_relaxed;
+    int former_mode;
+} visit;
+
+bool th_card_enter(const th_card *card, th_capture_mode mode) {
+    visit.entry_code = card->vendor->make_current(card, &visit.former_context);
+    visit.former_mode = RELAXED_CAPTURE_MODE;
+    /* A driver that cannot change the mode cannot capture either. */
+    visit.is_relaxed = visit.entry_code == 0 && mode == TH_RELAXED &&
+                       card->vendor->exchange_capture_mode(&visit.former_mode) == 0;
+    return visit.entry_code == 0;
+}
+
+static void end_visit(const th_card *card) {
+    if (visit.is_relaxed) {
+        (void)card->vendor->exchange_capture_mode(&visit.former_mode);
+    }
+    if (visit.entry_code == 0) {
+        card->vendor->restore(card, visit.former_context);
+    }
+}
+
+static tally_status status_of(const th_vendor *vendor, int code) {
+    if (code == 0) {
+        return TALLY_OK;
+    }
+    char text[TH_MESSAGE_SIZE / 2];
+    vendor->explain(code, text, sizeof text);
+    return code == vendor->out_of_memory ? TALLY_ERROR_OUT_OF_MEMORY
+                                         : tally_backend_error(code, text);
+}
+
+tally_status th_card_leave(const th_card *card, int code) {
+    /* First, since a later call may replace the driver's text. */
+    const tally_status status =
+        status_of(card->vendor, visit.entry_code != 0 ? visit.entry_code : code);
+    end_visit(card);
+    return status;
+}
+
+size_t th_card_users(const th_card *card, int indices[TH_MAX_CARDS]) {
+    size_t count = 0;
+    indices[count++] = card->index;
+    for (uint64_t peers = atomic_load(&card->peers); peers != 0; peers &= peers - 1) {
+        indices[count++] = __builtin_ctzll(peers);
+    }
+    return count;
+}
+
+tally_status th_card_add_peer(th_card *card, const th_card *peer,
+                              int (*enable)(const th_card *card)) {
+    const uint64_t bit = UINT64_C(1) << peer->index;
+    if (peer->index != card->index && (atomic_load(&card->peers) & bit) == 0) {
+        TH_TRY(TH_ON_CARD(peer, TH_RELAXED, enable(card)));
+        atomic_fetch_or(&card->peers, bit);
+    }
+    return TALLY_OK;
+}
+
+void th_card_set_uuid(th_card *card, const char *prefix, const unsigned char uuid[TH_UUID_SIZE]) {
+    char *end = card->identity + snprintf(card->identity, sizeof card->identity, "%.8s", prefix);
+    for (int i = 0; i < TH_UUID_SIZE; i++) {
+        const bool starts_group = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
+        end += snprintf(end, sizeof "-00", "%s%02x", starts_group ? "-" : "", uuid[i]);
+    }
+}
+
+static void close_card(void *context) {
+    th_card *card = context;
+    card->vendor->release(card);
+    free(card);
+}
+
+static tally_status check_opening(const th_vendor *vendor, int code) {
+    if (code == 0) {
+        return TALLY_OK;
+    }
+    char text[TH_MESSAGE_SIZE / 2];
+    vendor->explain(code, text, sizeof text);
+    return th_fail(TALLY_ERROR_DRIVER, "code %d, %s", code, text);
+}
+
+static tally_status describe(th_card *card) {
+    const int code =
+        th_card_enter(card, TH_RELAXED) ? card->vendor->describe(card) : visit.entry_code;
+    const tally_status status = check_opening(card->vendor, code);
+    end_visit(card);
+    return status;
+}
+
+static tally_status attach(th_card *card, uint32_t index) {
+    const th_vendor *vendor = card->vendor;
+    int count = 0;
+    TH_TRY(th_library_load(vendor->library));
+    TH_TRY(check_opening(vendor, vendor->start(&count)));
+    if (index >= (uint32_t)count || index >= TH_MAX_CARDS) {
+        return th_fail(TALLY_ERROR_UNKNOWN_DEVICE, "the driver reports %d device%s", count,
+                       count == 1 ? "" : "s");
+    }
+    card->index = (int)index;
+    TH_TRY(check_opening(vendor, vendor->retain(card)));
+    const tally_status status = card->is_pinned ? TALLY_OK : describe(card);
+    if (status != TALLY_OK) {
+        vendor->release(card);
+    }
+    return status;
+}
+
+static void drop_virtual_memory(tally_backend *backend) {
+    backend->flags &= ~(uint64_t)(TALLY_BACKEND_ALIASING | TALLY_BACKEND_VIRTUAL_MEMORY_ON_REQUEST);
+    backend->reserve = backend->create = NULL;
+    backend->unreserve = backend->release = backend->unmap = backend->set_access = NULL;
+    backend->map = NULL;
+}
+
+/* Pinned memory is the host's, so it is counted there. No driver says how much can be pinned. */
+static void switch_to_pinned(const th_vendor *vendor, tally_backend *backend) {
+    backend->name = vendor->pinned_name;
+    backend->identity = "cpu";
+    backend->flags |= TALLY_BACKEND_HOST_ACCESS;
+    backend->alignment = vendor->pinned_alignment;
+    backend->padding = 0;
+    backend->allocate = vendor->allocate_pinned;
+    backend->free = vendor->free_pinned;
+    backend->memory_info = NULL;
+    backend->enable_peer = NULL;
+}
+
+static tally_status open_card(const th_vendor *vendor, uint32_t index, bool is_pinned,
+                              tally_backend *backend) {
+    th_card *card = calloc(1, sizeof *card);
+    if (card == NULL) {
+        return th_fail_host_memory();
+    }
+    card->vendor = vendor;
+    card->is_pinned = is_pinned;
+    const tally_status status = attach(card, index);
+    if (status != TALLY_OK) {
+        free(card);
+        return th_fail(status, "cannot open %s:%" PRIu32 ": %s",
+                       is_pinned ? vendor->pinned_name : vendor->backend->name, index,
+                       tally_last_error());
+    }
+    *backend = *vendor->backend;
+    backend->struct_size = sizeof *backend;
+    backend->version = TALLY_BACKEND_VERSION;
+    backend->context = card;
+    backend->close = close_card;
+    backend->granularity = card->granularity;
+    backend->identity = card->identity[0] != '\0' ? card->identity : NULL;
+    if (!card->has_virtual_memory) {
+        drop_virtual_memory(backend);
+    }
+    if (is_pinned) {
+        switch_to_pinned(vendor, backend);
+    }
+    return TALLY_OK;
+}
+
+tally_status th_card_backend(const void *vendor, uint32_t index, tally_backend *backend) {
+    return open_card(vendor, index, false, backend);
+}
+
+tally_status th_card_pinned_backend(const void *vendor, uint32_t index, tally_backend *backend) {
+    return open_card(vendor, index, true, backend);
+}
