@@ -1,0 +1,21 @@
+# A folder of their own, so that LD_LIBRARY_PATH can name it and nothing finds them by accident.
+file(GLOB model_sources CONFIGURE_DEPENDS model/*.c)
+add_library(standin_model OBJECT ${model_sources})
+tallyheap_target_defaults(standin_model)
+
+function(add_standin vendor file_name)
+  add_library(standin_${vendor} SHARED ${vendor}.c $<TARGET_OBJECTS:standin_model>)
+  tallyheap_target_defaults(standin_${vendor})
+  set_target_properties(standin_${vendor} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/standins
+    OUTPUT_NAME ${file_name}
+    PREFIX ""
+    SUFFIX "")
+  target_include_directories(standin_${vendor} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(standin_${vendor} PRIVATE Threads::Threads)
+  target_link_options(standin_${vendor} PRIVATE LINKER:-Bsymbolic-functions)
+endfunction()
+
+add_standin(cuda libcuda.so.1)
+add_standin(ascend libacl_rt.so)
+add_standin(hip libamdhip64.so.6)
