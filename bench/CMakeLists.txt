@@ -23,3 +23,11 @@ add_executable(query-workers query_workers.c)
 tallyheap_target_defaults(query-workers)
 set_target_properties(query-workers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 target_link_libraries(query-workers PRIVATE tallyheap::tallyheap)
+
+# What the figures beyond the books cost. These too run only by name.
+foreach(variant scoped tagged segments)
+  string(TOUPPER ${variant} definition)
+  tallyheap_add_ops_bench(sim-${variant} ops/tallyheap.c)
+  target_compile_definitions(ops-sim-${variant} PRIVATE ${definition})
+  target_link_libraries(ops-sim-${variant} PRIVATE tallyheap::tallyheap)
+endforeach()

@@ -13,7 +13,7 @@ from report import add_build_argument, print_table, run
 MIB = 1 << 20
 TIMED_OPERATIONS = 2_000_000
 COUNTED_OPERATIONS = 200_000
-ON_REQUEST = {"cpu-front-door", "cpu-counted"}
+ON_REQUEST = {"cpu-front-door", "cpu-counted", "sim-scoped", "sim-tagged", "sim-segments"}
 
 
 @dataclass(frozen=True)

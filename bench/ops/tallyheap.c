@@ -1,9 +1,11 @@
 /* tallyheap's default allocator on a simulated device, with books and locking on.
- * FRONT_DOOR takes the CPU's instead, as the adapters do, and COUNTED sets an override there. */
+ * FRONT_DOOR takes the CPU's instead, as the adapters do, and COUNTED sets an override there.
+ * SCOPED keeps a scope open, TAGGED a tag set, and SEGMENTS does without virtual memory. */
 #include "subject.h"
 
 #include <stddef.h>
 #include <tallyheap/allocator.h>
+#include <tallyheap/scopes.h>
 #include <tallyheap/sim.h>
 
 static tally_allocator *allocator;
@@ -36,6 +38,14 @@ void subject_open(void) {
     tally_device device;
     require(tally_sim_open("capacity:1024GiB", &device));
     require(tally_default_allocator(device, &allocator));
+#if defined(SCOPED)
+    static tally_scope *scope;
+    require(tally_scope_open(allocator, &scope));
+#elif defined(TAGGED)
+    require(tally_set_thread_tag(allocator, "bench", NULL));
+#elif defined(SEGMENTS)
+    require(tally_configure(allocator, "virtual_memory:False"));
+#endif
 }
 
 void *subject_alloc(uint64_t size) {

@@ -36,7 +36,20 @@ tally_status th_pool_alloc(tally_allocator *self, uint64_t requested, uint64_t a
     return TALLY_OK;
 }
 
-static TH_NOINLINE tally_status free_with_duties(th_pool *pool, th_block *block) {
+TH_INLINE tally_status free_plainly(th_pool *pool, th_entry **slot, th_block *block) {
+    th_lookup_remove(&pool->live, slot);
+    th_arena *arena = block->region->arena;
+    th_books_free(&pool->books, arena->column, block->used.requested, block->size, TH_CACHED);
+    th_merge(&arena->index, &pool->blocks, block, block->size)->free.freed_at = ++pool->clock;
+    return th_pool_unlock(pool, TALLY_OK);
+}
+
+static TH_NOINLINE tally_status free_with_duties(th_pool *pool, th_entry **slot, th_block *block) {
+    /* Every free of a pool of segments comes here, so that case is kept short. */
+    if (block->duties == 0 && pool->extras == TH_EXTRA_NOTES) {
+        th_note_reusable(pool, block);
+        return free_plainly(pool, slot, block);
+    }
     return th_pool_unlock(pool, th_block_free(pool, block));
 }
 
@@ -54,13 +67,9 @@ TH_INLINE tally_status free_block(th_pool *pool, void *pointer, bool explains) {
                         : th_pool_unlock(pool, TALLY_ERROR_UNKNOWN_POINTER);
     }
     if (TH_UNLIKELY((block->duties | pool->extras) != 0)) {
-        return free_with_duties(pool, block);
+        return free_with_duties(pool, slot, block);
     }
-    th_lookup_remove(&pool->live, slot);
-    th_arena *arena = block->region->arena;
-    th_books_free(&pool->books, arena->column, block->used.requested, block->size, TH_CACHED);
-    th_merge(&arena->index, &pool->blocks, block, block->size)->free.freed_at = ++pool->clock;
-    return th_pool_unlock(pool, TALLY_OK);
+    return free_plainly(pool, slot, block);
 }
 
 tally_status th_pool_free(tally_allocator *self, void *pointer) {

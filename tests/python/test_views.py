@@ -97,3 +97,27 @@ def test_an_unknown_device_is_an_error(python):
         for call in (xla_stats, torch_stats, torch_fl_stats, Scope, tag_stats):
             assert raises(tallyheap.Error, call, "abacus").value.status == "unknown_device"
     """)
+
+
+def test_figures_that_a_foreign_allocator_lacks_follow_each_views_convention(python):
+    python("""
+        import ctypes
+        from ctypes import c_int32, c_uint64, c_void_p
+        from tallyheap import overrides
+        from tallyheap._library import library
+
+        tells_nothing = ctypes.CFUNCTYPE(c_int32, c_void_p, c_void_p)(lambda context, stats: 0)
+        address = ctypes.cast(tells_nothing, c_void_p).value
+        # alloc and free, which nothing calls here, and get_stats.
+        callbacks = (c_uint64 * 9)(72, 0, 0, 0, address, address, 0, 0, address)
+        handle = c_void_p()
+        assert library.tally_allocator_create(callbacks, ctypes.byref(handle)) == 0
+        overrides.set_override(overrides.from_handle(handle.value))
+
+        xla = tallyheap.xla_stats()
+        assert (xla["num_allocs"], xla["bytes_in_use"]) == (0, -1) and "pool_bytes" not in xla
+        assert tallyheap.torch_fl_stats() == {"num_alloc_calls": 0, "num_free_calls": 0}
+        families = {key.partition(".")[0] for key in tallyheap.torch_stats()}
+        assert families == {"allocation", "requested_bytes", "num_ooms"}
+        assert "peak_committed_bytes" not in tallyheap.Scope().stats()
+    """)

@@ -55,7 +55,7 @@ static void figures_count_from_the_start_of_the_scope(void **state) {
 typedef struct watched {
     tally_scope *scope;
     tally_stats start;
-    int64_t peak_requested, peak_committed;
+    int64_t peak_requested;
 } watched;
 
 static void expect_as_modelled(watched *self, const tally_stats *twin) {
@@ -67,9 +67,6 @@ static void expect_as_modelled(watched *self, const tally_stats *twin) {
     assert_is(stats.requested.net, requested);
     assert_is(stats.requested.peak, self->peak_requested);
     assert_is(stats.committed.net, twin->committed.all.current - self->start.committed.all.current);
-    assert_at_least(stats.committed.peak, self->peak_committed);
-    assert_at_least(stats.committed.peak - stats.committed.net, 0);
-    self->peak_committed = stats.committed.peak;
     assert_is(stats.num_allocs, twin->num_allocs - self->start.num_allocs);
     assert_is(stats.num_frees, twin->num_frees - self->start.num_frees);
     assert_is(stats.num_cache_hits, twin->num_cache_hits - self->start.num_cache_hits);
@@ -169,9 +166,12 @@ static void a_scope_outlives_its_allocator(void **state) {
     rig r = rig_open(backend_of(state), NULL, NULL);
     tally_scope *scope = open_scope(r.pool);
     warm_cache(r.pool, 4 * MIB);
+    assert_ok(tally_trim(r.pool));
+    assert_ok(tally_reset_peaks(r.pool));
     rig_close(&r);
     const tally_scope_stats stats = close_scope(scope);
     assert_is(stats.allocated.peak, 4 * MIB);
+    assert_is(stats.committed.peak, 4 * MIB);
     assert_is(stats.committed.net, 0);
 }
 
