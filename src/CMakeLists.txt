@@ -7,6 +7,8 @@ add_library(tallyheap_objects OBJECT ${library_sources})
 tallyheap_target_defaults(tallyheap_objects)
 target_include_directories(tallyheap_objects PRIVATE . ../include)
 target_compile_options(tallyheap_objects PRIVATE -fno-semantic-interposition)
+# Pairing pointer stores in vector registers makes the warm path longer, and stalls later loads.
+set_source_files_properties(pool/hit.c PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
 
 add_library(tallyheap SHARED $<TARGET_OBJECTS:tallyheap_objects>)
 add_library(tallyheap_static STATIC $<TARGET_OBJECTS:tallyheap_objects>)

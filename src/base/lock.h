@@ -13,7 +13,7 @@ typedef struct th_lock {
 } th_lock;
 
 TH_COLD void th_lock_contend(th_lock *lock);
-TH_COLD void th_lock_wake(th_lock *lock);
+void th_lock_wake(th_lock *lock);
 
 TH_INLINE bool th_lock_try(th_lock *lock) {
     return atomic_exchange_explicit(&lock->held, 1, memory_order_acquire) == 0;

@@ -58,8 +58,10 @@ TH_INLINE void th_index_remove(th_index *index, th_block *block) {
     *block->slot = NULL;
     const unsigned bin = block->bin;
     const unsigned level = bin / TH_BINS_PER_LEVEL;
-    index->filled_bins[level] ^= (uint64_t)(index->bins[bin] == NULL) << (bin % TH_BINS_PER_LEVEL);
-    index->filled_levels ^= (uint64_t)(index->filled_bins[level] == 0) << level;
+    if (index->bins[bin] == NULL) {
+        index->filled_bins[level] ^= UINT64_C(1) << (bin % TH_BINS_PER_LEVEL);
+        index->filled_levels ^= (uint64_t)(index->filled_bins[level] == 0) << level;
+    }
 }
 
 /* Files a block again after its size changed. */

@@ -12,15 +12,15 @@ tally_status th_pool_alloc(tally_allocator *self, uint64_t requested, uint64_t a
                            tally_stream stream, void **pointer) {
     th_pool *pool = th_pool_from(self);
     th_lock_acquire(&pool->lock);
-    th_lane *lane = pool->recent_lane;
-    if (TH_UNLIKELY(lane == NULL ||
+    const uint64_t size = th_block_size_for(pool, requested);
+    th_arena *arena = pool->recent_arenas[th_class_of(size)];
+    if (TH_UNLIKELY(arena == NULL ||
                     pool->recent_handle != (th_address_of(stream) & pool->stream_mask) ||
                     alignment > pool->alignment || pool->live.room == 0 ||
                     !th_records_has_spare(&pool->blocks))) {
         return th_pool_serve(pool, requested, alignment, stream, pointer);
     }
-    const uint64_t size = th_block_size_for(pool, requested);
-    th_arena *arena = &lane->arenas[th_class_of(size)];
+
     th_block *block = th_index_fit(&arena->index, size);
     if (TH_UNLIKELY(block == NULL || block->free.ready < size)) {
         return th_pool_serve(pool, requested, 0, stream, pointer);

@@ -103,7 +103,7 @@ static tally_status enter(th_pool *pool, tally_private_pool id, tally_stream han
     private_pool->entered++;
     stream->is_capturing = flags != 0;
     th_count_capture(stream->is_capturing);
-    pool->recent_lane = NULL;
+    th_set_recent_lane(pool, NULL);
     return TALLY_OK;
 }
 
@@ -116,7 +116,7 @@ static tally_status leave(th_pool *pool, tally_stream handle) {
     th_count_capture(-(int)stream->is_capturing);
     stream->is_capturing = false;
     stream->entered_lane = NULL;
-    pool->recent_lane = NULL;
+    th_set_recent_lane(pool, NULL);
     private_pool->entered--;
     end_if_unused(pool, private_pool);
     /* This makes up for the events that frees could not record during a capture. */

@@ -101,9 +101,10 @@ tally_status th_region_reserve(th_pool *pool, th_arena *arena, uint64_t least) {
     const uint64_t page = pool->driver->page;
     least = th_round_up(least, page);
     for (uint64_t size = preferred_reservation(pool, arena);; size /= 2) {
-        size = th_max(th_round_down(size, page), least);
-        const tally_status status = open_region(pool, arena, size, false);
-        if (status != TALLY_ERROR_OUT_OF_MEMORY || size == least) {
+        /* Just under a round figure: at one, an empty arena would change bins with each call. */
+        const uint64_t asked = th_max(th_round_down(th_max(size, 1) - 1, page), least);
+        const tally_status status = open_region(pool, arena, asked, false);
+        if (status != TALLY_ERROR_OUT_OF_MEMORY || asked == least) {
             return status;
         }
     }

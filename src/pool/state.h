@@ -158,7 +158,7 @@ struct th_pool {
     th_lock lock;
 
     /* What a cache hit needs. */
-    th_lane *recent_lane;
+    th_arena *recent_arenas[TH_CLASS_COUNT]; /* of the lane that was used last, or NULL */
     uint64_t recent_handle;
     uint64_t stream_mask; /* zero where streams are ignored */
     uint64_t alignment;
@@ -230,6 +230,12 @@ static inline th_stream *th_region_stream(const th_region *region) {
 
 static inline uint64_t th_current(const th_pool *pool, th_quantity quantity) {
     return th_books_current(&pool->books, quantity);
+}
+
+/* Chooses the lane that the warm path serves, which may be none. */
+static inline void th_set_recent_lane(th_pool *pool, th_lane *lane) {
+    pool->recent_arenas[TH_SMALL] = lane != NULL ? &lane->arenas[TH_SMALL] : NULL;
+    pool->recent_arenas[TH_LARGE] = lane != NULL ? &lane->arenas[TH_LARGE] : NULL;
 }
 
 static inline bool th_has_flag(const th_pool *pool, uint64_t backend_flag) {

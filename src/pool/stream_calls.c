@@ -67,7 +67,7 @@ static tally_status retire(th_pool *pool, tally_stream handle) {
         th_workspace_drop(pool, lane);
     }
     stream->state = TH_STREAM_RETIRED;
-    pool->recent_lane = NULL;
+    th_set_recent_lane(pool, NULL);
     return TALLY_OK;
 }
 

@@ -149,7 +149,7 @@ tally_status th_lane_open(th_pool *pool, tally_stream handle, th_lane **lane) {
         TH_TRY(find_own_lane(pool, stream));
     }
     *lane = stream->entered_lane != NULL ? stream->entered_lane : stream->own_lane;
-    pool->recent_lane = is_for_host || th_records_at_free(pool, stream) ? NULL : *lane;
+    th_set_recent_lane(pool, is_for_host || th_records_at_free(pool, stream) ? NULL : *lane);
     pool->recent_handle = th_address_of(stream->handle);
     return TALLY_OK;
 }
@@ -163,7 +163,7 @@ tally_status th_streams_prune(th_pool *pool) {
             free(lane);
         }
     }
-    pool->recent_lane = NULL;
+    th_set_recent_lane(pool, NULL);
     drop_unused_streams(pool);
     return th_fences_destroy_spares(pool);
 }
@@ -172,5 +172,5 @@ void th_streams_inherit(th_pool *pool) {
     TH_LIST_EACH(th_stream, stream, &pool->streams) {
         stream->state = stream->entered_lane == NULL ? TH_STREAM_INHERITED : stream->state;
     }
-    pool->recent_lane = NULL;
+    th_set_recent_lane(pool, NULL);
 }
