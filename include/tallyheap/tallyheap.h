@@ -182,6 +182,8 @@ enum {
     TALLY_OOM_HELD_OUTSIDE = 5 /* it would fit, but for other pools or processes */
 };
 
+/* Where a wrapper or a user's allocator refused, the figures that it lacks are TALLY_UNSET, and the
+ * verdict may be 0. */
 typedef struct tally_oom {
     uint64_t struct_size;
     int64_t verdict;

@@ -63,7 +63,7 @@ th_size_text th_format_size(uint64_t bytes) {
     while (unit->bytes > 1 && bytes < unit->bytes)
         unit++;
     th_size_text size;
-    if (unit->bytes == 1) {
+    if (unit->bytes <= 1) {
         (void)snprintf(size.text, sizeof size.text, "%" PRIu64 " B", bytes);
         return size;
     }

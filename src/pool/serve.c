@@ -116,7 +116,8 @@ static TH_COLD tally_status handle_pressure(th_pool *pool, th_request *request, 
         th_request_explain(pool, request, &oom);
         if (!ask_outside(pool, &help, &oom)) {
             pool->books.counts.ooms++;
-            return th_fail_oom(pool->owner.device_name, &oom);
+            (void)th_fail_oom(pool->owner.device_name, &oom);
+            break;
         }
         TH_TRY(prepare(pool, request, stream));
         status = obtain(pool, request, block);
