@@ -70,6 +70,27 @@ tally_status th_card_add_peer(th_card *card, const th_card *peer,
     return TALLY_OK;
 }
 
+/* The stream is a new one, so that the event depends on nothing else. */
+static tally_status record_behind(th_card *card, void *event, void *earlier) {
+    const tally_backend *table = card->vendor->backend;
+    tally_stream relay = NULL;
+    TH_TRY(table->stream_create(card, &relay));
+    tally_status status = table->stream_wait(card, relay, earlier);
+    status = status == TALLY_OK ? table->event_record(card, event, relay) : status;
+    (void)table->stream_destroy(card, relay);
+    return status;
+}
+
+tally_status th_card_relay(th_card *card, void *event, th_card *owner, tally_stream stream) {
+    const tally_backend *table = card->vendor->backend;
+    void *earlier = NULL;
+    TH_TRY(table->event_create(owner, &earlier));
+    tally_status status = table->event_record(owner, earlier, stream);
+    status = status == TALLY_OK ? record_behind(card, event, earlier) : status;
+    (void)table->event_destroy(owner, earlier);
+    return status;
+}
+
 void th_card_set_uuid(th_card *card, const char *prefix, const unsigned char uuid[TH_UUID_SIZE]) {
     char *end = card->identity + snprintf(card->identity, sizeof card->identity, "%.8s", prefix);
     for (int i = 0; i < TH_UUID_SIZE; i++) {

@@ -100,6 +100,10 @@ size_t th_card_users(const th_card *card, int indices[TH_MAX_CARDS]);
 tally_status th_card_add_peer(th_card *card, const th_card *peer,
                               int (*enable)(const th_card *card));
 
+/* Records one of the card's events on a stream of another context, which drivers refuse. `owner`
+ * needs only its vendor, index and context. */
+tally_status th_card_relay(th_card *card, void *event, th_card *owner, tally_stream stream);
+
 void th_card_set_uuid(th_card *card, const char *prefix, const unsigned char uuid[TH_UUID_SIZE]);
 
 #endif

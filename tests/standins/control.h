@@ -45,6 +45,7 @@ typedef void (*standin_kernel)(void *memory, uint64_t size, const void *argument
     X(void, standin_set, const char *name, int64_t value)                                          \
     X(int64_t, standin_get, const char *name)                                                      \
     X(const char *, standin_first_violation, void)                                                 \
+    X(const char *, standin_last_violation, void)                                                  \
     /* Fails `count` calls from the nth (1 is the next), leaving out those that only handle        \
      * contexts, modes and texts. Calls that need memory then lack it, if `out_of_memory`. */      \
     X(void, standin_fail, int64_t nth, int64_t count, int out_of_memory)                           \

@@ -258,6 +258,12 @@ int cuStreamDestroy_v2(void *stream) {
     return DRIVER_CALL(STREAM_CALL, NULL, stream_destroy(stream));
 }
 
+int cuStreamGetCtx(void *stream, void **context) {
+    int device = 0;
+    return DRIVER_CALL(STREAM_CALL, NULL,
+                       THEN(stream_device(stream, &device), (*context = context_of(device), OK)));
+}
+
 int cuStreamWaitEvent(void *stream, void *event, unsigned flags) {
     return DRIVER_CALL(STREAM_CALL, &model.stream_waits,
                        WITHOUT(flags, stream_wait(stream, event)));

@@ -202,6 +202,12 @@ int hipStreamDestroy(void *stream) {
     return DRIVER_CALL(STREAM_CALL, NULL, stream_destroy(stream));
 }
 
+int hipGetStreamDeviceId(void *stream) {
+    int device = -1;
+    (void)DRIVER_CALL(SETUP_CALL, NULL, stream_device(stream, &device));
+    return device;
+}
+
 int hipStreamWaitEvent(void *stream, void *event, unsigned flags) {
     return DRIVER_CALL(STREAM_CALL, &model.stream_waits,
                        WITHOUT(flags, stream_wait(stream, event)));

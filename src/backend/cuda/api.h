@@ -95,6 +95,7 @@ enum { TH_CUDA_CONSTANTS(TH_CUDA_ENUMERATOR) };
     X(cuEventSynchronize, th_cu_event)                                                             \
     X(cuStreamCreate, th_cu_stream *, unsigned)                                                    \
     X(cuStreamDestroy_v2, th_cu_stream)                                                            \
+    X(cuStreamGetCtx, th_cu_stream, th_cu_context *)                                               \
     X(cuStreamWaitEvent, th_cu_stream, th_cu_event, unsigned)                                      \
     X(cuStreamIsCapturing, th_cu_stream, th_cu_capture_status *)                                   \
     X(cuStreamSynchronize, th_cu_stream)                                                           \

@@ -172,8 +172,16 @@ static tally_status event_destroy(void *card, void *event) {
     return TH_ON_CARD(card, TH_RELAXED, api.cuEventDestroy_v2(event));
 }
 
-static tally_status event_record(void *card, void *event, tally_stream stream) {
-    return TH_ON_CARD(card, TH_CALLERS_MODE, api.cuEventRecord(event, stream));
+static int record_if_own(const th_card *card, void *event, tally_stream stream, void **context) {
+    const int code = api.cuStreamGetCtx(stream, context);
+    return code != 0 || *context != card->context ? code : api.cuEventRecord(event, stream);
+}
+
+static tally_status event_record(void *context, void *event, tally_stream stream) {
+    th_card *card = context;
+    th_card owner = {.vendor = card->vendor};
+    TH_TRY(TH_ON_CARD(card, TH_CALLERS_MODE, record_if_own(card, event, stream, &owner.context)));
+    return owner.context == card->context ? TALLY_OK : th_card_relay(card, event, &owner, stream);
 }
 
 static int query(void *event, int32_t *done) {

@@ -77,6 +77,7 @@ enum {
     X(int, hipEventSynchronize, void *)                                                            \
     X(int, hipStreamCreateWithFlags, void **, unsigned)                                            \
     X(int, hipStreamDestroy, void *)                                                               \
+    X(int, hipGetStreamDeviceId, void *)                                                           \
     X(int, hipStreamWaitEvent, void *, void *, unsigned)                                           \
     X(int, hipStreamIsCapturing, void *, int *)                                                    \
     X(int, hipStreamSynchronize, void *)                                                           \

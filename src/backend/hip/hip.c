@@ -189,7 +189,16 @@ static tally_status event_destroy(void *card, void *event) {
     return TH_ON_CARD(card, TH_RELAXED, api.hipEventDestroy(event));
 }
 
-static tally_status event_record(void *card, void *event, tally_stream stream) {
+/* An invalid stream has the index -1, and is left for the driver to refuse. */
+static tally_status event_record(void *context, void *event, tally_stream stream) {
+    th_card *card = context;
+    const bool is_default = th_address_of(stream) <= th_address_of(TH_HIP_STREAM_PER_THREAD);
+    const int index = is_default ? card->index : api.hipGetStreamDeviceId(stream);
+    if (index >= 0 && index != card->index) {
+        th_card owner = {.vendor = card->vendor, .index = index};
+        (void)retain(&owner);
+        return th_card_relay(card, event, &owner, stream);
+    }
     return TH_ON_CARD(card, TH_CALLERS_MODE, api.hipEventRecord(event, stream));
 }
 

@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 model_state model;
 
@@ -44,11 +45,11 @@ result violation(result outcome, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(reason, sizeof reason, format, arguments);
     va_end(arguments);
+    snprintf(model.last_violation, sizeof model.last_violation, "%s: %s", current_function, reason);
     if (model.violations++ == 0)
-        snprintf(model.first_violation, sizeof model.first_violation, "%s: %s", current_function,
-                 reason);
+        memcpy(model.first_violation, model.last_violation, sizeof model.first_violation);
     if (model.prints)
-        fprintf(stderr, "stand-in %s: %s: %s\n", driver.name, current_function, reason);
+        fprintf(stderr, "stand-in %s: %s\n", driver.name, model.last_violation);
     return outcome;
 }
 

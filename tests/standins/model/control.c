@@ -56,6 +56,10 @@ const char *standin_first_violation(void) {
     return model.first_violation;
 }
 
+const char *standin_last_violation(void) {
+    return model.last_violation;
+}
+
 void standin_fail(int64_t nth, int64_t count, int out_of_memory) {
     CONTROL_DO((model.calls_until_failure = nth, model.failures_left = count,
                 model.fails_for_memory = out_of_memory));

@@ -88,7 +88,7 @@ typedef struct model_state {
     bool is_held_by_framework[MAX_DEVICES];
     int64_t calls_until_failure, failures_left;
     bool fails_for_memory;
-    char first_violation[256];
+    char first_violation[256], last_violation[256];
 } model_state;
 
 extern model_state model;
@@ -235,6 +235,7 @@ result copy_now(void *target, const void *source, uint64_t size);
 result stream_copy(void *handle, void *target, const void *source, uint64_t size);
 result stream_run(void *handle, uint64_t count);
 result stream_synchronize(void *handle);
+result stream_device(void *handle, int *device);
 result stream_require_idle(void *handle);
 /* STANDIN_NO_DEVICE means every device. True if any work was left. */
 bool streams_drain(int device);

@@ -210,6 +210,13 @@ result stream_synchronize(void *handle) {
     return OK;
 }
 
+result stream_device(void *handle, int *device) {
+    stream *self = NULL;
+    TRY(stream_peek(handle, &self));
+    *device = self->device;
+    return OK;
+}
+
 result stream_require_idle(void *handle) {
     stream *self = NULL;
     TRY(stream_find(handle, &self));
