@@ -1,0 +1,13 @@
+add_library(card_rig STATIC card_rig.c)
+tallyheap_target_defaults(card_rig)
+target_include_directories(card_rig PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
+target_compile_definitions(card_rig PRIVATE STANDIN_FOLDER="${PROJECT_BINARY_DIR}/standins")
+target_link_libraries(card_rig PUBLIC test_support)
+add_dependencies(card_rig standin_cuda standin_ascend standin_hip)
+
+file(GLOB sources CONFIGURE_DEPENDS test_*.c)
+foreach(source ${sources})
+  get_filename_component(name ${source} NAME_WE)
+  tallyheap_add_test(${name} ${source})
+  target_link_libraries(${name} PRIVATE card_rig)
+endforeach()
