@@ -31,7 +31,8 @@ TALLY_API tally_status tally_private_pool_create(tally_allocator *allocator,
                                                  tally_private_pool *pool);
 TALLY_API tally_status tally_private_pool_retain(tally_allocator *allocator,
                                                  tally_private_pool pool);
-/* The graph's launches must have finished, or be queued on the stream that captured it. */
+/* The graph's launches must have finished, or be queued on the stream that captured it. With the
+ * option record_at_free, they must have finished. */
 TALLY_API tally_status tally_private_pool_release(tally_allocator *allocator,
                                                   tally_private_pool pool);
 

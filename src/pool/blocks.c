@@ -8,6 +8,7 @@
 
 th_block *th_block_recycle(th_pool *pool, th_block *block, uint64_t freed_at) {
     th_arena *arena = block->region->arena;
+    freed_at = th_max(freed_at, arena->lane->launches_end);
     th_note_reusable(pool, block);
     th_books_transfer(&pool->books, th_block_column(pool, block), arena->column, block->size);
     const uint64_t ready =

@@ -41,7 +41,7 @@ static void make_public(th_pool *pool, th_lane *lane) {
     if (pool->options.record_at_free) {
         return; /* the stream may be gone, and the caller has waited */
     }
-    lane->workspace.released_at = ++pool->clock;
+    lane->launches_end = ++pool->clock;
     for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++) {
         TH_INDEX_EACH(block, &lane->arenas[size_class].index, 1) {
             block->free.freed_at = pool->clock;

@@ -78,6 +78,7 @@ struct th_lane {
     th_link link;
     th_stream *stream;
     th_private_pool *private_pool; /* NULL for a stream's own lane, or once released */
+    uint64_t launches_end;         /* a released graph may have work queued up to this stamp */
     size_t region_count;
     th_workspace workspace;
     th_arena arenas[TH_CLASS_COUNT];

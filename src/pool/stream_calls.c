@@ -52,7 +52,7 @@ static tally_status retire(th_pool *pool, tally_stream handle) {
         return TALLY_OK;
     }
     th_lane *lane = stream->own_lane;
-    if (stream->entered_lane != NULL || (lane != NULL && lane->workspace.is_held)) {
+    if (stream->entered_lane != NULL || th_holds_workspace(pool, stream)) {
         return th_fail(TALLY_ERROR_IN_USE, "cannot retire stream %p: %s", handle,
                        stream->entered_lane != NULL ? "it has not left its private pool"
                                                     : "its workspace has not been released");

@@ -96,6 +96,10 @@ static th_lane *find_holding_lane(const th_pool *pool, const th_stream *stream) 
     return NULL;
 }
 
+bool th_holds_workspace(const th_pool *pool, const th_stream *stream) {
+    return find_holding_lane(pool, stream) != NULL;
+}
+
 static tally_status release(th_pool *pool, tally_stream handle) {
     th_lane *lane = find_holding_lane(pool, th_stream_find(pool, handle));
     if (lane == NULL) {

@@ -7,5 +7,7 @@
 /* These free a workspace only if it is released, and the second only outside private pools. */
 void th_workspace_drop(th_pool *pool, th_lane *lane);
 void th_workspaces_drop(th_pool *pool);
+/* In any of the stream's lanes. */
+bool th_holds_workspace(const th_pool *pool, const th_stream *stream);
 
 #endif
