@@ -31,10 +31,12 @@ void th_block_end(th_pool *pool, th_block *block, uint64_t freed_at) {
     (void)th_idle_apply_cache_limit(pool, merged);
 }
 
-/* The streams may be gone by the time that anybody asks about them. */
-static tally_status record_now(th_pool *pool, const th_block *block, uint64_t freed_at) {
+tally_status th_block_record(th_pool *pool, const th_block *block, uint64_t freed_at) {
+    if ((block->duties & TH_DUTY_RECORD) == 0) {
+        return TALLY_OK;
+    }
     th_stream *own = th_region_stream(block->region);
-    if (th_records_at_free(pool, own)) {
+    if (th_records_at_free(pool, own) && (block->duties & TH_DUTY_LENT) == 0) {
         TH_TRY(th_stream_fence_now(pool, own, freed_at));
     }
     const th_use *use = (block->duties & TH_DUTY_USES) != 0 ? block->used.uses : NULL;
@@ -51,9 +53,7 @@ tally_status th_block_free(th_pool *pool, th_block *block) {
                        th_pointer_to(block->address));
     }
     const uint64_t freed_at = ++pool->clock;
-    if ((block->duties & TH_DUTY_RECORD) != 0) {
-        TH_TRY(record_now(pool, block, freed_at));
-    }
+    TH_TRY(th_block_record(pool, block, freed_at));
     th_block_end(pool, block, freed_at);
     return TALLY_OK;
 }

@@ -18,6 +18,8 @@ TH_INLINE void th_block_hand_out(th_pool *pool, th_column *column, th_block *blo
 th_block *th_block_recycle(th_pool *pool, th_block *block, uint64_t freed_at);
 /* Ends a live block whose last use is stamped `freed_at`. */
 void th_block_end(th_pool *pool, th_block *block, uint64_t freed_at);
+/* Records events now on those of a block's streams that may be gone when anybody asks. */
+tally_status th_block_record(th_pool *pool, const th_block *block, uint64_t freed_at);
 /* Ends a live block for its caller. If this fails, the block is still live. */
 tally_status th_block_free(th_pool *pool, th_block *block);
 /* The block, in any state, that holds an address which has or had memory. Slow. */

@@ -9,6 +9,7 @@ tally_status th_use_reserve(th_pool *pool) {
 
 void th_use_add(th_pool *pool, th_block *block, th_stream *stream) {
     if (stream == th_region_stream(block->region) || !th_driver_has_events(pool->driver)) {
+        block->duties &= (uint8_t)~TH_DUTY_LENT;
         return;
     }
     th_use *first = (block->duties & TH_DUTY_USES) != 0 ? block->used.uses : NULL;
@@ -46,7 +47,8 @@ static void end_use(th_pool *pool, th_use *use) {
         th_column *column = th_block_column(pool, block);
         th_books_fall(&pool->books, column, TH_PENDING, block->size);
         th_books_rise(&pool->books, column, TH_CACHED, block->size);
-        th_block_recycle(pool, block, freed_at);
+        /* A borrower ran after the lender's work, so no work at all is left. */
+        th_block_recycle(pool, block, (block->duties & TH_DUTY_LENT) != 0 ? 0 : freed_at);
     }
 }
 

@@ -25,6 +25,14 @@ static void refresh_ready(th_block *block) {
     }
 }
 
+/* A mapping that took over its extent may be stamped later than the block around it. */
+static uint64_t last_use(const th_region *region, th_span range, uint64_t freed_at) {
+    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, range) {
+        freed_at = th_max(freed_at, mapping->used_at);
+    }
+    return freed_at;
+}
+
 tally_status th_request_claim(th_pool *pool, th_request *request, th_block *block, th_span range,
                               th_block **claimed) {
     th_region *region = block->region;
@@ -34,7 +42,8 @@ tally_status th_request_claim(th_pool *pool, th_request *request, th_block *bloc
     th_block *taken = th_carve_span(index, &pool->blocks, block, range);
     const tally_status status = needs_memory ? th_back_block(pool, request, taken) : TALLY_OK;
     if (status != TALLY_OK) {
-        th_merge_stamped(index, &pool->blocks, taken, th_ready_bytes(region, range), freed_at);
+        th_merge_stamped(index, &pool->blocks, taken, th_ready_bytes(region, range),
+                         last_use(region, range, freed_at));
         return status;
     }
     refresh_ready(taken->after);
@@ -117,11 +126,7 @@ tally_status th_request_borrow(th_pool *pool, const th_request *request, th_bloc
         return TALLY_ERROR_OUT_OF_MEMORY;
     }
     th_region *region = best.block->region;
-    /* A mapping that took over its extent may be stamped later than the block around it. */
-    uint64_t used_at = best.block->free.freed_at;
-    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, best.range) {
-        used_at = th_max(used_at, mapping->used_at);
-    }
+    const uint64_t used_at = last_use(region, best.range, best.block->free.freed_at);
     TH_TRY(th_use_reserve(pool));
     TH_TRY(th_stream_follow(pool, own->stream, th_region_stream(region), used_at));
     *claimed = th_carve_span(&region->arena->index, &pool->blocks, best.block, best.range);
@@ -129,5 +134,6 @@ tally_status th_request_borrow(th_pool *pool, const th_request *request, th_bloc
     th_sharing_join(*claimed);
     th_books_transfer(&pool->books, region->arena->column, request->arena->column, request->size);
     th_use_add(pool, *claimed, own->stream);
+    (*claimed)->duties |= ((*claimed)->duties & TH_DUTY_USES) != 0 ? TH_DUTY_LENT : 0;
     return TALLY_OK;
 }

@@ -99,6 +99,7 @@ static tally_status enter(th_pool *pool, tally_private_pool id, tally_stream han
         return th_fail(TALLY_ERROR_IN_USE, "stream %p is already in private pool %" PRIu64, handle,
                        stream->entered_lane->private_pool->id);
     }
+    TH_TRY(th_stream_catch_up(pool, stream));
     TH_TRY(open_lane(pool, private_pool, stream));
     private_pool->entered++;
     stream->is_capturing = flags != 0;

@@ -42,9 +42,18 @@ tally_status th_sharing_order(th_pool *pool, const th_request *request, const th
 }
 
 /* The stamp carries the old holder's work along, even if no block comes to use the mapping. */
-void th_sharing_pass(th_pool *pool, th_mapping *mapping) {
+tally_status th_sharing_pass(th_pool *pool, th_mapping *mapping) {
+    const th_mapping *old = mapping->extent->holder;
+    const th_stream *earlier = th_region_stream(old->region);
+    th_stream *stream = th_region_stream(mapping->region);
+    if (earlier->done < old->used_at) {
+        const uint64_t stamp = stream == earlier ? old->used_at : ++pool->clock;
+        TH_TRY(th_records_at_free(pool, stream) ? th_stream_fence_now(pool, stream, stamp)
+                                                : TALLY_OK);
+        mapping->used_at = th_max(mapping->used_at, stamp);
+    }
     mapping->extent->holder = mapping;
-    mapping->used_at = ++pool->clock;
+    return TALLY_OK;
 }
 
 static tally_status try_to_take(th_pool *pool, const th_request *request, const th_block *block,
@@ -56,10 +65,7 @@ static tally_status try_to_take(th_pool *pool, const th_request *request, const 
     }
     bool is_ordered = false;
     TH_TRY(th_sharing_order(pool, request, holder, holder->used_at, pool->was_short, &is_ordered));
-    if (is_ordered) {
-        th_sharing_pass(pool, mapping);
-    }
-    return TALLY_OK;
+    return is_ordered ? th_sharing_pass(pool, mapping) : TALLY_OK;
 }
 
 /* Leaves the mapping in place if its work has not finished. */

@@ -12,7 +12,7 @@
 tally_status th_sharing_order(th_pool *pool, const th_request *request, const th_mapping *last,
                               uint64_t used_at, bool may_wait, bool *is_ordered);
 /* Makes `mapping` the holder, once its stream is ordered after the old holder's. */
-void th_sharing_pass(th_pool *pool, th_mapping *mapping);
+tally_status th_sharing_pass(th_pool *pool, th_mapping *mapping);
 /* Passes the extents of the mappings under a claimed block to those mappings. One whose extent is
  * in use elsewhere is unmapped, which leaves a gap. */
 tally_status th_sharing_take(th_pool *pool, th_request *request, const th_block *block);

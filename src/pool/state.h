@@ -143,12 +143,13 @@ typedef struct th_pool_options {
 
 /* th_block.duties */
 enum {
-    TH_DUTY_USES = 1 << 0,     /* other streams use it */
-    TH_DUTY_BORROWED = 1 << 1, /* it lies in an arena that is not its own */
-    TH_DUTY_NOTES = 1 << 2,    /* th_note_freed must see it */
-    TH_DUTY_WATCHED = 1 << 3,  /* it is counted among the users of a mapping */
-    TH_DUTY_RECORD = 1 << 4,   /* its free records an event */
-    TH_DUTY_WORKSPACE = 1 << 5 /* only the pool frees it */
+    TH_DUTY_USES = 1 << 0,      /* other streams use it */
+    TH_DUTY_BORROWED = 1 << 1,  /* it lies in an arena that is not its own */
+    TH_DUTY_NOTES = 1 << 2,     /* th_note_freed must see it */
+    TH_DUTY_WATCHED = 1 << 3,   /* it is counted among the users of a mapping */
+    TH_DUTY_RECORD = 1 << 4,    /* its free records an event */
+    TH_DUTY_WORKSPACE = 1 << 5, /* only the pool frees it */
+    TH_DUTY_LENT = 1 << 6       /* its lane's stream does not use it, and may be gone */
 };
 
 /* th_pool.extras: reasons why every block takes the longer path. */

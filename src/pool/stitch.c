@@ -21,8 +21,7 @@ static tally_status give_second_address(th_pool *pool, const th_request *request
     th_idle_mark_unready(idle);
     old->is_watched = true;
     old->used_at = idle->freed_at;
-    th_sharing_pass(pool, TH_LIST_ITEM(th_mapping, old->extent->mappings.last));
-    return TALLY_OK;
+    return th_sharing_pass(pool, TH_LIST_ITEM(th_mapping, old->extent->mappings.last));
 }
 
 static tally_status move(th_pool *pool, const th_request *request, const th_idle *idle,
@@ -65,7 +64,6 @@ tally_status th_stitch(th_pool *pool, th_request *request, th_region *region, th
                                              &is_taken)
                        : move(pool, request, idle, region, gap->address, &is_taken));
         if (is_taken) {
-
             gap->address += idle->span.size;
             gap->size -= idle->span.size;
         }

@@ -8,8 +8,9 @@
 
 /* The stream behind which the block's next owner is sure to run. */
 static tally_status find_gatekeeper(th_pool *pool, th_block *block, th_stream **stream) {
-    *stream = th_region_stream(block->region);
     const th_use *use = (block->duties & TH_DUTY_USES) != 0 ? block->used.uses : NULL;
+    const bool is_lent = use != NULL && (block->duties & TH_DUTY_LENT) != 0;
+    *stream = is_lent ? use->stream : th_region_stream(block->region);
     for (; use != NULL && (*stream)->state != TH_STREAM_OPEN; use = use->next_of_block) {
         *stream = use->stream;
     }

@@ -103,11 +103,19 @@ static bool is_abandoned(const th_pool *pool, const th_lane *lane, uint64_t *las
     if (lane->private_pool != NULL || lane->workspace.block != NULL) {
         return false;
     }
-    *last_use = stream->state == TH_STREAM_RETIRED ? UINT64_MAX : 0;
-    /* A thread ends unannounced, and a released private pool leaves its lanes behind. */
-    if (stream->state != TH_STREAM_OPEN || (stream->thread == 0 && stream->own_lane == lane)) {
-        return stream->state == TH_STREAM_RETIRED;
+    const bool is_retired = stream->state == TH_STREAM_RETIRED;
+    /* Live blocks go with the lane, unless their frees would record on a stream that may be gone.
+     */
+    if (is_retired && !pool->options.record_at_free) {
+        *last_use = UINT64_MAX;
+        return true;
     }
+    /* Some streams end unannounced, and a released private pool leaves its lanes behind. */
+    const bool is_kept = stream->own_lane == lane && !th_records_at_free(pool, stream);
+    if (!is_retired && (stream->state != TH_STREAM_OPEN || is_kept)) {
+        return false;
+    }
+    *last_use = 0;
     TH_LIST_EACH(th_region, region, &pool->regions) {
         const th_block *first = region->edge.after;
         if (region->arena->lane != lane) {
@@ -131,6 +139,9 @@ static tally_status find_own_lane(th_pool *pool, th_stream *stream) {
         }
         TH_TRY(th_stream_poll(pool, lane->stream, last_use));
         if (lane->stream->done >= last_use) {
+            /* The lane's stamps will be read against the new stream's events. */
+            TH_TRY(pool->options.record_at_free ? th_stream_fence_now(pool, stream, pool->clock)
+                                                : TALLY_OK);
             detach(lane);
             lane->stream = stream;
             stream->own_lane = lane;

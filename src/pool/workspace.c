@@ -14,9 +14,11 @@ void th_workspace_drop(th_pool *pool, th_lane *lane) {
     if (block != NULL && !lane->workspace.is_held) {
         lane->workspace.block = NULL;
         th_book_workspace(pool, -(int64_t)block->size);
-        /* A stream's list of uses is in order of time, so a block with uses needs a new stamp. */
-        const bool has_uses = (block->duties & TH_DUTY_USES) != 0;
-        th_block_end(pool, block, has_uses ? ++pool->clock : lane->workspace.released_at);
+        /* A stream's list of uses is in order of time, so a block with uses needs the latest stamp.
+         */
+        const uint64_t released_at = lane->workspace.released_at;
+        const bool is_stale = (block->duties & TH_DUTY_USES) != 0 && released_at < pool->clock;
+        th_block_end(pool, block, is_stale ? ++pool->clock : released_at);
     }
 }
 
@@ -41,7 +43,8 @@ static tally_status grow(th_pool *pool, tally_stream stream, uint64_t size, th_l
     *lane = request.arena->lane;
     th_workspace_drop(pool, *lane);
     if ((*lane)->workspace.is_held) {
-        th_block_end(pool, block, ++pool->clock);
+        (void)th_block_record(pool, block, ++pool->clock);
+        th_block_end(pool, block, pool->clock);
         return fail_held(stream);
     }
     block->duties |= TH_DUTY_WORKSPACE;
@@ -106,10 +109,13 @@ static tally_status release(th_pool *pool, tally_stream handle) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "stream %p holds no workspace", handle);
     }
     lane->workspace.released_at = ++pool->clock;
-    if (th_records_at_free(pool, lane->stream)) {
-        TH_TRY(th_stream_fence_now(pool, lane->stream, pool->clock));
-    }
+    const th_block *block = lane->workspace.block;
+    TH_TRY(th_block_record(pool, block, pool->clock));
     lane->workspace.is_held = false;
+    /* Later it would need a new stamp, and so new events on streams that may be gone. */
+    if ((block->duties & TH_DUTY_USES) != 0 && (block->duties & TH_DUTY_RECORD) != 0) {
+        th_workspace_drop(pool, lane);
+    }
     return TALLY_OK;
 }
 
