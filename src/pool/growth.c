@@ -71,14 +71,23 @@ static tally_status fill_gap(th_pool *pool, th_request *request, th_region *regi
         TH_TRY(th_stitch(pool, request, region, &gap, false));
     }
     TH_TRY(gap.size > 0 ? th_shed_before_growth(pool, request, gap.size) : TALLY_OK);
+    uint64_t lowest = th_current(pool, TH_COMMITTED) + gap.size;
     tally_status status = grow_into(pool, request, region, &gap);
     if (status == TALLY_ERROR_OUT_OF_MEMORY) {
         request->met_pressure = pool->was_short = true;
         TH_TRY(th_stitch(pool, request, region, &gap, true));
         status = gap.size > 0 ? status : TALLY_OK;
     }
+    /* A driver may create an extent and then have no room to map it. Giving back only that extent
+     * is no progress, so each round must lower what the pool would hold with the gap filled. */
     while (status == TALLY_ERROR_OUT_OF_MEMORY) {
-        TH_TRY(th_release_for(pool, request, gap.size));
+        const uint64_t unmapped =
+            th_max(th_current(pool, TH_COMMITTED) + gap.size, lowest) - lowest;
+        TH_TRY(th_release_for(pool, request, gap.size + unmapped));
+        if (th_current(pool, TH_COMMITTED) + gap.size >= lowest) {
+            return TALLY_ERROR_OUT_OF_MEMORY;
+        }
+        lowest = th_current(pool, TH_COMMITTED) + gap.size;
         status = grow_into(pool, request, region, &gap);
     }
     return status;
