@@ -55,3 +55,12 @@ void th_fork_guard_remove(th_fork_guard *guard) {
     th_list_remove(&ranks[guard->rank].guards, &guard->link);
     th_lock_release(&ranks[guard->rank].lock);
 }
+
+void th_await_holders(th_rank rank) {
+    th_lock_acquire(&ranks[rank].lock);
+    TH_LIST_EACH(th_fork_guard, guard, &ranks[rank].guards) {
+        th_lock_acquire(guard->lock);
+        th_lock_release(guard->lock);
+    }
+    th_lock_release(&ranks[rank].lock);
+}

@@ -29,4 +29,8 @@ void th_fork_guard_add(th_fork_guard *guard, th_lock *lock, th_rank rank,
                        void (*in_child)(th_fork_guard *guard));
 void th_fork_guard_remove(th_fork_guard *guard);
 
+/* Returns once each thread that now holds a lock of `rank` has let go of it. The caller holds no
+ * lock of `rank` or later. */
+void th_await_holders(th_rank rank);
+
 #endif

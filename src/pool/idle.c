@@ -94,8 +94,7 @@ static tally_status release(th_pool *pool, const th_idle *idle) {
     return th_extent_release(pool, extent);
 }
 
-static tally_status release_down_to(th_pool *pool, uint64_t target, th_patience patience) {
-    TH_TRY(th_idle_collect(pool, TH_OLDEST_FIRST));
+static tally_status release_collected(th_pool *pool, uint64_t target, th_patience patience) {
     const th_stream *busy = NULL;
     for (size_t i = 0; i < pool->idle.count && th_current(pool, TH_COMMITTED) > target; i++) {
         const th_idle *idle = &pool->idle.items[i];
@@ -112,6 +111,11 @@ static tally_status release_down_to(th_pool *pool, uint64_t target, th_patience 
         }
     }
     return TALLY_OK;
+}
+
+static tally_status release_down_to(th_pool *pool, uint64_t target, th_patience patience) {
+    TH_TRY(th_idle_collect(pool, TH_OLDEST_FIRST));
+    return release_collected(pool, target, patience);
 }
 
 tally_status th_idle_release(th_pool *pool, uint64_t wanted, th_patience patience) {
@@ -157,6 +161,46 @@ tally_status th_idle_apply_cache_limit(th_pool *pool, th_block *freed) {
     return th_idle_release(pool, cached - pool->options.cache_limit, th_allowed_patience(pool));
 }
 
+static tally_status trim_addresses(th_pool *pool, th_region *region, th_patience patience) {
+    TH_TRY(th_sharing_drop_spare_addresses(pool, region, patience));
+    const th_block *first = region->edge.after;
+    const bool is_empty = !region->is_segment && region->mappings.count == 0 &&
+                          first->state == TH_BLOCK_FREE && th_block_fills_region(first);
+    return is_empty ? th_region_close(pool, region) : TALLY_OK;
+}
+
+static bool is_left_over(const th_lane *lane) {
+    return lane->private_pool == NULL && lane->stream->own_lane != lane;
+}
+
+tally_status th_trim_released_pools(th_pool *pool, th_patience patience) {
+    bool found = false;
+    TH_LIST_EACH(th_lane, lane, &pool->lanes) {
+        if (is_left_over(lane)) {
+            th_workspace_drop(pool, lane);
+            found = true;
+        }
+    }
+    if (!found || th_is_capturing(pool)) {
+        return TALLY_OK;
+    }
+    TH_TRY(th_pending_collect(pool, TH_SKIP_BUSY));
+    TH_TRY(th_idle_collect(pool, TH_OLDEST_FIRST));
+    size_t kept = 0;
+    for (size_t i = 0; i < pool->idle.count; i++) {
+        if (is_left_over(pool->idle.items[i].block->region->arena->lane)) {
+            pool->idle.items[kept++] = pool->idle.items[i];
+        }
+    }
+    pool->idle.count = kept;
+    TH_TRY(release_collected(pool, 0, patience));
+    TH_LIST_EACH(th_region, region, &pool->regions) {
+        TH_TRY(is_left_over(region->arena->lane) ? trim_addresses(pool, region, patience)
+                                                 : TALLY_OK);
+    }
+    return th_streams_prune(pool);
+}
+
 tally_status th_trim(th_pool *pool, th_patience patience) {
     if (th_is_capturing(pool)) {
         return TALLY_OK;
@@ -165,12 +209,7 @@ tally_status th_trim(th_pool *pool, th_patience patience) {
     TH_TRY(th_pending_collect(pool, patience));
     TH_TRY(th_idle_release(pool, UINT64_MAX, patience));
     TH_LIST_EACH(th_region, region, &pool->regions) {
-        TH_TRY(th_sharing_drop_spare_addresses(pool, region, patience));
-        const th_block *first = region->edge.after;
-        if (!region->is_segment && region->mappings.count == 0 && first->state == TH_BLOCK_FREE &&
-            th_block_fills_region(first)) {
-            TH_TRY(th_region_close(pool, region));
-        }
+        TH_TRY(trim_addresses(pool, region, patience));
     }
     pool->was_short = false;
     return th_streams_prune(pool);

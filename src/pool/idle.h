@@ -32,5 +32,7 @@ tally_status th_idle_release_inherited(th_pool *pool);
 tally_status th_idle_apply_cache_limit(th_pool *pool, th_block *freed);
 /* Gives back everything that can go: idle memory, then addresses, records and events. */
 tally_status th_trim(th_pool *pool, th_patience patience);
+/* The same, only for what released private pools have left behind. */
+tally_status th_trim_released_pools(th_pool *pool, th_patience patience);
 
 #endif

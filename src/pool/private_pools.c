@@ -1,5 +1,6 @@
 /* Private pools: lanes whose memory is left alone while a graph may refer to it. */
 #include "pool/fences.h"
+#include "pool/idle.h"
 #include "pool/operations.h"
 #include "pool/streams.h"
 
@@ -94,6 +95,12 @@ static tally_status enter(th_pool *pool, tally_private_pool id, tally_stream han
     th_private_pool *private_pool = NULL;
     th_stream *stream = NULL;
     TH_TRY(find(pool, id, &private_pool));
+    if (!private_pool->was_entered) {
+        /* A capture can only grow, so a program that captures again and again would fill the
+         * device with its former graphs. What the driver will not take back stays cached. */
+        (void)th_trim_released_pools(pool, flags != 0 ? th_allowed_patience(pool) : TH_SKIP_BUSY);
+        private_pool->was_entered = true;
+    }
     TH_TRY(th_stream_open(pool, handle, &stream));
     if (stream->entered_lane != NULL) {
         return th_fail(TALLY_ERROR_IN_USE, "stream %p is already in private pool %" PRIu64, handle,
@@ -149,7 +156,12 @@ tally_status tally_private_pool_enter(tally_allocator *allocator, tally_private_
                                       tally_stream stream, uint64_t flags) {
     th_pool *owner = NULL;
     TH_TRY(th_pool_enter(allocator, __func__, &owner));
-    return th_pool_unlock(owner, enter(owner, pool, stream, flags));
+    TH_TRY(th_pool_unlock(owner, enter(owner, pool, stream, flags)));
+    if (flags != 0) {
+        /* Another pool may be in the middle of a trim that began before the capture was counted. */
+        th_await_holders(TH_RANK_POOL);
+    }
+    return TALLY_OK;
 }
 
 tally_status tally_private_pool_leave(tally_allocator *allocator, tally_stream stream) {

@@ -10,6 +10,9 @@
 /* Takes the smallest idle segment of another lane whose work is done. */
 static tally_status adopt_segment(th_pool *pool, const th_request *request, uint64_t least,
                                   bool *is_adopted) {
+    /* What a private pool takes serves nothing else, so it leaves large segments alone. */
+    const uint64_t most =
+        request->arena->lane->private_pool != NULL ? th_max(2 * least, SHARED_SEGMENT) : UINT64_MAX;
     th_block *best = NULL;
     TH_LIST_EACH(th_lane, lane, &pool->lanes) {
         if (lane == request->arena->lane || lane->private_pool != NULL ||
@@ -17,7 +20,7 @@ static tally_status adopt_segment(th_pool *pool, const th_request *request, uint
             continue;
         }
         TH_INDEX_EACH(block, &lane->arenas[request->arena->size_class].index, least) {
-            if (th_block_fills_region(block) && (best == NULL || block->size <= best->size)) {
+            if (th_block_fills_region(block) && block->size <= (best != NULL ? best->size : most)) {
                 TH_TRY(th_stream_poll(pool, lane->stream, block->free.freed_at));
                 best = lane->stream->done >= block->free.freed_at ? block : best;
             }

@@ -48,6 +48,7 @@ typedef struct th_private_pool {
     tally_private_pool id;
     uint64_t references;
     uint64_t entered; /* streams */
+    bool was_entered;
 } th_private_pool;
 
 typedef struct th_workspace {
