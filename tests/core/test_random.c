@@ -1,10 +1,8 @@
 /* Random operations, checked one by one against a model that is only a list of live blocks.
  * TALLYHEAP_TEST_SEED=N repeats one seed, and TALLYHEAP_TEST_SEEDS=N tries that many. */
 #include "support/books.h"
-#include "support/random.h"
 #include "support/rig.h"
-
-#include <stdlib.h>
+#include "support/seeds.h"
 
 enum { OPERATIONS = 2500, SLOTS = 96, STREAMS = 3, DEFAULT_SEEDS = 3 };
 
@@ -27,11 +25,6 @@ typedef struct model {
     int64_t shared_bytes_freed; /* since the last trim: the most that can be pending */
     tally_sim_report report;
 } model;
-
-static struct {
-    uint64_t seed;
-    int operation;
-} position;
 
 static void move_gauge(tally_gauge *gauge, int64_t change) {
     gauge->current += change;
@@ -220,17 +213,9 @@ static void check_books(model *m) {
     rig_verify(&m->r);
 }
 
-static uint64_t number_from_environment(const char *name, uint64_t otherwise) {
-    const char *text = getenv(name);
-    return text ? strtoull(text, NULL, 10) : otherwise;
-}
-
 static void run_seeds(rig_backend backend, const char *sim_options, const char *pool_options,
                       int64_t room) {
-    const uint64_t first = number_from_environment("TALLYHEAP_TEST_SEED", 1);
-    const uint64_t seeds = number_from_environment(
-        "TALLYHEAP_TEST_SEEDS", getenv("TALLYHEAP_TEST_SEED") ? 1 : DEFAULT_SEEDS);
-    for (position.seed = first; position.seed < first + seeds; position.seed++) {
+    EACH_SEED(DEFAULT_SEEDS) {
         model m = {.r = rig_open(backend, sim_options, pool_options),
                    .random = position.seed,
                    .room = room};
@@ -243,14 +228,6 @@ static void run_seeds(rig_backend backend, const char *sim_options, const char *
         rig_close(&m.r);
     }
     position.operation = 0;
-}
-
-static int name_the_failing_seed(void **state) {
-    (void)state;
-    if (position.operation != 0)
-        print_error("Failed at operation %d with TALLYHEAP_TEST_SEED=%llu\n", position.operation,
-                    (unsigned long long)position.seed);
-    return 0;
 }
 
 static void the_books_match_the_model(void **state) {
