@@ -4,6 +4,7 @@
 #include "wrap/tracker.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static tally_allocator *kind_overrides[TH_KIND_COUNT];
 
@@ -54,15 +55,26 @@ static const th_device *home_of(tally_allocator *allocator) {
     return device;
 }
 
-/* Memory of another kind may be meant, as pinned memory is for the CPU. A sibling's never is.
- * `device` is NULL for a whole kind. */
+/* Another kind may reach the same memory: pinned memory serves the CPU, though not the reverse. */
+static bool can_serve(const th_device *home, uint32_t kind, const th_device *device) {
+    const char *identity = home->driver.identity;
+    const bool is_host_memory = strcmp(identity, "cpu") == 0;
+    if (kind == TALLY_KIND_CPU) {
+        return is_host_memory;
+    }
+    return device == home ||
+           (device != NULL && kind_of(home) != kind && !is_host_memory && identity[0] != '\0' &&
+            strcmp(identity, device->driver.identity) == 0);
+}
+
+/* `device` is NULL for a whole kind. */
 static tally_status check_fit(const th_device *home, uint32_t kind, const th_device *device) {
-    if (home == NULL || home == device || kind_of(home) != kind || kind == TALLY_KIND_CPU) {
+    if (home == NULL || can_serve(home, kind, device)) {
         return TALLY_OK;
     }
     return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
                    "the allocator hands out memory of %s, so it cannot serve %s", home->name,
-                   device != NULL ? device->name : "the whole kind: set it for that device");
+                   device != NULL ? device->name : "the whole kind");
 }
 
 static bool passes_through_callbacks(tally_allocator *allocator) {

@@ -84,6 +84,28 @@ static void one_devices_memory_cannot_serve_its_sibling(void **state) {
     assert_ok(tally_device_close(sibling));
 }
 
+static void host_and_device_memory_cannot_serve_each_other(void **state) {
+    (void)state;
+    const tally_device card = open_sim();
+    tally_allocator *host = default_of(TALLY_CPU);
+    const tally_status refused = TALLY_ERROR_INVALID_ARGUMENT;
+    assert_fails(refused, "memory of cpu, so it cannot serve sim:0",
+                 tally_set_device_override(card, host, NULL));
+    assert_fails(refused, "memory of cpu", tally_set_kind_override(TALLY_KIND_SIM, host, NULL));
+    assert_fails(refused, "memory of sim:0, so it cannot serve cpu",
+                 tally_set_device_override(TALLY_CPU, default_of(card), NULL));
+    assert_fails(refused, "memory of sim:0",
+                 tally_set_kind_override(TALLY_KIND_CPU, default_of(card), NULL));
+
+    tally_device pinned = 0;
+    assert_ok(tally_sim_open("identity:cpu", &pinned));
+    override_with(TALLY_CPU, default_of(pinned));
+    override_with(TALLY_CPU, NULL);
+    assert_fails(refused, "memory of cpu", tally_set_device_override(pinned, host, NULL));
+    assert_ok(tally_device_close(pinned));
+    assert_ok(tally_device_close(card));
+}
+
 static void each_block_goes_back_to_its_maker_whatever_the_default_is_by_then(void **state) {
     rig r = rig_open(backend_of(state), NULL, NULL);
     vendor memory = {0};
@@ -189,6 +211,7 @@ int main(void) {
         cmocka_unit_test(a_device_override_beats_its_kind_which_reaches_later_devices_too),
         cmocka_unit_test(a_kind_or_index_out_of_range_is_an_error_from_every_call),
         cmocka_unit_test(one_devices_memory_cannot_serve_its_sibling),
+        cmocka_unit_test(host_and_device_memory_cannot_serve_each_other),
         ON_ALL_BACKENDS(each_block_goes_back_to_its_maker_whatever_the_default_is_by_then),
         cmocka_unit_test(the_outermost_is_found_after_the_table_has_grown),
         ON_ALL_BACKENDS(an_allocator_that_something_depends_on_is_not_destroyed),
