@@ -59,8 +59,11 @@ TALLY_API tally_status tally_reset_total_peaks(tally_device device);
  * The size is rounded up to whole pages. `address` is what the backend's `allocate` gave. */
 TALLY_API tally_status tally_arena_commit(tally_device device, const char *name, uint64_t size,
                                           uint64_t *address);
-/* No queued work may still use the arena. A device cannot close while it has one. */
-TALLY_API tally_status tally_arena_release(tally_device device, const char *name);
+/* Waits for the work queued on `stream`, then gives the arena back. Order any other stream that
+ * uses it before that one. Refused during a graph capture. A device cannot close while it has an
+ * arena. */
+TALLY_API tally_status tally_arena_release(tally_device device, const char *name,
+                                           tally_stream stream);
 
 /* Declares how much the runtime now holds under `name` that it got elsewhere. 0 ends the term. */
 TALLY_API tally_status tally_declare_external(tally_device device, const char *name,

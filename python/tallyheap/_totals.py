@@ -101,7 +101,7 @@ declare(
     tally_get_totals=[c_uint64, POINTER(_Totals)],
     tally_reset_total_peaks=[c_uint64],
     tally_arena_commit=[c_uint64, c_char_p, c_uint64, POINTER(c_uint64)],
-    tally_arena_release=[c_uint64, c_char_p],
+    tally_arena_release=[c_uint64, c_char_p, c_void_p],
     tally_declare_external=[c_uint64, c_char_p, c_uint64],
     tally_set_worker_id=[c_int64],
     tally_get_worker_totals=[c_char_p, c_int64, POINTER(_Totals)],
@@ -169,9 +169,11 @@ def commit_arena(name: str, size: int, device: str = "cpu") -> int:
     return address.value
 
 
-def release_arena(name: str, device: str = "cpu") -> None:
-    """Gives an arena back. Nothing may still use it."""
-    library.tally_arena_release(find_device(device), c_string(name, "name"))
+def release_arena(name: str, device: str = "cpu", *, stream: int = 0) -> None:
+    """Waits for the work queued on `stream`, a driver's handle, then gives the arena back."""
+    library.tally_arena_release(
+        find_device(device), c_string(name, "name"), _natural(stream, "stream")
+    )
 
 
 def declare_external(name: str, size: int, device: str = "cpu") -> None:

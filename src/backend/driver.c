@@ -122,6 +122,47 @@ void th_driver_close(const th_driver *driver) {
     }
 }
 
+tally_status th_driver_allocate(th_driver *driver, uint64_t size, uint64_t *address) {
+    const uint64_t most = driver->table.max_segments;
+    const uint64_t held = atomic_fetch_add(&driver->segments, 1);
+    const tally_status status = most != 0 && held >= most
+                                    ? TALLY_ERROR_OUT_OF_MEMORY
+                                    : TH_DRIVER_CALL(driver, allocate, size, address);
+    if (status != TALLY_OK) {
+        atomic_fetch_sub(&driver->segments, 1);
+    }
+    return status;
+}
+
+tally_status th_driver_free(th_driver *driver, uint64_t address, uint64_t size) {
+    TH_TRY(TH_DRIVER_CALL(driver, free, address, size));
+    atomic_fetch_sub(&driver->segments, 1);
+    return TALLY_OK;
+}
+
+static tally_status await_by_event(const th_driver *driver, tally_stream stream, void *event) {
+    TH_TRY(TH_DRIVER_CALL(driver, event_record, event, stream));
+    return TH_DRIVER_CALL(driver, event_synchronize, event);
+}
+
+tally_status th_driver_await(const th_driver *driver, tally_stream stream) {
+    if (!th_driver_has_events(driver)) {
+        return TALLY_OK; /* its `free` waits by itself */
+    }
+    int32_t is_capturing = 0;
+    if (driver->table.stream_is_capturing != NULL) {
+        TH_TRY(TH_DRIVER_CALL(driver, stream_is_capturing, stream, &is_capturing));
+    }
+    if (is_capturing) {
+        return th_fail(TALLY_ERROR_IN_USE, "cannot wait for stream %p: it is capturing", stream);
+    }
+    void *event = NULL;
+    TH_TRY(TH_DRIVER_CALL(driver, event_create, &event));
+    const tally_status status = await_by_event(driver, stream, event);
+    const tally_status destroyed = TH_DRIVER_CALL(driver, event_destroy, event);
+    return status != TALLY_OK ? status : destroyed;
+}
+
 void th_driver_memory_info(const th_driver *driver, int64_t *free_bytes, int64_t *total_bytes) {
     *free_bytes = *total_bytes = TALLY_UNSET;
     if (driver->table.memory_info != NULL &&

@@ -13,7 +13,7 @@ typedef struct th_driver {
     tally_backend table;
     char name[TH_NAME_SIZE];
     char identity[TH_IDENTITY_SIZE]; /* empty if the backend gave none */
-    _Atomic uint64_t segments;       /* held by all of the device's pools */
+    _Atomic uint64_t segments;       /* held by the device's pools and arenas */
     uint64_t page;                   /* the unit of all sizes that the backend sees */
 } th_driver;
 
@@ -26,6 +26,12 @@ tally_status th_driver_result(const th_driver *driver, const char *callback, tal
 #define TH_DRIVER_CALL(driver, callback, ...)                                                      \
     th_driver_result(driver, #callback,                                                            \
                      (driver)->table.callback((driver)->table.context, __VA_ARGS__))
+
+/* Whole segments, within the backend's max_segments. */
+tally_status th_driver_allocate(th_driver *driver, uint64_t size, uint64_t *address);
+tally_status th_driver_free(th_driver *driver, uint64_t address, uint64_t size);
+/* Blocks the host until the work queued on `stream` has finished. */
+tally_status th_driver_await(const th_driver *driver, tally_stream stream);
 
 /* Never fails: what the backend cannot say is TALLY_UNSET. */
 void th_driver_memory_info(const th_driver *driver, int64_t *free_bytes, int64_t *total_bytes);

@@ -3,6 +3,7 @@
 #include "base/oom.h"
 #include "base/sized.h"
 #include "device/device.h"
+#include "pool/fences.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -95,9 +96,9 @@ static tally_status take_from_driver(th_device *device, uint64_t size, uint64_t 
                        "an arena of %" PRIu64 " bytes exceeds the largest segment of %s, %" PRIu64,
                        size, device->name, largest);
     }
-    tally_status status = TH_DRIVER_CALL(&device->driver, allocate, size, address);
+    tally_status status = th_driver_allocate(&device->driver, size, address);
     if (status == TALLY_ERROR_OUT_OF_MEMORY && th_device_relieve(device, NULL)) {
-        status = TH_DRIVER_CALL(&device->driver, allocate, size, address);
+        status = th_driver_allocate(&device->driver, size, address);
     }
     return status == TALLY_ERROR_OUT_OF_MEMORY ? fail_no_room(device, size) : status;
 }
@@ -146,14 +147,22 @@ static tally_status release_arena(th_device *device, const char *name) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "%s has no arena named '%s'", device->name,
                        name);
     }
-    TH_TRY(TH_DRIVER_CALL(&device->driver, free, arena->address, arena->size));
+    TH_TRY(th_driver_free(&device->driver, arena->address, arena->size));
     *place = arena->older;
     free(arena);
     return th_account_set(&device->account, TALLY_TERM_ARENA, name, 0);
 }
 
-tally_status tally_arena_release(tally_device id, const char *name) {
+tally_status tally_arena_release(tally_device id, const char *name, tally_stream stream) {
     th_device *device = NULL;
+    TH_TRY(th_device_get(id, &device));
+    if (th_is_capturing(device->built_in)) {
+        return th_fail(TALLY_ERROR_IN_USE,
+                       "cannot release an arena of %s while a graph is being captured",
+                       device->name);
+    }
+    /* Before the lock, which the front door needs for a free. */
+    TH_TRY(th_driver_await(&device->driver, stream));
     TH_TRY(lock_for_term(id, name, 0, &device));
     return unlock(device, release_arena(device, name));
 }

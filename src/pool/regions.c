@@ -19,22 +19,13 @@ static tally_status give_back(th_pool *pool, const th_region *region) {
     if (!region->is_segment) {
         return TH_MEMORY_CALL(pool, unreserve, region->handle, region->span.size);
     }
-    TH_TRY(TH_MEMORY_CALL(pool, free, region->handle, region->span.size));
-    atomic_fetch_sub(&pool->driver->segments, 1);
-    return TALLY_OK;
+    pool->memory_calls++;
+    return th_driver_free(pool->driver, region->handle, region->span.size);
 }
 
 static tally_status allocate(th_pool *pool, th_region *region) {
-    const uint64_t most = pool->driver->table.max_segments;
-    const uint64_t held = atomic_fetch_add(&pool->driver->segments, 1);
-    const tally_status status =
-        most != 0 && held >= most
-            ? TALLY_ERROR_OUT_OF_MEMORY
-            : TH_MEMORY_CALL(pool, allocate, region->span.size, &region->handle);
-    if (status != TALLY_OK) {
-        atomic_fetch_sub(&pool->driver->segments, 1);
-    }
-    return status;
+    pool->memory_calls++;
+    return th_driver_allocate(pool->driver, region->span.size, &region->handle);
 }
 
 /* Blocks behind a handle still need names that no other block in the process has. No processor

@@ -155,7 +155,7 @@ void commit_arena(int64_t size) {
 
 void release_arena(int64_t unused) {
     (void)unused;
-    require_ok(tally_arena_release(card, "heap"));
+    require_ok(tally_arena_release(card, "heap", NULL));
 }
 
 void declare_window(int64_t size) {

@@ -38,11 +38,10 @@ static void a_fresh_arena_counts_to_the_byte_and_shutdown_leaves_zero(void **sta
     } else {
         assert_is(rig_report(&r).used_bytes, 294 * MIB);
         rig_write(&r, NULL, (void *)(uintptr_t)heap, 256 * MIB);
-        assert_ok(tally_sim_finish(r.device, NULL));
     }
 
-    assert_ok(tally_arena_release(r.device, "heap"));
-    assert_ok(tally_arena_release(r.device, "profiling"));
+    assert_ok(tally_arena_release(r.device, "heap", NULL));
+    assert_ok(tally_arena_release(r.device, "profiling", NULL));
     assert_ok(tally_trim(r.pool));
     assert_is(totals_of(r.device).footprint_bytes, 0);
     assert_is(totals_of(r.device).term_count, 2);
@@ -102,10 +101,45 @@ static void an_arena_takes_cached_memory_before_it_fails(void **state) {
     assert_is(oom.verdict, TALLY_OOM_FULL);
 
     assert_ok(tally_sim_fail(r.device, 1, 1, TALLY_ERROR_DRIVER));
-    assert_status(TALLY_ERROR_DRIVER, tally_arena_release(r.device, "heap"));
+    assert_status(TALLY_ERROR_DRIVER, tally_arena_release(r.device, "heap", NULL));
     assert_is(totals_of(r.device).footprint_bytes, 48 * MIB);
-    assert_ok(tally_arena_release(r.device, "heap"));
+    assert_ok(tally_arena_release(r.device, "heap", NULL));
     rig_close(&r);
+}
+
+static void an_arena_outlasts_queued_work_and_captures(void **state) {
+    rig r = rig_open(backend_of(state), NULL, NULL);
+    uint64_t address = 0;
+    assert_ok(tally_arena_commit(r.device, "heap", PAGE, &address));
+    tally_private_pool graph = 0;
+    assert_ok(tally_private_pool_create(r.pool, &graph));
+    assert_ok(tally_private_pool_enter(r.pool, graph, S2, TALLY_ENTER_TO_CAPTURE));
+    assert_status(TALLY_ERROR_IN_USE, tally_arena_release(r.device, "heap", S1));
+    assert_is(totals_of(r.device).committed_bytes, PAGE);
+    assert_ok(tally_private_pool_leave(r.pool, S2));
+    assert_ok(tally_private_pool_release(r.pool, graph));
+
+    rig_write(&r, S1, (void *)(uintptr_t)address, PAGE);
+    assert_ok(tally_arena_release(r.device, "heap", S1));
+    rig_close(&r);
+}
+
+static void arenas_and_pools_share_the_backends_few_segments(void **state) {
+    (void)state;
+    tally_backend table = TALLY_INIT(tally_backend);
+    assert_ok(tally_device_backend(card, &table));
+    table.max_segments = 1;
+    tally_device device = 0;
+    assert_ok(tally_device_open(&table, &device));
+    uint64_t address = 0;
+    void *block = NULL;
+    assert_ok(tally_arena_commit(device, "heap", PAGE, &address));
+    assert_status(TALLY_ERROR_OUT_OF_MEMORY, tally_arena_commit(device, "more", PAGE, &address));
+    assert_status(TALLY_ERROR_OUT_OF_MEMORY, tally_default_alloc(device, 1, 0, NULL, &block));
+    assert_ok(tally_arena_release(device, "heap", NULL));
+    assert_ok(tally_default_alloc(device, 1, 0, NULL, &block));
+    assert_ok(tally_default_free(block));
+    assert_ok(tally_device_close(device));
 }
 
 static void bad_terms_are_refused_and_change_nothing(void **state) {
@@ -119,7 +153,7 @@ static void bad_terms_are_refused_and_change_nothing(void **state) {
     assert_ok(tally_declare_external(device, "heap", 0));
     assert_status(TALLY_ERROR_IN_USE, tally_device_close(device));
     assert_contains(tally_last_error(), "'heap'");
-    assert_status(TALLY_ERROR_INVALID_ARGUMENT, tally_arena_release(device, "other"));
+    assert_status(TALLY_ERROR_INVALID_ARGUMENT, tally_arena_release(device, "other", NULL));
     assert_status(TALLY_ERROR_INVALID_ARGUMENT, tally_arena_commit(device, "empty", 0, &address));
     assert_status(TALLY_ERROR_INVALID_ARGUMENT, tally_declare_external(device, NULL, 1));
     assert_status(TALLY_ERROR_INVALID_ARGUMENT, tally_declare_external(device, "", 1));
@@ -135,7 +169,7 @@ static void bad_terms_are_refused_and_change_nothing(void **state) {
     }
     assert_status(TALLY_ERROR_IN_USE, tally_declare_external(device, "one too many", 1));
     assert_ok(tally_declare_external(device, name, 2));
-    assert_ok(tally_arena_release(device, "heap"));
+    assert_ok(tally_arena_release(device, "heap", NULL));
     assert_is(term_bytes(totals_of(device), TALLY_TERM_EXTERNAL, name), 2);
     assert_is(totals_of(device).footprint_bytes, TALLY_MAX_TERMS - 2);
     assert_ok(tally_device_close(device));
@@ -213,6 +247,8 @@ int main(void) {
         cmocka_unit_test(totals_are_live_and_peaks_stand_apart),
         cmocka_unit_test(workspaces_are_a_term_within_committed),
         ON_BOTH_SIMS(an_arena_takes_cached_memory_before_it_fails),
+        ON_BOTH_SIMS(an_arena_outlasts_queued_work_and_captures),
+        cmocka_unit_test(arenas_and_pools_share_the_backends_few_segments),
         cmocka_unit_test(bad_terms_are_refused_and_change_nothing),
         cmocka_unit_test(pools_on_many_threads_share_one_exact_total),
         cmocka_unit_test(the_budget_subtracts_what_the_books_do_not_explain),
