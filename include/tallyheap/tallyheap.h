@@ -78,7 +78,8 @@ enum {
     /* Pinned host memory, for the streams of the device with the same index. */
     TALLY_KIND_CUDA_PINNED = 6,
     TALLY_KIND_ASCEND_PINNED = 7,
-    TALLY_KIND_HIP_PINNED = 8
+    TALLY_KIND_HIP_PINNED = 8,
+    TALLY_KIND_OPENCL = 9 /* opens on first use too; see opencl.h */
 };
 
 /* A kind and an index in one value. */

@@ -104,6 +104,9 @@ static void pools_run_side_by_side(void) {
 }
 
 static void warm_pool_is_silent(void) {
+    if (th_can(TH_HAS_EVENTS) && (th_tested.table.flags & TALLY_BACKEND_HOST_ACCESS) != 0) {
+        th_rule_skip("with TALLY_BACKEND_HOST_ACCESS, each reuse needs an event");
+    }
     tally_allocator *pool = open_pool(true, NO_LIMIT);
     uint64_t calls_when_warm = 0;
     for (int round = 0; round < 10; round++) {

@@ -6,7 +6,7 @@
 #include "base/fork.h"
 #include "pool/pool.h"
 
-enum { TH_KIND_COUNT = TALLY_KIND_HIP_PINNED + 1, TH_DEVICES_PER_KIND = 64 };
+enum { TH_KIND_COUNT = TALLY_KIND_OPENCL + 1, TH_DEVICES_PER_KIND = 64 };
 
 typedef struct th_named_arena th_named_arena;
 

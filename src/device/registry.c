@@ -1,6 +1,7 @@
 /* Opening, finding and closing devices. */
 #include "backend/card.h"
 #include "backend/host/host.h"
+#include "backend/opencl/opencl.h"
 #include "device/device.h"
 
 #include <inttypes.h>
@@ -35,6 +36,7 @@ static const struct {
     [TALLY_KIND_CUDA_PINNED] = {"cuda-pinned", th_card_pinned_backend, &th_cuda},
     [TALLY_KIND_ASCEND_PINNED] = {"ascend-pinned", th_card_pinned_backend, &th_ascend},
     [TALLY_KIND_HIP_PINNED] = {"hip-pinned", th_card_pinned_backend, &th_hip},
+    [TALLY_KIND_OPENCL] = {"opencl", th_opencl_backend, NULL},
 };
 
 static th_lock registry_lock;

@@ -11,11 +11,12 @@ BROKEN = ("failed", "crashed", "hung")
 
 @pytest.fixture
 def check(cli):
-    def run(backend, *options, **environment):
+    def run(backend, *options, silently=False, **environment):
         finished = cli(
             "check", "--backend", backend, "--json", *options, env=os.environ | environment
         )
         assert finished.returncode in (0, 1), finished.stderr
+        assert not (silently and finished.stderr), finished.stderr
         report = json.loads(finished.stdout)
         results = [rule["result"] for rule in report["rules"]]
         assert report["passed"] == results.count("passed")
@@ -51,6 +52,28 @@ def assert_passes(rules, *at_least):
 )
 def test_built_in_backends_pass(check, backend, expected):
     assert_passes(check(backend), *expected)
+
+
+def test_opencl_passes(check):
+    assert_passes(check("opencl"), "exact-work", "out-of-memory", "wait-is-fixed", "pool-trim")
+
+
+def test_opencl_without_a_platform_is_not_a_finding(cli, tmp_path):
+    environment = os.environ | {"OCL_ICD_VENDORS": str(tmp_path)}
+    finished = cli("check", "--backend", "opencl", env=environment)
+    assert finished.returncode == 2
+    assert "opencl:0: libOpenCL.so.1 finds 0 devices" in finished.stderr
+
+
+@pytest.mark.parametrize("memory", ["", "-pinned"])
+@pytest.mark.parametrize("vendor", ["cuda", "ascend", "hip"])
+def test_each_vendors_backend_passes_on_its_stand_in(check, program, vendor, memory):
+    folder = str(program.parents[1] / "standins")
+    # A stand-in prints each breach of its driver's rules.
+    rules = check(vendor + memory, silently=True, LD_LIBRARY_PATH=folder)
+    assert_passes(rules, "segment-data", "out-of-memory", "stream-wait", "pool-free-after")
+    if not memory:
+        assert_passes(rules, "release-returns", "pool-stitching")
 
 
 def test_a_library_with_every_ability_skips_only_the_rules_for_other_designs(check, flawed):
