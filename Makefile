@@ -24,7 +24,8 @@ export TALLYHEAP_BUILD_DIR = $(abspath $(BUILD))
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: build demo test test-c test-python test-asan test-tsan test-julia lint format bench bench-ops \
-	bench-host bench-traces clean checked-build bench-build frameworks tools promtool bench-totals
+	bench-host bench-traces clean checked-build bench-build frameworks tools promtool bench-totals \
+	check-gpu
 
 build:
 	@scripts/install-packages build
@@ -70,13 +71,17 @@ $(CACHE)/julia/bin/julia:
 		{ echo "Install Julia, or micromamba to fetch it from conda-forge." >&2; exit 1; }
 	micromamba create --yes --quiet --prefix $(CACHE)/julia --channel conda-forge julia
 
+# Installs nothing, so that it runs on a machine without a network.
+check-gpu:
+	@scripts/check-gpu $(BUILD)-gpu $(JOBS)
+
 lint: checked-build frameworks tools
 	@scripts/install-packages lint
 	MYPY_CACHE_DIR=$(CACHE)/mypy scripts/lint $(BUILD) $(VENV) $(JOBS)
 
 format: tools
 	@scripts/install-packages lint
-	scripts/list-sources c h cpp | xargs clang-format -i
+	scripts/list-sources c h cpp cu | xargs clang-format -i
 	$(VENV)/bin/ruff format .
 
 bench:
@@ -97,7 +102,7 @@ bench-traces: bench-build
 		@echo "No traces in $(TRACES): name a folder with TRACES=FOLDER.")
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-gpu
 
 checked-build:
 	@scripts/install-packages build test
