@@ -55,7 +55,6 @@ void th_delay(tally_stream stream);
 void th_settle(tally_stream stream);
 
 /* Runs `work` on several threads at once. Each gets a number, and a stream of its own if it can. */
-enum { TH_THREAD_COUNT = 4 };
 void th_on_threads(void (*work)(unsigned number, tally_stream stream));
 
 #endif

@@ -36,10 +36,13 @@ typedef struct th_rule {
 extern const th_rule th_table_rules[], th_memory_rules[], th_virtual_rules[], th_stream_rules[],
     th_pool_rules[];
 
+/* How many threads a rule may start. */
+enum { TH_THREAD_COUNT = 4 };
+
 /* What a rule's process leaves for the runner, in memory that they share. */
 typedef struct th_record {
     _Atomic(const char *) latest_call;
-    _Atomic int calls_running;
+    _Atomic(const char *) running_calls[1 + TH_THREAD_COUNT]; /* one for each thread */
     _Atomic bool is_claimed; /* by the first thread to end the rule */
     bool has_ended;
     bool is_unavailable;

@@ -85,11 +85,24 @@ static bool ends_in_time(pid_t child, uint64_t seconds, int *wait_status) {
     return false;
 }
 
+/* With several threads in the backend, any of their calls may be the cause. */
 static void describe_ending(th_rule_result *result, th_outcome outcome, const char *what) {
-    const char *call = th_check_record->latest_call;
+    char calls[TH_CHECK_DETAIL_SIZE / 2] = "";
+    for (size_t i = 0; i < TH_COUNT(th_check_record->running_calls); i++) {
+        const char *call = th_check_record->running_calls[i];
+        char quoted[32];
+        snprintf(quoted, sizeof quoted, "`%s`", call != NULL ? call : "");
+        if (call != NULL && strstr(calls, quoted) == NULL) {
+            const size_t used = strlen(calls);
+            snprintf(calls + used, sizeof calls - used, "%s %s", used > 0 ? " or" : "in", quoted);
+        }
+    }
+    if (calls[0] == '\0') {
+        const char *latest = th_check_record->latest_call;
+        snprintf(calls, sizeof calls, "after `%s`", latest != NULL ? latest : "fork");
+    }
     result->outcome = outcome;
-    snprintf(result->detail, sizeof result->detail, "%s %s `%s`", what,
-             th_check_record->calls_running > 0 ? "in" : "after", call != NULL ? call : "open");
+    snprintf(result->detail, sizeof result->detail, "%s %s", what, calls);
 }
 
 static void judge(pid_t child, uint64_t timeout_seconds, th_rule_result *result) {

@@ -6,13 +6,22 @@ static tally_backend inner;
 static _Atomic uint64_t calls;
 static _Atomic int64_t holdings;
 
+static _Atomic(const char *) *this_threads_call(void) {
+    static _Atomic size_t thread_count;
+    static _Thread_local _Atomic(const char *) *slot;
+    if (slot == NULL) {
+        slot = &th_check_record->running_calls[thread_count++ % (1 + TH_THREAD_COUNT)];
+    }
+    return slot;
+}
+
 void th_watch_enter(const char *call) {
     th_check_record->latest_call = call;
-    th_check_record->calls_running++;
+    *this_threads_call() = call;
 }
 
 void th_watch_leave(void) {
-    th_check_record->calls_running--;
+    *this_threads_call() = NULL;
 }
 
 uint64_t th_watch_calls(void) {

@@ -161,7 +161,8 @@ def test_a_flaw_leaves_unrelated_rules_passing(check, flawed):
 )
 def test_a_crash_names_the_callback_and_the_suite_goes_on(check, flawed, traits, detail):
     rules = check(flawed, TRAITS=traits)
-    assert (rules["threads"]["result"], rules["threads"]["detail"]) == ("crashed", detail)
+    assert (rules["segment-data"]["result"], rules["segment-data"]["detail"]) == ("crashed", detail)
+    assert "`free`" in rules["threads"]["detail"]
     assert rules["event-completes"]["result"] == "passed"
 
 
