@@ -34,7 +34,7 @@ static tally_status system_result(bool succeeded) {
 }
 
 static tally_status charge(uint64_t size, const char *misreporting_trait) {
-    if ((used += (int64_t)size) <= CAPACITY) {
+    if (atomic_fetch_add(&used, (int64_t)size) + (int64_t)size <= CAPACITY) {
         return TALLY_OK;
     }
     used -= (int64_t)size;

@@ -2,6 +2,12 @@
 
 enum { WORKERS = 64 };
 
+/* PoCL's compiler keeps memory to the end of the process. */
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void) {
+    return "leak:libpocl\nleak:libLLVM\nleak:libclang-cpp\n";
+}
+
 static const char *program_text =
     "#define EACH_WORD for (uint i = get_global_id(0); i < words; i += get_global_size(0))\n"
     "uint first(uint seed, uint i) { return seed * 2654435761u + i; }\n"

@@ -5,6 +5,7 @@
 #include "backend/opencl/state.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -44,7 +45,7 @@ tally_status th_cl_result(const char *function, int32_t code) {
 /* Drivers grant more than the device has, and fail at a later launch, too late for any remedy. */
 static tally_status allocate(void *context, uint64_t size, uint64_t *address) {
     th_opencl *self = context;
-    const bool fits = (self->used_bytes += size) <= self->total_bytes;
+    const bool fits = atomic_fetch_add(&self->used_bytes, size) + size <= self->total_bytes;
     void *start = fits ? th_cl.clSVMAlloc(self->context, TH_CL_MEM_READ_WRITE, size, 0) : NULL;
     if (start == NULL) {
         self->used_bytes -= size;
