@@ -96,7 +96,8 @@ typedef struct tally_process {
 
 /* `process` is valid during the call, which runs with no lock held. Names are raw bytes. */
 typedef void (*tally_process_visitor)(void *context, const tally_process *process);
-/* Visits this user's live processes whose relation is among `relations`, in no set order. */
+/* Visits this user's live processes whose relation is among `relations`, in no set order.
+ * If one of them found the board full, this visits the others and then fails. */
 TALLY_API tally_status tally_visit_processes(uint64_t relations, tally_process_visitor visitor,
                                              void *context);
 

@@ -140,9 +140,12 @@ json_t *th_take_census(void) {
     tally_status status = tally_visit_processes(TALLY_WORKERS | TALLY_OTHERS, on_process, &self);
     json_t *document = json_pack("{so so sI}", "processes", self.processes, "devices", self.devices,
                                  "total_footprint_bytes", (json_int_t)self.total_footprint);
-    if (status == TALLY_OK && document && !self.has_failed)
+    const bool is_built = document && !self.has_failed;
+    if (status != TALLY_OK || !is_built)
+        th_print_error("%s", status != TALLY_OK ? tally_last_error() : "out of memory");
+    /* One process that is missing from the board should not hide the others. */
+    if (is_built && (status == TALLY_OK || json_array_size(self.processes) > 0))
         return document;
     json_decref(document);
-    th_print_error("%s", status != TALLY_OK ? tally_last_error() : "out of memory");
     return NULL;
 }

@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { BUILT_IN_TERMS = TALLY_TERM_WORKSPACES + 1 };
@@ -17,8 +18,9 @@ static struct {
     th_process_record process;
     th_list accounts;
     size_t account_count;
-    th_board_file file;
-    bool has_failed; /* so that not every commit tries again */
+    th_board_file file, notice;
+    bool has_failed;
+    time_t failed_at; /* commits try again only once a second */
     bool has_left;
 } board;
 
@@ -34,7 +36,7 @@ static void after_fork_in_child(th_fork_guard *guard) {
     (void)guard;
     th_lineage_descend(&board.process.lineage);
     board.process.worker_id = getpid();
-    board.file.slots = NULL;
+    board.file.slots = board.notice.slots = NULL;
     board.file.name[0] = '\0';
     board.has_failed = false;
     TH_LIST_EACH(th_account, account, &board.accounts) {
@@ -64,6 +66,7 @@ __attribute__((destructor)) static void leave(void) {
     if (th_lock_try(&board.lock)) {
         if (board.process.lineage.keys[0].pid == getpid()) {
             th_board_file_remove(&board.file);
+            th_board_file_remove(&board.notice);
             board.has_left = true;
         }
         th_lock_release(&board.lock);
@@ -79,8 +82,9 @@ static void write_account(const th_account *account) {
 static tally_status write_everything(void) {
     const size_t slot_count = 1 + board.account_count;
     /* A file that cannot grow would understate the totals, so a new one replaces it. */
-    if (board.file.slots != NULL && board.file.slot_count < slot_count &&
-        th_board_file_grow(&board.file, slot_count) != TALLY_OK) {
+    if (th_board_file_is_lost(&board.file) ||
+        (board.file.slots != NULL && board.file.slot_count < slot_count &&
+         th_board_file_grow(&board.file, slot_count) != TALLY_OK)) {
         th_board_file_remove(&board.file);
     }
     if (board.file.slots == NULL) {
@@ -96,11 +100,22 @@ static tally_status write_everything(void) {
     return TALLY_OK;
 }
 
+static void keep_notice(bool is_needed) {
+    if (!is_needed || th_board_file_is_lost(&board.notice)) {
+        th_board_file_remove(&board.notice);
+    }
+    if (is_needed && board.notice.slots == NULL) {
+        (void)th_board_file_create(&board.notice, 0);
+    }
+}
+
 static tally_status publish_everything(void) {
     int cancel_state = 0;
     (void)pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     const tally_status status = board.has_left ? TALLY_OK : write_everything();
     board.has_failed = status != TALLY_OK;
+    board.failed_at = time(NULL);
+    keep_notice(board.has_failed);
     (void)pthread_setcancelstate(cancel_state, NULL);
     return status;
 }
@@ -124,9 +139,9 @@ static void publish_change(th_account *account) {
     if (sums.committed + sums.external > record->peak_footprint) {
         record->peak_footprint = sums.committed + sums.external;
     }
-    if (board.file.slots != NULL) {
+    if (board.file.slots != NULL && !th_board_file_is_lost(&board.file)) {
         write_account(account);
-    } else if (!board.has_failed) {
+    } else if (!board.has_failed || time(NULL) != board.failed_at) {
         publish_everything_quietly();
     }
 }
@@ -248,7 +263,8 @@ tally_status th_board_read_own(th_own_entry *entry) {
 
 tally_status th_board_check(void) {
     lock_board();
-    return unlock_board(board.has_failed ? publish_everything() : TALLY_OK);
+    const bool is_absent = board.has_failed || th_board_file_is_lost(&board.file);
+    return unlock_board(is_absent ? publish_everything() : TALLY_OK);
 }
 
 tally_status tally_set_worker_id(int64_t worker_id) {

@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #define SUFFIX ".board"
+#define NOTICE_SUFFIX ".full"
 #define MAPPED_SIZE (TH_MAX_SLOTS * sizeof(th_slot))
 enum { CREATE_ATTEMPTS = 16, PRIVATE_MODE = S_IRUSR | S_IWUSR };
 
@@ -46,6 +47,16 @@ static size_t write_own_prefix(char name[TH_BOARD_NAME_SIZE]) {
     return (size_t)snprintf(name, TH_BOARD_NAME_SIZE, TH_BOARD_PREFIX "%u-", geteuid());
 }
 
+static bool has_suffix(const char *name, const char *suffix) {
+    const char *last = strrchr(name, '.');
+    return last != NULL && strcmp(last, suffix) == 0;
+}
+
+int64_t th_board_notice_pid(const char *name) {
+    char prefix[TH_BOARD_NAME_SIZE];
+    return has_suffix(name, NOTICE_SUFFIX) ? strtoll(name + write_own_prefix(prefix), NULL, 10) : 0;
+}
+
 uint64_t th_unique_number(void) {
     uint64_t number = 0;
     if (getrandom(&number, sizeof number, GRND_NONBLOCK) == sizeof number) {
@@ -67,7 +78,7 @@ static int make_room(int descriptor, size_t slot_count) {
     }
     int error = 0;
     do {
-        error = posix_fallocate(descriptor, 0, (off_t)size);
+        error = size > 0 ? posix_fallocate(descriptor, 0, (off_t)size) : 0;
     } while (error == EINTR);
     return error;
 }
@@ -98,8 +109,8 @@ static int lock_and_map(int descriptor, size_t slot_count, th_slot **slots) {
 
 static int try_to_create(th_board_file *file, const char *folder, size_t slot_count) {
     const size_t length = write_own_prefix(file->name);
-    (void)snprintf(file->name + length, sizeof file->name - length, "%d-%016" PRIx64 SUFFIX,
-                   getpid(), th_unique_number());
+    (void)snprintf(file->name + length, sizeof file->name - length, "%d-%016" PRIx64 "%s", getpid(),
+                   th_unique_number(), slot_count > 0 ? SUFFIX : NOTICE_SUFFIX);
     (void)snprintf(file->path, sizeof file->path, "%s/%s", folder, file->name);
     const int descriptor = open(file->path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, PRIVATE_MODE);
     if (descriptor < 0) {
@@ -151,6 +162,13 @@ void th_board_file_remove(th_board_file *file) {
     }
 }
 
+bool th_board_file_is_lost(const th_board_file *file) {
+    const int error = errno;
+    const bool is_lost = file->slots != NULL && access(file->path, F_OK) != 0 && errno == ENOENT;
+    errno = error;
+    return is_lost;
+}
+
 static tally_status visit_file(int folder, const char *name, th_file_visitor visit, void *context) {
     const int descriptor =
         openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
@@ -187,9 +205,8 @@ tally_status th_board_files_visit(th_file_visitor visit, void *context) {
     const size_t prefix_length = write_own_prefix(prefix);
     tally_status status = TALLY_OK;
     for (const struct dirent *entry; status == TALLY_OK && (entry = readdir(folder)) != NULL;) {
-        const char *suffix = strrchr(entry->d_name, '.');
-        if (strncmp(entry->d_name, prefix, prefix_length) == 0 && suffix != NULL &&
-            strcmp(suffix, SUFFIX) == 0) {
+        if (strncmp(entry->d_name, prefix, prefix_length) == 0 &&
+            (has_suffix(entry->d_name, SUFFIX) || has_suffix(entry->d_name, NOTICE_SUFFIX))) {
             status = visit_file(dirfd(folder), entry->d_name, visit, context);
         }
     }

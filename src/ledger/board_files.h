@@ -2,7 +2,10 @@
  *
  * A file is live while its writer holds a lock on it. The writer's mapping alone keeps that lock,
  * and no child inherits the mapping, so the kernel ends it at exit, exec or kill, and no pid is
- * ever asked about. Whoever finds a file unlocked removes it. */
+ * ever asked about. Whoever finds a file unlocked removes it.
+ *
+ * A process that finds no room for its file keeps an empty one, a notice, which even a full folder
+ * takes. Readers then know that their sums would fall short. */
 #ifndef TH_LEDGER_BOARD_FILES_H
 #define TH_LEDGER_BOARD_FILES_H
 
@@ -21,10 +24,14 @@ typedef struct th_board_file {
     char path[PATH_MAX];
 } th_board_file;
 
-/* These two must not overlap with a fork. */
+/* These two must not overlap with a fork. A file of no slots is a notice. */
 tally_status th_board_file_create(th_board_file *file, size_t slot_count);
 tally_status th_board_file_grow(th_board_file *file, size_t slot_count);
 void th_board_file_remove(th_board_file *file);
+/* Whether somebody has deleted it, as systemd does at a logout. */
+bool th_board_file_is_lost(const th_board_file *file);
+/* The pid of a notice's writer, or 0 for any other name. */
+int64_t th_board_notice_pid(const char *name);
 
 typedef tally_status (*th_file_visitor)(void *context, const char *name, int descriptor,
                                         size_t slot_count);

@@ -52,18 +52,27 @@ static th_process_key own_key(void) {
                             stat("/proc/self/ns/pid", &space) == 0 ? space.st_ino : 0};
 }
 
-void th_lineage_trace(th_lineage *lineage) {
-    lineage->keys[0] = own_key();
-    lineage->count = 1;
-    for (int64_t pid = getppid(); pid > 0 && lineage->count < TH_MAX_LINEAGE;) {
+static void add_ancestors(th_lineage *lineage, int64_t pid, uint64_t pid_namespace) {
+    while (pid > 0 && lineage->count < TH_MAX_LINEAGE) {
         char path[48];
         (void)snprintf(path, sizeof path, "/proc/%" PRId64 "/stat", pid);
         process_facts facts = {0};
         read_facts(path, &facts);
-        lineage->keys[lineage->count++] =
-            (th_process_key){pid, facts.start_time, lineage->keys[0].pid_namespace};
+        lineage->keys[lineage->count++] = (th_process_key){pid, facts.start_time, pid_namespace};
         pid = facts.parent;
     }
+}
+
+void th_lineage_trace(th_lineage *lineage) {
+    lineage->keys[0] = own_key();
+    lineage->count = 1;
+    add_ancestors(lineage, getppid(), lineage->keys[0].pid_namespace);
+}
+
+bool th_is_descendant(int64_t pid, const th_process_key *ancestor) {
+    th_lineage lineage = {0};
+    add_ancestors(&lineage, pid, ancestor->pid_namespace);
+    return th_lineage_depth(&lineage, ancestor) > 0;
 }
 
 void th_lineage_descend(th_lineage *lineage) {

@@ -23,6 +23,8 @@ void th_lineage_trace(th_lineage *lineage);
 void th_lineage_descend(th_lineage *lineage);
 /* 1 if `ancestor` is the parent, 2 if the grandparent, and 0 if it is no ancestor. */
 uint64_t th_lineage_depth(const th_lineage *lineage, const th_process_key *ancestor);
+/* By /proc as it is now, for a process that could not write its lineage down. */
+bool th_is_descendant(int64_t pid, const th_process_key *ancestor);
 
 void th_own_process_name(char name[TH_PROCESS_NAME_SIZE]);
 

@@ -15,6 +15,7 @@ typedef struct reader {
     th_entry_visitor visit;
     void *context;
     th_own_entry own;
+    int64_t silent_pid; /* of a process that was asked for and has only a notice, or 0 */
     TH_ARRAY(th_slot) slots;
     TH_ARRAY(tally_totals) devices;
 } reader;
@@ -33,8 +34,21 @@ static th_record *whole_record(int descriptor, th_slot *slots, size_t index) {
     return record;
 }
 
+static void heed_notice(reader *self, int64_t pid) {
+    const th_process_key *own = &self->own.process.lineage.keys[0];
+    const uint64_t relation = th_is_descendant(pid, own) ? TALLY_WORKERS : TALLY_OTHERS;
+    if (pid != own->pid && (relation & self->relations) != 0) {
+        self->silent_pid = pid;
+    }
+}
+
 static tally_status read_file(void *context, const char *name, int descriptor, size_t slot_count) {
     reader *self = context;
+    const int64_t silent_pid = th_board_notice_pid(name);
+    if (silent_pid != 0) {
+        heed_notice(self, silent_pid);
+        return TALLY_OK;
+    }
     if (slot_count == 0 || strcmp(name, self->own.file_name) == 0) {
         return TALLY_OK;
     }
@@ -74,7 +88,14 @@ static tally_status read_board(reader *self) {
                                       .device_count = self->own.devices.count};
         TH_TRY(self->visit(self->context, &entry));
     }
-    return self->relations != TALLY_SELF ? th_board_files_visit(read_file, self) : TALLY_OK;
+    TH_TRY(self->relations != TALLY_SELF ? th_board_files_visit(read_file, self) : TALLY_OK);
+    if (self->silent_pid != 0) {
+        return th_fail(TALLY_ERROR_UNSUPPORTED,
+                       "the board of processes is incomplete: process %" PRId64 " found no room "
+                       "for its file. Make room, or name another folder in TALLYHEAP_BOARD",
+                       self->silent_pid);
+    }
+    return TALLY_OK;
 }
 
 tally_status th_board_visit(uint64_t relations, th_entry_visitor visit, void *context) {

@@ -219,6 +219,59 @@ static void allocation_works_without_the_board(void **state) {
     }
 }
 
+static void limit_file_size(int64_t is_limited) {
+    struct rlimit limit;
+    require(getrlimit(RLIMIT_FSIZE, &limit) == 0);
+    limit.rlim_cur = is_limited ? 0 : limit.rlim_max;
+    require(setrlimit(RLIMIT_FSIZE, &limit) == 0);
+}
+
+static void expect_no_workers_and_no_budget(int64_t unused) {
+    (void)unused;
+    tally_totals totals = TALLY_INIT(tally_totals);
+    tally_budget budget = TALLY_INIT(tally_budget);
+    require(tally_sum_worker_totals("card-A", &totals) == TALLY_ERROR_NO_WORKERS);
+    require(tally_get_budget(card, GIB, 0, &budget) == TALLY_ERROR_UNSUPPORTED);
+}
+
+static void a_worker_that_finds_no_room_is_missed_aloud_until_it_has_some(void **state) {
+    (void)state;
+    const worker late = worker_start(), sibling = worker_start();
+    worker_do(&sibling, declare_window, 1);
+    worker_do(&late, limit_file_size, true);
+    worker_do(&late, declare_window, 100);
+    tally_totals totals = TALLY_INIT(tally_totals);
+    assert_status(TALLY_ERROR_UNSUPPORTED, tally_sum_worker_totals("card-A", &totals));
+    char culprit[64];
+    snprintf(culprit, sizeof culprit, "process %d found no room", late.pid);
+    assert_contains(tally_last_error(), culprit);
+    worker_do(&sibling, expect_no_workers_and_no_budget, 0);
+
+    worker_do(&late, limit_file_size, false);
+    for (int i = 0; i < 1000 && board_files_of(late.pid, NULL) == 0; i++) {
+        usleep(10000);
+        worker_do(&late, declare_window, 100);
+    }
+    assert_is(workers_sum().footprint_bytes, 101);
+    worker_finish(&late);
+
+    const worker killed = worker_start();
+    worker_do(&killed, limit_file_size, true);
+    worker_do(&killed, declare_window, 100);
+    worker_kill(&killed);
+    assert_is(workers_sum().footprint_bytes, 1);
+    worker_finish(&sibling);
+}
+
+static void a_deleted_file_comes_back_with_the_next_change(void **state) {
+    (void)state;
+    victim *v = victim_start();
+    assert_is(unlink(v->path), 0);
+    worker_do(&v->process, commit_arena, PAGE);
+    assert_is(seen_of_workers(), PAGE + 100);
+    victim_end(v);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_half_written_update_shows_the_one_before),
@@ -230,6 +283,8 @@ int main(void) {
         cmocka_unit_test(a_new_process_clears_away_dead_files),
         cmocka_unit_test(the_file_grows_with_the_devices),
         cmocka_unit_test(allocation_works_without_the_board),
+        cmocka_unit_test(a_worker_that_finds_no_room_is_missed_aloud_until_it_has_some),
+        cmocka_unit_test(a_deleted_file_comes_back_with_the_next_change),
     };
     return cmocka_run_group_tests(tests, open_private_board, close_private_board);
 }
