@@ -12,6 +12,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* Not the pid: in a container each run has the same, and a killed one leaves its draft. */
+#define DRAFT_SUFFIX ".XXXXXX.tmp"
+
 typedef struct family {
     const char *name; /* after "tallyheap_"; also the key in a device's JSON */
     const char *help;
@@ -112,13 +115,16 @@ static int replace_file(const char *path, const json_t *census) {
     struct stat facts;
     if (lstat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
         return th_print_error("cannot replace %s: it is not a regular file", path);
-    char draft[PATH_MAX + sizeof ".2147483647.tmp"];
-    snprintf(draft, sizeof draft, "%.*s.%d.tmp", PATH_MAX, path, getpid());
-    FILE *out = fopen(draft, "wx");
-    if (!out)
-        return th_print_error("cannot write %s: %s", draft, strerror(errno));
-    bool is_written = write_metrics(out, census);
-    if (fclose(out) == 0 && is_written && rename(draft, path) == 0)
+    char draft[PATH_MAX + sizeof DRAFT_SUFFIX];
+    snprintf(draft, sizeof draft, "%.*s" DRAFT_SUFFIX, PATH_MAX, path);
+    const int descriptor = mkstemps(draft, sizeof ".tmp" - 1);
+    if (descriptor < 0)
+        return th_print_error("cannot write %s: %s", path, strerror(errno));
+    const mode_t mask = umask(0);
+    umask(mask);
+    FILE *out = fdopen(descriptor, "w");
+    bool is_written = out && fchmod(descriptor, 0666 & ~mask) == 0 && write_metrics(out, census);
+    if ((out ? fclose(out) : close(descriptor)) == 0 && is_written && rename(draft, path) == 0)
         return TH_EXIT_DONE;
     int status = th_print_error("cannot write %s: %s", path, strerror(errno));
     unlink(draft);
