@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
-  base/*.c place/*.c ledger/*.c backend/*.c pool/*.c wrap/*.c device/*.c)
+  base/*.c place/*.c ledger/*.c backend/*.c observe/*.c pool/*.c wrap/*.c device/*.c)
 
 add_library(tallyheap_objects OBJECT ${library_sources})
 tallyheap_target_defaults(tallyheap_objects)

@@ -17,6 +17,7 @@ typedef struct th_device {
     th_fork_guard fork_guard;
     struct th_device *next_ever_opened;
     bool was_ever_opened;
+    tally_device id;
     char name[TH_NAME_SIZE];
     th_driver driver;
     th_account account;

@@ -42,7 +42,8 @@ static tally_status destroy(void *context, th_pool *pool) {
 }
 
 static tally_status create_pool(th_device *device, const char *options, th_pool **pool) {
-    const th_pool_owner owner = {device, device->name, &device->account, relieve, destroy};
+    const th_pool_owner owner = {device,  device->name, &device->account,
+                                 relieve, destroy,      device->id};
     return th_pool_create(&device->driver, &owner, options, pool);
 }
 

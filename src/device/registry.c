@@ -63,6 +63,7 @@ th_device *th_devices_ever_opened(void) {
 
 static void enlist(th_device *device, tally_device id) {
     device->was_ever_opened = true;
+    device->id = id;
     (void)snprintf(device->name, sizeof device->name, id == TALLY_CPU ? "%s" : "%s:%" PRIu32,
                    kinds[th_kind_of(id)].name, th_index_of(id));
     th_fork_guard_add(&device->fork_guard, &device->lock, TH_RANK_DEVICE, NULL);

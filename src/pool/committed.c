@@ -1,6 +1,8 @@
 /* The books' side of getting memory from the driver and giving it back. */
 #include "pool/committed.h"
 
+#include "pool/events.h"
+
 /* Tells the device's account what this process, and not its parent, has committed. */
 static void update_share(th_pool *pool) {
     const uint64_t own = th_current(pool, TH_COMMITTED) - pool->inherited_bytes;
@@ -17,6 +19,7 @@ void th_book_committed(th_pool *pool, th_size_class size_class, uint64_t size) {
     th_books_rise(&pool->books, &pool->books.classes[size_class], TH_COMMITTED, size);
     th_books_rise(&pool->books, &pool->books.classes[size_class], TH_CACHED, size);
     pool->books.counts.driver_allocs++;
+    TH_EMIT(memory, pool, TALLY_EVENT_COMMIT, size);
     update_share(pool);
 }
 
@@ -25,6 +28,7 @@ void th_book_released(th_pool *pool, th_size_class size_class, uint64_t size, ui
     th_books_fall(&pool->books, &pool->books.classes[size_class], TH_COMMITTED, size);
     th_books_fall(&pool->books, &pool->books.classes[size_class], TH_CACHED, size);
     pool->books.counts.driver_frees++;
+    TH_EMIT(memory, pool, TALLY_EVENT_RELEASE, size);
     update_share(pool);
 }
 

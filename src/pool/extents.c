@@ -1,6 +1,7 @@
 #include "pool/extents.h"
 
 #include "pool/committed.h"
+#include "pool/events.h"
 #include "pool/regions.h"
 
 #include <stdlib.h>
@@ -58,11 +59,13 @@ tally_status th_mapping_add(th_pool *pool, th_region *region, uint64_t address, 
     th_list_append(&extent->mappings, &mapping->link);
     th_spans_insert(&region->mappings, &mapping->span);
     region->backed_end = th_max(region->backed_end, th_span_end(&mapping->span));
+    TH_EMIT(mapping, pool, TALLY_EVENT_MAP, mapping);
     return TALLY_OK;
 }
 
 tally_status th_mapping_remove(th_pool *pool, th_mapping *mapping) {
     TH_TRY(TH_MEMORY_CALL(pool, unmap, mapping->span.address, mapping->span.size));
+    TH_EMIT(mapping, pool, TALLY_EVENT_UNMAP, mapping);
     th_extent *extent = mapping->extent;
     th_spans_remove(&mapping->region->mappings, &mapping->span);
     th_list_remove(&extent->mappings, &mapping->link);
@@ -82,7 +85,10 @@ static tally_status open_run(th_pool *pool, th_region *region, th_span run) {
     }
     TH_TRY(TH_MEMORY_CALL(pool, set_access, run.address, run.size));
     TH_SPANS_EACH(th_mapping, mapping, &region->mappings, run) {
-        mapping->is_accessible = true;
+        if (!mapping->is_accessible) {
+            mapping->is_accessible = true;
+            TH_EMIT(mapping, pool, TALLY_EVENT_MAP, mapping);
+        }
     }
     return TALLY_OK;
 }

@@ -1,4 +1,5 @@
 #include "ledger/scopes.h"
+#include "pool/events.h"
 #include "pool/state.h"
 
 #include <inttypes.h>
@@ -43,9 +44,11 @@ void th_note_handed_out(th_pool *pool, th_block *block) {
     if (notes->taggers.first != NULL) {
         th_tagging_apply(pool, block);
     }
+    TH_EMIT(block, pool, TALLY_EVENT_ALLOC, 0, block);
 }
 
 void th_note_freed(th_pool *pool, const th_block *block, bool becomes_pending) {
+    TH_EMIT(block, pool, TALLY_EVENT_FREE, becomes_pending ? TALLY_EVENT_IS_PENDING : 0, block);
     if ((block->duties & TH_DUTY_NOTES) != 0) {
         th_tagging_remove(pool, block);
     }
@@ -60,6 +63,7 @@ void th_note_reusable(th_pool *pool, const th_block *block) {
     }
     if (block->state == TH_BLOCK_PENDING) {
         note_pending(pool, block, -1);
+        TH_EMIT(block, pool, TALLY_EVENT_REUSABLE, 0, block);
     }
 }
 

@@ -2,6 +2,7 @@
 #include "base/size_text.h"
 #include "pool/blocks.h"
 #include "pool/committed.h"
+#include "pool/events.h"
 #include "pool/extents.h"
 #include "pool/fences.h"
 #include "pool/operations.h"
@@ -80,6 +81,7 @@ static tally_status declare_use(th_pool *pool, void *pointer, tally_stream handl
     TH_TRY(th_stream_open(pool, handle, &stream));
     TH_TRY(th_use_reserve(pool));
     th_use_add(pool, block, stream);
+    TH_EMIT(use, pool, block, stream);
     return TALLY_OK;
 }
 
@@ -205,6 +207,7 @@ tally_status th_pool_create(th_driver *driver, const th_pool_owner *owner, const
     pool->device_total = device_total != TALLY_UNSET ? (uint64_t)device_total : TH_NO_BOUND;
     adopt_options(pool, &chosen);
     th_fork_guard_add(&pool->fork_guard, &pool->lock, TH_RANK_POOL, after_fork_in_child);
+    th_events_open(pool);
     *created = pool;
     return TALLY_OK;
 }
@@ -212,6 +215,7 @@ tally_status th_pool_create(th_driver *driver, const th_pool_owner *owner, const
 tally_status th_pool_destroy(th_pool *pool) {
     th_lock_acquire(&pool->lock);
     TH_TRY(th_pool_unlock(pool, empty_out(pool, "destroy the allocator")));
+    th_events_close(pool);
     th_fork_guard_remove(&pool->fork_guard);
     th_notes_close(pool);
     th_lookup_destroy(&pool->live);

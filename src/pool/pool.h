@@ -17,6 +17,7 @@ typedef struct th_pool_owner {
     bool (*relieve)(void *context, const th_pool *asking);
     /* Handles tally_allocator_destroy. */
     tally_status (*destroy)(void *context, th_pool *pool);
+    tally_device device;
 } th_pool_owner;
 
 /* The driver and the device's name outlive the pool. */

@@ -1,6 +1,7 @@
 #include "pool/regions.h"
 
 #include "pool/committed.h"
+#include "pool/events.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -77,6 +78,7 @@ static tally_status open_region(th_pool *pool, th_arena *arena, uint64_t size, b
     }
     th_list_append(&pool->regions, &region->link);
     arena->lane->region_count++;
+    TH_EMIT(region, pool, region, true);
     return TALLY_OK;
 }
 
@@ -107,7 +109,13 @@ tally_status th_segment_allocate(th_pool *pool, th_arena *arena, uint64_t size) 
 }
 
 tally_status th_region_close(th_pool *pool, th_region *region) {
-    TH_TRY(give_back(pool, region));
+    /* Tools must hear of it while the addresses are still ours. */
+    TH_EMIT(region, pool, region, false);
+    const tally_status status = give_back(pool, region);
+    if (status != TALLY_OK) {
+        TH_EMIT(region, pool, region, true);
+        return status;
+    }
     th_arena *arena = region->arena;
     if (region->is_segment) {
         th_book_released(pool, arena->size_class, region->span.size, region->generation);

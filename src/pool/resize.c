@@ -1,5 +1,6 @@
 /* Resizing a block where it lies. */
 #include "pool/blocks.h"
+#include "pool/events.h"
 #include "pool/request.h"
 
 static tally_status grow(th_pool *pool, th_block *block, uint64_t size) {
@@ -26,6 +27,7 @@ static bool resize(th_pool *pool, th_block *block, uint64_t requested) {
         (size > former && grow(pool, block, size) != TALLY_OK)) {
         return false;
     }
+    TH_EMIT(resize, pool, block, former, size, requested);
     th_books_free(&pool->books, arena->column, block->used.requested, former, TH_CACHED);
     th_books_alloc(&pool->books, arena->column, requested, size);
     th_note_warm_alloc(&pool->notes, size);

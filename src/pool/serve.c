@@ -1,6 +1,7 @@
 /* The order of remedies, from the cheapest to out of memory. */
 #include "base/oom.h"
 #include "pool/blocks.h"
+#include "pool/events.h"
 #include "pool/fences.h"
 #include "pool/operations.h"
 #include "pool/pending.h"
@@ -116,6 +117,7 @@ static TH_COLD tally_status handle_pressure(th_pool *pool, th_request *request, 
         th_request_explain(pool, request, &oom);
         if (!ask_outside(pool, &help, &oom)) {
             pool->books.counts.ooms++;
+            TH_EMIT(oom, pool, stream, &oom);
             (void)th_fail_oom(pool->owner.device_name, &oom);
             break;
         }

@@ -6,6 +6,7 @@
 #include "base/fork.h"
 #include "base/options.h"
 #include "ledger/books.h"
+#include "observe/hub.h"
 #include "place/carve.h"
 #include "pool/notes.h"
 #include "pool/pool.h"
@@ -154,7 +155,7 @@ enum {
 };
 
 /* th_pool.extras: reasons why every block takes the longer path. */
-enum { TH_EXTRA_CACHE_LIMIT = 1 << 0, TH_EXTRA_NOTES = 1 << 1 };
+enum { TH_EXTRA_CACHE_LIMIT = 1 << 0, TH_EXTRA_NOTES = 1 << 1, TH_EXTRA_EVENTS = 1 << 2 };
 
 struct th_pool {
     tally_allocator allocator;
@@ -193,6 +194,7 @@ struct th_pool {
     bool holds_inherited_cache;
     bool was_short; /* of memory, since the last trim */
     th_fork_guard fork_guard;
+    th_emitter emitter;
 };
 
 /* For the driver calls that handle memory, as opposed to events. */

@@ -1,6 +1,7 @@
 /* The public calls on tags. A block has TH_DUTY_NOTES exactly while it has a tag. */
 #include "base/sized.h"
 #include "pool/blocks.h"
+#include "pool/events.h"
 #include "pool/operations.h"
 
 #include <stdlib.h>
@@ -112,6 +113,7 @@ static tally_status set_block_tag(th_pool *pool, const void *pointer, const char
     if (tag != 0) {
         add_to_tag(pool, block, tag);
     }
+    TH_EMIT(block, pool, TALLY_EVENT_TAG, 0, block);
     return TALLY_OK;
 }
 

@@ -1,0 +1,83 @@
+/* Watching the pools: a stream of events, step marks, and recording to a file. */
+#ifndef TALLYHEAP_EVENTS_H
+#define TALLYHEAP_EVENTS_H
+
+#include <tallyheap/streams.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Events ---- */
+
+/* Each kind names the fields that it sets. Later releases add kinds: ignore those you don't know.
+ */
+enum {
+    TALLY_EVENT_OPEN = 1,      /* a pool's first event */
+    TALLY_EVENT_CLOSE = 2,     /* and its last */
+    TALLY_EVENT_RESERVE = 3,   /* address, size: the pool holds these addresses */
+    TALLY_EVENT_UNRESERVE = 4, /* address, size */
+    TALLY_EVENT_COMMIT = 5,    /* size: committed rises by this much */
+    TALLY_EVENT_RELEASE = 6,   /* size: committed falls */
+    TALLY_EVENT_MAP = 7,       /* address, size: these addresses have usable memory */
+    TALLY_EVENT_UNMAP = 8,     /* address, size: the range of one earlier MAP */
+    /* The next five set address, size, requested, stream, private_pool and tag. */
+    TALLY_EVENT_ALLOC = 9,
+    TALLY_EVENT_FREE = 10,
+    TALLY_EVENT_REUSABLE = 11, /* a pending block has become cached */
+    TALLY_EVENT_USE = 12,      /* `stream` is a further stream that uses the block */
+    TALLY_EVENT_TAG = 13,      /* the block has a new tag */
+    TALLY_EVENT_OOM = 14,      /* requested, stream, oom */
+    TALLY_EVENT_STEP = 15      /* belongs to no pool */
+};
+
+enum {
+    /* It happened before the subscription, and is told now so that the picture is whole. */
+    TALLY_EVENT_IS_EARLIER = 1 << 0,
+    /* On FREE: the block stays pending until REUSABLE. */
+    TALLY_EVENT_IS_PENDING = 1 << 1,
+    /* The addresses lie in a whole segment, not in virtual memory. */
+    TALLY_EVENT_IS_SEGMENT = 1 << 2,
+    /* On STEP: an adapter guessed the mark. The program's own marks take precedence. */
+    TALLY_EVENT_IS_AUTOMATIC = 1 << 3
+};
+
+/* Fields that a kind does not set are zero. Nothing here outlasts the callback. */
+typedef struct tally_event {
+    uint64_t struct_size;
+    uint32_t kind;
+    uint32_t flags;
+    uint64_t pool; /* counts the process's pools from 1 */
+    tally_device device;
+    const char *device_name;
+    uint64_t address;
+    uint64_t size;
+    uint64_t requested;
+    tally_stream stream;
+    tally_private_pool private_pool;
+    const char *tag; /* or NULL */
+    const tally_oom *oom;
+} tally_event;
+
+/* Runs on the thread that caused the event, with the pool locked, so it must not call the library,
+ * nor wait for a thread that may. One pool's events come in order; those of different pools, and
+ * steps, may come at the same time. */
+typedef void (*tally_event_callback)(void *context, const tally_event *event);
+
+typedef struct tally_subscription tally_subscription;
+
+/* Subscribes to the steps, and to the pool beneath `allocator`, or with NULL to all pools, later
+ * ones too. What the pools hold already is told before this returns. At most 8 at a time. */
+TALLY_API tally_status tally_subscribe(tally_allocator *allocator, tally_event_callback callback,
+                                       void *context, tally_subscription **subscription);
+/* Once this returns, the callback is not running and will not run again. */
+TALLY_API tally_status tally_unsubscribe(tally_subscription *subscription);
+
+/* Marks the end of one step of the program's main loop. `flags` is 0 or TALLY_EVENT_IS_AUTOMATIC.
+ */
+TALLY_API tally_status tally_step(uint32_t flags);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,134 @@
+#include "observe/hub.h"
+
+#include "base/fork.h"
+
+#include <pthread.h>
+
+static struct {
+    th_lock lock;
+    th_fork_guard fork_guard;
+    th_list emitters, sinks;
+    size_t sink_count;
+    uint64_t pools_ever;
+} hub;
+
+static bool is_for(const th_sink *sink, const th_emitter *emitter) {
+    return sink->only_pool == 0 || sink->only_pool == emitter->blank.pool;
+}
+
+static void after_fork_in_child(th_fork_guard *guard) {
+    (void)guard;
+    TH_LIST_EACH(th_sink, sink, &hub.sinks) {
+        if (sink->after_fork == NULL) {
+            continue;
+        }
+        sink->after_fork(sink->context);
+        /* The child has no other thread, so the emitters need no lock. */
+        TH_LIST_EACH(th_emitter, emitter, &hub.emitters) {
+            emitter->describe(emitter, sink);
+        }
+    }
+}
+
+static void guard_hub(void) {
+    th_fork_guard_add(&hub.fork_guard, &hub.lock, TH_RANK_WRAPPER, after_fork_in_child);
+}
+
+static void lock_hub(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    (void)pthread_once(&once, guard_hub);
+    th_lock_acquire(&hub.lock);
+}
+
+void th_emitter_attach(th_emitter *emitter, const th_sink *sink) {
+    emitter->sinks[emitter->sink_count++] = sink;
+    emitter->review(emitter);
+    emitter->describe(emitter, sink);
+}
+
+void th_emitter_detach(th_emitter *emitter, const th_sink *sink) {
+    size_t kept = 0;
+    for (size_t i = 0; i < emitter->sink_count; i++) {
+        if (emitter->sinks[i] != sink) {
+            emitter->sinks[kept++] = emitter->sinks[i];
+        }
+    }
+    emitter->sink_count = kept;
+    emitter->review(emitter);
+}
+
+static void change(th_emitter *emitter, const th_sink *sink,
+                   void (*how)(th_emitter *emitter, const th_sink *sink)) {
+    if (is_for(sink, emitter)) {
+        th_lock_acquire(emitter->lock);
+        how(emitter, sink);
+        th_lock_release(emitter->lock);
+    }
+}
+
+void th_hub_add_emitter(th_emitter *emitter) {
+    lock_hub();
+    emitter->blank.struct_size = sizeof emitter->blank;
+    emitter->blank.pool = ++hub.pools_ever;
+    th_list_append(&hub.emitters, &emitter->link);
+    TH_LIST_EACH(th_sink, sink, &hub.sinks) {
+        change(emitter, sink, th_emitter_attach);
+    }
+    th_lock_release(&hub.lock);
+}
+
+void th_hub_remove_emitter(th_emitter *emitter) {
+    tally_event event = emitter->blank;
+    event.kind = TALLY_EVENT_CLOSE;
+    lock_hub();
+    th_emitter_send(emitter, &event);
+    th_list_remove(&hub.emitters, &emitter->link);
+    th_lock_release(&hub.lock);
+}
+
+tally_status th_hub_add_sink(th_sink *sink) {
+    lock_hub();
+    const bool has_room = hub.sink_count < TH_MAX_SUBSCRIPTIONS;
+    if (has_room) {
+        hub.sink_count++;
+        th_list_append(&hub.sinks, &sink->link);
+        TH_LIST_EACH(th_emitter, emitter, &hub.emitters) {
+            change(emitter, sink, th_emitter_attach);
+        }
+    }
+    th_lock_release(&hub.lock);
+    return has_room ? TALLY_OK
+                    : th_fail(TALLY_ERROR_IN_USE, "the event stream has its %d subscriptions",
+                              TH_MAX_SUBSCRIPTIONS);
+}
+
+bool th_hub_remove_sink(const th_sink *sink) {
+    th_sink *found = NULL;
+    lock_hub();
+    TH_LIST_EACH(th_sink, known, &hub.sinks) {
+        found = known == sink ? known : found;
+    }
+    if (found != NULL) {
+        hub.sink_count--;
+        th_list_remove(&hub.sinks, &found->link);
+        TH_LIST_EACH(th_emitter, emitter, &hub.emitters) {
+            change(emitter, sink, th_emitter_detach);
+        }
+    }
+    th_lock_release(&hub.lock);
+    return found != NULL;
+}
+
+tally_status tally_step(uint32_t flags) {
+    if ((flags & ~(uint32_t)TALLY_EVENT_IS_AUTOMATIC) != 0) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "a step has no flags 0x%x", flags);
+    }
+    const tally_event event = {
+        .struct_size = sizeof event, .kind = TALLY_EVENT_STEP, .flags = flags};
+    lock_hub();
+    TH_LIST_EACH(th_sink, sink, &hub.sinks) {
+        sink->callback(sink->context, &event);
+    }
+    th_lock_release(&hub.lock);
+    return TALLY_OK;
+}

@@ -1,0 +1,57 @@
+/* Connects the emitters of events, which are pools, with their sinks.
+ *
+ * Each emitter has its own list of sinks under its own lock, so an event takes no further lock. The
+ * hub's lock comes before any emitter's, and is held to change those lists. */
+#ifndef TH_OBSERVE_HUB_H
+#define TH_OBSERVE_HUB_H
+
+#include "base/list.h"
+#include "base/lock.h"
+#include "base/status.h"
+
+#include <tallyheap/events.h>
+
+enum { TH_MAX_SUBSCRIPTIONS = 8, TH_MAX_OWN_SINKS = 4 };
+
+typedef struct th_emitter th_emitter;
+
+typedef struct th_sink {
+    th_link link;
+    tally_event_callback callback;
+    void *context;
+    uint64_t only_pool; /* 0 for all */
+    /* Optional. It runs in a forked child, which is then told afresh what the pools hold. */
+    void (*after_fork)(void *context);
+    bool wants_sites;
+} th_sink;
+
+struct th_emitter {
+    th_link link;
+    th_lock *lock;
+    /* Both run with `lock` held: one tells a sink of all that the emitter holds, and the other
+     * follows each change of `sinks`. */
+    void (*describe)(th_emitter *emitter, const th_sink *sink);
+    void (*review)(th_emitter *emitter);
+    tally_event blank; /* what all of its events have in common */
+    size_t sink_count;
+    const th_sink *sinks[TH_MAX_SUBSCRIPTIONS + TH_MAX_OWN_SINKS];
+};
+
+static inline void th_emitter_send(const th_emitter *emitter, const tally_event *event) {
+    for (size_t i = 0; i < emitter->sink_count; i++) {
+        emitter->sinks[i]->callback(emitter->sinks[i]->context, event);
+    }
+}
+
+/* These two expect the emitter's lock to be held. They serve sinks that belong to one emitter. */
+void th_emitter_attach(th_emitter *emitter, const th_sink *sink);
+void th_emitter_detach(th_emitter *emitter, const th_sink *sink);
+
+/* The caller of the rest holds no emitter's lock. */
+void th_hub_add_emitter(th_emitter *emitter);
+void th_hub_remove_emitter(th_emitter *emitter);
+tally_status th_hub_add_sink(th_sink *sink);
+/* False if it was not there. */
+bool th_hub_remove_sink(const th_sink *sink);
+
+#endif
