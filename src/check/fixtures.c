@@ -46,9 +46,13 @@ uint64_t th_fitting_size(uint64_t wanted) {
     return th_max(th_round_down(wanted, th_tested.page), th_tested.page);
 }
 
+/* A driver may try to pin whatever the host overcommits, and take the machine down with it. So for
+ * host memory, and memory of unknown size, this is more than a process can address. */
 uint64_t th_more_than_the_device(void) {
+    const bool is_host_memory = (th_tested.table.flags & TALLY_BACKEND_HOST_ACCESS) != 0;
     const int64_t total = th_total_bytes();
-    return total > 0 ? th_round_up(2 * (uint64_t)total, th_tested.page) : 4096 * TH_GIB;
+    return total > 0 && !is_host_memory ? th_round_up(2 * (uint64_t)total, th_tested.page)
+                                        : UINT64_C(1) << 48;
 }
 
 void th_need_segments(uint64_t count) {
