@@ -127,10 +127,12 @@ static const char *graph_capture(void) {
 static const char *stitch_for(void *stream) {
     enum { COUNT = 8 };
     pattern blocks[COUNT];
-    MUST(tally_configure(pool, "limit:256MiB"));
+    /* Otherwise the pool could let the work end first. */
+    MUST(tally_configure(pool, "limit:256MiB,host_wait:False"));
     for (uint32_t i = 0; i < COUNT; i++) {
         blocks[i] = take_written(producer, BLOCK, i);
     }
+    work_finish(producer);
     work_stall(producer);
     for (size_t i = 0; i < COUNT; i += 2) {
         compare(producer, blocks[i]);
