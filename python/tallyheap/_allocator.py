@@ -7,7 +7,6 @@ import ctypes
 from tallyheap._library import (
     BYTE_QUANTITIES,
     COUNTS,
-    UNSET,
     Books,
     Reading,
     c_string,
@@ -42,16 +41,16 @@ class Stats(Reading):
 
 
 def stats(device: str = "cpu") -> Stats:
-    """Reads the books of a device, in constant time. What an override does not know is left out."""
+    """Reads the books of a device, in constant time."""
     books = Books(struct_size=ctypes.sizeof(Books))
     library.tally_get_stats(default_allocator(device), books)
-    reading = Stats()
+    reading = {}
     for name in BYTE_QUANTITIES:
         gauge = getattr(books, name).all
         reading[f"{name}_bytes"] = gauge.current
         reading[f"peak_{name}_bytes"] = gauge.peak
     reading.update((name, getattr(books, name)) for name in COUNTS)
-    return Stats({key: value for key, value in reading.items() if value != UNSET})
+    return Stats(reading)
 
 
 def reset_peak_stats(device: str = "cpu") -> None:

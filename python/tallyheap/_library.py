@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import operator
 import os
+from collections.abc import Iterable, Mapping
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint64, c_void_p
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -35,16 +37,19 @@ class Error(RuntimeError):
 
 
 class Reading(dict[str, int]):
-    """Figures whose keys are also attributes."""
+    """Figures whose keys are also attributes. An unknown one has no key, and reads as None."""
 
     __slots__ = ()
+
+    def __init__(self, figures: Mapping[str, int] | Iterable[tuple[str, int]] = ()) -> None:
+        super().__init__((key, value) for key, value in dict(figures).items() if value != UNSET)
 
     # Hidden from type checkers, so that they still catch a misspelt name.
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> int:
-            if name in self:
-                return self[name]
+            if name in self or name in type(self).__annotations__:
+                return self.get(name)
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
 
@@ -125,6 +130,19 @@ def c_string(text: str, what: str) -> bytes:
     if "\0" in text:
         raise ValueError(f"{what} must not contain a NUL character")
     return text.encode()
+
+
+def from_c_string(name: bytes) -> str:
+    """C code may have chosen the name, and then it can be any bytes."""
+    return name.decode(errors="backslashreplace")
+
+
+def natural(number: int, what: str, lowest: int = 0) -> int:
+    """ctypes would wrap a number that is out of range."""
+    number = operator.index(number)
+    if not lowest <= number < 1 << 63:
+        raise ValueError(f"{what} must be from {lowest} to 2**63 - 1, not {number}")
+    return number
 
 
 def find_device(device: str) -> int:

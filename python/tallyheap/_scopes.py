@@ -11,7 +11,6 @@ from typing import NoReturn
 from tallyheap._library import (
     BYTE_QUANTITIES,
     COUNTS,
-    UNSET,
     Reading,
     declare,
     default_allocator,
@@ -75,7 +74,7 @@ def _reading_of(books: ScopeBooks) -> ScopeStats:
         gauge = getattr(books, name.removesuffix("_bytes"))
         figures.update({f"{metric}_{name}": getattr(gauge, metric) for metric in _METRICS})
     figures.update({name: getattr(books, name) for name in COUNTS})
-    return ScopeStats((key, value) for key, value in figures.items() if value != UNSET)
+    return ScopeStats(figures)
 
 
 class Scope:

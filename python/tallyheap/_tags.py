@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import ctypes
-import operator
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_int64, c_uint64, c_void_p
 
-from tallyheap._library import UNSET, Reading, c_string, declare, default_allocator, library
+from tallyheap._library import (
+    Reading,
+    c_string,
+    declare,
+    default_allocator,
+    from_c_string,
+    library,
+    natural,
+)
 
 
 class TagStats(Reading):
@@ -20,9 +27,9 @@ class TagStats(Reading):
 
     blocks: int
     requested_bytes: int
-    peak_requested_bytes: int
+    peak_requested_bytes: int | None
     allocated_bytes: int
-    peak_allocated_bytes: int
+    peak_allocated_bytes: int | None
 
 
 _KEYS = tuple(TagStats.__annotations__)
@@ -73,7 +80,7 @@ def tag(name: str, device: str = "cpu") -> Iterator[None]:
 def tag_block(address: int, name: str, device: str = "cpu") -> None:
     """Moves the live block that starts at `address` to a tag."""
     library.tally_set_block_tag(
-        default_allocator(device), operator.index(address), c_string(name, "name")
+        default_allocator(device), natural(address, "address"), c_string(name, "name")
     )
 
 
@@ -86,8 +93,6 @@ def tag_stats(device: str = "cpu") -> dict[str, TagStats]:
         if count.value <= len(tags):
             break
     return {
-        books.name.decode(errors="backslashreplace"): TagStats(
-            (key, getattr(books, key)) for key in _KEYS if getattr(books, key) != UNSET
-        )
+        from_c_string(books.name): TagStats((key, getattr(books, key)) for key in _KEYS)
         for books in tags[: count.value]
     }

@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import ctypes
-import operator
 from ctypes import POINTER, c_char, c_char_p, c_int64, c_uint64, c_void_p
 from dataclasses import dataclass, fields
 from typing import Any
 
-from tallyheap._library import UNSET, c_string, declare, find_device, library
+from tallyheap._library import (
+    UNSET,
+    c_string,
+    declare,
+    find_device,
+    from_c_string,
+    library,
+    natural,
+)
 
 _KINDS = ("pools", "workspaces", "arena", "external")
 _RELATIONS = {"self": 1, "workers": 2, "others": 4}
@@ -111,18 +118,6 @@ declare(
 )
 
 
-def _natural(number: int, what: str) -> int:
-    """ctypes would wrap a number that is out of range."""
-    number = operator.index(number)
-    if not 0 <= number < 1 << 63:
-        raise ValueError(f"{what} must be from 0 to 2**63 - 1, not {number}")
-    return number
-
-
-def _text(name: bytes) -> str:
-    return name.decode(errors="backslashreplace")
-
-
 def _numbers(struct: ctypes.Structure, names: list[str]) -> dict[str, Any]:
     values = ((name, getattr(struct, name)) for name in names)
     return {name: None if value == UNSET else value for name, value in values}
@@ -132,16 +127,18 @@ def _read_totals(raw: _Totals) -> Totals:
     terms = raw.terms[: raw.term_count]
     return Totals(
         **_numbers(raw, _TOTALS_NUMBERS),
-        device=_text(raw.device),
-        identity=_text(raw.identity),
-        terms=tuple(Term(_text(term.name), _KINDS[term.kind], term.bytes) for term in terms),
+        device=from_c_string(raw.device),
+        identity=from_c_string(raw.identity),
+        terms=tuple(
+            Term(from_c_string(term.name), _KINDS[term.kind], term.bytes) for term in terms
+        ),
     )
 
 
 def _read_process(raw: _Process) -> Process:
     [relation] = (name for name, bit in _RELATIONS.items() if bit == raw.relation)
     devices = tuple(_read_totals(raw.devices[i].contents) for i in range(raw.device_count))
-    return Process(raw.pid, raw.worker_id, relation, _text(raw.name), devices)
+    return Process(raw.pid, raw.worker_id, relation, from_c_string(raw.name), devices)
 
 
 def _own_totals(device: str) -> _Totals:
@@ -164,7 +161,7 @@ def commit_arena(name: str, size: int, device: str = "cpu") -> int:
     """Takes whole pages straight from the driver, counts them, and returns their address."""
     address = c_uint64()
     library.tally_arena_commit(
-        find_device(device), c_string(name, "name"), _natural(size, "size"), address
+        find_device(device), c_string(name, "name"), natural(size, "size"), address
     )
     return address.value
 
@@ -172,20 +169,20 @@ def commit_arena(name: str, size: int, device: str = "cpu") -> int:
 def release_arena(name: str, device: str = "cpu", *, stream: int = 0) -> None:
     """Waits for the work queued on `stream`, a driver's handle, then gives the arena back."""
     library.tally_arena_release(
-        find_device(device), c_string(name, "name"), _natural(stream, "stream")
+        find_device(device), c_string(name, "name"), natural(stream, "stream")
     )
 
 
 def declare_external(name: str, size: int, device: str = "cpu") -> None:
     """Declares how much is now held under `name` that came from elsewhere. 0 ends the term."""
     library.tally_declare_external(
-        find_device(device), c_string(name, "name"), _natural(size, "size")
+        find_device(device), c_string(name, "name"), natural(size, "size")
     )
 
 
 def set_worker_id(worker_id: int) -> None:
     """Gives this process an id in place of its pid."""
-    library.tally_set_worker_id(_natural(worker_id, "worker_id"))
+    library.tally_set_worker_id(natural(worker_id, "worker_id"))
 
 
 def worker_totals(
@@ -200,7 +197,7 @@ def worker_totals(
     if worker_id is None:
         library.tally_sum_worker_totals(wanted, raw)
     else:
-        library.tally_get_worker_totals(wanted, _natural(worker_id, "worker_id"), raw)
+        library.tally_get_worker_totals(wanted, natural(worker_id, "worker_id"), raw)
     return _read_totals(raw)
 
 
@@ -222,8 +219,8 @@ def budget(device: str = "cpu", *, capacity: int | None = None, headroom: int = 
     raw = _Budget(struct_size=ctypes.sizeof(_Budget))
     library.tally_get_budget(
         find_device(device),
-        UNSET if capacity is None else _natural(capacity, "capacity"),
-        _natural(headroom, "headroom"),
+        UNSET if capacity is None else natural(capacity, "capacity"),
+        natural(headroom, "headroom"),
         raw,
     )
     return Budget(**_numbers(raw, _BUDGET_NUMBERS))

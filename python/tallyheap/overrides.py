@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import operator
 import os
 import threading
 import weakref
 from collections.abc import Iterator
 from ctypes import POINTER, c_int32, c_int64, c_uint64, c_void_p
-from typing import NamedTuple
 
-from tallyheap._library import Error, declare, default_allocator, find_device, library
+from tallyheap._library import (
+    Error,
+    Reading,
+    declare,
+    default_allocator,
+    find_device,
+    library,
+    natural,
+)
 
 __all__ = [
     "Allocator",
@@ -26,8 +32,10 @@ __all__ = [
 ]
 
 
-class Counts(NamedTuple):
+class Counts(Reading):
     """Successful calls since the allocator was made. No reset changes these."""
+
+    __slots__ = ()
 
     num_allocs: int
     num_frees: int
@@ -36,7 +44,7 @@ class Counts(NamedTuple):
 
 
 class _Counts(ctypes.Structure):
-    _fields_ = (("struct_size", c_uint64), *((name, c_int64) for name in Counts._fields))
+    _fields_ = (("struct_size", c_uint64), *((name, c_int64) for name in Counts.__annotations__))
 
 
 declare(
@@ -69,7 +77,7 @@ class Allocator:
         """One consistent reading of a wrapper, or of an allocator implemented in C."""
         counts = _Counts(struct_size=ctypes.sizeof(_Counts))
         library.tally_get_counts(self.handle, counts)
-        return Counts(*(getattr(counts, name) for name in Counts._fields))
+        return Counts((name, getattr(counts, name)) for name in Counts.__annotations__)
 
     def close(self) -> None:
         """Destroys it now. Refused while it is an override, is wrapped, or has live blocks."""
@@ -124,15 +132,9 @@ def _checked(allocator: Allocator) -> Allocator:
     return allocator
 
 
-def _unsigned(value: int, what: str, lowest: int) -> int:
-    if not lowest <= operator.index(value) < 1 << 64:
-        raise ValueError(f"{what} must be from {lowest} to 2**64 - 1, not {value}")
-    return operator.index(value)
-
-
 def from_handle(handle: int) -> Allocator:
     """Stands for a `tally_allocator *` that C code made, and that stays that code's to destroy."""
-    return _known.get(_unsigned(handle, "handle", 1)) or Allocator(handle)
+    return _known.get(natural(handle, "handle", 1)) or Allocator(handle)
 
 
 def default(device: str = "cpu") -> Allocator:
@@ -148,7 +150,7 @@ def counting(inner: Allocator | None = None) -> Allocator:
 
 def limit(max_bytes: int, inner: Allocator | None = None) -> Allocator:
     """A counting wrapper that also refuses to take its requested bytes above `max_bytes`."""
-    return _wrap("tally_limit_create", inner, _unsigned(max_bytes, "max_bytes", 0))
+    return _wrap("tally_limit_create", inner, natural(max_bytes, "max_bytes"))
 
 
 def set_override(

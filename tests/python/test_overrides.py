@@ -6,14 +6,15 @@ def test_an_override_sees_arrays_and_tensors_and_gets_them_back_later(python):
         earlier = np.empty(7, np.uint8)
         with overrides.override(overrides.counting()) as counter:
             array, tensor = np.zeros(24, np.uint8), torch.empty(1000, dtype=torch.uint8)
-            assert counter.counts() == (2, 0, 1024, 1024)
+            assert tuple(counter.counts().values()) == (2, 0, 1024, 1024)
             assert tallyheap.stats().requested_bytes == 1031
             del earlier
         later = np.empty(5, np.uint8)
         array.resize(48, refcheck=False)
-        assert counter.counts() == (2, 1, 1000, 1024)
+        assert tuple(counter.counts().values()) == (2, 1, 1000, 1024)
         del tensor
-        assert counter.counts() == (2, 2, 0, 1024)
+        assert tuple(counter.counts().values()) == (2, 2, 0, 1024)
+        assert counter.counts().peak_requested_bytes == 1024
         counter.close()
     """)
 
@@ -113,7 +114,7 @@ def test_overrides_change_while_threads_make_arrays_and_the_process_forks(python
                     signal.alarm(30)
                     with o.override(o.counting()) as counter:
                         np.empty(9, np.uint8)
-                    os._exit(counter.counts() != (1, 1, 0, 9))
+                    os._exit(tuple(counter.counts().values()) != (1, 1, 0, 9))
                 assert os.waitpid(child, 0)[1] == 0
         finally:
             done.set()
@@ -157,7 +158,7 @@ def test_an_allocator_written_in_c_serves_numpy(python, succeed, checkout, build
             array = np.zeros(1000, np.uint8)
             stats = tallyheap.stats()
         assert (stats.requested_bytes, stats.committed_bytes) == (1000, 4096)
-        assert "cached_bytes" not in stats and not array.any()
+        assert "cached_bytes" not in stats and stats.cached_bytes is None and not array.any()
         del array
-        assert foreign.counts() == (1, 1, 0, 1000)
+        assert tuple(foreign.counts().values()) == (1, 1, 0, 1000)
     """)

@@ -67,6 +67,8 @@ def test_tags_nest_and_add_up(on_numpy):
         assert by_tag()["weights"] == 4021
         del kept
         assert tag_stats()["weights"].peak_requested_bytes == 4021
+        assert tag_stats()["untagged"].peak_requested_bytes is None
+        raises(AttributeError, getattr, tag_stats()["untagged"], "peak_bytes")
         assert tag_stats()["untagged"] == {"blocks": 0, "requested_bytes": 0, "allocated_bytes": 0}
     """)
 
@@ -77,6 +79,7 @@ def test_many_tags_and_bad_ones(on_numpy):
         assert by_tag() == {"untagged": 0} | {str(size): size for size in range(1, 50)}
         for name, error in (("", tallyheap.Error), ("a\\0", ValueError), (None, TypeError)):
             raises(error, tag(name).__enter__)
+        raises(ValueError, tallyheap.tag_block, kept[9].ctypes.data + (1 << 64), "a")
         failure = raises(tallyheap.Error, tallyheap.tag_block, kept[9].ctypes.data + 1, "a")
         assert failure.value.status == "unknown_pointer"
     """)
