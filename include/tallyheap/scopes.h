@@ -38,7 +38,8 @@ typedef struct tally_scope_stats {
 } tally_scope_stats;
 
 TALLY_API tally_status tally_scope_open(tally_allocator *allocator, tally_scope **scope);
-/* A scope that outlives its allocator keeps its last figures. */
+/* A scope that outlives its allocator keeps its last figures. While a pool is being destroyed, no
+ * other thread may use its scopes. */
 TALLY_API tally_status tally_scope_read(tally_scope *scope, tally_scope_stats *stats);
 /* Reads the scope, unless `stats` is NULL, and destroys it. Scopes may close in any order. */
 TALLY_API tally_status tally_scope_close(tally_scope *scope, tally_scope_stats *stats);

@@ -65,7 +65,9 @@ static void close_source(th_tracker *self) {
     if (callbacks->close != NULL) {
         callbacks->close(callbacks->context);
     }
+    th_owners_lock();
     th_scopes_detach(self->books);
+    th_owners_unlock();
     free(self->source_state);
 }
 

@@ -2,6 +2,7 @@
 #include "vendor.h"
 
 #include <tallyheap/backend.h>
+#include <tallyheap/totals.h>
 #include <tallyheap/views.h>
 
 /* A caching allocator with room for one block, at an address of the test's choice. */
@@ -184,6 +185,37 @@ static void a_callers_wrapper_passes_on_what_it_has_no_callback_for(void **state
     rig_close(&r);
 }
 
+static tally_status declare_held(vendor *memory, tally_status status) {
+    require_ok(tally_declare_external(TALLY_CPU, "vendor", (uint64_t)memory->live_bytes));
+    return status;
+}
+
+static tally_status alloc_declared(void *memory, uint64_t size, uint64_t alignment,
+                                   tally_stream stream, void **pointer) {
+    return declare_held(memory,
+                        vendor_callbacks(memory).alloc(memory, size, alignment, stream, pointer));
+}
+
+static tally_status free_declared(void *memory, void *pointer, uint64_t size, tally_stream stream) {
+    return declare_held(memory, vendor_callbacks(memory).free(memory, pointer, size, stream));
+}
+
+static void callbacks_can_put_their_memory_in_the_devices_totals(void **state) {
+    (void)state;
+    vendor memory = {0};
+    tally_allocator_callbacks table = vendor_callbacks(&memory);
+    table.alloc = alloc_declared;
+    table.free = free_declared;
+    override_with(TALLY_CPU, allocator_from(table));
+    tally_totals totals = TALLY_INIT(tally_totals);
+    assert_ok(tally_default_free(from_front_door(TALLY_CPU, MIB)));
+    void *block = from_front_door(TALLY_CPU, 100);
+    assert_ok(tally_get_totals(TALLY_CPU, &totals));
+    assert_is(totals.external_bytes, 100);
+    assert_ok(tally_default_free(block));
+    assert_ok(tally_allocator_destroy(override_with(TALLY_CPU, NULL)));
+}
+
 static void an_incomplete_table_is_refused(void **state) {
     (void)state;
     vendor memory = {0};
@@ -206,6 +238,7 @@ int main(void) {
         cmocka_unit_test(a_block_that_cannot_be_right_never_reaches_the_caller),
         cmocka_unit_test(a_failed_free_leaves_the_block_live_at_every_layer),
         ON_ALL_BACKENDS(a_callers_wrapper_passes_on_what_it_has_no_callback_for),
+        cmocka_unit_test(callbacks_can_put_their_memory_in_the_devices_totals),
         cmocka_unit_test(an_incomplete_table_is_refused),
     };
     return cmocka_run_group_tests(foreign, NULL, NULL);
