@@ -1,11 +1,10 @@
 /* A random program over several streams. Every block must hold its own pattern until its last
- * queued use, while streams run in any order. SEEDS=N in the environment runs more programs. */
+ * queued use, while streams run in any order. */
 #include "card_rig.h"
 
-#include "support/random.h"
+#include "support/seeds.h"
 
 #include <pthread.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { STREAMS = 4, SLOTS = 24, OPERATIONS = 2000, DEFAULT_SEEDS = 2 };
@@ -249,11 +248,9 @@ static void run_program(scenario chosen, uint64_t seed) {
 }
 
 static void run_programs(scenario chosen) {
-    const char *text = getenv("SEEDS");
-    const uint64_t seeds = text != NULL ? strtoull(text, NULL, 10) : DEFAULT_SEEDS;
-    for (uint64_t seed = 1; seed <= seeds; seed++) {
-        print_message("seed %d\n", (int)seed);
-        run_program(chosen, seed);
+    EACH_SEED(DEFAULT_SEEDS) {
+        print_message("seed %d\n", (int)position.seed);
+        run_program(chosen, position.seed);
     }
 }
 

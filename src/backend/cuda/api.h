@@ -39,6 +39,7 @@ typedef struct th_cu_access {
 /* NVIDIA's names, which we use with the prefix TH_. */
 #define TH_CUDA_CONSTANTS(X)                                                                       \
     X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                                                 \
+    X(CUDA_ERROR_STUB_LIBRARY, 34)                                                                 \
     X(CUDA_ERROR_NO_DEVICE, 100)                                                                   \
     X(CUDA_ERROR_NOT_READY, 600)                                                                   \
     X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)                                                 \

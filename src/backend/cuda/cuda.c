@@ -15,10 +15,14 @@ static th_library library = {.names = names, .symbols = symbols};
 /* ---- Devices and contexts ---- */
 
 static void explain(int code, char *text, size_t size) {
-    const char *name = NULL;
-    const char *description = NULL;
-    (void)api.cuGetErrorName(code, &name);
-    (void)api.cuGetErrorString(code, &description);
+    /* The stub answers these two calls with the same error. */
+    const bool is_stub = code == TH_CUDA_ERROR_STUB_LIBRARY;
+    const char *name = is_stub ? "CUDA_ERROR_STUB_LIBRARY" : NULL;
+    const char *description = is_stub ? "libcuda.so.1 is the toolkit's stub, not a driver" : NULL;
+    if (!is_stub) {
+        (void)api.cuGetErrorName(code, &name);
+        (void)api.cuGetErrorString(code, &description);
+    }
     (void)snprintf(text, size, "%s: %s", name != NULL ? name : "no name",
                    description != NULL ? description : "no text");
 }
