@@ -6,9 +6,10 @@ VENV ?= $(CACHE)/venv
 JULIA ?= $(or $(shell command -v julia),$(CACHE)/julia/bin/julia)
 BUILD ?= build
 JOBS ?= $(shell nproc)
-TRACES ?= ../shared/traces/bench
+TRACES ?= $(wildcard ../shared/traces/bench)
 
 python := $(VENV)/bin/python
+compare = $(python) bench/compare.py $(if $(TRACES),--traces "$(TRACES)")
 checked := -DTALLYHEAP_BUILD_TESTS=ON -DTALLYHEAP_WERROR=ON
 asan := -DTALLYHEAP_SANITIZE=address,undefined
 quiet := --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF
@@ -23,8 +24,8 @@ ctest = ctest --test-dir $(1) -j $(JOBS) --output-on-failure --no-tests=error
 export TALLYHEAP_BUILD_DIR = $(abspath $(BUILD))
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: build demo test test-c test-python test-asan test-tsan test-julia lint format bench bench-ops \
-	bench-host bench-traces clean checked-build bench-build frameworks tools promtool bench-totals \
+.PHONY: build demo test test-c test-python test-asan test-tsan test-julia lint format bench peers \
+	bench-host bench-peers bench-docs clean checked-build bench-build frameworks tools promtool bench-totals \
 	check-gpu
 
 build:
@@ -86,20 +87,19 @@ format: tools
 
 bench:
 	@scripts/install-packages build python bench
-	@$(MAKE) bench-ops bench-host bench-traces bench-totals
+	@$(MAKE) bench-peers bench-host bench-totals
 
-bench-ops: bench-build
-	python3 bench/ops.py
+bench-peers: peers
+	$(compare) $(BENCH_FLAGS)
+
+bench-docs: peers
+	$(compare) --update-docs $(BENCH_FLAGS)
 
 bench-totals: bench-build
 	python3 bench/totals.py
 
 bench-host: bench-build frameworks
 	$(python) bench/host.py
-
-bench-traces: bench-build
-	$(if $(wildcard $(TRACES)),python3 bench/traces.py $(TRACES),\
-		@echo "No traces in $(TRACES): name a folder with TRACES=FOLDER.")
 
 clean:
 	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-gpu
@@ -111,6 +111,10 @@ checked-build:
 bench-build:
 	@scripts/install-packages build python bench
 	$(call cmake_build,$(BUILD),-DTALLYHEAP_BUILD_BENCH=ON)
+
+peers: bench-build frameworks
+	@scripts/make-venv $(VENV) scripts/requirements-bench.txt
+	$(python) bench/peers.py --cache $(CACHE)/peers
 
 frameworks tools:
 	@scripts/install-packages python

@@ -1,33 +1,54 @@
+# The stand-in driver, the harness and tallyheap's own programs. bench/peers.py builds the others.
 find_package(Threads REQUIRED)
 
-# The harness with one allocator, as bench/ops-NAME in the build folder.
-function(tallyheap_add_ops_bench name)
-  add_executable(ops-${name} ops/harness.c ${ARGN})
-  tallyheap_target_defaults(ops-${name})
-  set_target_properties(ops-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
-  target_link_libraries(ops-${name} PRIVATE Threads::Threads m)
+# The stand-in carries the real driver's name, so it stays out of the folder that has the library.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+
+function(tallyheap_bench_defaults target)
+  tallyheap_target_defaults(${target})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
 endfunction()
 
-tallyheap_add_ops_bench(tallyheap ops/tallyheap.c)
-target_link_libraries(ops-tallyheap PRIVATE tallyheap::tallyheap)
+add_library(bench_driver SHARED standin/device.c standin/memory.c standin/streams.c standin/stubs.c)
+tallyheap_bench_defaults(bench_driver)
+set_target_properties(bench_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+target_link_libraries(bench_driver PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
-# These two are on host memory, which is too small for some workloads, so they run only by name.
-tallyheap_add_ops_bench(cpu-front-door ops/tallyheap.c)
-tallyheap_add_ops_bench(cpu-counted ops/tallyheap.c)
-target_compile_definitions(ops-cpu-front-door PRIVATE FRONT_DOOR)
-target_compile_definitions(ops-cpu-counted PRIVATE FRONT_DOOR COUNTED)
-target_link_libraries(ops-cpu-front-door PRIVATE tallyheap::tallyheap)
-target_link_libraries(ops-cpu-counted PRIVATE tallyheap::tallyheap)
+# Linked by bench/peers.py, which knows the release of the runtime that each peer wants.
+add_library(bench_runtime STATIC standin/runtime.c)
+tallyheap_bench_defaults(bench_runtime)
+
+add_library(bench_harness STATIC harness/main.c harness/loops.c harness/replay.c)
+tallyheap_bench_defaults(bench_harness)
+target_link_libraries(bench_harness PUBLIC bench_driver Threads::Threads m)
+# An RPATH, which outranks a real driver in LD_LIBRARY_PATH.
+target_link_options(bench_harness INTERFACE LINKER:--disable-new-dtags)
+
+function(tallyheap_add_subject name)
+  add_executable(ops-${name} subjects/tallyheap.c)
+  tallyheap_target_defaults(ops-${name})
+  target_compile_definitions(ops-${name} PRIVATE ${ARGN})
+  target_link_libraries(ops-${name} PRIVATE bench_harness tallyheap::tallyheap)
+endfunction()
+
+tallyheap_add_subject(tallyheap)
+tallyheap_add_subject(cpu-front-door FRONT_DOOR)
+tallyheap_add_subject(cpu-counted FRONT_DOOR COUNTED)
+tallyheap_add_subject(scoped SCOPED)
+tallyheap_add_subject(tagged TAGGED)
 
 add_executable(query-workers query_workers.c)
 tallyheap_target_defaults(query-workers)
-set_target_properties(query-workers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 target_link_libraries(query-workers PRIVATE tallyheap::tallyheap)
 
-# What the figures beyond the books cost. These too run only by name.
-foreach(variant scoped tagged segments)
-  string(TOUPPER ${variant} definition)
-  tallyheap_add_ops_bench(sim-${variant} ops/tallyheap.c)
-  target_compile_definitions(ops-sim-${variant} PRIVATE ${definition})
-  target_link_libraries(ops-sim-${variant} PRIVATE tallyheap::tallyheap)
-endforeach()
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.11)
+find_package(ZLIB REQUIRED)
+file(GLOB reader_sources CONFIGURE_DEPENDS
+  ../src/analysis/model/*.c ../src/analysis/read/*.c ../src/analysis/support/*.c)
+add_executable(flatten harness/flatten.c ${reader_sources} ../src/analysis/replay/replay.c
+  ../src/base/size_text.c)
+tallyheap_bench_defaults(flatten)
+target_link_libraries(flatten PRIVATE tallyheap::tallyheap PkgConfig::JANSSON ZLIB::ZLIB)

@@ -2,9 +2,11 @@
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 
@@ -39,3 +41,30 @@ def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
     for row in rows:
         print_row(row)
     print()
+
+
+def cell(value: float | None, digits: int = 0) -> str:
+    return "-" if value is None else f"{value:,.{digits}f}"
+
+
+@dataclass
+class Table:
+    name: str
+    header: list[str]
+    rows: list[list[str]]
+
+    def markdown(self, padded: bool = False) -> str:
+        lines = [self.header, len(self.header) * ["---"], *self.rows]
+        widths = [max(map(len, column)) if padded else 0 for column in zip(*lines, strict=True)]
+        return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def replace_tables(page: str, tables: Iterable[Table]) -> str:
+    """Puts each table under its `<!-- table: NAME -->` line, in place of the one that is there."""
+    by_name = {table.name: table for table in tables}
+
+    def replace(match: re.Match[str]) -> str:
+        table = by_name.get(match["name"])
+        return f"{match['mark']}{table.markdown()}\n" if table else match[0]
+
+    return re.sub(r"(?P<mark><!-- table: (?P<name>\S+) -->\n)(\|.*\n)*", replace, page)

@@ -7,8 +7,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ops import WORKLOADS, instructions_per_operation
+from allocators import OURS, Allocator
 from report import add_build_argument, print_table, run
+from speed import TIMED_LOOPS, loop_instructions
 
 MOST_ADDED_INSTRUCTIONS = 15
 MOST_MILLISECONDS = 5
@@ -17,13 +18,13 @@ QUERIES = 1000
 
 
 def measure_publishing(build: Path, board: str) -> bool:
+    ours = Allocator(OURS, build / "bench" / "ops-tallyheap", version=None)
     rows, added = [], []
     for name in ("pair", "mix"):
         counts = []
         for setting in ("off", board):
             os.environ["TALLYHEAP_BOARD"] = setting
-            program = build / "bench" / "ops-tallyheap"
-            counts.append(instructions_per_operation(program, WORKLOADS[name]))
+            counts.append(loop_instructions(ours, TIMED_LOOPS[name]))
         added.append(counts[1] - counts[0])
         rows.append([name, *(f"{count:.2f}" for count in (*counts, added[-1]))])
     print_table(["Workload", "Board off", "Board on", "Added instructions"], rows)

@@ -1,0 +1,160 @@
+"""Runs the same traces and loops through tallyheap and its peers, and judges the targets.
+
+Writes report.md and report.png to bench/ in the build folder. TALLYHEAP_CONF applies to tallyheap.
+docs/benchmarks.md has the method.
+"""
+
+import argparse
+import os
+import platform
+import re
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import corpus
+import memory
+import speed
+from allocators import COMPARED, ON_REQUEST, Allocator, find_allocators
+from memory_tables import check_baseline, memory_tables
+from report import Table, add_build_argument, replace_tables
+from targets import memory_targets, speed_targets, target_table
+
+DOCS = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
+MEMORY, SPEED = "memory", "speed"
+
+
+@dataclass
+class Report:
+    """Prints each part as soon as it is measured."""
+
+    parts: list[str] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+
+    def say(self, *lines: str) -> None:
+        if lines:
+            self.parts.append("\n".join(lines) + "\n")
+            print(self.parts[-1], flush=True)
+
+    def show(self, *tables: Table) -> None:
+        self.tables += tables
+        for table in tables:
+            self.say(table.markdown(padded=True))
+
+
+def setup_table(allocators: list[Allocator], missing: dict[str, str]) -> Table:
+    rows = [[one.name, one.version] for one in allocators if one.version]
+    rows += [[absent, f"missing: {reason}"] for absent, reason in missing.items()]
+    if options := os.environ.get("TALLYHEAP_CONF"):
+        rows.append(["TALLYHEAP_CONF", options])
+    return Table("peers", ["Measured with", "Version"], rows)
+
+
+def machine_table(runs: int) -> Table:
+    models = re.findall(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    processor = models[0] if models else platform.machine()
+    row = [processor, str(len(os.sched_getaffinity(0))), " ".join(platform.libc_ver()), str(runs)]
+    return Table("machine", ["Processor", "Cores", "C library", "Timed runs"], [row])
+
+
+def compare_speed(
+    arguments: argparse.Namespace,
+    allocators: list[Allocator],
+    traces: list[corpus.Trace],
+    report: Report,
+) -> speed.Timings:
+    report.show(machine_table(arguments.runs))
+    counts = not arguments.quick
+    timings = {
+        workload: speed.time_workload(allocators, workload, traces, arguments.runs, counts)
+        for workload in arguments.workloads
+        if workload != speed.SCALING
+    }
+    if timings:
+        report.show(*speed.timing_tables(timings))
+    scaling = {}
+    if speed.SCALING in arguments.workloads:
+        scaling = speed.measure_scaling(allocators, counts)
+        report.show(speed.scaling_table(scaling))
+    report.show(target_table("speed-targets", speed_targets(timings, scaling)))
+    return timings
+
+
+def load_traces(arguments: argparse.Namespace, scratch: Path, report: Report) -> list[corpus.Trace]:
+    folder = arguments.traces or corpus.write_synthetic(scratch / "synthetic")
+    traces = corpus.read_folder(folder, arguments.build, scratch)
+    origin = f"in {folder}" if arguments.traces else "synthetic, since no folder was given"
+    operations = sum(trace.operations for trace in traces)
+    report.say(f"Traces: {len(traces)} {origin}, with {operations:,} operations in a pass.")
+    return traces
+
+
+def save(folder: Path, report: Report, results: memory.Results, timings: speed.Timings) -> None:
+    (folder / "report.md").write_text("\n".join(report.parts))
+    print(f"Wrote {folder / 'report.md'}")
+    picture = folder / "report.png"
+    picture.unlink(missing_ok=True)
+    try:
+        from plot import write_plot
+    except ModuleNotFoundError as error:
+        print(f"No plot: {sys.executable} has no {error.name}")
+        return
+    if write_plot(picture, results, timings):
+        print(f"Wrote {picture}")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_build_argument(parser)
+    add = parser.add_argument
+    add("--traces", type=Path, metavar="FOLDER", help="default: three synthetic traces")
+    add("--only", choices=(MEMORY, SPEED))
+    add("--allocators", nargs="+", choices=(*COMPARED, *ON_REQUEST), default=COMPARED)
+    add("--workloads", nargs="+", choices=speed.WORKLOADS, default=speed.WORKLOADS)
+    add("--runs", type=int, default=5, help="timed runs to take the median of")
+    add("--quick", action="store_true", help="skip instruction counts and the smallest capacity")
+    add("--update-docs", action="store_true", help="rewrite the tables in docs/benchmarks.md")
+    arguments = parser.parse_args()
+    if arguments.runs < 1:
+        parser.error("--runs is at least 1")
+    if arguments.traces and not arguments.traces.is_dir():
+        parser.error(f"{arguments.traces} is not a folder")
+    if not (arguments.build / "bench" / "flatten").exists():
+        parser.error(f"{arguments.build} was not built with -DTALLYHEAP_BUILD_BENCH=ON")
+    if set(arguments.allocators) & set(ON_REQUEST) and arguments.only != SPEED:
+        parser.error(f"{', '.join(ON_REQUEST)} are for timing: add --only speed")
+    is_whole = (arguments.allocators, arguments.workloads) == (COMPARED, speed.WORKLOADS)
+    if arguments.update_docs and (arguments.quick or not is_whole or not arguments.traces):
+        parser.error("--update-docs needs --traces, and no --quick, --allocators or --workloads")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    allocators, missing = find_allocators(
+        arguments.build, list(dict.fromkeys(arguments.allocators))
+    )
+    report = Report()
+    report.show(setup_table(allocators, missing))
+    if not allocators or (missing and arguments.update_docs):
+        sys.exit(f"cannot go on without {', '.join(missing)}")
+    results: memory.Results = {}
+    timings: speed.Timings = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        traces = load_traces(arguments, Path(scratch), report)
+        if arguments.only != SPEED:
+            results = memory.measure(allocators, traces, searches=not arguments.quick)
+            report.show(*memory_tables(results))
+            report.say(*(check_baseline(arguments.traces, results) if arguments.traces else []))
+            report.show(target_table("memory-targets", memory_targets(results)))
+        if arguments.only != MEMORY:
+            timings = compare_speed(arguments, allocators, traces, report)
+    save(arguments.build / "bench", report, results, timings)
+    if arguments.update_docs:
+        DOCS.write_text(replace_tables(DOCS.read_text(), report.tables))
+        print(f"Updated {DOCS}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+/* Usage: flatten TRACE EVENTS_FILE
+ * Reads a trace as `tallyheap replay` does, once, so that its many replays start at once. */
+#include "../standin/standin.h"
+#include "analysis/read/open.h"
+#include "analysis/replay/replay.h"
+#include "events.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { EXIT_BAD_INPUT = 2 };
+
+static void stop(int status, const char *path, const char *reason) {
+    (void)fprintf(stderr, "%s%s%s\n", path, *path ? ": " : "", reason);
+    exit(status);
+}
+
+/* Streams are numbered as they appear, but the default stream stays 0. */
+static uint16_t stream_index(uint64_t stream) {
+    static uint64_t known[STANDIN_MAX_STREAMS];
+    static uint16_t count = 1;
+    for (uint16_t i = 0; i < count; i++)
+        if (known[i] == stream)
+            return i;
+    if (count == STANDIN_MAX_STREAMS)
+        stop(EXIT_BAD_INPUT, "", "the trace has more streams than the stand-in driver");
+    known[count] = stream;
+    return count++;
+}
+
+/* Allocators differ on a request of no bytes, and none does any work for it. */
+static size_t write_event(FILE *file, const th_trace *trace, size_t id, bool frees) {
+    const th_trace_block *block = &trace->blocks.items[id];
+    const flat_event event = {block->size, (uint32_t)id, stream_index(block->stream), frees};
+    return block->size > 0 ? fwrite(&event, sizeof event, 1, file) : 0;
+}
+
+static size_t write_pass(FILE *file, const th_trace *trace) {
+    bool *is_live = th_zeroed(trace->blocks.count, sizeof *is_live);
+    size_t written = 0;
+    for (size_t i = 0; i < trace->events.count; i++) {
+        const th_trace_event *event = &trace->events.items[i];
+        is_live[event->block] = event->kind != TH_EVENT_FREE;
+        written += write_event(file, trace, event->block, !is_live[event->block]);
+    }
+    for (size_t i = 0; i < trace->events.count; i++) {
+        const size_t id = trace->events.items[i].block;
+        written += is_live[id] ? write_event(file, trace, id, true) : 0;
+        is_live[id] = false;
+    }
+    free(is_live);
+    return written;
+}
+
+int main(int argc, char **argv) {
+    if (argc != 3)
+        stop(EXIT_FAILURE, "", "the arguments are TRACE EVENTS_FILE");
+    th_trace trace;
+    th_message error;
+    if (!th_open_trace(argv[1], TH_BUSIEST_DEVICE, &trace, &error))
+        stop(EXIT_BAD_INPUT, "", error.text);
+    if (trace.peak_requested_bytes == 0)
+        stop(EXIT_BAD_INPUT, "", "it allocates nothing");
+    FILE *file = fopen(argv[2], "wb");
+    const size_t operations = file ? write_pass(file, &trace) : 0;
+    if (!file || ferror(file) || fclose(file) != 0)
+        stop(EXIT_FAILURE, argv[2], "cannot be written");
+    printf("{\"operations\": %zu, \"peak_requested\": %" PRIu64 ", \"roomy_capacity\": %" PRIu64
+           "}\n",
+           operations, trace.peak_requested_bytes, th_roomy_capacity(&trace));
+    th_trace_release(&trace);
+    return 0;
+}

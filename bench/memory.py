@@ -1,0 +1,82 @@
+"""Committed bytes and driver calls on traces. Every figure here repeats exactly."""
+
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from math import ceil
+
+from allocators import VMA, Allocator
+from corpus import MIB, WARM_PASS, Trace
+
+# Microseconds for one 2 MiB page. docs/benchmarks.md has the sources.
+CALL_COSTS = {"reserve": 19, "unreserve": 19, "create": 19, "release": 35, "map": 1.4}
+SET_ACCESS_COST, UNMAP_COST = 67, 38
+
+Pass = Mapping[str, int]  # the stand-in's counts
+
+
+@dataclass
+class Figures:
+    """One allocator on one trace."""
+
+    trace: Trace
+    cold: Pass
+    warm: Pass
+    tight: Sequence[Pass] | None  # two passes, or None if it ran out of memory
+    smallest_mib: int | None  # None if not searched for
+
+    @property
+    def cold_efficiency(self) -> float:
+        return self.trace.peak_requested / self.cold["peak_committed"]
+
+    @property
+    def warm_efficiency(self) -> float:
+        return self.trace.peak_requested / self.warm["peak_committed"]
+
+    @property
+    def fit(self) -> float | None:
+        return self.trace.peak_requested / (self.smallest_mib * MIB) if self.smallest_mib else None
+
+
+Results = dict[str, list[Figures]]  # by allocator, in the order of the traces
+
+
+def modelled_milliseconds(counts: Pass, per_extent: bool) -> float | None:
+    """None if the pass has plain allocations, whose cost nobody has published."""
+    if counts["allocate"] or counts["free"]:
+        return None
+    microseconds = sum(cost * counts[call] for call, cost in CALL_COSTS.items())
+    microseconds += SET_ACCESS_COST * counts["opened_extents" if per_extent else "set_access"]
+    microseconds += UNMAP_COST * counts["unmapped_extents" if per_extent else "unmap"]
+    return microseconds / 1000
+
+
+def smallest_mib(allocator: Allocator, trace: Trace, committed: int) -> int:
+    """Bisects as `tallyheap replay --find-capacity` does."""
+    fails, fits = ceil(trace.peak_requested / MIB) - 1, trace.roomy_capacity // MIB
+    probe = ceil(committed / MIB)
+    while fits - fails > 1:
+        if allocator.try_run(probe * MIB, trace.workload(2)):
+            fits = probe
+        else:
+            fails = probe
+        probe = (fails + fits) // 2
+    return fits
+
+
+def measure_one(allocator: Allocator, trace: Trace, searches: bool) -> Figures:
+    roomy = allocator.run(trace.roomy_capacity, trace.workload(WARM_PASS))
+    tight = allocator.try_run(trace.tight_mib * MIB, trace.workload(2))
+    smallest = smallest_mib(allocator, trace, roomy[1]["peak_committed"]) if searches else None
+    return Figures(trace, roomy[0], roomy[-1], tight, smallest)
+
+
+def measure(allocators: Sequence[Allocator], traces: Sequence[Trace], searches: bool) -> Results:
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        jobs = {
+            allocator.name: [pool.submit(measure_one, allocator, t, searches) for t in traces]
+            for allocator in allocators
+            if allocator.name != VMA  # it has no driver, and so commits nothing
+        }
+    return {name: [job.result() for job in row] for name, row in jobs.items()}

@@ -1,0 +1,160 @@
+"""Time, instructions and host memory on a warm cache."""
+
+import os
+import re
+import statistics
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from allocators import EXPANDABLE, OURS, PLAIN, RMM, Allocator
+from corpus import MIB, WARM_PASS, Trace
+from report import Table, cell
+
+CAPACITY = 1 << 40
+TIMED_OPERATIONS = 1_000_000
+COUNTED_OPERATIONS = 100_000
+TIMED_PASSES = 5
+TRACES = "traces"
+
+
+@dataclass(frozen=True)
+class Loop:
+    live: int
+    smallest: int
+    largest: int
+    threads: int = 1
+
+    def workload(self, operations: int) -> list[object]:
+        return ["loop", self.live, self.smallest, self.largest, self.threads, operations]
+
+
+TIMED_LOOPS = {
+    "pair": Loop(0, 4096, 4096),
+    "mix": Loop(1000, 512, 256 * MIB),
+    "pair-2-threads": Loop(0, 4096, 4096, threads=2),
+    "mix-2-threads": Loop(1000, 512, 256 * MIB, threads=2),
+}
+# A million blocks of the mix's own sizes would need 19 TiB, so these use smaller ones.
+FEW, MANY = Loop(1000, 512, 2 * MIB), Loop(1_000_000, 512, 2 * MIB)
+SCALING = "scaling"
+WORKLOADS = (*TIMED_LOOPS, TRACES, SCALING)
+# RMM walks a list of all free blocks, which takes hours. The other two repeat their siblings.
+NOT_SCALED = RMM, PLAIN, EXPANDABLE
+
+
+@dataclass
+class Timing:
+    nanoseconds: float
+    spread: float  # the range of the runs over their median
+    instructions: float | None = None
+
+
+@dataclass
+class Scaling:
+    few_instructions: float | None
+    many_instructions: float | None
+    filled_bytes: float
+    warm_bytes: float
+
+
+Timings = dict[str, dict[str, Timing]]  # by workload, then by allocator
+
+
+def count_instructions(allocator: Allocator, capacity: int, workload: list[object]) -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        counts = Path(folder, "counts")
+        callgrind = ["valgrind", "--tool=callgrind", "--toggle-collect=measured_*"]
+        allocator.run(capacity, workload, [*callgrind, f"--callgrind-out-file={counts}"])
+        [total] = re.findall(r"^summary: (\d+)", counts.read_text(), re.MULTILINE)
+    return int(total)
+
+
+def loop_instructions(allocator: Allocator, loop: Loop) -> float:
+    total = count_instructions(allocator, CAPACITY, loop.workload(COUNTED_OPERATIONS))
+    return total / COUNTED_OPERATIONS
+
+
+def instructions(allocator: Allocator, workload: str, traces: Sequence[Trace]) -> float | None:
+    if workload in TIMED_LOOPS:
+        loop = TIMED_LOOPS[workload]
+        # callgrind runs one thread at a time, which hides contention.
+        return loop_instructions(allocator, loop) if loop.threads == 1 else None
+    if allocator.name != OURS:
+        return None  # ten passes of the peers under callgrind would take many minutes
+    counts = (
+        count_instructions(allocator, t.roomy_capacity, t.workload(WARM_PASS)) for t in traces
+    )
+    return sum(counts) / sum(trace.operations for trace in traces)
+
+
+def seconds_per_operation(allocator: Allocator, workload: str, traces: Sequence[Trace]) -> float:
+    if workload in TIMED_LOOPS:
+        [result] = allocator.run(CAPACITY, TIMED_LOOPS[workload].workload(TIMED_OPERATIONS))
+        return float(result["seconds"] / result["operations"])
+    seconds = 0.0
+    for trace in traces:
+        passes = allocator.run(trace.roomy_capacity, trace.workload(WARM_PASS - 1 + TIMED_PASSES))
+        seconds += statistics.median(one["seconds"] for one in passes[-TIMED_PASSES:])
+    return seconds / sum(trace.operations for trace in traces)
+
+
+def time_workload(
+    allocators: Sequence[Allocator], workload: str, traces: Sequence[Trace], runs: int, counts: bool
+) -> dict[str, Timing]:
+    """The allocators take turns, so that a slow spell of the machine falls on all of them."""
+    samples = defaultdict(list)
+    for _ in range(runs):
+        for allocator in allocators:
+            samples[allocator.name].append(1e9 * seconds_per_operation(allocator, workload, traces))
+    timings = {}
+    for name, times in samples.items():
+        median = statistics.median(times)
+        timings[name] = Timing(median, (max(times) - min(times)) / median)
+    if counts:
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            counted = pool.map(lambda one: instructions(one, workload, traces), allocators)
+            for timing, count in zip(timings.values(), counted, strict=True):
+                timing.instructions = count
+    return timings
+
+
+def measure_scaling(allocators: Sequence[Allocator], counts: bool) -> dict[str, Scaling]:
+    def measure(allocator: Allocator) -> Scaling:
+        [result] = allocator.run(CAPACITY, MANY.workload(COUNTED_OPERATIONS))
+        few, many = (loop_instructions(allocator, loop) if counts else None for loop in (FEW, MANY))
+        filled, warm = (result[f"host_bytes_{when}"] / MANY.live for when in ("filled", "warm"))
+        return Scaling(few, many, filled, warm)
+
+    scaled = {one.name: one for one in allocators if one.name not in NOT_SCALED}
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return dict(zip(scaled, pool.map(measure, scaled.values()), strict=True))
+
+
+def timing_tables(timings: Timings) -> list[Table]:
+    names = list(next(iter(timings.values())))
+    counted = [
+        workload
+        for workload, row in timings.items()
+        if any(timing.instructions for timing in row.values())
+    ]
+
+    def rate(timing: Timing) -> str:
+        return f"{1e3 / timing.nanoseconds:.1f} ({timing.spread:.0%})"
+
+    rates = [[name, *(rate(row[name]) for row in timings.values())] for name in names]
+    counts = [[name, *(cell(timings[w][name].instructions) for w in counted)] for name in names]
+    tables = [Table("speed", ["Million operations per second (spread)", *timings], rates)]
+    if counted:
+        tables.append(Table("instructions", ["Instructions per operation", *counted], counts))
+    return tables
+
+
+def scaling_table(scaling: dict[str, Scaling]) -> Table:
+    header = ["Allocator", f"Instructions at {FEW.live:,} live", f"At {MANY.live:,}"]
+    header += ["Host bytes per block, filled", "After churn"]
+    rows = [[name, *map(cell, vars(row).values())] for name, row in scaling.items()]
+    return Table(SCALING, header, rows)
