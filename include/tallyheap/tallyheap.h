@@ -115,7 +115,9 @@ TALLY_API tally_status tally_configure(tally_allocator *allocator, const char *o
  * Zero bytes succeeds, gives NULL and is not counted. */
 TALLY_API tally_status tally_alloc(tally_allocator *allocator, uint64_t size, uint64_t alignment,
                                    tally_stream stream, void **pointer);
-/* Frees from any thread, without waiting for work queued on the block. NULL is ignored. */
+/* Frees from any thread, without waiting for work queued on the block. NULL is ignored. A free
+ * that must record an event (record_at_free, per-thread streams) can meet a driver error, and the
+ * block is then still live. */
 TALLY_API tally_status tally_free(tally_allocator *allocator, void *pointer);
 /* Declares that another stream uses the block too. Once freed, the block stays pending until that
  * stream has finished what was queued before the free. */

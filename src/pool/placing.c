@@ -111,17 +111,32 @@ tally_status th_request_place(th_pool *pool, th_request *request, th_block **cla
     return request->is_obstructed ? sidestep(pool, request, claimed) : status;
 }
 
-tally_status th_request_borrow(th_pool *pool, const th_request *request, th_block **claimed) {
+/* The request's own stream comes first, since that needs no wait. */
+#define OTHER_STREAM_SURCHARGE (4 * TH_MAX_SIZE)
+
+static offer find_lender(const th_pool *pool, const th_request *request, bool spares_a_wait) {
     const th_lane *own = request->arena->lane;
-    offer best = {.cost = UINT64_MAX};
+    /* A small block would keep a large segment from going back to the driver. */
+    const bool is_choosy = spares_a_wait && !th_uses_virtual_memory(pool);
+    offer best = {.cost = is_choosy ? OTHER_STREAM_SURCHARGE + 2 * request->size : UINT64_MAX};
     TH_LIST_EACH(th_lane, lane, &pool->lanes) {
+        const bool is_own_stream = lane->stream == own->stream;
+        if (spares_a_wait && is_own_stream) {
+            continue;
+        }
         if (lane == own || (lane->private_pool == NULL && own->private_pool == NULL)) {
-            /* The request's own stream comes first, since that needs no wait. */
-            const uint64_t surcharge = lane->stream == own->stream ? 0 : 4 * TH_MAX_SIZE;
+            const uint64_t surcharge = is_own_stream ? 0 : OTHER_STREAM_SURCHARGE;
             consider(&lane->arenas[TH_SMALL], request, th_longest_backed, surcharge, &best);
             consider(&lane->arenas[TH_LARGE], request, th_longest_backed, surcharge, &best);
         }
     }
+    return best;
+}
+
+tally_status th_request_borrow(th_pool *pool, const th_request *request, bool spares_a_wait,
+                               th_block **claimed) {
+    const th_lane *own = request->arena->lane;
+    const offer best = find_lender(pool, request, spares_a_wait);
     if (best.block == NULL) {
         return TALLY_ERROR_OUT_OF_MEMORY;
     }

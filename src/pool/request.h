@@ -24,8 +24,10 @@ tally_status th_request_place(th_pool *pool, th_request *request, th_block **cla
 /* Claims `range` of a free block, and finds memory for it. */
 tally_status th_request_claim(th_pool *pool, th_request *request, th_block *block, th_span range,
                               th_block **claimed);
-/* Takes any free range that has memory, whatever its stream and size class. */
-tally_status th_request_borrow(th_pool *pool, const th_request *request, th_block **claimed);
+/* Takes any free range that has memory, whatever its stream and size class. If this only
+ * `spares_a_wait` of the host, it takes nothing but a fitting range of another stream. */
+tally_status th_request_borrow(th_pool *pool, const th_request *request, bool spares_a_wait,
+                               th_block **claimed);
 
 /* Maps memory wherever a claimed block has none. */
 tally_status th_back_block(th_pool *pool, th_request *request, th_block *block);

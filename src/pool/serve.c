@@ -38,6 +38,10 @@ static tally_status obtain(th_pool *pool, th_request *request, th_block **block)
         return TALLY_ERROR_OUT_OF_MEMORY;
     }
     tally_status status = th_request_place(pool, request, block);
+    if (status == TALLY_ERROR_OUT_OF_MEMORY && pool->driver->table.stream_wait != NULL) {
+        request->met_pressure = true;
+        status = th_request_borrow(pool, request, true, block);
+    }
     if (status == TALLY_ERROR_OUT_OF_MEMORY) {
         request->patience = th_allowed_patience(pool);
         th_workspaces_drop(pool);
@@ -46,7 +50,7 @@ static tally_status obtain(th_pool *pool, th_request *request, th_block **block)
     }
     if (status == TALLY_ERROR_OUT_OF_MEMORY) {
         request->met_pressure = true;
-        status = th_request_borrow(pool, request, block);
+        status = th_request_borrow(pool, request, false, block);
     }
     return status;
 }

@@ -86,8 +86,7 @@ static void a_finished_streams_cache_serves_another_stream(void **state) {
 
 static void under_pressure_a_busy_streams_cache_is_taken_by_a_device_side_wait(void **state) {
     (void)state;
-    /* Where an extent cannot have two addresses, the pool prefers to wait on the host. */
-    card_open(100 * MIB, card.setup == &cuda ? NULL : "host_wait:False");
+    card_open(100 * MIB, NULL);
     assert_ok(tally_free(card.pool, busy_block(card.s1, 80 * MIB)));
     void *block = overwrite_new_block(card.s2, 80 * MIB);
     assert_at_least(count_of("stream_waits"), 1);
