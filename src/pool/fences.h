@@ -6,7 +6,7 @@
 #ifndef TH_POOL_FENCES_H
 #define TH_POOL_FENCES_H
 
-#include "pool/state.h"
+#include "pool/idle.h"
 
 /* A capture restricts the driver calls of every thread, so they are counted for the process. */
 void th_count_capture(int change);
@@ -29,6 +29,12 @@ tally_status th_stream_fence_now(th_pool *pool, th_stream *stream, uint64_t cloc
 tally_status th_stream_poll(th_pool *pool, th_stream *stream, uint64_t clock);
 /* Blocks the host until stream->done reaches `clock`. */
 tally_status th_stream_await(th_pool *pool, th_stream *stream, uint64_t clock);
+/* One or the other, as patience allows. */
+static inline tally_status th_stream_reach(th_pool *pool, th_stream *stream, uint64_t clock,
+                                           th_patience patience) {
+    return patience == TH_WAIT ? th_stream_await(pool, stream, clock)
+                               : th_stream_poll(pool, stream, clock);
+}
 /* Orders later work of `stream` after the work of `earlier` up to `clock`, on the device if the
  * backend can. Gives TALLY_ERROR_OUT_OF_MEMORY if that cannot be done now. */
 tally_status th_stream_follow(th_pool *pool, th_stream *stream, th_stream *earlier, uint64_t clock);

@@ -3,6 +3,7 @@
 #include "pool/extents.h"
 #include "pool/fences.h"
 #include "pool/pending.h"
+#include "pool/private_pools.h"
 #include "pool/regions.h"
 #include "pool/sharing.h"
 #include "pool/streams.h"
@@ -102,8 +103,7 @@ static tally_status release_collected(th_pool *pool, uint64_t target, th_patienc
         if (stream == busy) {
             continue;
         }
-        TH_TRY(patience == TH_WAIT ? th_stream_await(pool, stream, idle->freed_at)
-                                   : th_stream_poll(pool, stream, idle->freed_at));
+        TH_TRY(th_stream_reach(pool, stream, idle->freed_at, patience));
         if (stream->done >= idle->freed_at) {
             TH_TRY(release(pool, idle));
         } else {
@@ -174,6 +174,7 @@ static bool is_left_over(const th_lane *lane) {
 }
 
 tally_status th_trim_released_pools(th_pool *pool, th_patience patience) {
+    TH_TRY(th_private_pools_collect(pool, patience));
     bool found = false;
     TH_LIST_EACH(th_lane, lane, &pool->lanes) {
         if (is_left_over(lane)) {
@@ -205,6 +206,7 @@ tally_status th_trim(th_pool *pool, th_patience patience) {
     if (th_is_capturing(pool)) {
         return TALLY_OK;
     }
+    TH_TRY(th_private_pools_collect(pool, patience));
     th_workspaces_drop(pool);
     TH_TRY(th_pending_collect(pool, patience));
     TH_TRY(th_idle_release(pool, UINT64_MAX, patience));

@@ -59,8 +59,7 @@ tally_status th_pending_collect(th_pool *pool, th_patience patience) {
         if (newest == NULL) {
             continue;
         }
-        TH_TRY(patience == TH_WAIT ? th_stream_await(pool, stream, newest->freed_at)
-                                   : th_stream_poll(pool, stream, newest->freed_at));
+        TH_TRY(th_stream_reach(pool, stream, newest->freed_at, patience));
         TH_LIST_EACH(th_use, use, &stream->uses) {
             if (use->freed_at > stream->done) {
                 break;

@@ -7,6 +7,7 @@
 #include "pool/fences.h"
 #include "pool/operations.h"
 #include "pool/pending.h"
+#include "pool/private_pools.h"
 #include "pool/streams.h"
 #include "pool/workspace.h"
 
@@ -30,6 +31,7 @@ static void adopt_options(th_pool *pool, const th_pool_options *options) {
 }
 
 static tally_status empty_out(th_pool *pool, const char *purpose) {
+    TH_TRY(th_private_pools_collect(pool, TH_WAIT));
     if (pool->private_pools.first != NULL || pool->pins.first != NULL || th_is_capturing(pool)) {
         return th_fail(TALLY_ERROR_IN_USE, "cannot %s on %s: %s", purpose, pool->owner.device_name,
                        pool->pins.first != NULL            ? "a range is still pinned"

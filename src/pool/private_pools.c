@@ -1,6 +1,6 @@
-/* Private pools: lanes whose memory is left alone while a graph may refer to it. */
+#include "pool/private_pools.h"
+
 #include "pool/fences.h"
-#include "pool/idle.h"
 #include "pool/operations.h"
 #include "pool/streams.h"
 
@@ -9,7 +9,7 @@
 
 static tally_status find(const th_pool *pool, tally_private_pool id, th_private_pool **found) {
     TH_LIST_EACH(th_private_pool, private_pool, &pool->private_pools) {
-        if (private_pool->id == id) {
+        if (private_pool->id == id && private_pool->released_at == 0) {
             *found = private_pool;
             return TALLY_OK;
         }
@@ -38,9 +38,11 @@ static tally_status create(th_pool *pool, tally_private_pool *id) {
 
 /* A graph's launches come after the frees that were captured, so the old stamps prove nothing. */
 static void make_public(th_pool *pool, th_lane *lane) {
+    const bool has_waited = lane->private_pool->released_at != 0;
     lane->private_pool = NULL;
-    if (pool->options.record_at_free) {
-        return; /* the stream may be gone, and the caller has waited */
+    /* With record_at_free the stream may be gone, and the caller has waited. */
+    if (has_waited || pool->options.record_at_free) {
+        return;
     }
     lane->launches_end = ++pool->clock;
     for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++) {
@@ -50,10 +52,7 @@ static void make_public(th_pool *pool, th_lane *lane) {
     }
 }
 
-static void end_if_unused(th_pool *pool, th_private_pool *private_pool) {
-    if (private_pool->references > 0 || private_pool->entered > 0) {
-        return;
-    }
+static void end(th_pool *pool, th_private_pool *private_pool) {
     TH_LIST_EACH(th_lane, lane, &pool->lanes) {
         if (lane->private_pool == private_pool) {
             make_public(pool, lane);
@@ -61,6 +60,45 @@ static void end_if_unused(th_pool *pool, th_private_pool *private_pool) {
     }
     th_list_remove(&pool->private_pools, &private_pool->link);
     free(private_pool);
+}
+
+/* A launch that is queued on one stream also touches the memory of those that joined its capture,
+ * so a pool of several streams stays private until all of them are done. */
+static void end_if_unused(th_pool *pool, th_private_pool *private_pool) {
+    if (private_pool->references > 0 || private_pool->entered > 0) {
+        return;
+    }
+    size_t streams = 0;
+    TH_LIST_EACH(th_lane, lane, &pool->lanes) {
+        streams += lane->private_pool == private_pool;
+    }
+    if (streams > 1 && !pool->options.record_at_free) {
+        private_pool->released_at = ++pool->clock;
+    } else {
+        end(pool, private_pool);
+    }
+}
+
+static tally_status end_if_done(th_pool *pool, th_private_pool *released, th_patience patience) {
+    bool is_done = true;
+    TH_LIST_EACH(th_lane, lane, &pool->lanes) {
+        if (lane->private_pool == released) {
+            TH_TRY(th_stream_reach(pool, lane->stream, released->released_at, patience));
+            is_done &= lane->stream->done >= released->released_at;
+        }
+    }
+    if (is_done) {
+        end(pool, released);
+    }
+    return TALLY_OK;
+}
+
+tally_status th_private_pools_collect(th_pool *pool, th_patience patience) {
+    TH_LIST_EACH(th_private_pool, private_pool, &pool->private_pools) {
+        TH_TRY(private_pool->released_at != 0 ? end_if_done(pool, private_pool, patience)
+                                              : TALLY_OK);
+    }
+    return TALLY_OK;
 }
 
 static tally_status add_reference(th_pool *pool, tally_private_pool id, int64_t change) {

@@ -5,6 +5,7 @@
 #include "pool/fences.h"
 #include "pool/operations.h"
 #include "pool/pending.h"
+#include "pool/private_pools.h"
 #include "pool/request.h"
 #include "pool/streams.h"
 #include "pool/workspace.h"
@@ -30,6 +31,7 @@ static bool is_hopeless(const th_pool *pool, const th_request *request) {
 }
 
 static tally_status obtain(th_pool *pool, th_request *request, th_block **block) {
+    TH_TRY(th_private_pools_collect(pool, TH_SKIP_BUSY));
     if (is_hopeless(pool, request)) {
         th_workspaces_drop(pool);
         request->met_pressure = true;
@@ -44,6 +46,7 @@ static tally_status obtain(th_pool *pool, th_request *request, th_block **block)
     }
     if (status == TALLY_ERROR_OUT_OF_MEMORY) {
         request->patience = th_allowed_patience(pool);
+        TH_TRY(th_private_pools_collect(pool, request->patience));
         th_workspaces_drop(pool);
         TH_TRY(th_pending_collect(pool, request->patience));
         status = th_request_place(pool, request, block);

@@ -72,8 +72,7 @@ static tally_status try_to_take(th_pool *pool, const th_request *request, const 
 static tally_status try_to_unmap(th_pool *pool, th_mapping *mapping, th_patience patience,
                                  bool *is_gone) {
     th_stream *stream = th_region_stream(mapping->region);
-    TH_TRY(patience == TH_WAIT ? th_stream_await(pool, stream, mapping->used_at)
-                               : th_stream_poll(pool, stream, mapping->used_at));
+    TH_TRY(th_stream_reach(pool, stream, mapping->used_at, patience));
     *is_gone = stream->done >= mapping->used_at && !th_is_capturing(pool);
     return *is_gone ? th_mapping_remove(pool, mapping) : TALLY_OK;
 }

@@ -48,7 +48,8 @@ typedef struct th_private_pool {
     th_link link;
     tally_private_pool id;
     uint64_t references;
-    uint64_t entered; /* streams */
+    uint64_t entered;     /* streams */
+    uint64_t released_at; /* 0 until its last reference and its last stream have gone */
     bool was_entered;
 } th_private_pool;
 

@@ -27,8 +27,7 @@ static tally_status give_second_address(th_pool *pool, const th_request *request
 static tally_status move(th_pool *pool, const th_request *request, const th_idle *idle,
                          th_region *region, uint64_t address, bool *is_taken) {
     th_stream *stream = th_region_stream(idle->block->region);
-    TH_TRY(request->patience == TH_WAIT ? th_stream_await(pool, stream, idle->freed_at)
-                                        : th_stream_poll(pool, stream, idle->freed_at));
+    TH_TRY(th_stream_reach(pool, stream, idle->freed_at, request->patience));
     *is_taken = stream->done >= idle->freed_at && !th_is_capturing(pool);
     if (!*is_taken) {
         return TALLY_OK;

@@ -196,6 +196,22 @@ static void toggle_workspace(unsigned s) {
         touch(s, (th_span){th_address_of(start), size});
 }
 
+/* Another stream joins for one block, which the graph's launches then touch as well. */
+static void join(unsigned s, unsigned joiner) {
+    const queue *other = &m.queues[joiner];
+    if (!m.queues[s].is_capturing || other->life == 0 || other->is_entered ||
+        !went_through(tally_private_pool_enter(m.pool, m.queues[s].graph, stream_number(joiner),
+                                               TALLY_ENTER_TO_CAPTURE)))
+        return;
+    stop_failures();
+    const uint64_t size = pick_size();
+    void *start = NULL;
+    if (went_through(tally_alloc(m.pool, size, 0, stream_number(joiner), &start)))
+        touch(s, (th_span){th_address_of(start), size});
+    assert_ok(tally_free(m.pool, start));
+    assert_ok(tally_private_pool_leave(m.pool, stream_number(joiner)));
+}
+
 static void enter(unsigned s) {
     queue *q = &m.queues[s];
     if (q->graph == 0)
@@ -204,6 +220,7 @@ static void enter(unsigned s) {
     q->is_entered =
         went_through(tally_private_pool_enter(m.pool, q->graph, stream_number(s), flags));
     q->is_capturing = q->is_entered && flags != 0;
+    join(s, (unsigned)roll(STREAMS));
 }
 
 static void leave(unsigned s) {
