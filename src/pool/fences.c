@@ -12,6 +12,13 @@ bool th_is_capturing(const th_pool *pool) {
     return atomic_load(&captures) > 0 && !th_driver_is_synchronous(pool->driver);
 }
 
+tally_status th_check_may_wait(const th_pool *pool) {
+    return th_is_capturing(pool)
+               ? th_fail(TALLY_ERROR_IN_USE, "%s cannot wait for an event during a capture",
+                         pool->driver->name)
+               : TALLY_OK;
+}
+
 uint64_t th_thread_serial(void) {
     static _Atomic uint64_t threads_seen;
     static _Thread_local uint64_t serial;
@@ -91,9 +98,11 @@ tally_status th_stream_catch_up(th_pool *pool, th_stream *stream) {
     if (newest == NULL || is_capturing) {
         return TALLY_OK;
     }
-    return pool->driver->table.stream_wait != NULL
-               ? TH_DRIVER_CALL(pool->driver, stream_wait, stream->handle, newest->event)
-               : synchronize(pool, stream, newest);
+    if (pool->driver->table.stream_wait != NULL) {
+        return TH_DRIVER_CALL(pool->driver, stream_wait, stream->handle, newest->event);
+    }
+    TH_TRY(th_check_may_wait(pool));
+    return synchronize(pool, stream, newest);
 }
 
 static bool is_fenced(const th_stream *stream, uint64_t clock) {

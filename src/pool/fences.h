@@ -11,6 +11,8 @@
 /* A capture restricts the driver calls of every thread, so they are counted for the process. */
 void th_count_capture(int change);
 bool th_is_capturing(const th_pool *pool);
+/* For a wait of the host that cannot be put off. */
+tally_status th_check_may_wait(const th_pool *pool);
 
 /* A number that no other thread has had or will have. Never 0. */
 uint64_t th_thread_serial(void);

@@ -29,10 +29,7 @@ static tally_status order_after(th_pool *pool, void *pointer, void *event) {
         return th_fail(TALLY_ERROR_UNSUPPORTED, "%s has no events", pool->driver->name);
     }
     if (pool->driver->table.stream_wait == NULL) {
-        if (th_is_capturing(pool)) {
-            return th_fail(TALLY_ERROR_IN_USE, "%s cannot wait for an event during a capture",
-                           pool->driver->name);
-        }
+        TH_TRY(th_check_may_wait(pool));
         return TH_DRIVER_CALL(pool->driver, event_synchronize, event);
     }
     th_stream *stream = NULL;

@@ -89,6 +89,25 @@ static void a_driver_with_no_room_to_map_gets_the_cache_back_and_then_an_answer(
     assert_ok(tally_device_close(device));
 }
 
+static void a_backend_without_stream_waits_never_stops_the_host_in_a_capture(void **state) {
+    (void)state;
+    tally_backend table = fresh_sim_table();
+    table.stream_wait = NULL;
+    tally_device device = 0;
+    tally_allocator *pool = NULL;
+    assert_ok(tally_device_open(&table, &device));
+    assert_ok(tally_pool_create(device, "record_at_free:True", &pool));
+    assert_ok(tally_free(pool, must_alloc_on(pool, PAGE, S2)));
+    const tally_private_pool graph = begin_capture(pool, S1);
+    void *block = NULL;
+    assert_status(TALLY_ERROR_IN_USE, tally_alloc(pool, PAGE, 0, S2, &block));
+    assert_ok(tally_private_pool_leave(pool, S1));
+    assert_ok(tally_private_pool_release(pool, graph));
+    assert_ok(tally_free(pool, must_alloc_on(pool, PAGE, S2)));
+    assert_ok(tally_allocator_destroy(pool));
+    assert_ok(tally_device_close(device));
+}
+
 static atomic_bool trim_began, trim_ended;
 
 static tally_status release_slowly(void *context, uint64_t extent, uint64_t size) {
@@ -132,6 +151,7 @@ int main(void) {
         cmocka_unit_test(a_small_graph_leaves_a_large_idle_segment_alone),
         cmocka_unit_test(streams_that_are_never_retired_share_their_addresses),
         cmocka_unit_test(a_driver_with_no_room_to_map_gets_the_cache_back_and_then_an_answer),
+        cmocka_unit_test(a_backend_without_stream_waits_never_stops_the_host_in_a_capture),
         cmocka_unit_test(a_capture_begins_after_a_trim_of_another_pool_has_ended),
     };
     return cmocka_run_group_tests(hazards, NULL, NULL);

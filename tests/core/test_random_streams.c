@@ -357,7 +357,7 @@ static void open_model(const char *device_options, uint64_t seed) {
     tally_backend table = m.sim_table;
     table.event_record = on_record;
     table.event_query = on_query;
-    table.stream_wait = on_wait;
+    table.stream_wait = seed % 4 == 3 ? NULL : on_wait;
     assert_ok(tally_device_open(&table, &m.device));
     assert_ok(tally_pool_create(m.device, m.records_at_free ? "record_at_free:True" : "", &m.pool));
 }
