@@ -3,9 +3,14 @@
 #include "pool/fences.h"
 #include "pool/sharing.h"
 
-/* An address that has needed a new extent this often gets fresh memory, if there is room. That is
- * what lets a repeated step settle. */
-enum { MOST_CONFLICTS = 6 };
+enum { MOST_CONFLICTS = 6, HEAP_PARTS = 128 };
+
+/* An address that has lost its extent this often gets fresh memory, if there is room. That is what
+ * lets a repeated step settle. The smaller the request, the less there is to gain by trying again. */
+static uint64_t conflict_limit(const th_pool *pool, const th_request *request) {
+    const uint64_t parts = request->size * HEAP_PARTS / th_high_water(pool, request);
+    return th_min(th_max(parts, 1), MOST_CONFLICTS);
+}
 
 static tally_status give_second_address(th_pool *pool, const th_request *request,
                                         const th_idle *idle, th_region *region, uint64_t address,
@@ -46,9 +51,13 @@ tally_status th_stitch(th_pool *pool, th_request *request, th_region *region, th
     /* A graph's memory must have no other address. */
     const bool aliases =
         th_has_flag(pool, TALLY_BACKEND_ALIASING) && request->arena->lane->private_pool == NULL;
-    TH_TRY(th_idle_collect(pool, TH_HIGHEST_FIRST));
+    const uint64_t limit = is_forced ? UINT64_MAX : conflict_limit(pool, request);
+if (th_conflicts_at(pool, region, gap->address) >= limit) {
+return TALLY_OK;
+}
+TH_TRY(th_idle_collect(pool, TH_HIGHEST_FIRST));
     for (size_t i = 0; i < pool->idle.count && gap->size > 0; i++) {
-        if (!is_forced && th_conflicts_at(pool, region, gap->address) >= MOST_CONFLICTS) {
+        if (th_conflicts_at(pool, region, gap->address) >= limit) {
             break;
         }
         const th_idle *idle = &pool->idle.items[i];
