@@ -10,7 +10,7 @@ static tally_gauge read_gauge(const th_column *column, th_quantity quantity, int
                          .removed = added - (current - column->at_reset[quantity])};
 }
 
-static tally_quantity read_quantity(const th_books *books, th_quantity quantity) {
+tally_quantity th_books_quantity(const th_books *books, th_quantity quantity) {
     const th_column *small = &books->classes[TH_SMALL];
     const th_column *large = &books->classes[TH_LARGE];
     const int64_t added =
@@ -23,7 +23,7 @@ static tally_quantity read_quantity(const th_books *books, th_quantity quantity)
 }
 
 static int64_t since_reset(const th_books *books, th_total total) {
-    const tally_gauge blocks = read_quantity(books, TH_BLOCKS).all;
+    const tally_gauge blocks = th_books_quantity(books, TH_BLOCKS).all;
     const int64_t totals[TH_TOTAL_COUNT] = {
         [TH_ALLOCS] = blocks.added,
         [TH_FREES] = blocks.removed,
@@ -50,12 +50,12 @@ void th_books_transfer(th_books *books, th_column *from, th_column *to, uint64_t
 }
 
 void th_books_read(const th_books *books, tally_stats *stats) {
-    stats->blocks = read_quantity(books, TH_BLOCKS);
-    stats->requested = read_quantity(books, TH_REQUESTED);
-    stats->allocated = read_quantity(books, TH_ALLOCATED);
-    stats->pending = read_quantity(books, TH_PENDING);
-    stats->cached = read_quantity(books, TH_CACHED);
-    stats->committed = read_quantity(books, TH_COMMITTED);
+    stats->blocks = th_books_quantity(books, TH_BLOCKS);
+    stats->requested = th_books_quantity(books, TH_REQUESTED);
+    stats->allocated = th_books_quantity(books, TH_ALLOCATED);
+    stats->pending = th_books_quantity(books, TH_PENDING);
+    stats->cached = th_books_quantity(books, TH_CACHED);
+    stats->committed = th_books_quantity(books, TH_COMMITTED);
     stats->num_allocs = since_reset(books, TH_ALLOCS);
     stats->num_frees = since_reset(books, TH_FREES);
     stats->num_cache_hits = since_reset(books, TH_CACHE_HITS);

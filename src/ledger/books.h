@@ -86,6 +86,15 @@ TH_INLINE void th_books_fall(th_books *books, th_column *column, th_quantity qua
     books->all.headroom[quantity] += (int64_t)amount;
 }
 
+TH_INLINE void th_books_move(th_books *books, th_column *column, th_quantity quantity,
+                             uint64_t amount, bool rises) {
+    if (rises) {
+        th_books_rise(books, column, quantity, amount);
+    } else {
+        th_books_fall(books, column, quantity, amount);
+    }
+}
+
 TH_INLINE uint64_t th_column_current(const th_column *column, th_quantity quantity) {
     return (uint64_t)(column->peak[quantity] - column->headroom[quantity]);
 }
@@ -125,6 +134,7 @@ TH_INLINE void th_books_free(th_books *books, th_column *column, uint64_t reques
 
 /* Cached bytes change their size class. The figures for all blocks stay as they are. */
 void th_books_transfer(th_books *books, th_column *from, th_column *to, uint64_t size);
+tally_quantity th_books_quantity(const th_books *books, th_quantity quantity);
 void th_books_read(const th_books *books, tally_stats *stats);
 void th_books_reset_peaks(th_books *books);
 void th_books_reset_cumulative(th_books *books);

@@ -28,30 +28,15 @@ void th_torch_raise_peaks(th_torch_notes *notes, const th_books *books) {
     update_active_peaks(notes, books, false);
 }
 
-static void for_each_gauge(th_torch_notes *notes, void (*change)(tally_gauge *)) {
-    tally_quantity *quantities[] = {&notes->segments, &notes->split_blocks, &notes->split_bytes};
-    for (size_t i = 0; i < TH_COUNT(quantities); i++) {
-        change(&quantities[i]->all);
-        change(&quantities[i]->small);
-        change(&quantities[i]->large);
-    }
-}
-
-static void reset_peak(tally_gauge *gauge) {
-    gauge->peak = gauge->current;
-}
-
-static void reset_sums(tally_gauge *gauge) {
-    gauge->added = gauge->removed = 0;
-}
-
 void th_torch_reset_peaks(th_torch_notes *notes, const th_books *books) {
-    for_each_gauge(notes, reset_peak);
+    th_books_reset_peaks(&notes->segments);
+    th_books_reset_peaks(&notes->pieces);
     update_active_peaks(notes, books, true);
 }
 
 void th_torch_reset_cumulative(th_torch_notes *notes) {
-    for_each_gauge(notes, reset_sums);
+    th_books_reset_cumulative(&notes->segments);
+    th_books_reset_cumulative(&notes->pieces);
     for (size_t i = 0; i <= TH_ACTIVE_ALL; i++) {
         for (size_t quantity = 0; quantity < TH_ACTIVE_QUANTITIES; quantity++) {
             notes->active[i][quantity].pending_at_reset = notes->active[i][quantity].pending;
@@ -104,9 +89,9 @@ tally_torch_stats th_torch_read(const th_torch_notes *notes, const th_books *boo
     view.active = active_of(notes, &stats.blocks, TH_BLOCKS);
     view.active_bytes = active_of(notes, &stats.allocated, TH_ALLOCATED);
     view.requested_bytes = active_of(notes, &stats.requested, TH_REQUESTED);
-    view.segment = notes->segments;
-    view.inactive_split = notes->split_blocks;
-    view.inactive_split_bytes = notes->split_bytes;
+    view.segment = th_books_quantity(&notes->segments, TH_BLOCKS);
+    view.inactive_split = th_books_quantity(&notes->pieces, TH_BLOCKS);
+    view.inactive_split_bytes = th_books_quantity(&notes->pieces, TH_CACHED);
     view.oversize_allocations = view.oversize_segments = (tally_gauge){0};
     view.max_split_size = -1;
     view.num_sync_all_streams = books->counts.full_syncs;

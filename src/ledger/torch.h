@@ -17,27 +17,10 @@ enum { TH_ACTIVE_QUANTITIES = TH_ALLOCATED + 1, TH_ACTIVE_ALL = TH_CLASS_COUNT }
 
 /* Zero goes with empty books. */
 typedef struct th_torch_notes {
-    tally_quantity segments, split_blocks, split_bytes;
+    th_books segments; /* as TH_BLOCKS */
+    th_books pieces;   /* free blocks in partly used segments, as TH_BLOCKS and TH_CACHED */
     th_active active[TH_CLASS_COUNT + 1][TH_ACTIVE_QUANTITIES];
 } th_torch_notes;
-
-TH_INLINE void th_gauge_change(tally_gauge *gauge, int64_t amount) {
-    gauge->current += amount;
-    if (amount <= 0) {
-        gauge->removed -= amount;
-    } else {
-        gauge->added += amount;
-        gauge->peak = gauge->current > gauge->peak ? gauge->current : gauge->peak;
-    }
-}
-
-TH_INLINE void th_quantity_change(tally_quantity *quantity, th_size_class size_class,
-                                  int64_t amount) {
-    if (amount != 0) {
-        th_gauge_change(&quantity->all, amount);
-        th_gauge_change(size_class == TH_SMALL ? &quantity->small : &quantity->large, amount);
-    }
-}
 
 static inline bool th_torch_has_pending(const th_torch_notes *notes) {
     return notes->active[TH_ACTIVE_ALL][TH_BLOCKS].pending != 0;

@@ -1,11 +1,17 @@
 /* The warm path. Anything unusual leaves it by a tail call, which keeps it short. */
 #include "pool/blocks.h"
 #include "pool/operations.h"
+#include "pool/pieces.h"
 
 static TH_NOINLINE tally_status note_and_unlock(th_pool *pool, th_block *block) {
     th_note_handed_out(pool, block);
     th_lock_release(&pool->lock);
     return TALLY_OK;
+}
+
+static TH_NOINLINE tally_status note_pieces_and_unlock(th_pool *pool, const th_block *block) {
+    th_note_pieces(pool, block, false);
+    return th_pool_unlock(pool, TALLY_OK);
 }
 
 tally_status th_pool_alloc(tally_allocator *self, uint64_t requested, uint64_t alignment,
@@ -30,7 +36,8 @@ tally_status th_pool_alloc(tally_allocator *self, uint64_t requested, uint64_t a
     block->duties = 0;
     th_block_hand_out(pool, arena->column, block, requested);
     if (TH_UNLIKELY(pool->extras != 0)) {
-        return note_and_unlock(pool, block);
+        return pool->extras == TH_EXTRA_PIECES ? note_pieces_and_unlock(pool, block)
+                                               : note_and_unlock(pool, block);
     }
     th_lock_release(&pool->lock);
     return TALLY_OK;
@@ -46,8 +53,8 @@ TH_INLINE tally_status free_plainly(th_pool *pool, th_entry **slot, th_block *bl
 
 static TH_NOINLINE tally_status free_with_duties(th_pool *pool, th_entry **slot, th_block *block) {
     /* Every free of a pool of segments comes here, so that case is kept short. */
-    if (block->duties == 0 && pool->extras == TH_EXTRA_NOTES) {
-        th_note_reusable(pool, block);
+    if (block->duties == 0 && (pool->extras & ~(TH_EXTRA_NOTES | TH_EXTRA_PIECES)) == 0) {
+        th_note_pieces(pool, block, true);
         return free_plainly(pool, slot, block);
     }
     return th_pool_unlock(pool, th_block_free(pool, block));

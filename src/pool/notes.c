@@ -1,30 +1,15 @@
 #include "ledger/scopes.h"
 #include "pool/events.h"
-#include "pool/state.h"
+#include "pool/pieces.h"
 
 #include <inttypes.h>
 
 void th_notes_review(th_pool *pool) {
     const th_notes *notes = &pool->notes;
-    const bool is_needed = notes->taggers.first != NULL || th_torch_has_pending(&notes->torch) ||
-                           notes->torch.segments.all.current != 0;
-    pool->extras &= (uint8_t)~TH_EXTRA_NOTES;
+    const bool is_needed = notes->taggers.first != NULL || th_torch_has_pending(&notes->torch);
+    pool->extras &= (uint8_t) ~(TH_EXTRA_NOTES | TH_EXTRA_PIECES);
     pool->extras |= is_needed ? TH_EXTRA_NOTES : 0;
-}
-
-/* Books what freeing the block does to the free pieces of its segment (`sign` 1), or what cutting
- * it out did (-1). A segment that is all free is not a piece. */
-TH_INLINE void note_pieces(th_torch_notes *notes, const th_block *block, int64_t sign) {
-    const bool joins_before = block->before->state == TH_BLOCK_FREE;
-    const bool joins_after = block->after->state == TH_BLOCK_FREE;
-    const uint64_t beside =
-        (joins_before ? block->before->size : 0) + (joins_after ? block->after->size : 0);
-    const bool is_piece = beside + block->size != block->region->span.size;
-    const th_size_class size_class = block->region->arena->size_class;
-    th_quantity_change(&notes->split_blocks, size_class,
-                       sign * (is_piece - joins_before - joins_after));
-    th_quantity_change(&notes->split_bytes, size_class,
-                       sign * (is_piece ? (int64_t)block->size : -(int64_t)beside));
+    pool->extras |= th_books_current(&notes->torch.segments, TH_BLOCKS) != 0 ? TH_EXTRA_PIECES : 0;
 }
 
 static void note_pending(th_pool *pool, const th_block *block, int64_t sign) {
@@ -35,9 +20,7 @@ static void note_pending(th_pool *pool, const th_block *block, int64_t sign) {
 
 void th_note_handed_out(th_pool *pool, th_block *block) {
     th_notes *notes = &pool->notes;
-    if (block->region->is_segment) {
-        note_pieces(&notes->torch, block, -1);
-    }
+    th_note_pieces(pool, block, false);
     if (th_torch_has_pending(&notes->torch)) {
         th_torch_raise_peaks(&notes->torch, &pool->books);
     }
@@ -58,9 +41,7 @@ void th_note_freed(th_pool *pool, const th_block *block, bool becomes_pending) {
 }
 
 void th_note_reusable(th_pool *pool, const th_block *block) {
-    if (block->region->is_segment) {
-        note_pieces(&pool->notes.torch, block, 1);
-    }
+    th_note_pieces(pool, block, true);
     if (block->state == TH_BLOCK_PENDING) {
         note_pending(pool, block, -1);
         TH_EMIT(block, pool, TALLY_EVENT_REUSABLE, 0, block);
@@ -68,7 +49,8 @@ void th_note_reusable(th_pool *pool, const th_block *block) {
 }
 
 void th_note_segment(th_pool *pool, th_size_class size_class, bool is_added) {
-    th_quantity_change(&pool->notes.torch.segments, size_class, is_added ? 1 : -1);
+    th_books *segments = &pool->notes.torch.segments;
+    th_books_move(segments, &segments->classes[size_class], TH_BLOCKS, 1, is_added);
     th_notes_review(pool);
 }
 
@@ -96,6 +78,10 @@ static void recount_block(const th_block *block, recount *count) {
     }
 }
 
+static int64_t noted_now(const th_books *books, th_quantity quantity) {
+    return (int64_t)th_books_current(books, quantity);
+}
+
 static tally_status expect_noted(const char *name, int64_t noted, int64_t found) {
     return noted == found ? TALLY_OK
                           : th_fail(TALLY_ERROR_CORRUPT,
@@ -114,9 +100,9 @@ tally_status th_notes_verify(const th_pool *pool) {
     const th_torch_notes *torch = &pool->notes.torch;
     const th_active *active = torch->active[TH_ACTIVE_ALL];
     const tally_tag_stats untagged = th_tags_read(&pool->notes.tags, &pool->books, 0);
-    TH_TRY(expect_noted("segments", torch->segments.all.current, count.segments));
-    TH_TRY(expect_noted("split blocks", torch->split_blocks.all.current, count.pieces));
-    TH_TRY(expect_noted("split bytes", torch->split_bytes.all.current, count.piece_bytes));
+    TH_TRY(expect_noted("segments", noted_now(&torch->segments, TH_BLOCKS), count.segments));
+    TH_TRY(expect_noted("split blocks", noted_now(&torch->pieces, TH_BLOCKS), count.pieces));
+    TH_TRY(expect_noted("split bytes", noted_now(&torch->pieces, TH_CACHED), count.piece_bytes));
     TH_TRY(expect_noted("pending blocks", active[TH_BLOCKS].pending, count.pending_blocks));
     TH_TRY(expect_noted("pending requests", active[TH_REQUESTED].pending, count.pending_requested));
     TH_TRY(expect_noted("untagged blocks", untagged.blocks, count.untagged_blocks));

@@ -38,7 +38,7 @@ void th_note_reusable(th_pool *pool, const th_block *block);
 
 void th_note_segment(th_pool *pool, th_size_class size_class, bool is_added);
 
-/* Sets TH_EXTRA_NOTES only while something needs it. */
+/* Sets TH_EXTRA_NOTES and TH_EXTRA_PIECES only while something needs them. */
 void th_notes_review(th_pool *pool);
 /* Recounts the notes from the heap. */
 tally_status th_notes_verify(const th_pool *pool);

@@ -156,7 +156,12 @@ enum {
 };
 
 /* th_pool.extras: reasons why every block takes the longer path. */
-enum { TH_EXTRA_CACHE_LIMIT = 1 << 0, TH_EXTRA_NOTES = 1 << 1, TH_EXTRA_EVENTS = 1 << 2 };
+enum {
+    TH_EXTRA_CACHE_LIMIT = 1 << 0,
+    TH_EXTRA_NOTES = 1 << 1,
+    TH_EXTRA_EVENTS = 1 << 2,
+    TH_EXTRA_PIECES = 1 << 3
+};
 
 struct th_pool {
     tally_allocator allocator;

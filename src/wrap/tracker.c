@@ -97,12 +97,7 @@ static void book(th_books *books, uint64_t size, bool is_alloc) {
     static const th_quantity moved[] = {TH_BLOCKS, TH_REQUESTED, TH_ALLOCATED, TH_COMMITTED};
     th_column *column = &books->classes[size <= TH_SMALL_LIMIT ? TH_SMALL : TH_LARGE];
     for (size_t i = 0; i < TH_COUNT(moved); i++) {
-        const uint64_t amount = moved[i] == TH_BLOCKS ? 1 : size;
-        if (is_alloc) {
-            th_books_rise(books, column, moved[i], amount);
-        } else {
-            th_books_fall(books, column, moved[i], amount);
-        }
+        th_books_move(books, column, moved[i], moved[i] == TH_BLOCKS ? 1 : size, is_alloc);
     }
     books->counts.misses += is_alloc;
     books->counts.driver_allocs += is_alloc;
