@@ -36,6 +36,11 @@ int cuCtxGetCurrent(th_cu_context *context) {
     return 0;
 }
 
+int cuStreamGetCtx(th_cu_stream stream, th_cu_context *context) {
+    (void)stream;
+    return cuCtxGetCurrent(context);
+}
+
 int cuDevicePrimaryCtxRetain(th_cu_context *context, int device) {
     (void)device;
     return cuCtxGetCurrent(context);
