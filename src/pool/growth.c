@@ -1,4 +1,5 @@
 /* Finding memory for a block in reserved addresses: when to grow, and in what steps. */
+#include "pool/coverage.h"
 #include "pool/extents.h"
 #include "pool/sharing.h"
 
@@ -93,12 +94,12 @@ static tally_status fill_gap(th_pool *pool, th_request *request, th_region *regi
     return status;
 }
 
-tally_status th_back_block(th_pool *pool, th_request *request, th_block *block) {
+static tally_status fill_gaps(th_pool *pool, th_request *request, const th_block *block) {
     th_region *region = block->region;
     const uint64_t page = pool->driver->page;
     const uint64_t base = region->span.address;
     const uint64_t end = base + th_round_up(block->address + block->size - base, page);
-    TH_TRY(th_sharing_take(pool, request, block));
+
     for (uint64_t at = base + th_round_down(block->address - base, page); at < end;) {
         const th_span *next =
             th_spans_before(&region->mappings, th_spans_seek(&region->mappings, at), end);
@@ -108,7 +109,14 @@ tally_status th_back_block(th_pool *pool, th_request *request, th_block *block) 
         }
         at = next != NULL ? th_span_end(next) : end;
     }
-    TH_TRY(th_mappings_open(pool, region, th_block_span(block), false));
+    return th_mappings_open(pool, region, th_block_span(block), false);
+}
+
+tally_status th_back_block(th_pool *pool, th_request *request, th_block *block) {
+    TH_TRY(th_sharing_take(pool, request, block));
+    if (!th_is_backed(block->region, th_block_span(block))) {
+        TH_TRY(fill_gaps(pool, request, block));
+    }
     th_sharing_join(block);
     return TALLY_OK;
 }
