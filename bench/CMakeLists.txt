@@ -11,7 +11,8 @@ function(tallyheap_bench_defaults target)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
 endfunction()
 
-add_library(bench_driver SHARED standin/device.c standin/memory.c standin/streams.c standin/stubs.c)
+add_library(bench_driver SHARED
+  standin/device.c standin/memory.c standin/streams.c standin/stubs.c standin/unserved.c)
 tallyheap_bench_defaults(bench_driver)
 set_target_properties(bench_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_link_libraries(bench_driver PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

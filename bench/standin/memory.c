@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#define FIRST_ADDRESS (UINT64_C(1) << 40)
 #define ADDRESS_LIMIT (UINT64_C(1) << 47)
 /* An extent's handle is a serial number above its size in pages, so it needs no record. */
 #define EXTENT_SIZE_BITS 24
@@ -14,7 +13,7 @@
 standin_state standin;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static uint64_t next_address = FIRST_ADDRESS, last_extent;
+static uint64_t lowest_address = ADDRESS_LIMIT, last_extent;
 /* By page: the size of the allocation or mapping that starts there, or 0. */
 static uint64_t *sizes;
 
@@ -40,12 +39,12 @@ static int end(int code) {
     return code;
 }
 
+/* Downwards, as mmap gives them. The order matters, since allocators break ties by address. */
 static uint64_t take_addresses(uint64_t size) {
-    const uint64_t address = next_address;
-    if (size >= ADDRESS_LIMIT - address)
+    if (size >= lowest_address - STANDIN_PAGE)
         stop("its addresses, which it never reuses, have run out");
-    next_address += (size + STANDIN_PAGE - 1) / STANDIN_PAGE * STANDIN_PAGE;
-    return address;
+    lowest_address = (lowest_address - size) / STANDIN_PAGE * STANDIN_PAGE;
+    return lowest_address;
 }
 
 static bool take_bytes(uint64_t size) {

@@ -1,4 +1,4 @@
-/* The rest of the driver. */
+/* Driver functions with nothing to do. */
 #include "stubs.h"
 
 SUCCEEDS(cuInit)
@@ -6,16 +6,8 @@ SUCCEEDS(cuDevicePrimaryCtxRelease_v2)
 SUCCEEDS(cuCtxSetCurrent)
 SUCCEEDS(cuThreadExchangeStreamCaptureMode)
 
-REFUSES(cuCtxEnablePeerAccess)
-REFUSES(cuCtxPopCurrent_v2)
-REFUSES(cuCtxPushCurrent_v2)
+/* UMF wants to find these. */
 REFUSES(cuIpcCloseMemHandle)
 REFUSES(cuIpcGetMemHandle)
 REFUSES(cuIpcOpenMemHandle_v2)
 REFUSES(cuMemAllocManaged)
-REFUSES(cuMemFreeHost)
-REFUSES(cuMemHostAlloc)
-REFUSES(cuMemcpyAsync)
-REFUSES(cuMemsetD8Async)
-REFUSES(cuStreamCreate)
-REFUSES(cuStreamDestroy_v2)

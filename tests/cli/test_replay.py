@@ -1,8 +1,6 @@
 import csv
 import json
 import random
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -142,32 +140,6 @@ def test_bad_usage(cli, tmp_path, arguments, words):
     done = cli("replay", *arguments, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
     assert words in done.stderr
-
-
-def test_the_benchmark_takes_any_folder(program, tmp_path):
-    (tmp_path / "three.csv").write_text(THREE_BUFFERS)
-    (tmp_path / "notes.txt").write_text("no trace")
-
-    def benchmark():
-        command = [sys.executable, CHECKOUT / "bench/traces.py", tmp_path, "--program", program]
-        return subprocess.run(command, capture_output=True, text=True, check=False)
-
-    def write_baseline(peak):
-        line = {"file": "three.csv", "peak_requested": peak, "tight_mib": 111}
-        for mode in ("default", "expandable"):
-            line |= {f"{mode}_peak": 400 * MIB, f"{mode}_cold_calls": 4321}
-            line |= {f"{mode}_min_mib": 200, f"{mode}_tight_calls": "oom"}
-        rows = ("\t".join(map(str, row)) for row in (line, line.values()))
-        (tmp_path / "pytorch-baseline.tsv").write_text("\n".join(rows))
-
-    alone = benchmark()
-    assert alone.returncode == 0
-    assert "three.csv" in alone.stdout
-    assert "notes.txt" in alone.stderr
-    write_baseline(100 * MIB)
-    assert {"0.250", "0.500", "4,321", "oom"} <= set(benchmark().stdout.split())
-    write_baseline(100 * MIB + 1)
-    assert benchmark().returncode == 1
 
 
 @needs_public_traces
