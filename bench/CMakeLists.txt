@@ -53,3 +53,7 @@ add_executable(flatten harness/flatten.c ${reader_sources} ../src/analysis/repla
   ../src/base/size_text.c)
 tallyheap_bench_defaults(flatten)
 target_link_libraries(flatten PRIVATE tallyheap::tallyheap PkgConfig::JANSSON ZLIB::ZLIB)
+
+add_executable(record-events record_events.c)
+tallyheap_target_defaults(record-events)
+target_link_libraries(record-events PRIVATE tallyheap::tallyheap)

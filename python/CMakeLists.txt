@@ -1,13 +1,18 @@
-# NumPy's data handler. It includes neither Python's headers nor NumPy's, so it suits all versions.
+# NumPy's data handler, and the reader of Python's stacks. They include neither Python's headers nor
+# NumPy's, so they suit all versions.
 add_library(tallyheap_numpy MODULE native/numpy_handler.c)
-tallyheap_target_defaults(tallyheap_numpy)
-target_link_libraries(tallyheap_numpy PRIVATE tallyheap::tallyheap)
-set_target_properties(tallyheap_numpy PROPERTIES BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH "$ORIGIN")
+add_library(tallyheap_stack MODULE native/python_stack.c)
+set(native_modules tallyheap_numpy tallyheap_stack)
+foreach(module ${native_modules})
+  tallyheap_target_defaults(${module})
+  target_link_libraries(${module} PRIVATE tallyheap::tallyheap)
+  set_target_properties(${module} PROPERTIES BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH "$ORIGIN")
+endforeach()
 
 # The package has one layout, in a wheel and in the build folder: lib/ and include/ lie inside it.
 if(SKBUILD)
   install(TARGETS tallyheap_cli RUNTIME DESTINATION tallyheap/bin COMPONENT python)
-  install(TARGETS tallyheap_numpy LIBRARY DESTINATION tallyheap/lib COMPONENT python)
+  install(TARGETS ${native_modules} LIBRARY DESTINATION tallyheap/lib COMPONENT python)
   # A wheel cannot hold links, so the library goes in once, under its soname.
   install(FILES $<TARGET_FILE:tallyheap> DESTINATION tallyheap/lib
     RENAME $<TARGET_SONAME_FILE_NAME:tallyheap> COMPONENT python)
@@ -31,7 +36,7 @@ endmacro()
 stage_files(${CMAKE_CURRENT_SOURCE_DIR}/tallyheap ${stage})
 stage_files(${PROJECT_SOURCE_DIR}/include ${stage}/include)
 add_custom_target(tallyheap_python ALL DEPENDS ${staged_files})
-add_dependencies(tallyheap_python tallyheap_numpy)
+add_dependencies(tallyheap_python ${native_modules})
 add_dependencies(tallyheap_cli tallyheap_python)
 
 file(MAKE_DIRECTORY ${stage})

@@ -77,6 +77,32 @@ TALLY_API tally_status tally_unsubscribe(tally_subscription *subscription);
  */
 TALLY_API tally_status tally_step(uint32_t flags);
 
+/* ---- Recording ---- */
+
+/* Writes all events of this process to a trace file, until tally_record_stop or its exit. A forked
+ * child writes PATH.PID, as does a process that finds another recording to PATH. Options, or NULL:
+ *   stacks:MODE   auto, which asks the stack callback and is native without one; native; none
+ *   last:COUNT    0; any more keeps only so many events, in memory, and writes them when a request
+ *                 fails for lack of memory, or else at the end
+ * If the file cannot be written later on, the recording ends with a line on standard error. */
+TALLY_API tally_status tally_record_start(const char *path, const char *options);
+/* TALLY_ERROR_FILE means that the recording had ended early. It is stopped either way. */
+TALLY_API tally_status tally_record_stop(void);
+
+/* Either text may be NULL. This struct never grows. */
+typedef struct tally_frame {
+    const char *file;
+    const char *function;
+    uint64_t line;
+} tally_frame;
+
+/* Gives the calling thread's stack in a language's own terms, innermost frame first, and returns
+ * the number of frames. It runs before each allocation that is recorded, with no lock held. The
+ * texts must last until that allocation returns. */
+typedef uint64_t (*tally_stack_callback)(tally_frame *frames, uint64_t capacity);
+/* One for the process. NULL removes it, though it may still be running on another thread. */
+TALLY_API tally_status tally_set_stack_callback(tally_stack_callback callback);
+
 #ifdef __cplusplus
 }
 #endif

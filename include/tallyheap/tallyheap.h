@@ -55,7 +55,8 @@ enum {
     TALLY_ERROR_HOST_MEMORY = 12, /* no host memory for the library's own records */
     TALLY_ERROR_CORRUPT = 13,
     TALLY_ERROR_NO_WORKERS = 14,
-    TALLY_ERROR_UNKNOWN_WORKER = 15
+    TALLY_ERROR_UNKNOWN_WORKER = 15,
+    TALLY_ERROR_FILE = 16
 };
 
 /* The version of the library that is loaded. */

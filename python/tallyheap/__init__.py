@@ -15,6 +15,7 @@ from tallyheap._allocator import (
 )
 from tallyheap._library import Error, library
 from tallyheap._ranks import Rank, gather_ranks
+from tallyheap._recording import Recording, record, step
 from tallyheap._scopes import Scope, ScopeStats
 from tallyheap._tags import TagStats, tag, tag_block, tag_stats
 from tallyheap._totals import (
@@ -41,6 +42,7 @@ __all__ = [
     "Error",
     "Process",
     "Rank",
+    "Recording",
     "Scope",
     "ScopeStats",
     "Stats",
@@ -55,12 +57,14 @@ __all__ = [
     "empty_cache",
     "gather_ranks",
     "processes",
+    "record",
     "release_arena",
     "reset_cumulative_stats",
     "reset_peak_stats",
     "reset_total_peaks",
     "set_worker_id",
     "stats",
+    "step",
     "tag",
     "tag_block",
     "tag_stats",

@@ -4,9 +4,9 @@ import atexit
 import contextlib
 import functools
 import os
-from typing import NoReturn
 
 from tallyheap._allocator import stats
+from tallyheap._exits import before_abrupt_exit
 
 _PEAKS = ("peak_requested_bytes", "peak_committed_bytes")
 _COUNTS = ("num_allocs", "num_cache_hits", "num_ooms")
@@ -52,14 +52,4 @@ def start(path: str) -> None:
     report.begin()
     atexit.register(report.end)
     os.register_at_fork(after_in_child=report.begin_after_fork)
-    exit_at_once = os._exit
-
-    # Forked workers leave through os._exit, which skips atexit.
-    @functools.wraps(exit_at_once)
-    def report_and_exit(status: int) -> NoReturn:
-        try:
-            report.end()
-        finally:
-            exit_at_once(status)
-
-    os._exit = report_and_exit
+    before_abrupt_exit(report.end)

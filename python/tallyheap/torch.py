@@ -3,6 +3,7 @@
 import ctypes
 
 from tallyheap._library import Error, default_allocator
+from tallyheap._recording import follow_optimizers
 
 __all__ = ["install"]
 
@@ -18,3 +19,4 @@ def install() -> None:
     take_over = ctypes.PYFUNCTYPE(ctypes.c_bool)(("th_torch_install", load_shim()))
     if not take_over():
         raise Error("another library has given PyTorch a CPU allocator of higher priority")
+    follow_optimizers()

@@ -46,6 +46,11 @@ static TH_COLD tally_status settle_request(const tally_allocator *allocator, uin
     return TALLY_OK;
 }
 
+/* Each table is complete before the allocator is shared, so the warm path needs no barrier. */
+TH_INLINE const th_allocator_ops *ops_of(const tally_allocator *allocator) {
+    return atomic_load_explicit(&allocator->ops, memory_order_relaxed);
+}
+
 tally_status tally_alloc(tally_allocator *allocator, uint64_t size, uint64_t alignment,
                          tally_stream stream, void **pointer) {
     if (TH_UNLIKELY(allocator == NULL || pointer == NULL || size - 1 >= TH_MAX_SIZE ||
@@ -53,14 +58,14 @@ tally_status tally_alloc(tally_allocator *allocator, uint64_t size, uint64_t ali
         return settle_request(allocator, size, alignment, pointer);
     }
     *pointer = NULL;
-    return allocator->ops->alloc(allocator, size, alignment, stream, pointer);
+    return ops_of(allocator)->alloc(allocator, size, alignment, stream, pointer);
 }
 
 tally_status tally_free(tally_allocator *allocator, void *pointer) {
     if (TH_UNLIKELY(allocator == NULL)) {
         return fail_unable(allocator, "free");
     }
-    return TH_LIKELY(pointer != NULL) ? allocator->ops->free(allocator, pointer) : TALLY_OK;
+    return TH_LIKELY(pointer != NULL) ? ops_of(allocator)->free(allocator, pointer) : TALLY_OK;
 }
 
 tally_status th_allocator_check_unheld(const tally_allocator *allocator) {

@@ -30,8 +30,8 @@ typedef struct th_allocator_ops {
 } th_allocator_ops;
 
 struct tally_allocator {
-    const th_allocator_ops *ops;
-    tally_allocator *inner; /* what a wrapper passes its blocks on to, or NULL */
+    const th_allocator_ops *_Atomic ops; /* a pool swaps its own while stacks are recorded */
+    tally_allocator *inner;              /* what a wrapper passes its blocks on to, or NULL */
     /* How many wrappers lie directly over it, and how many kinds and devices it overrides. */
     _Atomic uint32_t wrappers, overrides;
     _Atomic uint32_t marks;

@@ -45,6 +45,7 @@ const char *tally_status_name(tally_status status) {
         [TALLY_ERROR_CORRUPT] = "corrupt",
         [TALLY_ERROR_NO_WORKERS] = "no_workers",
         [TALLY_ERROR_UNKNOWN_WORKER] = "unknown_worker",
+        [TALLY_ERROR_FILE] = "file",
     };
     return status >= 0 && (size_t)status < TH_COUNT(names) ? names[status] : "unknown";
 }

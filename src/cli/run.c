@@ -3,6 +3,7 @@
 #include "cli/child.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/run_record.h"
 #include "cli/run_summary.h"
 
 #include <tallyheap/tallyheap.h>
@@ -85,12 +86,23 @@ static bool prepare_environment(char report_path[PATH_MAX]) {
 }
 
 int th_run_command(int argc, char **argv) {
+    th_run_record record = {0};
+    const th_flag flags[] = {
+        {"--record", "FILE", "write a trace to FILE, and each child's to FILE.PID",
+         .text = &record.path},
+        {"--stacks", "KIND", "the stacks to record: python (the default), native or none",
+         .text = &record.stacks},
+        {"--last", "N", "keep only the last N events, and write them when memory runs out",
+         .count = &record.last, .minimum = 1},
+    };
     const th_syntax syntax = {
-        .usage = "-- PROGRAM [ARGUMENTS...]",
+        .usage = "[--record FILE] -- PROGRAM [ARGUMENTS...]",
         .description =
             "Runs a program with NumPy's arrays and PyTorch's CPU tensors on tallyheap, in\n"
             "its child processes too, then sums up on standard error. Output, signals and\n"
             "exit status are the program's own. Options come from TALLYHEAP_CONF.",
+        .flags = flags,
+        .flag_count = TH_COUNT(flags),
         .flags_come_first = true,
     };
     int status = TH_EXIT_DONE;
@@ -99,6 +111,9 @@ int th_run_command(int argc, char **argv) {
         return status;
     if (operands == 0)
         return th_usage_error(argv[0], "name a program, as in 'tallyheap run -- python train.py'");
+
+    if (!th_run_record_prepare(&record))
+        return TH_EXIT_BAD_INPUT;
 
     /* A mistake in TALLYHEAP_CONF should show now, not leave a long job without its options. */
     tally_allocator *allocator = NULL;
@@ -116,5 +131,6 @@ int th_run_command(int argc, char **argv) {
             th_print_run_summary(report_path);
         unlink(report_path);
     }
+    th_run_record_conclude(&record);
     return ran ? th_child_mirror_end(wait_status) : status;
 }

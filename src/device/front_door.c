@@ -1,6 +1,7 @@
 /* Allocating by device, and freeing by pointer alone. */
 #include "backend/host/host.h"
 #include "device/device.h"
+#include "observe/record/recorder.h"
 #include "wrap/owners.h"
 
 #include <inttypes.h>
@@ -205,7 +206,10 @@ tally_status tally_host_resize(void **pointer, uint64_t size) {
         return tally_default_alloc(TALLY_CPU, size, 0, NULL, pointer);
     }
     resizing job = {.pointer = *pointer, .size = size};
-    TH_TRY(begin_resize(&job));
+    const th_site former = th_site_enter(__builtin_return_address(0));
+    const tally_status begun = begin_resize(&job);
+    th_site_leave(former);
+    TH_TRY(begun);
     if (job.is_done) {
         return TALLY_OK;
     }

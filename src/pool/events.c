@@ -1,5 +1,6 @@
 #include "pool/events.h"
 
+#include "observe/record/recorder.h"
 #include "pool/operations.h"
 
 #include <stdlib.h>
@@ -129,13 +130,31 @@ static void describe(th_emitter *emitter, const th_sink *sink) {
     }
 }
 
+/* A stack is taken before the pool's lock. An entry of its own spares the warm path a test. */
+static tally_status alloc_at_site(tally_allocator *self, uint64_t requested, uint64_t alignment,
+                                  tally_stream stream, void **pointer) {
+    const th_site former = th_site_enter(__builtin_return_address(0));
+    const tally_status status = th_pool_alloc(self, requested, alignment, stream, pointer);
+    th_site_leave(former);
+    return status;
+}
+
 static void review(th_emitter *emitter) {
     th_pool *pool = TH_CONTAINER(emitter, th_pool, emitter);
     pool->extras &= (uint8_t)~TH_EXTRA_EVENTS;
     pool->extras |= emitter->sink_count > 0 ? TH_EXTRA_EVENTS : 0;
+    bool wants_sites = false;
+    for (size_t i = 0; i < emitter->sink_count; i++) {
+        wants_sites |= emitter->sinks[i]->wants_sites;
+    }
+    pool->allocator.ops = wants_sites ? &pool->site_ops : pool->plain_ops;
 }
 
 void th_events_open(th_pool *pool) {
+    th_recorder_obey_environment();
+    pool->plain_ops = pool->allocator.ops;
+    pool->site_ops = *pool->plain_ops;
+    pool->site_ops.alloc = alloc_at_site;
     pool->emitter = (th_emitter){
         .lock = &pool->lock,
         .describe = describe,

@@ -130,7 +130,7 @@ tally_allocator *th_pool_allocator(th_pool *pool) {
 }
 
 th_pool *th_pool_beneath(tally_allocator *allocator) {
-    while (allocator != NULL && allocator->ops != &pool_ops) {
+    while (allocator != NULL && allocator->ops->free != th_pool_free) {
         allocator = allocator->inner;
     }
     return allocator != NULL ? th_pool_from(allocator) : NULL;

@@ -201,6 +201,8 @@ struct th_pool {
     bool was_short; /* of memory, since the last trim */
     th_fork_guard fork_guard;
     th_emitter emitter;
+    const th_allocator_ops *plain_ops;
+    th_allocator_ops site_ops;
 };
 
 /* For the driver calls that handle memory, as opposed to events. */

@@ -1,5 +1,6 @@
 #include "pool/workspace.h"
 
+#include "observe/record/recorder.h"
 #include "pool/blocks.h"
 #include "pool/committed.h"
 #include "pool/fences.h"
@@ -81,9 +82,14 @@ tally_status tally_workspace_acquire(tally_allocator *allocator, tally_stream st
         return th_fail_null("pointer");
     }
     *pointer = NULL;
+    const th_site former = th_site_enter(__builtin_return_address(0));
     th_pool *pool = NULL;
-    TH_TRY(th_pool_enter(allocator, __func__, &pool));
-    return th_pool_unlock(pool, acquire(pool, stream, size, pointer));
+    tally_status status = th_pool_enter(allocator, __func__, &pool);
+    if (status == TALLY_OK) {
+        status = th_pool_unlock(pool, acquire(pool, stream, size, pointer));
+    }
+    th_site_leave(former);
+    return status;
 }
 
 /* The stream may have entered or left a private pool since it acquired the workspace. */

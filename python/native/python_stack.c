@@ -1,0 +1,86 @@
+/* A stack callback for CPython. It includes none of Python's headers and uses only public calls
+ * that every release since 3.9 has, so one build suits them all. */
+#include <tallyheap/events.h>
+
+#include <stddef.h>
+
+typedef struct python_object object;
+
+/* NOLINTBEGIN(readability-identifier-naming) */
+int Py_IsInitialized(void);
+void Py_DecRef(object *owned);
+void *PyGILState_GetThisThreadState(void);
+int PyGILState_Ensure(void);
+void PyGILState_Release(int former);
+object *PyThreadState_GetFrame(void *thread);
+object *PyFrame_GetBack(object *frame);
+object *PyFrame_GetCode(object *frame);
+int PyFrame_GetLineNumber(object *frame);
+object *PyObject_GetAttr(object *owner, object *name);
+object *PyUnicode_InternFromString(const char *text);
+const char *PyUnicode_AsUTF8(object *text);
+void PyErr_Fetch(object **type, object **value, object **traceback);
+void PyErr_Restore(object *type, object *value, object *traceback);
+void PyErr_Clear(void);
+/* Since 3.10. Only later releases make objects while the stack is walked. */
+__attribute__((weak)) int PyGC_Disable(void);
+__attribute__((weak)) int PyGC_Enable(void);
+/* NOLINTEND(readability-identifier-naming) */
+
+static object *file_attribute, *function_attribute;
+
+/* The text belongs to the code, which lives as long as its frame is running. */
+static const char *text_of(object *code, object *attribute) {
+    object *value = PyObject_GetAttr(code, attribute);
+    const char *text = value ? PyUnicode_AsUTF8(value) : NULL;
+    Py_DecRef(value);
+    if (!text)
+        PyErr_Clear();
+    return text;
+}
+
+static uint64_t walk(void *thread, tally_frame *frames, uint64_t capacity) {
+    uint64_t count = 0;
+    object *frame = PyThreadState_GetFrame(thread);
+    while (frame && count < capacity) {
+        object *code = PyFrame_GetCode(frame);
+        const int line = PyFrame_GetLineNumber(frame);
+        frames[count++] =
+            (tally_frame){text_of(code, file_attribute), text_of(code, function_attribute),
+                          line > 0 ? (uint64_t)line : 0};
+        object *caller = PyFrame_GetBack(frame);
+        Py_DecRef(code);
+        Py_DecRef(frame);
+        frame = caller;
+    }
+    Py_DecRef(frame);
+    return count;
+}
+
+static uint64_t python_stack(tally_frame *frames, uint64_t capacity) {
+    /* A framework's own worker has no frames, and its master may hold the GIL while it waits. */
+    void *thread = Py_IsInitialized() ? PyGILState_GetThisThreadState() : NULL;
+    if (!thread)
+        return 0;
+    const int former = PyGILState_Ensure();
+    object *type = NULL, *value = NULL, *traceback = NULL;
+    PyErr_Fetch(&type, &value, &traceback);
+    /* A collection would run finalizers in the middle of an operator. */
+    const int was_collecting = PyGC_Disable ? PyGC_Disable() : 0;
+    const uint64_t count = walk(thread, frames, capacity);
+    if (was_collecting)
+        PyGC_Enable();
+    PyErr_Restore(type, value, traceback);
+    PyGILState_Release(former);
+    return count;
+}
+
+/* The caller holds the GIL. */
+TALLY_API void th_python_stack_install(void);
+
+void th_python_stack_install(void) {
+    file_attribute = PyUnicode_InternFromString("co_filename");
+    function_attribute = PyUnicode_InternFromString("co_name");
+    if (file_attribute && function_attribute)
+        (void)tally_set_stack_callback(python_stack);
+}

@@ -1,0 +1,143 @@
+#include "cli/run_record.h"
+
+#include "cli/arguments.h"
+#include "cli/output.h"
+#include "observe/record/recorder.h"
+
+#include <tallyheap/events.h>
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static const char *library_mode(const char *stacks) {
+    if (!stacks || strcmp(stacks, "python") == 0)
+        return "auto";
+    return strcmp(stacks, "native") == 0 || strcmp(stacks, "none") == 0 ? stacks : NULL;
+}
+
+static bool write_empty_trace(const char *path, const char *options) {
+    return tally_record_start(path, options) == TALLY_OK && tally_record_stop() == TALLY_OK;
+}
+
+/* Processes claim the file by finding it empty, and put their own files beside it. */
+static const char *clear_file(th_run_record *record, const char *options) {
+    struct stat file;
+    if (stat(record->path, &file) == 0 && !S_ISREG(file.st_mode))
+        return "it is not a regular file";
+    /* A trial finds a mistake now, and not after a long job. */
+    if (!write_empty_trace(record->path, options))
+        return tally_last_error();
+    if (truncate(record->path, 0) != 0 || stat(record->path, &file) != 0)
+        return strerror(errno);
+    record->began = file.st_mtim;
+    return NULL;
+}
+
+/* A trace that another job is writing must not be emptied. */
+static bool is_being_written(const char *path) {
+    const int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (descriptor < 0)
+        return false;
+    const bool is_locked = flock(descriptor, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    close(descriptor);
+    return is_locked;
+}
+
+static const char *set_order(const char *path, const char *options) {
+    char folder[PATH_MAX] = "";
+    char *order = NULL;
+    const bool is_set = (path[0] == '/' || getcwd(folder, sizeof folder)) &&
+                        asprintf(&order, "%d;%s;%s%s%s", (int)getpid(), options, folder,
+                                 path[0] == '/' ? "" : "/", path) >= 0 &&
+                        setenv(TH_RECORD_VARIABLE, order, 1) == 0;
+    const char *obstacle = is_set ? NULL : strerror(errno);
+    free(order);
+    return obstacle;
+}
+
+bool th_run_record_prepare(th_run_record *record) {
+    const char *mode = library_mode(record->stacks);
+    if (!record->path && (record->stacks || record->last))
+        return !th_usage_error("run", "--stacks and --last need --record FILE");
+    if (!mode)
+        return !th_usage_error("run", "--stacks is python, native or none, not '%s'",
+                               record->stacks);
+    if (!record->path)
+        return true;
+    char options[64];
+    snprintf(options, sizeof options, "stacks:%s,last:%" PRIu64, mode, record->last);
+    /* The library reads its order once, at the trial, so this process obeys none. */
+    unsetenv(TH_RECORD_VARIABLE);
+    const char *obstacle = is_being_written(record->path) ? "another process is recording to it"
+                                                          : clear_file(record, options);
+    if (!obstacle)
+        obstacle = set_order(record->path, options);
+    if (obstacle)
+        th_print_error("--record %s: %s", record->path, obstacle);
+    return !obstacle;
+}
+
+static bool is_from_this_run(const th_run_record *record, const char *path) {
+    struct stat file;
+    return stat(path, &file) == 0 && (file.st_mtim.tv_sec != record->began.tv_sec
+                                          ? file.st_mtim.tv_sec > record->began.tv_sec
+                                          : file.st_mtim.tv_nsec >= record->began.tv_nsec);
+}
+
+/* Counts the files named FILE.PID, and gives the path of one of them. */
+static size_t find_children(const th_run_record *record, char found[PATH_MAX]) {
+    const char *slash = strrchr(record->path, '/');
+    const char *name = slash ? slash + 1 : record->path;
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%.*s.", (int)(name - record->path), record->path);
+    DIR *folder = opendir(path);
+    if (!folder)
+        return 0;
+    size_t count = 0;
+    for (const struct dirent *entry = readdir(folder); entry; entry = readdir(folder)) {
+        if (strncmp(entry->d_name, name, strlen(name)) != 0)
+            continue;
+        const char *suffix = entry->d_name + strlen(name);
+        if (suffix[0] == '.' && suffix[1] && !suffix[strspn(suffix, ".0123456789")] &&
+            snprintf(path, sizeof path, "%s%s", record->path, suffix) < PATH_MAX &&
+            is_from_this_run(record, path)) {
+            memcpy(found, path, PATH_MAX);
+            count++;
+        }
+    }
+    closedir(folder);
+    return count;
+}
+
+void th_run_record_conclude(const th_run_record *record) {
+    struct stat file;
+    if (!record->path || stat(record->path, &file) != 0)
+        return;
+    char child[PATH_MAX];
+    size_t children = find_children(record, child);
+    bool has_events = file.st_size > 0;
+    /* The program was only a launcher, such as a shell script. */
+    if (!has_events && children == 1 && rename(child, record->path) == 0) {
+        has_events = true;
+        children = 0;
+    }
+    if (!has_events && !write_empty_trace(record->path, NULL))
+        th_print_error("%s", tally_last_error());
+    if (children > 0)
+        th_print_error("recorded %zu child %s to %s.PID", children,
+                       children == 1 ? "process" : "processes", record->path);
+    if (has_events)
+        th_print_error("recorded to %s; next, try: tallyheap report %s", record->path,
+                       record->path);
+    else if (children == 0)
+        th_print_error("%s holds no events: nothing was recorded", record->path);
+}

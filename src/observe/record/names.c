@@ -1,0 +1,126 @@
+#include "observe/record/names.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Generated code can make new names for ever, and a flight recorder must stay bounded. */
+#define MOST_BYTES (64 * TH_MIB)
+
+/* The fields of a STACK record after its id. */
+typedef struct stack_key {
+    uint64_t caller, file, function, line, offset;
+} stack_key;
+
+static uint64_t hash_of(const unsigned char *bytes, size_t size) {
+    uint64_t hash = size;
+    uint64_t word = 0;
+    for (; size >= sizeof word; bytes += sizeof word, size -= sizeof word) {
+        memcpy(&word, bytes, sizeof word);
+        hash = th_scatter(hash ^ word);
+        hash ^= hash >> 32;
+    }
+    for (word = 0; size > 0; size--) {
+        word = word << 8 | bytes[size - 1];
+    }
+    return th_scatter(hash ^ word);
+}
+
+static uint64_t find(const th_name_table *table, uint64_t hash, const void *bytes, size_t size) {
+    const th_entry *entry = table->all.count > 0 ? *th_lookup_bucket(&table->lookup, hash) : NULL;
+    for (; entry != NULL; entry = entry->next) {
+        const th_name *name = (const th_name *)entry;
+        if (entry->key == hash && name->size == size && memcmp(name->bytes, bytes, size) == 0) {
+            return name->id;
+        }
+    }
+    return 0;
+}
+
+static uint64_t add(th_names *names, th_name_table *table, const void *bytes, size_t size,
+                    uint64_t id) {
+    const bool has_room =
+        names->bytes < MOST_BYTES &&
+        (table->lookup.buckets != NULL || th_lookup_init(&table->lookup) == TALLY_OK) &&
+        th_lookup_reserve(&table->lookup) == TALLY_OK &&
+        TH_ARRAY_RESERVE(&table->all, table->all.count + 1) == TALLY_OK;
+    th_name *name = has_room ? malloc(sizeof *name + size) : NULL;
+    if (name == NULL) {
+        return 0;
+    }
+    name->entry.key = hash_of(bytes, size);
+    name->id = id;
+    name->size = size;
+    memcpy(name->bytes, bytes, size);
+    th_lookup_insert(&table->lookup, &name->entry);
+    table->all.items[table->all.count++] = name;
+    names->bytes += sizeof *name + size;
+    return id;
+}
+
+static uint64_t intern(th_names *names, th_name_table *table, const void *bytes, size_t size) {
+    const uint64_t id = find(table, hash_of(bytes, size), bytes, size);
+    return id != 0 ? id : add(names, table, bytes, size, table->all.count + 1);
+}
+
+uint64_t th_names_string(th_names *names, const char *text) {
+    return text != NULL ? intern(names, &names->strings, text, strnlen(text, TH_STRING_MAX_SIZE))
+                        : 0;
+}
+
+uint64_t th_names_stack(th_names *names, const th_frame *frames, size_t count) {
+    uint64_t stack = 0;
+    for (size_t i = count; i-- > 0;) {
+        const tally_frame *source = &frames[i].source;
+        const stack_key key = {stack, th_names_string(names, source->file),
+                               th_names_string(names, source->function), source->line,
+                               frames[i].offset};
+        stack = intern(names, &names->stacks, &key, sizeof key);
+        if (stack == 0) {
+            break;
+        }
+    }
+    return stack;
+}
+
+uint64_t th_names_recall(const th_names *names, void *const *returns, size_t count) {
+    const size_t size = count * sizeof *returns;
+    return find(&names->returns, hash_of((const void *)returns, size), returns, size);
+}
+
+void th_names_remember(th_names *names, void *const *returns, size_t count, uint64_t stack) {
+    if (stack != 0) {
+        (void)add(names, &names->returns, returns, count * sizeof *returns, stack);
+    }
+}
+
+bool th_names_define(th_names *names, th_chunks *chunks) {
+    bool is_done = true;
+    while (is_done && names->strings.defined < names->strings.all.count) {
+        const th_name *name = names->strings.all.items[names->strings.defined++];
+        is_done = th_chunks_put_string(chunks, name->id, name->bytes, name->size);
+    }
+    while (is_done && names->stacks.defined < names->stacks.all.count) {
+        const th_name *name = names->stacks.all.items[names->stacks.defined++];
+        th_record record = {.kind = TH_RECORD_STACK,
+                            .count = 1 + sizeof(stack_key) / sizeof(uint64_t),
+                            .fields = {name->id}};
+        memcpy(record.fields + 1, name->bytes, sizeof(stack_key));
+        is_done = th_chunks_put(chunks, &record);
+    }
+    return is_done;
+}
+
+static void destroy_table(th_name_table *table) {
+    for (size_t i = 0; i < table->all.count; i++) {
+        free(table->all.items[i]);
+    }
+    free(table->all.items);
+    th_lookup_destroy(&table->lookup);
+}
+
+void th_names_destroy(th_names *names) {
+    destroy_table(&names->strings);
+    destroy_table(&names->stacks);
+    destroy_table(&names->returns);
+    *names = (th_names){0};
+}

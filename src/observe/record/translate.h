@@ -1,0 +1,11 @@
+/* What a trace says about an event, and about the process. */
+#ifndef TH_OBSERVE_RECORD_TRANSLATE_H
+#define TH_OBSERVE_RECORD_TRANSLATE_H
+
+#include "observe/record/names.h"
+
+/* Sets all but the record's time. */
+void th_record_event(th_record *record, const tally_event *event, uint64_t stack, th_names *names);
+th_record th_record_process(uint64_t stacks, uint64_t last, th_names *names);
+
+#endif
