@@ -52,8 +52,8 @@ static bool worked(tally_status status) {
 }
 
 static int64_t random_block_size(void) {
-    const int64_t size =
-        below(3) == 0 ? random_size(&run.random, 20) : MIB + (int64_t)below(MIB << below(5));
+    const int64_t size = below(3) == 0 ? random_size(&run.random, 20)
+                                       : MIB + (int64_t)below((uint64_t)MIB << below(5));
     return size + 64;
 }
 

@@ -45,7 +45,7 @@ const driver_rules driver = {.name = "libamdhip64",
 
 const char *hipGetErrorName(int code) {
 #define NAME(outcome, number, suffix) code == (number) ? "hipError" #suffix:
-    return ERRORS(NAME) "hipErrorUnknown";
+    return ERRORS(NAME) "an unknown code";
 }
 
 const char *hipGetErrorString(int code) {

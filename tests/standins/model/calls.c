@@ -39,7 +39,7 @@ void model_reset(void) {
     resets++;
 }
 
-result violation(result outcome, const char *format, ...) {
+void count_violation(const char *format, ...) {
     char reason[160];
     va_list arguments;
     va_start(arguments, format);
@@ -50,7 +50,6 @@ result violation(result outcome, const char *format, ...) {
         memcpy(model.first_violation, model.last_violation, sizeof model.first_violation);
     if (model.prints)
         fprintf(stderr, "stand-in %s: %s\n", driver.name, model.last_violation);
-    return outcome;
 }
 
 static result admit(int traits) {

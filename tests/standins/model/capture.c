@@ -15,11 +15,6 @@ void captures_reset(void) {
     }
 }
 
-result capture_ruin(capture *ruined, result outcome, const char *reason) {
-    ruined->is_invalidated |= ruined->origin != NULL;
-    return violation(outcome, "%s", reason);
-}
-
 result capture_begin(void *stream_handle, int mode) {
     stream *origin = NULL;
     TRY(stream_find(stream_handle, &origin));

@@ -129,8 +129,9 @@ enum {
 bool model_enter(const char *function, int traits, int64_t *count);
 int model_leave(result outcome);
 
-/* Counts a broken rule, and returns `outcome`. */
-__attribute__((format(printf, 2, 3))) result violation(result outcome, const char *format, ...);
+__attribute__((format(printf, 1, 2))) void count_violation(const char *format, ...);
+/* A macro, so that analysers see which outcome comes back. */
+#define violation(outcome, ...) (count_violation(__VA_ARGS__), (result)(outcome))
 #define REQUIRE(condition, outcome, ...)                                                           \
     do {                                                                                           \
         if (!(condition))                                                                          \

@@ -63,6 +63,9 @@ void mark_reach(mark goal);
 void mark_approach(mark goal);
 void host_wait(mark goal);
 
-result capture_ruin(capture *ruined, result outcome, const char *reason);
+static inline result capture_ruin(capture *ruined, result outcome, const char *reason) {
+    ruined->is_invalidated |= ruined->origin != NULL;
+    return violation(outcome, "%s", reason);
+}
 
 #endif

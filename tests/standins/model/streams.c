@@ -14,7 +14,7 @@ void queue_append(queue *operations, operation added) {
     operation *record = new_record(sizeof *record);
     *record = added;
     record->next = NULL;
-    *(operations->first != NULL ? &operations->last->next : &operations->first) = record;
+    *(operations->last != NULL ? &operations->last->next : &operations->first) = record;
     operations->last = record;
 }
 
@@ -22,6 +22,7 @@ static operation queue_take(queue *operations) {
     const operation taken = *operations->first;
     free(operations->first);
     operations->first = taken.next;
+    operations->last = taken.next != NULL ? operations->last : NULL;
     return taken;
 }
 
@@ -128,7 +129,7 @@ static void enqueue(stream *self, operation added) {
 }
 
 void stream_await(stream *self, mark awaited) {
-    const operation *last = self->operations.first != NULL ? self->operations.last : NULL;
+    const operation *last = self->operations.last;
     const bool is_repeat = last != NULL && last->awaited.stream == awaited.stream &&
                            last->awaited.position >= awaited.position;
     if (awaited.stream != self && !mark_is_reached(awaited) && !is_repeat)
