@@ -48,11 +48,22 @@ declare(
 )
 
 
-class _OpenTags(threading.local):
-    """For each allocator, the tag that each of this thread's open `with` blocks will restore."""
+class _Tagging:
+    """One open `with` block."""
 
+    def __init__(self, allocator: c_void_p, name: bytes) -> None:
+        self.allocator, self.name, self.previous = allocator, name, c_char_p()
+
+    def apply(self) -> None:
+        library.tally_set_thread_tag(self.allocator, self.name, self.previous)
+
+    def undo(self) -> None:
+        library.tally_set_thread_tag(self.allocator, self.previous, None)
+
+
+class _OpenTags(threading.local):
     def __init__(self) -> None:
-        self.by_allocator: dict[int | None, list[c_char_p]] = {}
+        self.stack: list[_Tagging] = []
 
 
 _open_tags = _OpenTags()
@@ -61,20 +72,19 @@ _open_tags = _OpenTags()
 @contextmanager
 def tag(name: str, device: str = "cpu") -> Iterator[None]:
     """Tags what this thread allocates inside the `with` block, or the decorated function."""
-    allocator, previous = default_allocator(device), c_char_p()
-    library.tally_set_thread_tag(allocator, c_string(name, "name"), previous)
-    stack = _open_tags.by_allocator.setdefault(allocator.value, [])
-    stack.append(previous)
+    own, stack = _Tagging(default_allocator(device), c_string(name, "name")), _open_tags.stack
+    own.apply()
+    stack.append(own)
     try:
         yield
     finally:
-        # Generators and async tasks can end out of order. The next block then restores for both.
-        position = stack.index(previous)
-        del stack[position]
-        if position < len(stack):
-            stack[position].value = previous.value
-        else:
-            library.tally_set_thread_tag(allocator, previous, None)
+        # Generators and async tasks can end out of order, and two handles can be the same pool.
+        later = stack[stack.index(own) + 1 :]
+        stack.remove(own)
+        for tagging in (*reversed(later), own):
+            tagging.undo()
+        for tagging in later:
+            tagging.apply()
 
 
 def tag_block(address: int, name: str, device: str = "cpu") -> None:

@@ -85,14 +85,16 @@ def test_many_tags_and_bad_ones(on_numpy):
     """)
 
 
-def test_tags_that_end_out_of_order_leave_none_set(on_numpy):
-    on_numpy("""
+@pytest.mark.parametrize("override", ["None", "counting()"])
+def test_tags_that_end_out_of_order_leave_none_set(on_numpy, override):
+    on_numpy(f"""
+        from tallyheap.overrides import counting, set_override
         a, b = tag("a"), tag("b")
-        a.__enter__(), b.__enter__(), a.__exit__(None, None, None)
+        a.__enter__(), set_override({override}), b.__enter__(), a.__exit__(None, None, None)
         kept = [block(1)]
         b.__exit__(None, None, None)
         kept.append(block(20))
-        assert by_tag() == {"untagged": 20, "a": 0, "b": 1}
+        assert by_tag() == dict(untagged=20, a=0, b=1)
     """)
 
 
