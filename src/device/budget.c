@@ -62,6 +62,9 @@ tally_status tally_get_budget(tally_device id, int64_t capacity, int64_t headroo
                           .device_free_bytes = free_bytes,
                           .unexplained_bytes = TALLY_UNSET};
     const bool reports_use = free_bytes >= 0 && total >= free_bytes;
+    if (reports_use && whole.capacity_bytes > total) {
+        whole.capacity_bytes = total;
+    }
     TH_TRY(add_up(device, reports_use, &whole));
     int64_t used = whole.footprint_bytes;
     if (reports_use) {

@@ -210,6 +210,7 @@ static void the_budget_subtracts_what_the_books_do_not_explain(void **state) {
     assert_is(budget.capacity_bytes, 256 * MIB);
     assert_is(budget.unexplained_bytes, 0);
     assert_is(budget.available_bytes, 176 * MIB);
+    assert_is(budget_of(r.device, GIB, 16 * MIB).available_bytes, 176 * MIB);
 
     /* The driver's figure misses this window, and the books must win. */
     assert_ok(tally_declare_external(r.device, "window", 10 * MIB));
