@@ -6,7 +6,8 @@
 enum { MOST_CONFLICTS = 6, HEAP_PARTS = 128 };
 
 /* An address that has lost its extent this often gets fresh memory, if there is room. That is what
- * lets a repeated step settle. The smaller the request, the less there is to gain by trying again. */
+ * lets a repeated step settle. The smaller the request, the less there is to gain by trying again.
+ */
 static uint64_t conflict_limit(const th_pool *pool, const th_request *request) {
     const uint64_t parts = request->size * HEAP_PARTS / th_high_water(pool, request);
     return th_min(th_max(parts, 1), MOST_CONFLICTS);
@@ -52,10 +53,10 @@ tally_status th_stitch(th_pool *pool, th_request *request, th_region *region, th
     const bool aliases =
         th_has_flag(pool, TALLY_BACKEND_ALIASING) && request->arena->lane->private_pool == NULL;
     const uint64_t limit = is_forced ? UINT64_MAX : conflict_limit(pool, request);
-if (th_conflicts_at(pool, region, gap->address) >= limit) {
-return TALLY_OK;
-}
-TH_TRY(th_idle_collect(pool, TH_HIGHEST_FIRST));
+    if (th_conflicts_at(pool, region, gap->address) >= limit) {
+        return TALLY_OK;
+    }
+    TH_TRY(th_idle_collect(pool, TH_HIGHEST_FIRST));
     for (size_t i = 0; i < pool->idle.count && gap->size > 0; i++) {
         if (th_conflicts_at(pool, region, gap->address) >= limit) {
             break;
