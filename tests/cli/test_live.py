@@ -162,6 +162,13 @@ def test_metrics_replace_a_collectors_file_whole(cli, promtool, tmp_path):
         assert cause in result.stderr
 
 
+def test_a_draft_left_by_a_run_with_the_same_pid_is_no_obstacle(program, tmp_path):
+    target = tmp_path / "tallyheap.prom"
+    script = 'touch "$1.$$.tmp" && exec "$0" metrics --output "$1"'
+    subprocess.run(["sh", "-c", script, program, target], check=True)
+    assert "tallyheap_processes 0\n" in target.read_text()
+
+
 def test_top_follows_changes(program, hold):
     command = [program, "top", "--json", "--interval-ms", "10", "--count", "3000"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as top:
