@@ -46,11 +46,6 @@ int cuDevicePrimaryCtxRetain(th_cu_context *context, int device) {
     return cuCtxGetCurrent(context);
 }
 
-int cuStreamGetCtx(th_cu_stream stream, th_cu_context *context) {
-    (void)stream;
-    return cuCtxGetCurrent(context);
-}
-
 int cuGetErrorName(th_cu_result code, const char **name) {
     *name = code == STANDIN_OUT_OF_MEMORY ? "out of memory" : "not served by the stand-in driver";
     return 0;
