@@ -15,6 +15,7 @@ extern "C" {
 
 /* Rises when the meaning of a field changes. New fields only change struct_size. */
 #define TALLY_BACKEND_VERSION 1
+#define TALLY_SEGMENT_NAME_SIZE 64
 
 enum {
     /* Work is over when the call that started it returns, so streams are ignored. */
@@ -99,6 +100,17 @@ typedef struct tally_backend {
                          uint64_t size);
     tally_status (*read)(void *context, tally_stream stream, void *target, uint64_t source,
                          uint64_t size);
+
+    /* Sharing extents with other processes: both or none. The caller closes the file descriptor.
+     * An imported extent is mapped and released like any other. */
+    tally_status (*export_extent)(void *context, uint64_t extent, int32_t *descriptor);
+    tally_status (*import_extent)(void *context, int32_t descriptor, uint64_t *extent);
+
+    /* Sharing segments: all or none. A name has TALLY_SEGMENT_NAME_SIZE bytes. A segment may be
+     * imported again before it is closed. */
+    tally_status (*export_segment)(void *context, uint64_t address, uint8_t *name);
+    tally_status (*import_segment)(void *context, const uint8_t *name, uint64_t *address);
+    tally_status (*close_segment)(void *context, uint64_t address);
 } tally_backend;
 
 /* Adds a device of kind TALLY_KIND_CUSTOM. The table and its strings are copied. If this call

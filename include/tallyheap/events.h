@@ -11,7 +11,7 @@ extern "C" {
 /* ---- Events ---- */
 
 /* Each kind names the fields that it sets. Later releases add kinds: ignore those you don't know.
- */
+ * With an address come the stream and the private pool in whose cache it lies. */
 enum {
     TALLY_EVENT_OPEN = 1,      /* a pool's first event */
     TALLY_EVENT_CLOSE = 2,     /* and its last */
@@ -28,7 +28,10 @@ enum {
     TALLY_EVENT_USE = 12,      /* `stream` is a further stream that uses the block */
     TALLY_EVENT_TAG = 13,      /* the block has a new tag */
     TALLY_EVENT_OOM = 14,      /* requested, stream, oom */
-    TALLY_EVENT_STEP = 15      /* belongs to no pool */
+    TALLY_EVENT_STEP = 15,     /* belongs to no pool */
+    /* address, size: the memory of one earlier MAP now serves at another address, or here again. */
+    TALLY_EVENT_SPARE = 16,
+    TALLY_EVENT_RESUME = 17
 };
 
 enum {
@@ -39,7 +42,9 @@ enum {
     /* The addresses lie in a whole segment, not in virtual memory. */
     TALLY_EVENT_IS_SEGMENT = 1 << 2,
     /* On STEP: an adapter guessed the mark. The program's own marks take precedence. */
-    TALLY_EVENT_IS_AUTOMATIC = 1 << 3
+    TALLY_EVENT_IS_AUTOMATIC = 1 << 3,
+    /* On MAP and UNMAP: the memory serves at another address at that moment. */
+    TALLY_EVENT_IS_SPARE = 1 << 4
 };
 
 /* Fields that a kind does not set are zero. Nothing here outlasts the callback. */

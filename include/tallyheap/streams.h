@@ -47,6 +47,26 @@ TALLY_API tally_status tally_private_pool_enter(tally_allocator *allocator, tall
                                                 tally_stream stream, uint64_t flags);
 TALLY_API tally_status tally_private_pool_leave(tally_allocator *allocator, tally_stream stream);
 
+/* For a caller that routes each request itself. The stream need not have entered the pool. */
+TALLY_API tally_status tally_private_pool_alloc(tally_allocator *allocator, tally_private_pool pool,
+                                                uint64_t size, uint64_t alignment,
+                                                tally_stream stream, void **pointer);
+/* Brings back a block that the pool once gave to this stream, for restoring a checkpoint. It waits
+ * for pending blocks in the way, and gives TALLY_ERROR_IN_USE for a live one. */
+TALLY_API tally_status tally_private_pool_alloc_at(tally_allocator *allocator,
+                                                   tally_private_pool pool, uint64_t size,
+                                                   tally_stream stream, void *address);
+/* These two are for a pool whose free memory no graph needs. While a pool lends, its cache is the
+ * last resort of requests outside private pools. A trim gives back what no live block shares. */
+TALLY_API tally_status tally_private_pool_lend(tally_allocator *allocator, tally_private_pool pool,
+                                               int32_t lends);
+TALLY_API tally_status tally_private_pool_trim(tally_allocator *allocator, tally_private_pool pool);
+
+/* TALLY_ENTER_TO_CAPTURE without a stream, for a caller that routes each request. Pairs may nest.
+ */
+TALLY_API tally_status tally_capture_begin(tally_allocator *allocator);
+TALLY_API tally_status tally_capture_end(tally_allocator *allocator);
+
 /* ---- Pins ---- */
 
 /* Keeps the memory under part of a live block where it is, even after the block is freed, until an
@@ -70,6 +90,7 @@ typedef struct tally_location {
     uint64_t region; /* what the backend's `allocate` or `reserve` gave: a handle or an address */
     uint64_t offset;
     tally_private_pool private_pool; /* or 0 */
+    uint64_t block_size;
 } tally_location;
 
 /* On a device whose regions are handles, a block's pointer is only its name, and this is how work

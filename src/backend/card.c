@@ -158,6 +158,9 @@ static void switch_to_pinned(const th_vendor *vendor, tally_backend *backend) {
     backend->free = vendor->free_pinned;
     backend->memory_info = NULL;
     backend->enable_peer = NULL;
+    backend->export_segment = NULL;
+    backend->import_segment = NULL;
+    backend->close_segment = NULL;
 }
 
 static tally_status open_card(const th_vendor *vendor, uint32_t index, bool is_pinned,
@@ -184,6 +187,10 @@ static tally_status open_card(const th_vendor *vendor, uint32_t index, bool is_p
     backend->identity = card->identity[0] != '\0' ? card->identity : NULL;
     if (!card->has_virtual_memory) {
         drop_virtual_memory(backend);
+    }
+    if (!card->has_descriptors) {
+        backend->export_extent = NULL;
+        backend->import_extent = NULL;
     }
     if (is_pinned) {
         switch_to_pinned(vendor, backend);

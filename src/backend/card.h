@@ -24,6 +24,7 @@ typedef struct th_card {
     /* The vendor's `describe` sets these. */
     bool has_virtual_memory;
     bool has_remote_access; /* network cards can be given its extents */
+    bool has_descriptors;   /* its extents can be exported as file descriptors */
     uint64_t granularity;
     char identity[TH_IDENTITY_SIZE];
 } th_card;

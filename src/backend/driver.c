@@ -60,8 +60,14 @@ static tally_status check_callbacks(const tally_backend *table) {
     const callback events[] = {CALLBACK(event_create), CALLBACK(event_destroy),
                                CALLBACK(event_record), CALLBACK(event_query),
                                CALLBACK(event_synchronize)};
+    const callback shared_extents[] = {CALLBACK(export_extent), CALLBACK(import_extent)};
+    const callback shared_segments[] = {CALLBACK(export_segment), CALLBACK(import_segment),
+                                        CALLBACK(close_segment)};
     TH_TRY(check_group(segments, TH_COUNT(segments), true));
-    TH_TRY(check_group(virtual_memory, TH_COUNT(virtual_memory), table->set_access != NULL));
+    TH_TRY(check_group(virtual_memory, TH_COUNT(virtual_memory),
+                       table->set_access != NULL || table->import_extent != NULL));
+    TH_TRY(check_group(shared_extents, TH_COUNT(shared_extents), false));
+    TH_TRY(check_group(shared_segments, TH_COUNT(shared_segments), false));
     if ((table->flags & TALLY_BACKEND_HANDLES) != 0 && table->reserve != NULL) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
                        "a backend with handles cannot have virtual memory");

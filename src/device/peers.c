@@ -15,7 +15,7 @@ static tally_status open_to(th_device *device, const th_device *peer) {
     for (size_t i = 0; i < device->other_pools.count; i++) {
         TH_TRY(th_pool_reopen(device->other_pools.items[i]));
     }
-    return TALLY_OK;
+    return th_device_reopen_imports(device);
 }
 
 tally_status tally_enable_peer_access(tally_device device, tally_device peer) {

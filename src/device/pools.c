@@ -61,6 +61,7 @@ tally_status th_device_close_pools(th_device *device) {
                        device->name, device->other_pools.count);
     }
     TH_TRY(th_device_check_no_arena(device));
+    TH_TRY(th_device_check_no_import(device));
     TH_TRY(th_pool_destroy(device->built_in));
     th_account_close(&device->account);
     atomic_store_explicit(&device->default_allocator, NULL, memory_order_release);

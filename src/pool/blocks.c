@@ -1,5 +1,6 @@
 #include "pool/blocks.h"
 
+#include "pool/exports.h"
 #include "pool/fences.h"
 #include "pool/pending.h"
 #include "pool/sharing.h"
@@ -18,12 +19,15 @@ th_block *th_block_recycle(th_pool *pool, th_block *block, uint64_t freed_at) {
 
 void th_block_end(th_pool *pool, th_block *block, uint64_t freed_at) {
     th_lookup_remove(&pool->live, th_lookup_slot(&pool->live, block->address));
-    const bool has_uses = (block->duties & TH_DUTY_USES) != 0;
-    th_note_freed(pool, block, has_uses);
+    const bool is_imported =
+        (block->duties & TH_DUTY_EXPORTED) != 0 && th_export_outlives(pool, block, freed_at);
+    const bool must_wait = is_imported || (block->duties & TH_DUTY_USES) != 0;
+    th_note_freed(pool, block, must_wait);
     th_books_free(&pool->books, th_block_column(pool, block), block->used.requested, block->size,
-                  has_uses ? TH_PENDING : TH_CACHED);
-    if (has_uses) {
+                  must_wait ? TH_PENDING : TH_CACHED);
+    if (must_wait) {
         th_pending_begin(pool, block, freed_at);
+        block->used.waits += is_imported;
         return;
     }
     th_block *merged = th_block_recycle(pool, block, freed_at);

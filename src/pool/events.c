@@ -9,21 +9,29 @@ static tally_event range_event(const th_pool *pool, uint32_t kind, const th_regi
                                th_span span) {
     tally_event event = pool->emitter.blank;
     event.kind = kind;
-    event.flags = region != NULL && region->is_segment ? TALLY_EVENT_IS_SEGMENT : 0;
+    if (region != NULL) {
+        const th_lane *lane = region->arena->lane;
+        event.flags = region->is_segment ? TALLY_EVENT_IS_SEGMENT : 0;
+        event.stream = lane->stream->handle;
+        event.private_pool = lane->private_pool != NULL ? lane->private_pool->id : 0;
+    }
     event.address = span.address;
     event.size = span.size;
     return event;
 }
 
 TH_INLINE tally_event block_event(const th_pool *pool, uint32_t kind, const th_block *block) {
-    const th_lane *lane = block->region->arena->lane;
     tally_event event = range_event(pool, kind, block->region, th_block_span(block));
     event.requested = block->used.requested;
-    event.stream = lane->stream->handle;
-    event.private_pool = lane->private_pool != NULL ? lane->private_pool->id : 0;
     if ((block->duties & TH_DUTY_NOTES) != 0) {
         event.tag = th_tags_name(&pool->notes.tags, block->tag);
     }
+    return event;
+}
+
+static tally_event mapping_event(const th_pool *pool, uint32_t kind, const th_mapping *mapping) {
+    tally_event event = range_event(pool, kind, mapping->region, mapping->span);
+    event.flags |= mapping->extent->holder != mapping ? TALLY_EVENT_IS_SPARE : 0;
     return event;
 }
 
@@ -60,7 +68,7 @@ void th_emit_memory(th_pool *pool, uint32_t kind, uint64_t size) {
 
 void th_emit_mapping(th_pool *pool, uint32_t kind, const th_mapping *mapping) {
     if (mapping->is_accessible) {
-        send(pool, range_event(pool, kind, mapping->region, mapping->span));
+        send(pool, mapping_event(pool, kind, mapping));
     }
 }
 
@@ -110,7 +118,7 @@ static void describe_region(const th_pool *pool, const th_sink *sink, const th_r
     }
     TH_SPANS_EACH(th_mapping, mapping, &region->mappings, region->span) {
         if (mapping->is_accessible) {
-            retell(sink, range_event(pool, TALLY_EVENT_MAP, region, mapping->span));
+            retell(sink, mapping_event(pool, TALLY_EVENT_MAP, mapping));
         }
     }
     for (const th_block *block = region->edge.after; block != &region->edge; block = block->after) {

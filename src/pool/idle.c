@@ -21,7 +21,7 @@ static tally_status add_idle(th_pool *pool, th_block *block, th_mapping *mapping
 
 static tally_status collect_in(th_pool *pool, th_block *block) {
     const th_span whole = th_block_span(block);
-    if (block->region->arena->lane->private_pool != NULL) {
+    if (block->region->arena->lane->private_pool != pool->trimmed) {
         return TALLY_OK;
     }
     if (block->region->is_segment) {

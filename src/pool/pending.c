@@ -1,6 +1,7 @@
 #include "pool/pending.h"
 
 #include "pool/blocks.h"
+#include "pool/exports.h"
 #include "pool/fences.h"
 
 tally_status th_use_reserve(th_pool *pool) {
@@ -28,7 +29,8 @@ void th_use_add(th_pool *pool, th_block *block, th_stream *stream) {
 void th_pending_begin(th_pool *pool, th_block *block, uint64_t freed_at) {
     block->state = TH_BLOCK_PENDING;
     block->used.waits = 0;
-    for (th_use *use = block->used.uses; use != NULL; use = use->next_of_block) {
+    th_use *use = (block->duties & TH_DUTY_USES) != 0 ? block->used.uses : NULL;
+    for (; use != NULL; use = use->next_of_block) {
         use->freed_at = freed_at;
         th_list_append(&use->stream->uses, &use->link);
         block->used.waits++;
@@ -37,12 +39,7 @@ void th_pending_begin(th_pool *pool, th_block *block, uint64_t freed_at) {
     }
 }
 
-static void end_use(th_pool *pool, th_use *use) {
-    th_block *block = use->block;
-    const uint64_t freed_at = use->freed_at;
-    th_list_remove(&use->stream->uses, &use->link);
-    use->stream->references--;
-    th_records_give(&pool->uses, use);
+void th_pending_end_wait(th_pool *pool, th_block *block, uint64_t freed_at) {
     if (--block->used.waits == 0) {
         th_column *column = th_block_column(pool, block);
         th_books_fall(&pool->books, column, TH_PENDING, block->size);
@@ -52,8 +49,18 @@ static void end_use(th_pool *pool, th_use *use) {
     }
 }
 
+static void end_use(th_pool *pool, th_use *use) {
+    th_block *block = use->block;
+    const uint64_t freed_at = use->freed_at;
+    th_list_remove(&use->stream->uses, &use->link);
+    use->stream->references--;
+    th_records_give(&pool->uses, use);
+    th_pending_end_wait(pool, block, freed_at);
+}
+
 tally_status th_pending_collect(th_pool *pool, th_patience patience) {
     pool->books.counts.full_syncs += patience == TH_WAIT;
+    th_exports_collect(pool);
     TH_LIST_EACH(th_stream, stream, &pool->streams) {
         const th_use *newest = TH_LIST_ITEM(th_use, stream->uses.last);
         if (newest == NULL) {

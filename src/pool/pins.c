@@ -76,7 +76,8 @@ static tally_status locate(th_pool *pool, const void *pointer, tally_location *l
     const th_private_pool *private_pool = region->arena->lane->private_pool;
     const tally_location whole = {.region = region->handle,
                                   .offset = th_address_of(pointer) - region->span.address,
-                                  .private_pool = private_pool != NULL ? private_pool->id : 0};
+                                  .private_pool = private_pool != NULL ? private_pool->id : 0,
+                                  .block_size = block->size};
     return th_sized_write(location, &whole, sizeof whole, "location");
 }
 

@@ -124,7 +124,9 @@ static offer find_lender(const th_pool *pool, const th_request *request, bool sp
         if (spares_a_wait && is_own_stream) {
             continue;
         }
-        if (lane == own || (lane->private_pool == NULL && own->private_pool == NULL)) {
+        const bool is_open =
+            lane->private_pool == NULL || (lane->private_pool->lends && !spares_a_wait);
+        if (lane == own || (is_open && own->private_pool == NULL)) {
             const uint64_t surcharge = is_own_stream ? 0 : OTHER_STREAM_SURCHARGE;
             consider(&lane->arenas[TH_SMALL], request, th_longest_backed, surcharge, &best);
             consider(&lane->arenas[TH_LARGE], request, th_longest_backed, surcharge, &best);

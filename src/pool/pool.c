@@ -48,8 +48,10 @@ static tally_status empty_out(th_pool *pool, const char *purpose) {
     TH_TRY(th_trim(pool, TH_WAIT));
     return pool->regions.first == NULL
                ? TALLY_OK
-               : th_fail(TALLY_ERROR_IN_USE, "cannot %s on %s: one of its streams is capturing",
-                         purpose, pool->owner.device_name);
+               : th_fail(TALLY_ERROR_IN_USE, "cannot %s on %s: %s", purpose,
+                         pool->owner.device_name,
+                         pool->freed_exports.first != NULL ? "another process still holds a block"
+                                                           : "one of its streams is capturing");
 }
 
 static tally_status configure(th_pool *pool, const char *text) {

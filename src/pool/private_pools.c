@@ -2,12 +2,14 @@
 
 #include "pool/fences.h"
 #include "pool/operations.h"
+#include "pool/pending.h"
 #include "pool/streams.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-static tally_status find(const th_pool *pool, tally_private_pool id, th_private_pool **found) {
+tally_status th_private_pool_find(const th_pool *pool, tally_private_pool id,
+                                  th_private_pool **found) {
     TH_LIST_EACH(th_private_pool, private_pool, &pool->private_pools) {
         if (private_pool->id == id && private_pool->released_at == 0) {
             *found = private_pool;
@@ -103,7 +105,7 @@ tally_status th_private_pools_collect(th_pool *pool, th_patience patience) {
 
 static tally_status add_reference(th_pool *pool, tally_private_pool id, int64_t change) {
     th_private_pool *private_pool = NULL;
-    TH_TRY(find(pool, id, &private_pool));
+    TH_TRY(th_private_pool_find(pool, id, &private_pool));
     if (private_pool->references == 0) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "private pool %" PRIu64 " has been released",
                        id);
@@ -113,16 +115,36 @@ static tally_status add_reference(th_pool *pool, tally_private_pool id, int64_t 
     return TALLY_OK;
 }
 
-static tally_status open_lane(th_pool *pool, th_private_pool *private_pool, th_stream *stream) {
+static tally_status open_lane(th_pool *pool, th_private_pool *private_pool, th_stream *stream,
+                              th_lane **found) {
     TH_LIST_EACH(th_lane, lane, &pool->lanes) {
         if (lane->private_pool == private_pool && lane->stream == stream) {
-            stream->entered_lane = lane;
+            *found = lane;
             return TALLY_OK;
         }
     }
-    TH_TRY(th_lane_add(pool, stream, &stream->entered_lane));
-    stream->entered_lane->private_pool = private_pool;
+    TH_TRY(th_lane_add(pool, stream, found));
+    (*found)->private_pool = private_pool;
     return TALLY_OK;
+}
+
+static void prepare_first_use(th_pool *pool, th_private_pool *private_pool, th_patience patience) {
+    if (!private_pool->was_entered) {
+        /* A capture can only grow, so a program that captures again and again would fill the
+         * device with its former graphs. What the driver will not take back stays cached. */
+        (void)th_trim_released_pools(pool, patience);
+        private_pool->was_entered = true;
+    }
+}
+
+tally_status th_private_lane_open(th_pool *pool, tally_private_pool id, tally_stream handle,
+                                  th_lane **lane) {
+    th_private_pool *private_pool = NULL;
+    th_stream *stream = NULL;
+    TH_TRY(th_private_pool_find(pool, id, &private_pool));
+    prepare_first_use(pool, private_pool, TH_SKIP_BUSY);
+    TH_TRY(th_stream_open(pool, handle, &stream));
+    return open_lane(pool, private_pool, stream, lane);
 }
 
 static tally_status enter(th_pool *pool, tally_private_pool id, tally_stream handle,
@@ -132,20 +154,15 @@ static tally_status enter(th_pool *pool, tally_private_pool id, tally_stream han
     }
     th_private_pool *private_pool = NULL;
     th_stream *stream = NULL;
-    TH_TRY(find(pool, id, &private_pool));
-    if (!private_pool->was_entered) {
-        /* A capture can only grow, so a program that captures again and again would fill the
-         * device with its former graphs. What the driver will not take back stays cached. */
-        (void)th_trim_released_pools(pool, flags != 0 ? th_allowed_patience(pool) : TH_SKIP_BUSY);
-        private_pool->was_entered = true;
-    }
+    TH_TRY(th_private_pool_find(pool, id, &private_pool));
+    prepare_first_use(pool, private_pool, flags != 0 ? th_allowed_patience(pool) : TH_SKIP_BUSY);
     TH_TRY(th_stream_open(pool, handle, &stream));
     if (stream->entered_lane != NULL) {
         return th_fail(TALLY_ERROR_IN_USE, "stream %p is already in private pool %" PRIu64, handle,
                        stream->entered_lane->private_pool->id);
     }
     TH_TRY(th_stream_catch_up(pool, stream));
-    TH_TRY(open_lane(pool, private_pool, stream));
+    TH_TRY(open_lane(pool, private_pool, stream, &stream->entered_lane));
     private_pool->entered++;
     stream->is_capturing = flags != 0;
     th_count_capture(stream->is_capturing);
@@ -206,4 +223,56 @@ tally_status tally_private_pool_leave(tally_allocator *allocator, tally_stream s
     th_pool *owner = NULL;
     TH_TRY(th_pool_enter(allocator, __func__, &owner));
     return th_pool_unlock(owner, leave(owner, stream));
+}
+
+static tally_status lend(th_pool *pool, tally_private_pool id, bool lends) {
+    th_private_pool *private_pool = NULL;
+    TH_TRY(th_private_pool_find(pool, id, &private_pool));
+    private_pool->lends = lends;
+    return TALLY_OK;
+}
+
+tally_status tally_private_pool_lend(tally_allocator *allocator, tally_private_pool pool,
+                                     int32_t lends) {
+    th_pool *owner = NULL;
+    TH_TRY(th_pool_enter(allocator, __func__, &owner));
+    return th_pool_unlock(owner, lend(owner, pool, lends != 0));
+}
+
+static tally_status trim(th_pool *pool, tally_private_pool id) {
+    th_private_pool *private_pool = NULL;
+    TH_TRY(th_private_pool_find(pool, id, &private_pool));
+    TH_TRY(th_pending_collect(pool, TH_SKIP_BUSY));
+    pool->trimmed = private_pool;
+    const tally_status status = th_idle_release(pool, UINT64_MAX, TH_WAIT);
+    pool->trimmed = NULL;
+    return status;
+}
+
+tally_status tally_private_pool_trim(tally_allocator *allocator, tally_private_pool pool) {
+    th_pool *owner = NULL;
+    TH_TRY(th_pool_enter(allocator, __func__, &owner));
+    return th_pool_unlock(owner, trim(owner, pool));
+}
+
+static tally_status count_capture(th_pool *pool, int change) {
+    if (change < 0 && pool->captures == 0) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "no capture has begun on %s",
+                       pool->owner.device_name);
+    }
+    pool->captures += (uint64_t)change;
+    th_count_capture(change);
+    return TALLY_OK;
+}
+
+tally_status tally_capture_begin(tally_allocator *allocator) {
+    th_pool *owner = NULL;
+    TH_TRY(th_pool_enter(allocator, __func__, &owner));
+    return th_pool_unlock(owner, count_capture(owner, 1));
+}
+
+tally_status tally_capture_end(tally_allocator *allocator) {
+    th_pool *owner = NULL;
+    TH_TRY(th_pool_enter(allocator, __func__, &owner));
+    return th_pool_unlock(owner, count_capture(owner, -1));
 }

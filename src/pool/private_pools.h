@@ -6,5 +6,10 @@
 
 /* Ends the released pools that had to wait for their streams, if those are done. */
 tally_status th_private_pools_collect(th_pool *pool, th_patience patience);
+tally_status th_private_pool_find(const th_pool *pool, tally_private_pool id,
+                                  th_private_pool **found);
+/* The stream's lane in a private pool, whether or not it has entered. */
+tally_status th_private_lane_open(th_pool *pool, tally_private_pool id, tally_stream handle,
+                                  th_lane **lane);
 
 #endif

@@ -6,6 +6,8 @@
 
 typedef struct th_request {
     uint64_t requested, size, alignment;
+    tally_private_pool private_pool; /* or 0 for the one that its stream has entered, if any */
+    uint64_t address;                /* or 0 for any */
     th_arena *arena;
     th_patience patience;
     bool met_pressure;

@@ -6,13 +6,15 @@
 #include "pool/operations.h"
 #include "pool/pending.h"
 #include "pool/private_pools.h"
-#include "pool/request.h"
+#include "pool/routes.h"
 #include "pool/streams.h"
 #include "pool/workspace.h"
 
 static tally_status prepare(th_pool *pool, th_request *request, tally_stream stream) {
     th_lane *lane = NULL;
-    TH_TRY(th_lane_open(pool, stream, &lane));
+    TH_TRY(request->private_pool != 0
+               ? th_private_lane_open(pool, request->private_pool, stream, &lane)
+               : th_lane_open(pool, stream, &lane));
     request->arena = &lane->arenas[th_class_of(request->size)];
     request->patience = TH_SKIP_BUSY;
     TH_TRY(th_stream_catch_up(pool, lane->stream));
@@ -31,7 +33,9 @@ static bool is_hopeless(const th_pool *pool, const th_request *request) {
 }
 
 static tally_status obtain(th_pool *pool, th_request *request, th_block **block) {
-    TH_TRY(th_private_pools_collect(pool, TH_SKIP_BUSY));
+    if (request->address != 0) {
+        return th_request_place_at(pool, request, block);
+    }
     if (is_hopeless(pool, request)) {
         th_workspaces_drop(pool);
         request->met_pressure = true;
@@ -180,6 +184,7 @@ tally_status th_request_serve(th_pool *pool, th_request *request, tally_stream s
 tally_status th_pool_serve(th_pool *pool, uint64_t requested, uint64_t alignment,
                            tally_stream stream, void **pointer) {
     th_request request = {.requested = requested, .alignment = alignment};
+    th_route_take(pool, &request);
     th_block *block = NULL;
     const tally_status status = th_request_serve(pool, &request, stream, &block);
     if (status == TALLY_OK) {

@@ -1,5 +1,6 @@
 #include "pool/sharing.h"
 
+#include "pool/events.h"
 #include "pool/extents.h"
 #include "pool/fences.h"
 
@@ -52,7 +53,9 @@ tally_status th_sharing_pass(th_pool *pool, th_mapping *mapping) {
                                                 : TALLY_OK);
         mapping->used_at = th_max(mapping->used_at, stamp);
     }
+    TH_EMIT(mapping, pool, TALLY_EVENT_SPARE, mapping->extent->holder);
     mapping->extent->holder = mapping;
+    TH_EMIT(mapping, pool, TALLY_EVENT_RESUME, mapping);
     return TALLY_OK;
 }
 

@@ -51,6 +51,7 @@ typedef struct th_private_pool {
     uint64_t entered;     /* streams */
     uint64_t released_at; /* 0 until its last reference and its last stream have gone */
     bool was_entered;
+    bool lends;
 } th_private_pool;
 
 typedef struct th_workspace {
@@ -152,7 +153,8 @@ enum {
     TH_DUTY_WATCHED = 1 << 3,   /* it is counted among the users of a mapping */
     TH_DUTY_RECORD = 1 << 4,    /* its free records an event */
     TH_DUTY_WORKSPACE = 1 << 5, /* only the pool frees it */
-    TH_DUTY_LENT = 1 << 6       /* its lane's stream does not use it, and may be gone */
+    TH_DUTY_LENT = 1 << 6,      /* its lane's stream does not use it, and may be gone */
+    TH_DUTY_EXPORTED = 1 << 7   /* other processes may hold it */
 };
 
 /* th_pool.extras: reasons why every block takes the longer path. */
@@ -193,6 +195,10 @@ struct th_pool {
     } share;
     uint32_t generation; /* forks since the pool was created */
     th_list streams, lanes, regions, loose_extents, spare_fences, private_pools, pins;
+    th_list freed_exports;
+    uint64_t routes;                /* requests under way that name a private pool */
+    uint64_t captures;              /* from tally_capture_begin */
+    const th_private_pool *trimmed; /* the one whose memory alone is idle for the moment, or NULL */
     th_records uses;
     TH_ARRAY(th_idle) idle;
     tally_pressure_callback pressure_callback;

@@ -160,7 +160,8 @@ tally_status th_lane_open(th_pool *pool, tally_stream handle, th_lane **lane) {
         TH_TRY(find_own_lane(pool, stream));
     }
     *lane = stream->entered_lane != NULL ? stream->entered_lane : stream->own_lane;
-    th_set_recent_lane(pool, is_for_host || th_records_at_free(pool, stream) ? NULL : *lane);
+    const bool is_warm = !is_for_host && !th_records_at_free(pool, stream) && pool->routes == 0;
+    th_set_recent_lane(pool, is_warm ? *lane : NULL);
     pool->recent_handle = th_address_of(stream->handle);
     return TALLY_OK;
 }

@@ -33,7 +33,7 @@
 #include <stdint.h>
 
 enum { STANDIN_CAPTURE_GLOBAL, STANDIN_CAPTURE_THREAD_LOCAL, STANDIN_CAPTURE_RELAXED };
-enum { STANDIN_NO_DEVICE = -1, STANDIN_ARGUMENT_SIZE = 32 };
+enum { STANDIN_NO_DEVICE = -1, STANDIN_PINNED = 8, STANDIN_ARGUMENT_SIZE = 32 };
 
 /* Runs under the stand-in's lock, with a copy of the launch's argument. */
 typedef void (*standin_kernel)(void *memory, uint64_t size, const void *argument);
@@ -71,7 +71,11 @@ typedef void (*standin_kernel)(void *memory, uint64_t size, const void *argument
     X(int, standin_begin_capture, void *stream, int mode)                                          \
     /* A graph lasts until the reset. */                                                           \
     X(int, standin_end_capture, void *stream, void **graph)                                        \
-    X(int, standin_launch_graph, void *graph, void *stream)
+    X(int, standin_launch_graph, void *graph, void *stream)                                        \
+    /* The graph that a stream is capturing into, or NULL. */                                      \
+    X(void *, standin_graph_of, void *stream)                                                      \
+    /* The device whose memory is at an address, STANDIN_PINNED or STANDIN_NO_DEVICE. */           \
+    X(int, standin_place_of, const void *address)
 
 #define STANDIN_EXPORT __attribute__((visibility("default")))
 #define STANDIN_DECLARE(result, name, ...) STANDIN_EXPORT result name(__VA_ARGS__);

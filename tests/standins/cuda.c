@@ -2,6 +2,10 @@
 #include "backend/cuda/api.h"
 #include "model/model.h"
 
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #define DECLARE(name, ...) STANDIN_EXPORT th_cu_result name(__VA_ARGS__);
 TH_CUDA_FUNCTIONS(DECLARE)
 
@@ -70,8 +74,8 @@ int cuDeviceGet(int *device, int ordinal) {
 }
 
 static result get_attribute(int *value, int attribute, int device) {
-    REQUIRE(attribute == 102 || attribute == 110, INVALID_VALUE, "attribute %d is not modelled",
-            attribute);
+    REQUIRE(attribute == 102 || attribute == 103 || attribute == 110, INVALID_VALUE,
+            "attribute %d is not modelled", attribute);
     *value = model.virtual_memory != 0;
     return device_check(device);
 }
@@ -91,6 +95,14 @@ int cuDevicePrimaryCtxRetain(void **context, int device) {
 
 int cuDevicePrimaryCtxRelease_v2(int device) {
     return DRIVER_CALL(SETUP_CALL, NULL, device_release(device));
+}
+
+/* Only frameworks call this one. */
+STANDIN_EXPORT int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *is_active);
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *is_active) {
+    *flags = 0;
+    return DRIVER_CALL(0, NULL,
+                       THEN(device_check(device), (*is_active = model.references[device] > 0, OK)));
 }
 
 int cuCtxGetCurrent(void **context) {
@@ -190,14 +202,18 @@ int cuMemAddressFree(uint64_t address, size_t size) {
     return DRIVER_CALL(UNSAFE_CALL, &model.map_calls, memory_unreserve(pointer(address), size));
 }
 
+static result create(const th_cu_properties *properties, size_t size, void **made) {
+    TRY(check_properties(properties));
+    TRY(memory_create(properties->location.id, size, made));
+    return properties->requested_handle_types == 1 ? memory_allow_export(*made) : OK;
+}
+
 int cuMemCreate(uint64_t *extent, size_t size, const th_cu_properties *properties,
                 unsigned long long flags) {
     void *made = NULL;
-    return keep(
-        DRIVER_CALL(ALLOCATING_CALL, &model.allocate_calls,
-                    THEN(check_properties(properties),
-                         WITHOUT(flags, memory_create(properties->location.id, size, &made)))),
-        &made, extent);
+    return keep(DRIVER_CALL(ALLOCATING_CALL, &model.allocate_calls,
+                            WITHOUT(flags, create(properties, size, &made))),
+                &made, extent);
 }
 
 int cuMemRelease(uint64_t extent) {
@@ -225,6 +241,56 @@ static result set_access(void *address, size_t size, const th_cu_access *access,
 int cuMemSetAccess(uint64_t address, size_t size, const th_cu_access *access, size_t count) {
     return DRIVER_CALL(ALLOCATING_CALL, &model.map_calls,
                        set_access(pointer(address), size, access, count));
+}
+
+/* ---- Sharing with other processes ---- */
+
+static result export_extent(const void *extent, int *descriptor) {
+    ticket issued;
+    TRY(memory_export(extent, &issued));
+    *descriptor = memfd_create("stand-in ticket", MFD_CLOEXEC);
+    return write(*descriptor, &issued, sizeof issued) == sizeof issued ? OK : OUT_OF_MEMORY;
+}
+
+int cuMemExportToShareableHandle(void *descriptor, uint64_t extent, int type,
+                                 unsigned long long flags) {
+    return DRIVER_CALL(UNSAFE_CALL, NULL,
+                       WITHOUT((type != 1) | flags, export_extent(pointer(extent), descriptor)));
+}
+
+static result import_extent(int descriptor, void **made) {
+    ticket shown;
+    REQUIRE(pread(descriptor, &shown, sizeof shown, 0) == sizeof shown, INVALID_VALUE,
+            "%d is not an exported extent", descriptor);
+    return memory_import(&shown, made);
+}
+
+int cuMemImportFromShareableHandle(uint64_t *extent, void *descriptor, int type) {
+    void *made = NULL;
+    return keep(DRIVER_CALL(UNSAFE_CALL, NULL,
+                            WITHOUT(type != 1, import_extent((int)(uintptr_t)descriptor, &made))),
+                &made, extent);
+}
+
+int cuIpcGetMemHandle(th_cu_ipc_handle *handle, uint64_t address) {
+    ticket issued = {0};
+    const int code = DRIVER_CALL(UNSAFE_CALL, NULL, memory_export_plain(pointer(address), &issued));
+    *handle = (th_cu_ipc_handle){{0}};
+    memcpy(handle, &issued, sizeof issued);
+    return code;
+}
+
+int cuIpcOpenMemHandle_v2(uint64_t *address, th_cu_ipc_handle handle, unsigned flags) {
+    ticket shown;
+    memcpy(&shown, &handle, sizeof shown);
+    void *made = NULL;
+    return keep(
+        DRIVER_CALL(UNSAFE_CALL, NULL, WITHOUT(flags != 1, memory_import_plain(&shown, &made))),
+        &made, address);
+}
+
+int cuIpcCloseMemHandle(uint64_t address) {
+    return DRIVER_CALL(UNSAFE_CALL, NULL, memory_close_plain(pointer(address)));
 }
 
 /* ---- Events and streams ---- */

@@ -20,6 +20,8 @@ TYPES = {
     "capture_mode": "CUstreamCaptureMode",
     "capture_status": "CUstreamCaptureStatus",
     "result": "CUresult",
+    "handle_type": "CUmemAllocationHandleType",
+    "ipc_handle": "CUipcMemHandle",
     "uuid": "CUuuid",
     "location": "CUmemLocation",
     "properties": "CUmemAllocationProp",

@@ -9,11 +9,15 @@
 typedef void *th_cu_context, *th_cu_stream, *th_cu_event;
 typedef uint64_t th_cu_address, th_cu_extent;
 typedef int th_cu_attribute, th_cu_granularity_kind, th_cu_capture_mode, th_cu_capture_status;
-typedef int th_cu_result;
+typedef int th_cu_result, th_cu_handle_type;
 
 typedef struct th_cu_uuid {
     unsigned char bytes[16];
 } th_cu_uuid;
+
+typedef struct th_cu_ipc_handle {
+    unsigned char bytes[64];
+} th_cu_ipc_handle;
 
 typedef struct th_cu_location {
     int type;
@@ -46,6 +50,9 @@ typedef struct th_cu_access {
     X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)                                                     \
     X(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 102)                                \
     X(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, 110)                            \
+    X(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 103)                        \
+    X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)                                                 \
+    X(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)                                                       \
     X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                                                            \
     X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                                                              \
     X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                                                       \
@@ -89,6 +96,11 @@ enum { TH_CUDA_CONSTANTS(TH_CUDA_ENUMERATOR) };
     X(cuMemMap, th_cu_address, size_t, size_t, th_cu_extent, unsigned long long)                   \
     X(cuMemUnmap, th_cu_address, size_t)                                                           \
     X(cuMemSetAccess, th_cu_address, size_t, const th_cu_access *, size_t)                         \
+    X(cuMemExportToShareableHandle, void *, th_cu_extent, th_cu_handle_type, unsigned long long)   \
+    X(cuMemImportFromShareableHandle, th_cu_extent *, void *, th_cu_handle_type)                   \
+    X(cuIpcGetMemHandle, th_cu_ipc_handle *, th_cu_address)                                        \
+    X(cuIpcOpenMemHandle_v2, th_cu_address *, th_cu_ipc_handle, unsigned)                          \
+    X(cuIpcCloseMemHandle, th_cu_address)                                                          \
     X(cuEventCreate, th_cu_event *, unsigned)                                                      \
     X(cuEventDestroy_v2, th_cu_event)                                                              \
     X(cuEventRecord, th_cu_event, th_cu_stream)                                                    \

@@ -3,6 +3,7 @@
 #include "backend/cuda/api.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #define POINTER(name, ...) th_cu_result (*name)(__VA_ARGS__);
 static struct { TH_CUDA_FUNCTIONS(POINTER) } api;
@@ -49,11 +50,14 @@ static bool has(const th_card *card, th_cu_attribute attribute) {
     return api.cuDeviceGetAttribute(&value, attribute, card->index) == 0 && value != 0;
 }
 
-/* Network cards can reach plain allocations, but extents only if they ask for it. */
+/* Network cards and other processes can reach plain allocations, but extents only if they ask. */
 static th_cu_properties properties_of(const th_card *card) {
-    return (th_cu_properties){.type = TH_CU_MEM_ALLOCATION_TYPE_PINNED,
-                              .location = {TH_CU_MEM_LOCATION_TYPE_DEVICE, card->index},
-                              .is_rdma_capable = card->has_remote_access};
+    return (th_cu_properties){
+        .type = TH_CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requested_handle_types =
+            card->has_descriptors ? TH_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0,
+        .location = {TH_CU_MEM_LOCATION_TYPE_DEVICE, card->index},
+        .is_rdma_capable = card->has_remote_access};
 }
 
 static int describe(th_card *card) {
@@ -70,6 +74,8 @@ static int describe(th_card *card) {
     }
     card->has_remote_access =
         has(card, TH_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+    card->has_descriptors =
+        has(card, TH_CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
     const th_cu_properties properties = properties_of(card);
     return api.cuMemGetAllocationGranularity(&card->granularity, &properties,
                                              TH_CU_MEM_ALLOC_GRANULARITY_MINIMUM);
@@ -166,6 +172,39 @@ static tally_status set_access(void *card, uint64_t address, uint64_t size) {
     return TH_ON_CARD(card, TH_RELAXED, api.cuMemSetAccess(address, size, access, count));
 }
 
+/* ---- Sharing with other processes ---- */
+
+static tally_status export_extent(void *card, uint64_t extent, int32_t *descriptor) {
+    return TH_ON_CARD(card, TH_RELAXED,
+                      api.cuMemExportToShareableHandle(
+                          descriptor, extent, TH_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+}
+
+static tally_status import_extent(void *card, int32_t descriptor, uint64_t *extent) {
+    return TH_ON_CARD(
+        card, TH_RELAXED,
+        api.cuMemImportFromShareableHandle(extent, th_pointer_to((uint64_t)descriptor),
+                                           TH_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
+}
+
+_Static_assert(sizeof(th_cu_ipc_handle) == TALLY_SEGMENT_NAME_SIZE, "a name is a handle");
+
+static tally_status export_segment(void *card, uint64_t address, uint8_t *name) {
+    return TH_ON_CARD(card, TH_RELAXED, api.cuIpcGetMemHandle((th_cu_ipc_handle *)name, address));
+}
+
+static tally_status import_segment(void *card, const uint8_t *name, uint64_t *address) {
+    th_cu_ipc_handle handle;
+    memcpy(&handle, name, sizeof handle);
+    return TH_ON_CARD(
+        card, TH_RELAXED,
+        api.cuIpcOpenMemHandle_v2(address, handle, TH_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+}
+
+static tally_status close_segment(void *card, uint64_t address) {
+    return TH_ON_CARD(card, TH_RELAXED, api.cuIpcCloseMemHandle(address));
+}
+
 /* ---- Events and streams ---- */
 
 static tally_status event_create(void *card, void **event) {
@@ -251,6 +290,11 @@ static const tally_backend backend = {
     .alignment = 512,
     .per_thread_stream = TH_CU_STREAM_PER_THREAD,
     TH_CARD_CALLBACKS,
+    .export_extent = export_extent,
+    .import_extent = import_extent,
+    .export_segment = export_segment,
+    .import_segment = import_segment,
+    .close_segment = close_segment,
 };
 
 const th_vendor th_cuda = {

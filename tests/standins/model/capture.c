@@ -48,6 +48,13 @@ result capture_status(void *stream_handle, int *status) {
     return OK;
 }
 
+result capture_graph(void *stream_handle, void **graph) {
+    stream *asked = NULL;
+    TRY(stream_peek(stream_handle, &asked));
+    *graph = asked->capture;
+    return OK;
+}
+
 result graph_launch(void *graph, void *stream_handle) {
     const capture *self = graph;
     REQUIRE(self != NULL, INVALID_HANDLE, "the graph is NULL");

@@ -159,3 +159,15 @@ int standin_end_capture(void *stream, void **graph) {
 int standin_launch_graph(void *graph, void *stream) {
     return CONTROL(graph_launch(graph, stream));
 }
+
+void *standin_graph_of(void *stream) {
+    void *graph = NULL;
+    (void)CONTROL(capture_graph(stream, &graph));
+    return graph;
+}
+
+int standin_place_of(const void *address) {
+    int place = STANDIN_NO_DEVICE;
+    CONTROL_DO(place = memory_place(address));
+    return place;
+}

@@ -18,7 +18,9 @@ typedef struct extent {
     uint64_t size;
     off_t offset;
     int mappings;
-    bool is_released;
+    bool is_released, may_be_exported;
+    bool is_imported; /* it counts for its owner, and has a descriptor of its own */
+    int descriptor;
 } extent;
 
 /* A reservation, a mapping or a plain allocation. */
@@ -101,6 +103,7 @@ static result extent_create(int place, uint64_t size, extent **created) {
     *created = new_record(sizeof **created);
     **created = (extent){
         .place = place, .size = size, .offset = model.holds_bytes ? extend_file(size) : -1};
+    (*created)->descriptor = file.descriptor;
     count_use(place, (int64_t)size);
     return OK;
 }
@@ -108,11 +111,13 @@ static result extent_create(int place, uint64_t size, extent **created) {
 static void extent_collect(extent *self) {
     if (!self->is_released || self->mappings > 0)
         return;
-    if (self->offset >= 0)
+    if (self->is_imported)
+        close(self->descriptor);
+    else if (self->offset >= 0)
         insist(fallocate(file.descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, self->offset,
                          (off_t)self->size) == 0,
                "fallocate");
-    count_use(self->place, -(int64_t)self->size);
+    count_use(self->place, self->is_imported ? 0 : -(int64_t)self->size);
     free(self);
 }
 
@@ -126,7 +131,7 @@ static void attach(void *address, extent *backing, bool is_plain, unsigned users
     if (backing->offset >= 0)
         insist(mmap(address, backing->size,
                     is_plain || users != 0 ? PROT_READ | PROT_WRITE : PROT_NONE,
-                    MAP_SHARED | MAP_FIXED, file.descriptor, backing->offset) == address,
+                    MAP_SHARED | MAP_FIXED, backing->descriptor, backing->offset) == address,
                "mmap");
     backing->mappings++;
     add_piece(&pieces, (piece){{address, backing->size}, backing, is_plain, users});
@@ -171,13 +176,18 @@ result memory_info(size_t *free_bytes, size_t *total_bytes) {
     return OK;
 }
 
+static void *attach_plain(extent *backing) {
+    backing->is_released = true;
+    void *address = mmap(NULL, backing->size, PROT_NONE, NO_BYTES, -1, 0);
+    insist(address != MAP_FAILED, "mmap");
+    attach(address, backing, true, 0);
+    return address;
+}
+
 result memory_allocate(int place, uint64_t size, void **address) {
     extent *backing = NULL;
     TRY(extent_create(place, size, &backing));
-    backing->is_released = true;
-    *address = mmap(NULL, size, PROT_NONE, NO_BYTES, -1, 0);
-    insist(*address != MAP_FAILED, "mmap");
-    attach(*address, backing, true, 0);
+    *address = attach_plain(backing);
     return OK;
 }
 
@@ -338,4 +348,72 @@ bool memory_is_pageable(const void *address) {
 bool memory_is_pinned(const void *address) {
     const piece *found = overlapping(&pieces, address, 1);
     return found != NULL && found->extent->place == PINNED;
+}
+
+int memory_place(const void *address) {
+    const piece *found = overlapping(&pieces, address, 1);
+    return found != NULL ? found->extent->place : STANDIN_NO_DEVICE;
+}
+
+/* ---- Sharing with other processes ---- */
+
+static ticket ticket_for(const extent *self) {
+    return (ticket){getpid(), self->descriptor, self->offset, (int64_t)self->size, self->place};
+}
+
+static result redeem(const ticket *shown, extent **imported) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)shown->process, (int)shown->descriptor);
+    const int descriptor = open(path, O_RDWR | O_CLOEXEC);
+    REQUIRE(descriptor >= 0, INVALID_HANDLE, "the exporter's memory is gone");
+    *imported = new_record(sizeof **imported);
+    **imported = (extent){.place = (int)shown->place,
+                          .size = (uint64_t)shown->size,
+                          .offset = shown->offset,
+                          .is_imported = true,
+                          .descriptor = descriptor};
+    return OK;
+}
+
+result memory_allow_export(const void *handle) {
+    ((extent *)handle_find(&extents, handle))->may_be_exported = true;
+    return OK;
+}
+
+result memory_export(const void *handle, ticket *issued) {
+    const extent *found = handle_find(&extents, handle);
+    REQUIRE(found != NULL && found->may_be_exported, INVALID_VALUE,
+            "%p is not an extent that was created for export", handle);
+    *issued = ticket_for(found);
+    return OK;
+}
+
+result memory_import(const ticket *shown, void **handle) {
+    extent *imported = NULL;
+    TRY(redeem(shown, &imported));
+    *handle = handle_open(&extents, imported);
+    return OK;
+}
+
+result memory_export_plain(const void *address, ticket *issued) {
+    const piece *found = exactly(&pieces, address, WHOLE);
+    REQUIRE(found != NULL && found->is_plain, INVALID_VALUE, "%p is not a plain allocation",
+            address);
+    *issued = ticket_for(found->extent);
+    return OK;
+}
+
+result memory_import_plain(const ticket *shown, void **address) {
+    extent *imported = NULL;
+    REQUIRE(shown->process != getpid(), NO_CONTEXT, "a process cannot import its own allocation");
+    TRY(redeem(shown, &imported));
+    *address = attach_plain(imported);
+    return OK;
+}
+
+result memory_close_plain(const void *address) {
+    piece *found = exactly(&pieces, address, WHOLE);
+    REQUIRE(found != NULL && found->is_plain && found->extent->is_imported, INVALID_VALUE,
+            "%p is not an imported allocation", address);
+    return detach(found);
 }

@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-enum { MAX_DEVICES = 8, PINNED = MAX_DEVICES /* in place of a device */ };
+enum { MAX_DEVICES = 8, PINNED = STANDIN_PINNED /* in place of a device */ };
 
 typedef enum result {
     OK,
@@ -212,6 +212,18 @@ result memory_enable_peer(int owner);
 result memory_check(int device, const void *address, uint64_t size);
 bool memory_is_pageable(const void *address);
 bool memory_is_pinned(const void *address);
+int memory_place(const void *address);
+
+/* How another process finds the same bytes. It sees zeros once their owner has released them. */
+typedef struct ticket {
+    int64_t process, descriptor, offset, size, place;
+} ticket;
+result memory_allow_export(const void *handle);
+result memory_export(const void *handle, ticket *issued);
+result memory_import(const ticket *shown, void **handle);
+result memory_export_plain(const void *address, ticket *issued);
+result memory_import_plain(const ticket *shown, void **address);
+result memory_close_plain(const void *address);
 
 /* ---- streams.c ---- */
 
@@ -259,6 +271,7 @@ result capture_begin(void *stream_handle, int mode);
 result capture_end(void *stream_handle, void **graph);
 /* 0 none, 1 active, 2 invalidated. */
 result capture_status(void *stream_handle, int *status);
+result capture_graph(void *stream_handle, void **graph);
 result graph_launch(void *graph, void *stream_handle);
 /* Invalidates the captures that forbid this thread an unsafe call. */
 result captures_allow_unsafe_call(void);
