@@ -29,6 +29,13 @@ tally_status th_driver_result(const th_driver *driver, const char *callback, tal
                : TALLY_ERROR_DRIVER;
 }
 
+tally_status th_fail_forked(const char *name) {
+    return th_fail(TALLY_ERROR_UNSUPPORTED,
+                   "%s cannot be used in a process that was forked after its driver was loaded: "
+                   "spawn the process instead",
+                   name);
+}
+
 typedef struct callback {
     const char *name;
     bool is_set;
@@ -123,7 +130,7 @@ tally_status th_driver_init(th_driver *driver, const tally_backend *backend) {
 }
 
 void th_driver_close(const th_driver *driver) {
-    if (driver->table.close != NULL) {
+    if (driver->table.close != NULL && !driver->is_lost) {
         driver->table.close(driver->table.context);
     }
 }
@@ -171,7 +178,7 @@ tally_status th_driver_await(const th_driver *driver, tally_stream stream) {
 
 void th_driver_memory_info(const th_driver *driver, int64_t *free_bytes, int64_t *total_bytes) {
     *free_bytes = *total_bytes = TALLY_UNSET;
-    if (driver->table.memory_info != NULL &&
+    if (driver->table.memory_info != NULL && !driver->is_lost &&
         driver->table.memory_info(driver->table.context, free_bytes, total_bytes) != TALLY_OK) {
         *free_bytes = *total_bytes = TALLY_UNSET;
         driver_words[0] = '\0';

@@ -15,6 +15,9 @@ typedef struct th_driver {
     char identity[TH_IDENTITY_SIZE]; /* empty if the backend gave none */
     _Atomic uint64_t segments;       /* held by the device's pools and arenas */
     uint64_t page;                   /* the unit of all sizes that the backend sees */
+    /* A vendor's driver shares its queues with a forked child, but not its threads. A call there
+     * may hang, or disturb the parent, so none is made. */
+    bool is_lost_at_fork, is_lost;
 } th_driver;
 
 tally_status th_driver_init(th_driver *driver, const tally_backend *backend);
@@ -24,8 +27,12 @@ void th_driver_close(const th_driver *driver);
 tally_status th_driver_result(const th_driver *driver, const char *callback, tally_status status);
 
 #define TH_DRIVER_CALL(driver, callback, ...)                                                      \
-    th_driver_result(driver, #callback,                                                            \
-                     (driver)->table.callback((driver)->table.context, __VA_ARGS__))
+    ((driver)->is_lost                                                                             \
+         ? th_fail_forked((driver)->name)                                                          \
+         : th_driver_result(driver, #callback,                                                     \
+                            (driver)->table.callback((driver)->table.context, __VA_ARGS__)))
+
+tally_status th_fail_forked(const char *name);
 
 /* Whole segments, within the backend's max_segments. */
 tally_status th_driver_allocate(th_driver *driver, uint64_t size, uint64_t *address);

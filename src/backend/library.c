@@ -1,7 +1,10 @@
 #include "backend/library.h"
 
+#include "backend/driver.h"
+
 #include <dlfcn.h>
 #include <string.h>
+#include <unistd.h>
 
 static void *open_first(const char *const *names, int flags, const char **chosen) {
     for (; *names != NULL; names++) {
@@ -47,8 +50,13 @@ static tally_status load(const th_library *library) {
 
 tally_status th_library_load(th_library *library) {
     th_lock_acquire(&library->lock);
-    const tally_status status = library->is_loaded ? TALLY_OK : load(library);
-    library->is_loaded = status == TALLY_OK;
+    tally_status status = TALLY_OK;
+    if (library->process == 0) {
+        status = load(library);
+        library->process = status == TALLY_OK ? getpid() : 0;
+    } else if (library->process != getpid()) {
+        status = th_fail_forked("the device");
+    }
     th_lock_release(&library->lock);
     return status;
 }

@@ -61,12 +61,17 @@ th_device *th_devices_ever_opened(void) {
     return atomic_load_explicit(&ever_opened, memory_order_acquire);
 }
 
+static void after_fork_in_child(th_fork_guard *guard) {
+    th_driver *driver = &TH_CONTAINER(guard, th_device, fork_guard)->driver;
+    driver->is_lost = driver->is_lost_at_fork;
+}
+
 static void enlist(th_device *device, tally_device id) {
     device->was_ever_opened = true;
     device->id = id;
     (void)snprintf(device->name, sizeof device->name, id == TALLY_CPU ? "%s" : "%s:%" PRIu32,
                    kinds[th_kind_of(id)].name, th_index_of(id));
-    th_fork_guard_add(&device->fork_guard, &device->lock, TH_RANK_DEVICE, NULL);
+    th_fork_guard_add(&device->fork_guard, &device->lock, TH_RANK_DEVICE, after_fork_in_child);
     device->next_ever_opened = th_devices_ever_opened();
     atomic_store_explicit(&ever_opened, device, memory_order_release);
 }
@@ -79,6 +84,7 @@ static tally_status open_device(tally_device id, th_backend_maker make, const vo
         enlist(device, id);
     }
     th_lock_acquire(&device->lock);
+    device->driver.is_lost_at_fork = id != TALLY_CPU && kinds[th_kind_of(id)].make != NULL;
     tally_status status = th_driver_init(&device->driver, &backend);
     if (status == TALLY_OK) {
         status = th_device_open_pools(device);

@@ -36,7 +36,7 @@ void th_block_end(th_pool *pool, th_block *block, uint64_t freed_at) {
 }
 
 tally_status th_block_record(th_pool *pool, const th_block *block, uint64_t freed_at) {
-    if ((block->duties & TH_DUTY_RECORD) == 0) {
+    if ((block->duties & TH_DUTY_RECORD) == 0 || pool->driver->is_lost) {
         return TALLY_OK;
     }
     th_stream *own = th_region_stream(block->region);

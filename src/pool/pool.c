@@ -181,6 +181,8 @@ static void after_fork_in_child(th_fork_guard *guard) {
     if (th_driver_is_synchronous(pool->driver)) {
         th_streams_inherit(pool);
         pool->holds_inherited_cache = true;
+    } else if (pool->driver->is_lost_at_fork) {
+        th_streams_inherit(pool); /* the cache is still the parent's to write to */
     }
 }
 

@@ -6,8 +6,10 @@
 #include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <tallyheap/backend.h>
 #include <tallyheap/totals.h>
+#include <unistd.h>
 
 static void a_missing_driver_is_named(void **state) {
     (void)state;
@@ -170,6 +172,58 @@ static void a_thread_without_a_context_can_use_the_pool(void **state) {
     /* Only CUDA can put a thread back to having none. */
     assert_is(device_afterwards, card.setup == &cuda ? STANDIN_NO_DEVICE : 0);
     card_close();
+}
+
+static void require_refusal_after_fork(tally_status status) {
+    require(status == TALLY_ERROR_UNSUPPORTED && strstr(tally_last_error(), "forked") != NULL);
+}
+
+static _Noreturn void live_as_a_forked_child(void *inherited) {
+    const int64_t calls = count_of("calls");
+    void *block = NULL;
+    tally_device other = 0;
+    require_refusal_after_fork(tally_alloc(card.pool, MIB, 0, card.s1, &block));
+    require_refusal_after_fork(tally_alloc(card.pool, MIB, 0, card.s2, &block));
+    require_refusal_after_fork(find_card(":1", &other));
+    require_ok(tally_free(card.pool, inherited));
+    require_refusal_after_fork(tally_trim(card.pool));
+    require_ok(tally_verify(card.pool));
+    require(count_of("calls") == calls);
+    _exit(0);
+}
+
+static void a_forked_child_never_reaches_the_driver_or_the_parents_cache(void **state) {
+    (void)state;
+    for (int variant = 0; variant < 4; variant++) {
+        (variant & 1 ? card_open_pinned : card_open)(64 * MIB,
+                                                     variant & 2 ? "record_at_free:True" : NULL);
+        void *live = alloc_on(card.s1, MIB);
+        assert_ok(tally_declare_use(card.pool, live, card.s2));
+        assert_ok(tally_free(card.pool, alloc_on(card.s1, MIB)));
+        const pid_t child = fork();
+        if (child == 0)
+            live_as_a_forked_child(live);
+        int status = -1;
+        assert_is(waitpid(child, &status, 0), child);
+        assert_is(status, 0);
+        assert_ok(tally_free(card.pool, live));
+        card_close();
+    }
+}
+
+/* As after a kernel's fault, or in a static destructor that runs after the driver's own. */
+static void ordinary_frees_succeed_when_every_driver_call_fails(void **state) {
+    (void)state;
+    for (int is_pinned = 0; is_pinned < 2; is_pinned++) {
+        (is_pinned ? card_open_pinned : card_open)(64 * MIB, "cache_limit:0");
+        void *blocks[] = {busy_block(card.s1, 4 * MIB), busy_block(card.s1, 4 * MIB)};
+        assert_ok(tally_declare_use(card.pool, blocks[0], card.s2));
+        card.standin_fail(1, 1000, false);
+        free_all(card.pool, blocks, COUNT_OF(blocks));
+        assert_status(TALLY_ERROR_DRIVER, tally_trim(card.pool));
+        card.standin_fail(0, 0, false);
+        card_close();
+    }
 }
 
 static void no_error_of_ours_is_left_for_the_framework_to_find(void **state) {
@@ -438,6 +492,8 @@ int main(int argc, char **argv) {
         ON_EACH_CARD(a_full_device_is_out_of_memory_with_the_drivers_figures),
         ON_EACH_CARD(the_callers_device_and_capture_mode_are_left_as_found),
         ON_EACH_VENDOR(a_thread_without_a_context_can_use_the_pool),
+        ON_EACH_CARD(a_forked_child_never_reaches_the_driver_or_the_parents_cache),
+        ON_EACH_CARD(ordinary_frees_succeed_when_every_driver_call_fails),
         ON(hip, no_error_of_ours_is_left_for_the_framework_to_find),
         ON(hip_plain, no_error_of_ours_is_left_for_the_framework_to_find),
         ON_EACH_CARD(virtual_memory_is_used_where_the_device_and_the_options_allow),
