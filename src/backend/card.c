@@ -39,8 +39,8 @@ static tally_status status_of(const th_vendor *vendor, int code) {
     }
     char text[TH_MESSAGE_SIZE / 2];
     vendor->explain(code, text, sizeof text);
-    return code == vendor->out_of_memory ? TALLY_ERROR_OUT_OF_MEMORY
-                                         : tally_backend_error(code, text);
+    return vendor->means_no_room(code) ? TALLY_ERROR_OUT_OF_MEMORY
+                                       : tally_backend_error(code, text);
 }
 
 tally_status th_card_leave(const th_card *card, int code) {

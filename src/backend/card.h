@@ -38,7 +38,7 @@ struct th_vendor {
     tally_status (*allocate_pinned)(void *card, uint64_t size, uint64_t *address);
     tally_status (*free_pinned)(void *card, uint64_t address, uint64_t size);
 
-    int out_of_memory; /* the driver's code for it */
+    bool (*means_no_room)(int code);
     void (*explain)(int code, char *text, size_t size);
 
     /* Each returns the driver's code. */
@@ -63,9 +63,10 @@ struct th_vendor {
     .read = read_back
 #define TH_VENDOR_CALLBACKS                                                                        \
     .library = &library, .backend = &backend, .allocate_pinned = allocate_pinned,                  \
-    .free_pinned = free_pinned, .explain = explain, .start = start, .retain = retain,              \
-    .release = release_card, .describe = describe, .make_current = make_current,                   \
-    .restore = restore, .exchange_capture_mode = exchange_capture_mode
+    .free_pinned = free_pinned, .means_no_room = means_no_room, .explain = explain,                \
+    .start = start, .retain = retain, .release = release_card, .describe = describe,               \
+    .make_current = make_current, .restore = restore,                                              \
+    .exchange_capture_mode = exchange_capture_mode
 
 extern const th_vendor th_cuda, th_ascend, th_hip;
 

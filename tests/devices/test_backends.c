@@ -305,6 +305,14 @@ static void pinned_memory_is_not_rounded_to_a_power_of_two(void **state) {
     card_close();
 }
 
+static void more_than_can_be_pinned_is_out_of_memory(void **state) {
+    (void)state;
+    card_open_pinned(64 * MIB, NULL);
+    void *block = NULL;
+    assert_status(TALLY_ERROR_OUT_OF_MEMORY, tally_alloc(card.pool, GIB, 0, card.s1, &block));
+    card_close();
+}
+
 static void the_host_gets_no_pinned_block_that_a_stream_still_reads(void **state) {
     (void)state;
     for (int64_t room = 1; room <= 2; room++) {
@@ -502,6 +510,7 @@ int main(int argc, char **argv) {
         ON(ascend_plain, ascend_leaves_room_behind_every_block),
         ON_EACH_CARD(a_warm_operation_on_one_stream_makes_no_driver_call),
         ON_EACH_VENDOR(pinned_memory_is_not_rounded_to_a_power_of_two),
+        ON_EACH_VENDOR(more_than_can_be_pinned_is_out_of_memory),
         ON_EACH_VENDOR(the_host_gets_no_pinned_block_that_a_stream_still_reads),
         ON_EACH_VENDOR(pinned_memory_does_not_count_against_the_card),
         ON_EACH_VENDOR(a_card_is_named_as_every_process_sees_it),

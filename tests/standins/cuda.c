@@ -167,9 +167,14 @@ int cuMemFree_v2(uint64_t address) {
     return DRIVER_CALL(UNSAFE_CALL, &model.free_calls, memory_free(false, pointer(address)));
 }
 
+/* Real drivers are reported to give this code for a very large request. */
+static result pin_new(size_t size, void **address) {
+    return size > (size_t)model.capacity ? INVALID_VALUE : memory_allocate(PINNED, size, address);
+}
+
 int cuMemHostAlloc(void **address, size_t size, unsigned flags) {
     return DRIVER_CALL(ALLOCATING_CALL, &model.allocate_calls,
-                       WITHOUT(flags & ~7U, memory_allocate(PINNED, size, address)));
+                       WITHOUT(flags & ~7U, pin_new(size, address)));
 }
 
 int cuMemFreeHost(void *address) {

@@ -23,6 +23,10 @@ static void explain(int code, char *text, size_t size) {
     (void)snprintf(text, size, "%s", recent != NULL && recent[0] != '\0' ? recent : "no text");
 }
 
+static bool means_no_room(int code) {
+    return code == TH_ACL_ERROR_OUT_OF_MEMORY || code == TH_ACL_ERROR_DEVICE_OUT_OF_MEMORY;
+}
+
 /* aclFinalize is never called: it would undo the framework's aclInit too. */
 static int start(int *card_count) {
     uint32_t count = 0;
@@ -371,6 +375,5 @@ static const tally_backend backend = {
 const th_vendor th_ascend = {
     .pinned_name = "ascend-pinned",
     .pinned_alignment = 64,
-    .out_of_memory = TH_ACL_ERROR_OUT_OF_MEMORY,
     TH_VENDOR_CALLBACKS,
 };

@@ -42,6 +42,7 @@ typedef struct th_cu_access {
 
 /* NVIDIA's names, which we use with the prefix TH_. */
 #define TH_CUDA_CONSTANTS(X)                                                                       \
+    X(CUDA_ERROR_INVALID_VALUE, 1)                                                                 \
     X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                                                 \
     X(CUDA_ERROR_STUB_LIBRARY, 34)                                                                 \
     X(CUDA_ERROR_NO_DEVICE, 100)                                                                   \

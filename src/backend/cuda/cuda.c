@@ -28,6 +28,10 @@ static void explain(int code, char *text, size_t size) {
                    description != NULL ? description : "no text");
 }
 
+static bool means_no_room(int code) {
+    return code == TH_CUDA_ERROR_OUT_OF_MEMORY;
+}
+
 static int start(int *card_count) {
     const int code = api.cuInit(0);
     if (code == TH_CUDA_ERROR_NO_DEVICE) {
@@ -122,11 +126,15 @@ static tally_status free_segment(void *card, uint64_t address, uint64_t size) {
     return TH_ON_CARD(card, TH_RELAXED, api.cuMemFree_v2(address));
 }
 
+/* Some drivers call a size that they cannot pin an invalid value. No other argument can be one. */
+static int pin_new(void **made, uint64_t size) {
+    const int code = api.cuMemHostAlloc(made, size, TH_CU_MEMHOSTALLOC_PORTABLE);
+    return code == TH_CUDA_ERROR_INVALID_VALUE ? TH_CUDA_ERROR_OUT_OF_MEMORY : code;
+}
+
 static tally_status allocate_pinned(void *card, uint64_t size, uint64_t *address) {
     void *made = NULL;
-    return th_keep_pointer(
-        TH_ON_CARD(card, TH_RELAXED, api.cuMemHostAlloc(&made, size, TH_CU_MEMHOSTALLOC_PORTABLE)),
-        &made, address);
+    return th_keep_pointer(TH_ON_CARD(card, TH_RELAXED, pin_new(&made, size)), &made, address);
 }
 
 static tally_status free_pinned(void *card, uint64_t address, uint64_t size) {
@@ -300,6 +308,5 @@ static const tally_backend backend = {
 const th_vendor th_cuda = {
     .pinned_name = "cuda-pinned",
     .pinned_alignment = 256,
-    .out_of_memory = TH_CUDA_ERROR_OUT_OF_MEMORY,
     TH_VENDOR_CALLBACKS,
 };

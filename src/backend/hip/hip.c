@@ -29,6 +29,10 @@ static void explain(int code, char *text, size_t size) {
     (void)api.hipGetLastError();
 }
 
+static bool means_no_room(int code) {
+    return code == TH_HIP_ERROR_OUT_OF_MEMORY;
+}
+
 static int start(int *card_count) {
     return forgive(api.hipGetDeviceCount(card_count), TH_HIP_ERROR_NO_DEVICE);
 }
@@ -272,6 +276,5 @@ static const tally_backend backend = {
 const th_vendor th_hip = {
     .pinned_name = "hip-pinned",
     .pinned_alignment = 256,
-    .out_of_memory = TH_HIP_ERROR_OUT_OF_MEMORY,
     TH_VENDOR_CALLBACKS,
 };
