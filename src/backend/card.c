@@ -62,10 +62,9 @@ size_t th_card_users(const th_card *card, int indices[TH_MAX_CARDS]) {
 
 tally_status th_card_add_peer(th_card *card, const th_card *peer,
                               int (*enable)(const th_card *card)) {
-    const uint64_t bit = UINT64_C(1) << peer->index;
-    if (peer->index != card->index && (atomic_load(&card->peers) & bit) == 0) {
+    if (peer->index != card->index) {
         TH_TRY(TH_ON_CARD(peer, TH_RELAXED, enable(card)));
-        atomic_fetch_or(&card->peers, bit);
+        atomic_fetch_or(&card->peers, UINT64_C(1) << peer->index);
     }
     return TALLY_OK;
 }

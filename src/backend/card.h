@@ -98,7 +98,8 @@ static inline uint64_t th_card_page(const th_card *card) {
 /* Lists the card's own index and then its peers'. Returns the count. */
 size_t th_card_users(const th_card *card, int indices[TH_MAX_CARDS]);
 
-/* Runs `enable` with the peer current, unless it has access already. */
+/* Runs `enable` with the peer current. It does so each time, since the access ends with the peer's
+ * context, which may have been closed and opened since. */
 tally_status th_card_add_peer(th_card *card, const th_card *peer,
                               int (*enable)(const th_card *card));
 

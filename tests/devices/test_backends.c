@@ -395,6 +395,23 @@ static void a_peer_reaches_present_and_future_memory(void **state) {
     card_close();
 }
 
+static void a_peer_that_was_closed_can_be_given_access_again(void **state) {
+    (void)state;
+    card_open(64 * MIB, NULL);
+    tally_device peer = 0;
+    assert_ok(find_card(":1", &peer));
+    assert_ok(tally_enable_peer_access(card.device, peer));
+    assert_ok(tally_device_close(peer));
+    assert_ok(tally_enable_peer_access(card.device, peer));
+    tally_stream visitor = stream_on_device_1();
+    void *block = alloc_on(card.s1, 4 * MIB);
+    queue_write(visitor, block, 4 * MIB, 5);
+    finish(visitor);
+    assert_ok(tally_free(card.pool, block));
+    assert_ok(tally_device_close(peer));
+    card_close();
+}
+
 /* The usual reason for peer access: another device's stream copies from the block. */
 static void a_free_after_a_peers_event_waits_for_it(void **state) {
     (void)state;
@@ -515,6 +532,7 @@ int main(int argc, char **argv) {
         ON_EACH_VENDOR(pinned_memory_does_not_count_against_the_card),
         ON_EACH_VENDOR(a_card_is_named_as_every_process_sees_it),
         ON_EACH_CARD(a_peer_reaches_present_and_future_memory),
+        ON_EACH_CARD(a_peer_that_was_closed_can_be_given_access_again),
         ON_EACH_CARD(a_free_after_a_peers_event_waits_for_it),
         ON_PER_THREAD_CARDS(another_devices_stream_can_hold_a_block),
         ON_EACH_CARD(the_data_callbacks_queue_real_work),

@@ -148,7 +148,8 @@ result device_retain(int device) {
 result device_release(int device) {
     TRY(device_check(device));
     REQUIRE(model.references[device] > 0, NO_CONTEXT, "the context is not retained");
-    model.references[device]--;
+    if (--model.references[device] == 0 && !driver.starts_by_itself)
+        memory_disable_peer(device);
     model.context_references--;
     return OK;
 }

@@ -322,6 +322,11 @@ result memory_enable_peer(int owner) {
     return OK;
 }
 
+void memory_disable_peer(int device) {
+    for (int owner = 0; owner < MAX_DEVICES; owner++)
+        peers[owner] &= ~(1U << device);
+}
+
 static unsigned users_of(const piece *self) {
     const int place = self->extent->place;
     if (!self->is_plain)

@@ -208,6 +208,8 @@ result memory_unmap(void *address, uint64_t size);
 result memory_grant(void *address, uint64_t size, int location_type, int device, int flags);
 /* Lets the current device touch the owner's plain memory. */
 result memory_enable_peer(int owner);
+/* Ends what the device was allowed, as the end of its context does. */
+void memory_disable_peer(int device);
 /* A violation unless work on `device` may touch the range. */
 result memory_check(int device, const void *address, uint64_t size);
 bool memory_is_pageable(const void *address);
