@@ -93,6 +93,7 @@ static int64_t obey(const order *given) {
     }
 }
 
+/* Before the parent opens the device, since no driver survives a fork. */
 static importer start_importer(void) {
     int ends[2];
     assert_is(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
@@ -100,6 +101,7 @@ static importer start_importer(void) {
     if (process == 0) {
         close(ends[0]);
         deny_pidfd_getfd();
+        card_open(64 * MIB, NULL);
         for (order given; read(ends[1], &given, sizeof given) == sizeof given;) {
             const int64_t result = obey(&given);
             require(card.standin_first_violation()[0] == '\0');
@@ -139,8 +141,8 @@ static int64_t pending_after_trim(void) {
 
 static void an_importer_keeps_a_freed_block_without_pidfd_getfd(void **state) {
     (void)state;
-    card_open(64 * MIB, NULL);
     const importer child = start_importer();
+    card_open(64 * MIB, NULL);
     void *block = must_alloc(card.pool, 4 * MIB);
     assert_is(tell(child, export_filled(block, 4 * MIB)), TALLY_OK);
     const int64_t committed = committed_of(card.pool);
@@ -167,8 +169,8 @@ static void an_importer_keeps_a_freed_block_without_pidfd_getfd(void **state) {
 
 static void a_block_inside_a_page_is_shared_both_ways(void **state) {
     (void)state;
-    card_open(64 * MIB, NULL);
     const importer child = start_importer();
+    card_open(64 * MIB, NULL);
     void *blocks[] = {must_alloc(card.pool, 3 * MIB), must_alloc(card.pool, 5 * MIB + 512)};
     const order opening = export_filled(blocks[1], 5 * MIB);
     assert_memory_equal(export_filled(blocks[1], 1).handle.bytes, opening.handle.bytes,
@@ -188,8 +190,8 @@ static void a_block_inside_a_page_is_shared_both_ways(void **state) {
 
 static void a_block_waits_for_every_importer_and_stream(void **state) {
     (void)state;
-    card_open(64 * MIB, NULL);
     const importer first = start_importer(), second = start_importer();
+    card_open(64 * MIB, NULL);
     void *block = must_alloc(card.pool, 4 * MIB);
     const order opening = export_filled(block, 4 * MIB);
     assert_is(tell(first, opening), TALLY_OK);
@@ -211,8 +213,8 @@ static void a_block_waits_for_every_importer_and_stream(void **state) {
 
 static void a_handle_ends_with_its_block(void **state) {
     (void)state;
-    card_open(64 * MIB, NULL);
     const importer child = start_importer();
+    card_open(64 * MIB, NULL);
     void *block = must_alloc(card.pool, 4 * MIB);
     const order stale = export_filled(block, 1);
     assert_ok(tally_free(card.pool, block));
@@ -228,8 +230,8 @@ static void a_handle_ends_with_its_block(void **state) {
 
 static void a_failed_open_holds_nothing(void **state) {
     (void)state;
-    card_open(64 * MIB, NULL);
     const importer child = start_importer();
+    card_open(64 * MIB, NULL);
     void *block = must_alloc(card.pool, 6 * MIB);
     order sweep = export_filled(block, 1);
     sweep.kind = SURVIVE_FAILURES;
