@@ -84,9 +84,11 @@ static tally_status open_device(tally_device id, th_backend_maker make, const vo
         enlist(device, id);
     }
     th_lock_acquire(&device->lock);
-    device->driver.is_lost_at_fork = id != TALLY_CPU && kinds[th_kind_of(id)].make != NULL;
     tally_status status = th_driver_init(&device->driver, &backend);
     if (status == TALLY_OK) {
+        device->driver.is_lost_at_fork =
+            th_driver_has_events(&device->driver) && th_kind_of(id) != TALLY_KIND_SIM;
+        device->driver.is_lost = false;
         status = th_device_open_pools(device);
     }
     th_lock_release(&device->lock);

@@ -7,6 +7,8 @@
 #include <tallyheap/streams.h>
 
 #include <stdbool.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 enum { WORDS = 2 * MIB / sizeof(cl_uint) };
 
@@ -226,6 +228,22 @@ static void a_driver_error_keeps_its_code_and_the_block(void **state) {
     bench_close(&b);
 }
 
+/* The driver's threads are gone there, so the trim would wait for ever. */
+static void a_forked_child_is_refused(void **state) {
+    (void)state;
+    bench b = bench_open(NULL);
+    assert_ok(tally_free(b.pool, take(&b, 0, WORDS)));
+    const pid_t child = fork();
+    if (child == 0) {
+        alarm(20);
+        _exit((int)tally_trim(b.pool));
+    }
+    int status = 0;
+    assert_is(waitpid(child, &status, 0), child);
+    assert_is(WEXITSTATUS(status), TALLY_ERROR_UNSUPPORTED);
+    bench_close(&b);
+}
+
 static void bad_arguments_are_named(void **state) {
     (void)state;
     workshop shop = workshop_on_first_device();
@@ -257,6 +275,7 @@ int main(void) {
         cmocka_unit_test(a_device_found_by_name_shares_its_context_through_its_queue),
         cmocka_unit_test(a_block_above_the_drivers_bound_is_refused),
         cmocka_unit_test(a_driver_error_keeps_its_code_and_the_block),
+        cmocka_unit_test(a_forked_child_is_refused),
         cmocka_unit_test(bad_arguments_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
