@@ -119,6 +119,7 @@ tally_status tally_backend_entry(uint32_t index, const tally_backend **backend) 
         .version = TALLY_BACKEND_VERSION,
         .name = "chip",
         .context = &only_chip,
+        /* These describe Linux. Keep only those that are true of your chip. */
         .flags = TALLY_BACKEND_SYNCHRONOUS | TALLY_BACKEND_ALIASING | TALLY_BACKEND_HOST_ACCESS,
         .alignment = 256,
         .allocate = chip_allocate,
