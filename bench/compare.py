@@ -54,8 +54,14 @@ def setup_table(allocators: list[Allocator], missing: dict[str, str]) -> Table:
 def machine_table(runs: int) -> Table:
     models = re.findall(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     processor = models[0] if models else platform.machine()
-    row = [processor, str(len(os.sched_getaffinity(0))), " ".join(platform.libc_ver()), str(runs)]
-    return Table("machine", ["Processor", "Cores", "C library", "Timed runs"], [row])
+    facts = {
+        "Processor": processor,
+        "Cores": str(len(os.sched_getaffinity(0))),
+        "Load average": f"{os.getloadavg()[0]:.1f}",
+        "C library": " ".join(platform.libc_ver()),
+        "Timed runs": str(runs),
+    }
+    return Table("machine", list(facts), [list(facts.values())])
 
 
 def compare_speed(
@@ -143,13 +149,13 @@ def main() -> None:
     timings: speed.Timings = {}
     with tempfile.TemporaryDirectory() as scratch:
         traces = load_traces(arguments, Path(scratch), report)
+        if arguments.only != MEMORY:
+            timings = compare_speed(arguments, allocators, traces, report)
         if arguments.only != SPEED:
             results = memory.measure(allocators, traces, searches=not arguments.quick)
             report.show(*memory_tables(results))
             report.say(*(check_baseline(arguments.traces, results) if arguments.traces else []))
             report.show(target_table("memory-targets", memory_targets(results)))
-        if arguments.only != MEMORY:
-            timings = compare_speed(arguments, allocators, traces, report)
     save(arguments.build / "bench", report, results, timings)
     if arguments.update_docs:
         DOCS.write_text(replace_tables(DOCS.read_text(), report.tables))

@@ -10,8 +10,9 @@ from allocators import VMA, Allocator
 from corpus import MIB, WARM_PASS, Trace
 
 # Microseconds for one 2 MiB page. docs/benchmarks.md has the sources.
-CALL_COSTS = {"reserve": 19, "unreserve": 19, "create": 19, "release": 35, "map": 1.4}
-SET_ACCESS_COST, UNMAP_COST = 67, 38
+COSTED_CALLS = "reserve", "unreserve", "create", "release", "map", "set_access", "unmap"
+COSTS = {"A100": (19, 1, 193, 35, 1.5, 36, 26), "H100": (1.4, 1, 19, 35, 1.4, 67, 38)}
+EXTENTS_COVERED = {"set_access": "opened_extents", "unmap": "unmapped_extents"}
 
 Pass = Mapping[str, int]  # the stand-in's counts
 
@@ -42,14 +43,13 @@ class Figures:
 Results = dict[str, list[Figures]]  # by allocator, in the order of the traces
 
 
-def modelled_milliseconds(counts: Pass, per_extent: bool) -> float | None:
-    """None if the pass has plain allocations, whose cost nobody has published."""
-    if counts["allocate"] or counts["free"]:
+def modelled_milliseconds(passes: Sequence[Pass], gpu: str, per_extent: bool) -> float | None:
+    """None if there are plain allocations, for which the sources give no cost."""
+    if any(counts["allocate"] or counts["free"] for counts in passes):
         return None
-    microseconds = sum(cost * counts[call] for call, cost in CALL_COSTS.items())
-    microseconds += SET_ACCESS_COST * counts["opened_extents" if per_extent else "set_access"]
-    microseconds += UNMAP_COST * counts["unmapped_extents" if per_extent else "unmap"]
-    return microseconds / 1000
+    charged = [EXTENTS_COVERED.get(call, call) if per_extent else call for call in COSTED_CALLS]
+    costs = list(zip(charged, COSTS[gpu], strict=True))
+    return sum(cost * counts[name] for counts in passes for name, cost in costs) / 1000
 
 
 def smallest_mib(allocator: Allocator, trace: Trace, committed: int) -> int:

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from allocators import DEFAULT, EXPANDABLE, OURS, PLAIN, PYTORCH_MODES
 from corpus import WARM_PASS
-from memory import Figures, Pass, Results, modelled_milliseconds
+from memory import COSTS, Figures, Pass, Results, modelled_milliseconds
 from report import Table, cell
 
 BASELINE_NAME = "pytorch-baseline.tsv"
@@ -49,11 +49,11 @@ def summary_table(results: Results) -> Table:
 
 def work_cells(passes: list[Pass] | None) -> list[str]:
     if passes is None:
-        return 4 * [OUT_OF_MEMORY]
+        return (2 + len(COSTS)) * [OUT_OF_MEMORY]
     cells = [cell(total(passes, "driver_calls")), cell(total(passes, "host_waits"))]
-    for per_extent in (False, True):
-        times = [modelled_milliseconds(one, per_extent) for one in passes]
-        cells.append(cell(None if None in times else sum(filter(None, times))))
+    for gpu in COSTS:
+        times = (modelled_milliseconds(passes, gpu, per_extent) for per_extent in (False, True))
+        cells.append(" to ".join(dict.fromkeys(map(cell, times))))
     return cells
 
 
@@ -68,7 +68,7 @@ def driver_table(results: Results) -> Table:
         f"{tight}, pass 2": lambda row: tight_passes(row, reference, 1),
     }
     header = ["Case", "Allocator", "Driver calls", "Host waits"]
-    header += ["Modelled ms, per call", "Modelled ms, per extent"]
+    header += [f"Modelled ms, {gpu}" for gpu in COSTS]
     rows = [
         [case, name, *work_cells(select(results[name]))]
         for case, select in cases.items()
@@ -113,7 +113,7 @@ def trace_table(name: str, columns: list[Column], results: Results) -> Table:
 
 
 def losses_table(results: Results) -> Table:
-    """Every trace on which a peer of the same kind does better, largest loss first."""
+    """Counts the traces on which PyTorch does better, and names the largest loss."""
 
     def calls(index: int) -> Callable[[Figures], float | None]:
         return lambda f: f.tight[index]["driver_calls"] if f.tight else None

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from allocators import EXPANDABLE, OURS, PLAIN, RMM, Allocator
+from allocators import DEFAULT, EXPANDABLE, OURS, PLAIN, RMM, Allocator
 from corpus import MIB, WARM_PASS, Trace
 from report import Table, cell
 
@@ -42,7 +42,7 @@ TIMED_LOOPS = {
 FEW, MANY = Loop(1000, 512, 2 * MIB), Loop(1_000_000, 512, 2 * MIB)
 SCALING = "scaling"
 WORKLOADS = (*TIMED_LOOPS, TRACES, SCALING)
-# RMM walks a list of all free blocks, which takes hours. The other two repeat their siblings.
+# RMM walks a list of all free blocks, which is too slow here. The other two repeat their siblings.
 NOT_SCALED = RMM, PLAIN, EXPANDABLE
 
 
@@ -125,7 +125,10 @@ def time_workload(
 def measure_scaling(allocators: Sequence[Allocator], counts: bool) -> dict[str, Scaling]:
     def measure(allocator: Allocator) -> Scaling:
         [result] = allocator.run(CAPACITY, MANY.workload(COUNTED_OPERATIONS))
-        few, many = (loop_instructions(allocator, loop) if counts else None for loop in (FEW, MANY))
+        counted = counts and allocator.name != DEFAULT  # that alone would take minutes
+        few, many = (
+            loop_instructions(allocator, loop) if counted else None for loop in (FEW, MANY)
+        )
         filled, warm = (result[f"host_bytes_{when}"] / MANY.live for when in ("filled", "warm"))
         return Scaling(few, many, filled, warm)
 

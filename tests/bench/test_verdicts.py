@@ -60,9 +60,9 @@ def test_losses_name_the_trace_and_leave_out_ties():
 
 def test_modelled_time_charges_ranges_by_call_or_by_extent():
     counts = Counter(set_access=1000, opened_extents=3000)
-    per_call = modelled_milliseconds(counts, per_extent=False)
-    assert modelled_milliseconds(counts, per_extent=True) == 3 * per_call > 0
-    assert modelled_milliseconds(counts + Counter(allocate=1), per_extent=False) is None
+    per_call = modelled_milliseconds([counts], "H100", per_extent=False)
+    assert modelled_milliseconds([counts], "H100", per_extent=True) == 3 * per_call > 0
+    assert modelled_milliseconds([counts, Counter(allocate=1)], "H100", per_extent=False) is None
 
 
 def test_differences_from_an_earlier_measurement_are_listed(tmp_path):
