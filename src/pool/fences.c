@@ -111,6 +111,8 @@ static bool is_fenced(const th_stream *stream, uint64_t clock) {
 }
 
 tally_status th_stream_fence_now(th_pool *pool, th_stream *stream, uint64_t clock) {
+    /* Whoever retires a stream vouches that the driver has all of its work. */
+    clock = clock == UINT64_MAX ? clock : th_min(clock, pool->submitted);
     if (is_fenced(stream, clock)) {
         return TALLY_OK;
     }
@@ -124,7 +126,7 @@ tally_status th_stream_fence_now(th_pool *pool, th_stream *stream, uint64_t cloc
     TH_TRY(pool->spare_fences.first == NULL ? make_spare(pool) : TALLY_OK);
     th_fence *fence = TH_LIST_FIRST(th_fence, &pool->spare_fences);
     TH_TRY(TH_DRIVER_CALL(pool->driver, event_record, fence->event, th_stream_handle(stream)));
-    fence->clock = th_max(pool->clock, clock);
+    fence->clock = th_max(th_min(pool->clock, pool->submitted), clock);
     th_list_remove(&pool->spare_fences, &fence->link);
     th_list_append(&stream->fences, &fence->link);
     return TALLY_OK;

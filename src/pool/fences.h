@@ -1,8 +1,8 @@
 /* What the pool knows of each stream's progress.
  *
  * A free only stamps its block with the pool's clock. An event is recorded later, when somebody
- * needs to know that the work up to that stamp has finished. A capture puts all of this off, so
- * callers look at stream->done afterwards. */
+ * needs to know that the work up to that stamp has finished. A capture or a host queue puts all of
+ * this off, so callers look at stream->done afterwards. */
 #ifndef TH_POOL_FENCES_H
 #define TH_POOL_FENCES_H
 

@@ -5,6 +5,7 @@
 #include "pool/events.h"
 #include "pool/extents.h"
 #include "pool/fences.h"
+#include "pool/host_queue.h"
 #include "pool/operations.h"
 #include "pool/pending.h"
 #include "pool/private_pools.h"
@@ -46,6 +47,10 @@ static tally_status empty_out(th_pool *pool, const char *purpose) {
                        TH_SIZE(th_current(pool, TH_REQUESTED)));
     }
     TH_TRY(th_trim(pool, TH_WAIT));
+    if (pool->regions.first != NULL && pool->submitted < pool->clock) {
+        return th_fail(TALLY_ERROR_IN_USE, "cannot %s on %s: work may still wait in a host queue",
+                       purpose, pool->owner.device_name);
+    }
     return pool->regions.first == NULL
                ? TALLY_OK
                : th_fail(TALLY_ERROR_IN_USE, "cannot %s on %s: %s", purpose,
@@ -96,6 +101,7 @@ static tally_status on_declare_use(tally_allocator *self, void *pointer, tally_s
 
 static tally_status on_trim(tally_allocator *self) {
     th_pool *pool = th_pool_lock(self);
+    (void)th_host_queue_drain(pool);
     return th_pool_unlock(pool, th_trim(pool, TH_WAIT));
 }
 
@@ -209,6 +215,7 @@ tally_status th_pool_create(th_driver *driver, const th_pool_owner *owner, const
     pool->alignment = driver->table.alignment;
     pool->round_up_by = driver->table.padding + driver->table.alignment - 1;
     pool->driver = driver;
+    pool->submitted = UINT64_MAX;
     pool->owner = *owner;
     pool->device_total = device_total != TALLY_UNSET ? (uint64_t)device_total : TH_NO_BOUND;
     adopt_options(pool, &chosen);

@@ -30,6 +30,16 @@ tally_allocator *th_pool_allocator(th_pool *pool);
 /* The pool itself, or the one at the bottom of a stack of wrappers. NULL if there is none. */
 th_pool *th_pool_beneath(tally_allocator *allocator);
 
+/* A queue in which a runtime keeps work before the driver sees it. `drain` runs with no lock held,
+ * and is true if the driver now has all work that was queued before the call. */
+typedef struct th_host_queue {
+    bool (*drain)(tally_device device);
+} th_host_queue;
+
+/* From now on an event proves nothing about frees since the last drain, as it may overtake their
+ * work. Until the next, their memory serves only its own stream, at its own address. */
+void th_pool_expect_host_queue(th_pool *pool, th_host_queue queue);
+
 /* Repeats set_access on all mapped memory, after the backend has gained a peer. */
 tally_status th_pool_reopen(th_pool *pool);
 /* Gives back idle memory for another pool's sake. True if there was any. */

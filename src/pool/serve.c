@@ -3,6 +3,7 @@
 #include "pool/blocks.h"
 #include "pool/events.h"
 #include "pool/fences.h"
+#include "pool/host_queue.h"
 #include "pool/operations.h"
 #include "pool/pending.h"
 #include "pool/private_pools.h"
@@ -63,7 +64,7 @@ static tally_status obtain(th_pool *pool, th_request *request, th_block **block)
 }
 
 typedef struct outside_help {
-    bool asked_pools, asked_caller;
+    bool drained, asked_pools, asked_caller;
     tally_oom best; /* the most room that the callback has been shown */
 } outside_help;
 
@@ -99,11 +100,16 @@ static bool ask_caller(tally_pressure_callback callback, void *context, outside_
     const bool freed = callback(context, oom) != 0;
     is_in_callback = false;
     help->asked_pools = false; /* what it freed may sit in another pool's cache */
+    help->drained = false;
     return freed;
 }
 
 /* Drops the lock meanwhile. True if another try is worthwhile. */
 static bool ask_outside(th_pool *pool, outside_help *help, const tally_oom *oom) {
+    if (!help->drained && th_host_queue_drain(pool)) {
+        help->drained = true;
+        return true;
+    }
     const tally_pressure_callback callback = pool->pressure_callback;
     void *context = pool->pressure_context;
     const bool pools_may_help = !help->asked_pools && oom->verdict != TALLY_OOM_OVER_LIMIT &&

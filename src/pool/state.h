@@ -203,6 +203,8 @@ struct th_pool {
     TH_ARRAY(th_idle) idle;
     tally_pressure_callback pressure_callback;
     void *pressure_context;
+    th_host_queue host_queue;
+    uint64_t submitted; /* the driver has been given all work up to this reading of the clock */
     bool holds_inherited_cache;
     bool was_short; /* of memory, since the last trim */
     th_fork_guard fork_guard;
