@@ -2,8 +2,10 @@
 
 # The adapters import their frameworks only in install(). They stay out of __all__, where their
 # names would hide the frameworks themselves.
+from tallyheap import cupy as cupy
 from tallyheap import numpy as numpy
 from tallyheap import overrides as overrides
+from tallyheap import pluggable as pluggable
 from tallyheap import torch as torch
 from tallyheap._allocator import (
     Stats,

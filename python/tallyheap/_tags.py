@@ -69,6 +69,10 @@ class _OpenTags(threading.local):
 _open_tags = _OpenTags()
 
 
+def has_open_tag(allocator: int) -> bool:
+    return any(tagging.allocator.value == allocator for tagging in _open_tags.stack)
+
+
 @contextmanager
 def tag(name: str, device: str = "cpu") -> Iterator[None]:
     """Tags what this thread allocates inside the `with` block, or the decorated function."""

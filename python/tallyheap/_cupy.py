@@ -1,0 +1,255 @@
+"""The CuPy adapter. Importing this imports CuPy.
+
+Finalizers can run between any two lines, on any thread, so the state here takes no lock: each
+change is one operation on a dict or a deque.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import gc
+import sys
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator
+from ctypes import POINTER, c_int64, c_uint64, c_void_p
+from typing import Any
+
+import cupy
+
+from tallyheap._library import UNSET, Error, declare, find_device, library
+from tallyheap._tags import has_open_tag
+
+_TAG = b"cupy"
+_LAST_DEFAULT_STREAM = 2  # null, legacy and per-thread: never destroyed
+_PASSING_FAILURES = ("driver", "host_memory", "out_of_memory", "in_use")
+
+
+class _Verdict(ctypes.Structure):
+    """tally_oom, as far as the limit."""
+
+    _fields_ = (
+        ("struct_size", c_uint64),
+        *((name, c_int64) for name in ("verdict", "request", "allocated", "pending", "cached")),
+        *((name, c_int64) for name in ("committed", "largest_free", "limit")),
+    )
+
+
+declare(
+    tally_alloc=[c_void_p, c_uint64, c_uint64, c_void_p, POINTER(c_void_p)],
+    tally_free=[c_void_p, c_void_p],
+    tally_declare_use=[c_void_p, c_void_p, c_void_p],
+    tally_retire_stream=[c_void_p, c_void_p],
+    tally_last_oom=[c_void_p],
+    tally_private_pool_create=[c_void_p, POINTER(c_uint64)],
+    tally_private_pool_release=[c_void_p, c_uint64],
+    tally_private_pool_alloc=[c_void_p, c_uint64, c_uint64, c_uint64, c_void_p, POINTER(c_void_p)],
+    tally_capture_begin=[c_void_p],
+    tally_capture_end=[c_void_p],
+)
+
+
+@contextlib.contextmanager
+def _if_supported() -> Iterator[None]:
+    """A foreign allocator, set as an override, may lack tags and streams."""
+    try:
+        yield
+    except Error as error:
+        if error.status != "unsupported":
+            raise
+
+
+# ---- Frees and retirements that the driver failed ----
+
+_put_off: deque[Callable[[], None]] = deque()
+
+
+def _attempt(step: Callable[[], None], *, is_retry: bool = False) -> None:
+    try:
+        step()
+    except Error as error:
+        if error.status not in _PASSING_FAILURES:
+            raise
+        _put_off.append(step)
+        if not is_retry:
+            warnings.warn(f"tallyheap will try again later: {error}", RuntimeWarning, stacklevel=3)
+
+
+def _catch_up() -> None:
+    for _ in range(len(_put_off)):
+        try:
+            step = _put_off.popleft()
+        except IndexError:
+            return
+        _attempt(step, is_retry=True)
+
+
+# ---- Streams ----
+#
+# A pool records events on a stream long after its last free, so it must hear of the stream's end.
+
+_users: dict[int, dict[int, None]] = {}  # for each handle, the allocators that have seen it
+_owners: dict[int, int] = {}  # for each handle, the id of the object whose end destroys it
+_kept_alive: dict[int, object] = {}  # streams whose end we would not hear of
+
+
+def _current_stream(device: int, allocator: int) -> Any:
+    stream = cupy.cuda.get_current_stream(device)
+    if stream.ptr > _LAST_DEFAULT_STREAM:
+        _users.setdefault(stream.ptr, {})[allocator] = None
+        if stream.ptr not in _owners:
+            _kept_alive.setdefault(stream.ptr, stream)
+    return stream
+
+
+def _retire(handle: int) -> None:
+    for allocator in list(_users.get(handle, ())):
+        with _if_supported():
+            library.tally_retire_stream(allocator, handle)
+    _users.pop(handle, None)
+
+
+def retire_stream(stream: Any) -> None:
+    _retire(stream.ptr)
+    _kept_alive.pop(stream.ptr, None)
+
+
+@functools.cache
+def _watch_streams() -> None:
+    """CuPy has no hook for a stream's end, and a weak reference fires only after it."""
+    kind = cupy.cuda.Stream
+    create, destroy = kind.__init__, kind.__del__
+
+    @functools.wraps(create)
+    def create_and_mark(self: Any, *arguments: Any, **options: Any) -> None:
+        create(self, *arguments, **options)
+        if self.ptr > _LAST_DEFAULT_STREAM:
+            _owners[self.ptr] = id(self)
+
+    def retire_and_destroy(stream: Any) -> None:
+        _retire(stream.ptr)
+        del _owners[stream.ptr]
+        destroy(stream)
+
+    def finalize(self: Any, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing() or not hasattr(self, "ptr"):
+            return
+        # A Stream can also wrap a handle that lives on without it, and that must not be retired.
+        if _owners.get(self.ptr) == id(self):
+            _attempt(functools.partial(retire_and_destroy, self))
+        else:
+            destroy(self)
+
+    kind.__init__, kind.__del__ = create_and_mark, finalize
+
+
+# ---- Graphs ----
+
+_graph_pools: dict[int, int] = {}  # by allocator
+
+
+def _graph_pool(allocator: int) -> int:
+    if allocator not in _graph_pools:
+        created = c_uint64()
+        library.tally_private_pool_create(allocator, created)
+        if _graph_pools.setdefault(allocator, created.value) != created.value:
+            library.tally_private_pool_release(allocator, created)
+    return _graph_pools[allocator]
+
+
+def release_graph_memory() -> None:
+    while _graph_pools:
+        library.tally_private_pool_release(*_graph_pools.popitem())
+
+
+# ---- Blocks ----
+
+
+class _Block:
+    """Owns the memory behind an UnownedMemory."""
+
+    __slots__ = ("address", "allocator", "device")
+
+    def __init__(self, device: int) -> None:
+        self.address = c_void_p()
+        self.device = device
+        allocator = c_void_p()
+        library.tally_default_allocator(_device_number(device), allocator)
+        self.allocator = allocator.value or 0
+
+    def fill(self, size: int) -> None:
+        allocator = self.allocator
+        stream = _current_stream(self.device, allocator)
+        # The null stream cannot capture, and asking it during another's capture is an error.
+        if stream.ptr < _LAST_DEFAULT_STREAM or not stream.is_capturing():
+            library.tally_alloc(allocator, size, 0, stream.ptr, self.address)
+            return
+        pool = _graph_pool(allocator)
+        library.tally_capture_begin(allocator)
+        try:
+            library.tally_private_pool_alloc(allocator, pool, size, 0, stream.ptr, self.address)
+        finally:
+            library.tally_capture_end(allocator)
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not self.address or is_finalizing():
+            return
+        # CuPy has no record_stream, as its own pool never passes memory between streams. The stream
+        # that is current now is the likeliest other user.
+        stream = _current_stream(self.device, self.allocator)
+        with _if_supported():
+            library.tally_declare_use(self.allocator, self.address, stream.ptr)
+        _attempt(functools.partial(library.tally_free, self.allocator, self.address))
+
+
+@functools.cache
+def _device_number(device: int) -> int:
+    return find_device(f"cuda:{device}")
+
+
+def _fill_or_explain(block: _Block, size: int, *, may_retry: bool = True) -> None:
+    try:
+        block.fill(size)
+    except Error as error:
+        if error.status not in ("out_of_memory", "size_overflow"):
+            raise
+        verdict = _Verdict(struct_size=ctypes.sizeof(_Verdict))
+        if error.status == "out_of_memory":
+            library.tally_last_oom(ctypes.byref(verdict))
+        if not (may_retry and _reclaim()):
+            figures = (0 if n == UNSET else n for n in (verdict.committed, verdict.limit))
+            raise cupy.cuda.memory.OutOfMemoryError(size, *figures) from error
+        _fill_or_explain(block, size, may_retry=False)
+
+
+def _reclaim() -> bool:
+    """Frees arrays that only a cycle holds, and what earlier arrays left in CuPy's own pool."""
+    found = gc.collect()
+    own_pool = cupy.get_default_memory_pool()
+    cached = own_pool.free_bytes()
+    if cached:
+        own_pool.free_all_blocks()
+    return bool(found or cached)
+
+
+def _allocate(size: int) -> Any:
+    device = cupy.cuda.runtime.getDevice()
+    if size == 0:
+        return cupy.cuda.MemoryPointer(cupy.cuda.Memory(0), 0)
+    _catch_up()
+    block = _Block(device)
+    _fill_or_explain(block, size)
+    if not has_open_tag(block.allocator):
+        with _if_supported():
+            library.tally_set_block_tag(block.allocator, block.address, _TAG)
+    memory = cupy.cuda.UnownedMemory(block.address.value, size, block, device)
+    return cupy.cuda.MemoryPointer(memory, 0)
+
+
+def install() -> None:
+    if cupy.cuda.runtime.is_hip:
+        raise Error("the CuPy adapter supports CuPy's CUDA builds only, and this one is for ROCm")
+    _watch_streams()
+    cupy.cuda.set_allocator(_allocate)
