@@ -20,6 +20,7 @@ static const command commands[] = {
     {"top", th_top_command, "Show the same table, refreshed"},
     {"metrics", th_metrics_command, "Write the same figures as Prometheus text"},
     {"check", th_check_command, "Test a backend against the rules that the allocator relies on"},
+    {"doctor", th_doctor_command, "List the drivers, devices, frameworks and adapters that work"},
     {NULL, NULL, NULL},
 };
 

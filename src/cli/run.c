@@ -3,6 +3,7 @@
 #include "cli/child.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/package.h"
 #include "cli/run_record.h"
 #include "cli/run_summary.h"
 
@@ -16,23 +17,6 @@
 #include <unistd.h>
 
 #define REPORT_VARIABLE "_TALLYHEAP_RUN_REPORT"
-
-static bool resolve_under(const char *folder, const char *name, char resolved[PATH_MAX]) {
-    char path[PATH_MAX];
-    return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX &&
-           realpath(path, resolved);
-}
-
-/* The package's _boot folder, as it lies from this program in a wheel or in a build folder. */
-static bool find_hook_folder(char folder[PATH_MAX]) {
-    char program[PATH_MAX];
-    char *name = realpath("/proc/self/exe", program) ? strrchr(program, '/') : NULL;
-    if (!name)
-        return false;
-    *name = '\0';
-    return resolve_under(program, "../_boot", folder) ||
-           resolve_under(program, "../python/tallyheap/_boot", folder);
-}
 
 static bool prepend_to_python_path(const char *folder) {
     const char *rest = getenv("PYTHONPATH");
@@ -50,7 +34,7 @@ static bool prepend_to_python_path(const char *folder) {
 /* Returns NULL, or why the hook could not be set. */
 static const char *set_hook(void) {
     char folder[PATH_MAX];
-    if (!find_hook_folder(folder))
+    if (!th_find_boot_folder(folder))
         return "its Python package is missing from the folder that it was built or installed in";
     if (strchr(folder, ':'))
         return "it lies under a folder with a colon in its name, which PYTHONPATH cannot hold";
