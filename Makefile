@@ -26,7 +26,7 @@ MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: build demo test test-c test-python test-asan test-tsan test-julia lint format bench peers \
 	bench-host bench-peers bench-docs clean checked-build bench-build frameworks tools promtool bench-totals \
-	check-gpu
+	bench-record check-gpu
 
 build:
 	@scripts/install-packages build
@@ -87,7 +87,7 @@ format: tools
 
 bench:
 	@scripts/install-packages build python bench
-	@$(MAKE) bench-peers bench-host bench-totals
+	@$(MAKE) bench-peers bench-host bench-totals bench-record
 
 bench-peers: peers
 	$(compare) $(BENCH_FLAGS)
@@ -97,6 +97,9 @@ bench-docs: peers
 
 bench-totals: bench-build
 	python3 bench/totals.py
+
+bench-record: bench-build frameworks
+	$(python) bench/record.py
 
 bench-host: bench-build frameworks
 	$(python) bench/host.py

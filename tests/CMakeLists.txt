@@ -2,6 +2,12 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
+# Under ASan a host pool adds red zones and moves what it resizes, and the tests expect neither.
+set(test_options "")
+if(TALLYHEAP_SANITIZE MATCHES address)
+  set(test_options annotate:none)
+endif()
+
 # One cmocka program. It links the static library, so it may include headers under src/.
 function(tallyheap_add_test name)
   add_executable(${name} ${ARGN})
@@ -12,7 +18,7 @@ function(tallyheap_add_test name)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES
     TIMEOUT 300
-    ENVIRONMENT TALLYHEAP_CONF=)
+    ENVIRONMENT TALLYHEAP_CONF=${test_options})
 endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)

@@ -32,6 +32,12 @@ TALLY_API tally_status tally_counting_create(tally_allocator *inner, tally_alloc
 TALLY_API tally_status tally_limit_create(tally_allocator *inner, uint64_t limit,
                                           tally_allocator **wrapper);
 
+/* For finding bugs, on the CPU or a device whose backend can fill and read. Each block gets a red
+ * zone on both sides. A free waits for the block's streams, checks the zones, and fills the block
+ * with 0xFF. If a zone was written, the free says where on standard error and fails with
+ * TALLY_ERROR_CORRUPT; the block stays live, and a second free succeeds. */
+TALLY_API tally_status tally_guard_create(tally_allocator *inner, tally_allocator **wrapper);
+
 /* Successful calls since the allocator was made. No reset changes these. */
 typedef struct tally_counts {
     uint64_t struct_size;

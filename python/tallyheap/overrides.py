@@ -26,6 +26,7 @@ __all__ = [
     "counting",
     "default",
     "from_handle",
+    "guard",
     "limit",
     "override",
     "set_override",
@@ -51,6 +52,7 @@ declare(
     tally_allocator_destroy=[c_void_p],
     tally_counting_create=[c_void_p, POINTER(c_void_p)],
     tally_get_counts=[c_void_p, POINTER(_Counts)],
+    tally_guard_create=[c_void_p, POINTER(c_void_p)],
     tally_limit_create=[c_void_p, c_uint64, POINTER(c_void_p)],
     tally_set_device_override=[c_uint64, c_void_p, POINTER(c_void_p)],
     tally_set_kind_override=[c_int32, c_void_p, POINTER(c_void_p)],
@@ -146,6 +148,11 @@ def default(device: str = "cpu") -> Allocator:
 def counting(inner: Allocator | None = None) -> Allocator:
     """A wrapper that counts. It lies over the CPU's present default unless `inner` is given."""
     return _wrap("tally_counting_create", inner)
+
+
+def guard(inner: Allocator | None = None) -> Allocator:
+    """A counting wrapper that checks red zones around each block, and poisons it when freed."""
+    return _wrap("tally_guard_create", inner)
 
 
 def limit(max_bytes: int, inner: Allocator | None = None) -> Allocator:

@@ -68,6 +68,15 @@ tally_status tally_free(tally_allocator *allocator, void *pointer) {
     return TH_LIKELY(pointer != NULL) ? ops_of(allocator)->free(allocator, pointer) : TALLY_OK;
 }
 
+void *th_pointer_beneath(tally_allocator *allocator, void *pointer) {
+    for (; allocator != NULL; allocator = allocator->inner) {
+        if (allocator->ops->inner_pointer != NULL) {
+            pointer = allocator->ops->inner_pointer(allocator, pointer);
+        }
+    }
+    return pointer;
+}
+
 tally_status th_allocator_check_unheld(const tally_allocator *allocator) {
     if (atomic_load(&allocator->overrides) > 0) {
         return th_fail(TALLY_ERROR_IN_USE, "the allocator is an override: replace it first");

@@ -27,6 +27,8 @@ typedef struct th_allocator_ops {
     tally_status (*verify)(tally_allocator *self);
     tally_status (*set_pressure_callback)(tally_allocator *self, tally_pressure_callback callback,
                                           void *context);
+    /* For a wrapper whose pointers are not those of its inner allocator. */
+    void *(*inner_pointer)(tally_allocator *self, void *pointer);
 } th_allocator_ops;
 
 struct tally_allocator {
@@ -58,6 +60,9 @@ TH_INLINE tally_status th_allocator_check_alive(const tally_allocator *allocator
                ? th_fail(TALLY_ERROR_INVALID_ARGUMENT, "the allocator has been destroyed")
                : TALLY_OK;
 }
+
+/* What the allocator at the bottom of a stack of wrappers calls a block. No lock may be held. */
+void *th_pointer_beneath(tally_allocator *allocator, void *pointer);
 
 /* Fails while the allocator is an override or has a wrapper over it. */
 tally_status th_allocator_check_unheld(const tally_allocator *allocator);

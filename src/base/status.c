@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 static _Thread_local char message[TH_MESSAGE_SIZE];
 
@@ -13,6 +14,15 @@ void th_set_message(const char *format, ...) {
     (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     memcpy(message, text, strlen(text) + 1);
+}
+
+void th_warn(const char *format, ...) {
+    char text[TH_MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    (void)dprintf(STDERR_FILENO, "tallyheap: %s\n", text);
 }
 
 void th_clear_message(void) {

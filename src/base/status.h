@@ -11,6 +11,9 @@ enum { TH_MESSAGE_SIZE = 512 };
 /* Replaces this thread's message. The arguments may include tally_last_error(). */
 TH_COLD TH_PRINTF(1) void th_set_message(const char *format, ...);
 void th_clear_message(void);
+/* A line on standard error, for a fault in something that the user switched on, which no call
+ * could return. */
+TH_COLD TH_PRINTF(1) void th_warn(const char *format, ...);
 
 /* A macro, so that compilers and analysers see which status comes back. */
 #define th_fail(status, ...) (th_set_message(__VA_ARGS__), (tally_status)(status))

@@ -10,6 +10,7 @@ static struct {
     th_list emitters, sinks;
     size_t sink_count;
     uint64_t pools_ever;
+    void (*_Atomic on_step)(void);
 } hub;
 
 static bool is_for(const th_sink *sink, const th_emitter *emitter) {
@@ -119,6 +120,10 @@ bool th_hub_remove_sink(const th_sink *sink) {
     return found != NULL;
 }
 
+void th_hub_follow_steps(void (*on_step)(void)) {
+    hub.on_step = on_step;
+}
+
 tally_status tally_step(uint32_t flags) {
     if ((flags & ~(uint32_t)TALLY_EVENT_IS_AUTOMATIC) != 0) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "a step has no flags 0x%x", flags);
@@ -128,6 +133,9 @@ tally_status tally_step(uint32_t flags) {
     lock_hub();
     TH_LIST_EACH(th_sink, sink, &hub.sinks) {
         sink->callback(sink->context, &event);
+    }
+    if (hub.on_step != NULL) {
+        hub.on_step();
     }
     th_lock_release(&hub.lock);
     return TALLY_OK;

@@ -11,7 +11,7 @@
 
 #include <tallyheap/events.h>
 
-enum { TH_MAX_SUBSCRIPTIONS = 8, TH_MAX_OWN_SINKS = 4 };
+enum { TH_MAX_SUBSCRIPTIONS = 8 };
 
 typedef struct th_emitter th_emitter;
 
@@ -34,7 +34,7 @@ struct th_emitter {
     void (*review)(th_emitter *emitter);
     tally_event blank; /* what all of its events have in common */
     size_t sink_count;
-    const th_sink *sinks[TH_MAX_SUBSCRIPTIONS + TH_MAX_OWN_SINKS];
+    const th_sink *sinks[TH_MAX_SUBSCRIPTIONS + 1]; /* and one for an outside tool */
 };
 
 static inline void th_emitter_send(const th_emitter *emitter, const tally_event *event) {
@@ -53,5 +53,9 @@ void th_hub_remove_emitter(th_emitter *emitter);
 tally_status th_hub_add_sink(th_sink *sink);
 /* False if it was not there. */
 bool th_hub_remove_sink(const th_sink *sink);
+
+/* For a tool that has one series of steps, however many pools it hears of. Any thread may call
+ * this, whatever it holds. */
+void th_hub_follow_steps(void (*on_step)(void));
 
 #endif

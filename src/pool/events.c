@@ -4,6 +4,7 @@
 #include "pool/operations.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static tally_event range_event(const th_pool *pool, uint32_t kind, const th_region *region,
                                th_span span) {
@@ -158,6 +159,30 @@ static void review(th_emitter *emitter) {
     pool->allocator.ops = wants_sites ? &pool->site_ops : pool->plain_ops;
 }
 
+tally_status th_events_check_options(const th_pool_options *options) {
+    return options->red_zone == TH_NO_BOUND || options->red_zone <= TH_MIB
+               ? th_annotation_check(options->annotate)
+               : th_fail(TALLY_ERROR_BAD_OPTION, "red_zone is at most 1MiB");
+}
+
+void th_events_annotate(th_pool *pool) {
+    /* Without a gap, the byte after a block that needed no rounding is its neighbour's. */
+    enum { USUAL_RED_ZONE = 16 };
+    th_annotation *annotation = &pool->annotation;
+    th_emitter_detach(&pool->emitter, &annotation->sink);
+    th_annotation_close(annotation);
+    th_annotation_open(annotation, pool->options.annotate, pool->owner.device,
+                       strcmp(pool->driver->identity, "cpu") == 0);
+    if (annotation->sink.callback != NULL) {
+        th_emitter_attach(&pool->emitter, &annotation->sink);
+    }
+    uint64_t red_zone = pool->options.red_zone;
+    if (red_zone == TH_NO_BOUND) {
+        red_zone = annotation->checks_bounds ? USUAL_RED_ZONE : 0;
+    }
+    pool->round_up_by = pool->driver->table.padding + red_zone + pool->alignment - 1;
+}
+
 void th_events_open(th_pool *pool) {
     th_recorder_obey_environment();
     pool->plain_ops = pool->allocator.ops;
@@ -169,10 +194,14 @@ void th_events_open(th_pool *pool) {
         .review = review,
         .blank = {.device = pool->owner.device, .device_name = pool->owner.device_name}};
     th_hub_add_emitter(&pool->emitter);
+    th_lock_acquire(&pool->lock);
+    th_events_annotate(pool);
+    th_lock_release(&pool->lock);
 }
 
 void th_events_close(th_pool *pool) {
     th_hub_remove_emitter(&pool->emitter);
+    th_annotation_close(&pool->annotation);
 }
 
 /* ---- Subscriptions ---- */

@@ -8,6 +8,10 @@
 void th_events_open(th_pool *pool);
 void th_events_close(th_pool *pool);
 
+tally_status th_events_check_options(const th_pool_options *options);
+/* Follows the options `annotate` and `red_zone`, and so sets the rounding. The pool is empty. */
+void th_events_annotate(th_pool *pool);
+
 /* With no sink, each of these is one branch. The warm path reaches none of them. */
 #define TH_EMIT(what, pool, ...)                                                                   \
     (TH_UNLIKELY(((pool)->extras & TH_EXTRA_EVENTS) != 0) ? th_emit_##what(pool, __VA_ARGS__)      \

@@ -64,8 +64,14 @@ tally_status th_mapping_add(th_pool *pool, th_region *region, uint64_t address, 
 }
 
 tally_status th_mapping_remove(th_pool *pool, th_mapping *mapping) {
-    TH_TRY(TH_MEMORY_CALL(pool, unmap, mapping->span.address, mapping->span.size));
+    /* Tools must hear of it while the memory is still there. */
     TH_EMIT(mapping, pool, TALLY_EVENT_UNMAP, mapping);
+    const tally_status status =
+        TH_MEMORY_CALL(pool, unmap, mapping->span.address, mapping->span.size);
+    if (status != TALLY_OK) {
+        TH_EMIT(mapping, pool, TALLY_EVENT_MAP, mapping);
+        return status;
+    }
     th_extent *extent = mapping->extent;
     th_spans_remove(&mapping->region->mappings, &mapping->span);
     th_list_remove(&extent->mappings, &mapping->link);

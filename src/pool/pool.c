@@ -14,6 +14,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 static const th_option option_table[] = {
     {"limit", TH_OPTION_BOUND, offsetof(th_pool_options, limit)},
@@ -22,6 +23,8 @@ static const th_option option_table[] = {
     {"host_wait", TH_OPTION_FLAG, offsetof(th_pool_options, host_wait)},
     {"record_at_free", TH_OPTION_FLAG, offsetof(th_pool_options, record_at_free)},
     {"stitch", TH_OPTION_FLAG, offsetof(th_pool_options, stitch)},
+    {"annotate", TH_OPTION_NAME, offsetof(th_pool_options, annotate)},
+    {"red_zone", TH_OPTION_SIZE, offsetof(th_pool_options, red_zone)},
     {0},
 };
 
@@ -68,7 +71,14 @@ static tally_status configure(th_pool *pool, const char *text) {
     if (options.record_at_free != pool->options.record_at_free) {
         TH_TRY(empty_out(pool, "change record_at_free"));
     }
+    TH_TRY(th_events_check_options(&options));
+    const bool annotates_anew = options.red_zone != pool->options.red_zone ||
+                                strcmp(options.annotate, pool->options.annotate) != 0;
+    TH_TRY(annotates_anew ? empty_out(pool, "change annotate or red_zone") : TALLY_OK);
     adopt_options(pool, &options);
+    if (annotates_anew) {
+        th_events_annotate(pool);
+    }
     /* The options hold from here on. What the driver will not take back now goes later. */
     const uint64_t committed = th_current(pool, TH_COMMITTED);
     if (committed > options.limit) {
@@ -199,9 +209,12 @@ tally_status th_pool_create(th_driver *driver, const th_pool_owner *owner, const
         .cache_limit = TH_NO_BOUND,
         .virtual_memory = (driver->table.flags & TALLY_BACKEND_VIRTUAL_MEMORY_ON_REQUEST) == 0,
         .stitch = true,
+        .red_zone = TH_NO_BOUND,
+        .annotate = "auto",
         .host_wait = true};
     TH_TRY(th_options_parse(getenv("TALLYHEAP_CONF"), "TALLYHEAP_CONF", option_table, &chosen));
     TH_TRY(th_options_parse(options, "options", option_table, &chosen));
+    TH_TRY(th_events_check_options(&chosen));
     th_pool *pool = calloc(1, sizeof *pool);
     if (pool == NULL || th_lookup_init(&pool->live) != TALLY_OK) {
         free(pool);
@@ -213,7 +226,6 @@ tally_status th_pool_create(th_driver *driver, const th_pool_owner *owner, const
     pool->allocator.ops = &pool_ops;
     pool->stream_mask = th_driver_is_synchronous(driver) ? 0 : UINT64_MAX;
     pool->alignment = driver->table.alignment;
-    pool->round_up_by = driver->table.padding + driver->table.alignment - 1;
     pool->driver = driver;
     pool->submitted = UINT64_MAX;
     pool->owner = *owner;

@@ -22,7 +22,8 @@ static bool resize(th_pool *pool, th_block *block, uint64_t requested) {
     const uint64_t former = block->size;
     const uint64_t calls_before = pool->memory_calls;
     if (block->duties != 0 || (pool->extras & (TH_EXTRA_NOTES | TH_EXTRA_PIECES)) != 0 ||
-        th_class_of(size) != arena->size_class || arena->lane->stream->state != TH_STREAM_OPEN ||
+        pool->annotation.pins_sizes || th_class_of(size) != arena->size_class ||
+        arena->lane->stream->state != TH_STREAM_OPEN ||
         th_records_reserve(&pool->blocks, sizeof(th_block), 1) != TALLY_OK ||
         (size > former && grow(pool, block, size) != TALLY_OK)) {
         return false;

@@ -6,7 +6,7 @@
 #include "base/fork.h"
 #include "base/options.h"
 #include "ledger/books.h"
-#include "observe/hub.h"
+#include "observe/tools/tools.h"
 #include "place/carve.h"
 #include "pool/notes.h"
 #include "pool/pool.h"
@@ -143,6 +143,8 @@ typedef struct th_idle {
 typedef struct th_pool_options {
     uint64_t limit, cache_limit;
     bool virtual_memory, host_wait, record_at_free, stitch;
+    uint64_t red_zone; /* TH_NO_BOUND leaves it to the tool */
+    char annotate[TH_OPTION_NAME_SIZE];
 } th_pool_options;
 
 /* th_block.duties */
@@ -209,6 +211,7 @@ struct th_pool {
     bool was_short; /* of memory, since the last trim */
     th_fork_guard fork_guard;
     th_emitter emitter;
+    th_annotation annotation;
     const th_allocator_ops *plain_ops;
     th_allocator_ops site_ops;
 };

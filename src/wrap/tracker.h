@@ -24,6 +24,9 @@ typedef struct th_source {
                            void **pointer);
     tally_status (*give_back)(th_tracker *self, void *pointer, uint64_t size, tally_stream stream);
     void (*close)(th_tracker *self); /* may be NULL */
+    /* Both NULL, or both set by a wrapper that hands out pointers of its own. */
+    void *(*inner_pointer)(th_tracker *self, void *pointer);
+    tally_status (*note_use)(th_tracker *self, const void *pointer, tally_stream stream);
     /* The source is `inner` itself: its word on a block is final, and its pages are unchanged. */
     bool is_inner;
 } th_source;

@@ -1,5 +1,5 @@
 /* The counting and limit wrappers. A tracker does the work of both. */
-#include "wrap/tracker.h"
+#include "wrap/wrappers.h"
 
 #include <stdio.h>
 
@@ -14,8 +14,21 @@ static tally_status give_back(th_tracker *self, void *pointer, uint64_t size, ta
     return tally_free(self->allocator.inner, pointer);
 }
 
+/* A destroyed tracker that was once a default can still be called, and its source is gone. */
+static bool moves_pointers(tally_allocator *self) {
+    return th_tracker_from(self)->source->inner_pointer != NULL &&
+           !th_allocator_has(self, TH_MARK_DESTROYED);
+}
+
+static void *inner_pointer(tally_allocator *self, void *pointer) {
+    th_tracker *tracker = th_tracker_from(self);
+    return moves_pointers(self) ? tracker->source->inner_pointer(tracker, pointer) : pointer;
+}
+
 static tally_status declare_use(tally_allocator *self, void *pointer, tally_stream stream) {
-    return tally_declare_use(self->inner, pointer, stream);
+    th_tracker *tracker = th_tracker_from(self);
+    TH_TRY(tally_declare_use(self->inner, inner_pointer(self, pointer), stream));
+    return moves_pointers(self) ? tracker->source->note_use(tracker, pointer, stream) : TALLY_OK;
 }
 
 static tally_status trim(tally_allocator *self) {
@@ -53,7 +66,17 @@ static const th_allocator_ops wrapper_ops = {
     .reset_cumulative = reset_cumulative,
     .verify = th_tracker_verify,
     .set_pressure_callback = th_tracker_set_pressure_callback,
+    .inner_pointer = inner_pointer,
 };
+
+tally_status th_wrapper_create(tally_allocator *inner, const char *name, const th_tracker *details,
+                               tally_allocator **wrapper) {
+    th_tracker model = *details;
+    model.allocator.ops = &wrapper_ops;
+    model.allocator.inner = inner;
+    (void)snprintf(model.name, sizeof model.name, "%s", name);
+    return th_tracker_create(&model, wrapper);
+}
 
 static tally_status wrap(tally_allocator *inner, const char *name, uint64_t limit,
                          tally_allocator **wrapper) {
@@ -64,11 +87,8 @@ static tally_status wrap(tally_allocator *inner, const char *name, uint64_t limi
     if (inner == NULL) {
         return th_fail_null("inner");
     }
-    th_tracker model = {.allocator = {.ops = &wrapper_ops, .inner = inner},
-                        .source = &inner_source,
-                        .limit = limit};
-    (void)snprintf(model.name, sizeof model.name, "%s", name);
-    return th_tracker_create(&model, wrapper);
+    const th_tracker details = {.source = &inner_source, .limit = limit};
+    return th_wrapper_create(inner, name, &details, wrapper);
 }
 
 tally_status tally_counting_create(tally_allocator *inner, tally_allocator **wrapper) {

@@ -1,5 +1,6 @@
 /* Zeroing and copying that leave fresh pages untouched. */
 #include "backend/host/host.h"
+#include "base/memcheck.h"
 
 #include <string.h>
 #include <sys/mman.h>
@@ -46,7 +47,8 @@ static void clear_pages(char *start, uint64_t count, uint64_t page) {
 
 void th_host_zero(void *start, uint64_t size) {
     const uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
-    if (size < th_max(WORTH_ASKING, 2 * page)) {
+    /* Memcheck objects to a look at bytes that were never written. */
+    if (size < th_max(WORTH_ASKING, 2 * page) || th_memcheck_is_running()) {
         memset(start, 0, size);
         return;
     }
@@ -61,6 +63,10 @@ void th_host_zero(void *start, uint64_t size) {
 }
 
 void th_host_copy(void *target, const void *source, uint64_t size) {
+    if (th_memcheck_is_running()) {
+        memcpy(target, source, size);
+        return;
+    }
     char *to = target;
     const char *from = source;
     uint64_t zeros = 0;

@@ -10,7 +10,6 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -69,8 +68,8 @@ static tally_status report(int error) {
 static TH_COLD bool give_up(int error) {
     char text[128];
     if (recorder.error == 0 && recorder.phase == RUNNING) {
-        (void)dprintf(STDERR_FILENO, "tallyheap: recording to %s has stopped: %s\n",
-                      recorder.output.path, strerror_r(error, text, sizeof text));
+        th_warn("recording to %s has stopped: %s", recorder.output.path,
+                strerror_r(error, text, sizeof text));
     }
     recorder.error = recorder.error != 0 ? recorder.error : error;
     recorder.takes_events = false;
@@ -380,7 +379,7 @@ static void start_as_told(void) {
         const bool is_the_program = strtol(runner, NULL, 10) == getppid();
         if (start(path, options, is_the_program ? TH_CLAIM_IF_EMPTY : TH_CLAIM_BESIDE) !=
             TALLY_OK) {
-            (void)dprintf(STDERR_FILENO, "tallyheap: %s\n", tally_last_error());
+            th_warn("%s", tally_last_error());
         }
     }
     free(copy);

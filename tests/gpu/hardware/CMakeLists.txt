@@ -17,3 +17,7 @@ add_executable(gpu-check ../main.c ../scenarios.c ../timing.c work.cu)
 target_include_directories(gpu-check PRIVATE ..)
 target_link_libraries(gpu-check PRIVATE tallyheap::tallyheap)
 add_dependencies(gpu-check tallyheap-check)
+
+add_executable(gpu-misuse ../misuse.c work.cu)
+target_include_directories(gpu-misuse PRIVATE ..)
+target_link_libraries(gpu-misuse PRIVATE tallyheap::tallyheap)

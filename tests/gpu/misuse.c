@@ -1,0 +1,55 @@
+/* `gpu-misuse [MISTAKE]` has a kernel make one mistake inside a pool, or none. It is meant to run
+ * under compute-sanitizer, which can see the mistake only through the pool's NVTX annotations. */
+#include "work.h"
+
+#include <tallyheap/tallyheap.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SMALL_WORDS = 256, LARGE_WORDS = 5 << 20, ROUNDS = 4 };
+
+static tally_allocator *pool;
+static void *stream;
+
+static void must(tally_status status) {
+    if (status != TALLY_OK) {
+        fprintf(stderr, "%s\n", tally_last_error());
+        exit(2);
+    }
+}
+
+static pattern written_block(size_t words) {
+    void *block = NULL;
+    must(tally_alloc(pool, words * sizeof(uint32_t), 0, stream, &block));
+    const pattern whole = {block, words, 1};
+    work_write(stream, whole);
+    return whole;
+}
+
+int main(int argc, char **argv) {
+    char device[256];
+    const char *mistake = argc > 1 ? argv[1] : "none";
+    if (!work_start(device, sizeof device))
+        return 2;
+    stream = work_create_stream();
+    must(tally_default_allocator(TALLY_DEVICE(TALLY_KIND_CUDA, 0), &pool));
+    const pattern small = written_block(SMALL_WORDS);
+    const pattern neighbour = written_block(SMALL_WORDS);
+    /* Each of these spans several mappings, and needs the pool to grow. */
+    for (size_t round = 1; round <= ROUNDS; round++) {
+        const pattern large = written_block(round * LARGE_WORDS);
+        work_compare(stream, large);
+        must(tally_free(pool, large.start));
+    }
+    if (strcmp(mistake, "overrun") == 0)
+        work_write(stream, (pattern){small.start, SMALL_WORDS + 1, 1});
+    must(tally_free(pool, small.start));
+    if (strcmp(mistake, "use-after-free") == 0)
+        work_compare(stream, small);
+    must(tally_free(pool, neighbour.start));
+    const comparisons found = work_collect();
+    must(tally_trim(pool));
+    return found.blocks >= ROUNDS && found.wrong_words == 0 ? 0 : 1;
+}
