@@ -72,11 +72,11 @@ static bool prepare_environment(char report_path[PATH_MAX]) {
 int th_run_command(int argc, char **argv) {
     th_run_record record = {0};
     const th_flag flags[] = {
-        {"--record", "FILE", "write a trace to FILE, and each child's to FILE.PID",
+        {"--record", "FILE", "Write a trace to FILE, and each child's to FILE.PID",
          .text = &record.path},
-        {"--stacks", "KIND", "the stacks to record: python (the default), native or none",
+        {"--stacks", "KIND", "The stacks to record: python (the default), native or none",
          .text = &record.stacks},
-        {"--last", "N", "keep only the last N events, and write them when memory runs out",
+        {"--last", "N", "Keep only the last N events, and write them when memory runs out",
          .count = &record.last, .minimum = 1},
     };
     const th_syntax syntax = {

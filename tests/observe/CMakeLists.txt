@@ -14,6 +14,7 @@ foreach(program recorded annotated misuse)
   tallyheap_target_defaults(${program})
   set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_compile_options(${program} PRIVATE -g)
+  target_include_directories(${program} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${program} PRIVATE observe_support)
 endforeach()
 

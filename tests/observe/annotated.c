@@ -1,5 +1,6 @@
 /* `annotated TOOL [OPTIONS]` runs pools under a stand-in tool, and aborts unless the tool's totals
  * are the books' after every call. It prints what the tool has heard. */
+#include "pool/state.h"
 #include "tool_model.h"
 #include "workload.h"
 
@@ -31,7 +32,23 @@ static const tool_model *find_tool(void) {
     return model && model->domains > 0 ? model : NULL;
 }
 
-static void compare(const tool_model *model, const rig *r, bool is_aliasing) {
+/* A request that fails can leave an extent without an address, or with one not yet opened. */
+static int64_t unmapped_bytes(const rig *r) {
+    int64_t bytes = 0;
+    const th_pool *pool = th_pool_beneath(r->pool);
+    TH_LIST_EACH(th_region, region, &pool->regions) {
+        TH_SPANS_EACH(th_mapping, mapping, &region->mappings, region->span) {
+            if (mapping->extent->holder == mapping && !mapping->is_accessible)
+                bytes += (int64_t)mapping->span.size;
+        }
+    }
+    TH_LIST_EACH(th_extent, extent, &pool->loose_extents) {
+        bytes += (int64_t)extent->size;
+    }
+    return bytes;
+}
+
+static void compare(const tool_model *model, const rig *r) {
     const tally_stats stats = stats_of(r->pool);
     const int64_t committed = stats.committed.all.current;
     const bool is_nvtx = !dlsym(dlopen(tool_path, RTLD_NOW), "mstxDomainCreateA");
@@ -43,10 +60,7 @@ static void compare(const tool_model *model, const rig *r, bool is_aliasing) {
         require(model->reserved_total == committed);
         return;
     }
-    require(ranges_total(&model->heaps) == ranges_total(&mappings));
-    /* In virtual memory an extent may have two addresses, or for a while none. */
-    require(r->backend == RIG_SIM || ranges_total(&model->heaps) == committed);
-    require(is_aliasing || ranges_total(&model->heaps) <= committed);
+    require(ranges_total(&model->heaps) == committed - unmapped_bytes(r));
 }
 
 static int64_t run(rig_backend backend, bool is_aliasing) {
@@ -59,7 +73,7 @@ static int64_t run(rig_backend backend, bool is_aliasing) {
     workload work = {.rig = &r, .random = 3};
     for (int i = 0; i < 3000 && model; i++) {
         workload_step(&work);
-        compare(model, &r, is_aliasing);
+        compare(model, &r);
     }
     require_ok(tally_step(0));
     workload_end(&work);

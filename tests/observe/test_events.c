@@ -11,7 +11,7 @@
 typedef struct mirror {
     ranges reserved, mapped, live, pending;
     int64_t requested, committed, earlier;
-    int64_t seen[TALLY_EVENT_STEP + 1];
+    int64_t seen[TALLY_EVENT_RESUME + 1];
     tally_event last;
     tally_oom oom;
 } mirror;
@@ -37,6 +37,7 @@ static void follow_block(mirror *self, const tally_event *event, range span) {
 static void follow(void *context, const tally_event *event) {
     mirror *self = context;
     const range span = {event->address, event->size};
+    require(event->kind < COUNT_OF(self->seen));
     self->seen[event->kind]++;
     self->earlier += (event->flags & TALLY_EVENT_IS_EARLIER) != 0;
     self->last = *event;

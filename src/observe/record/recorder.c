@@ -133,7 +133,9 @@ static void take(const tally_event *event) {
     const bool has_site = recorder.settings.stacks != TH_STACKS_NONE && !is_earlier &&
                           current_site.recording == recorder.number;
     th_record record;
-    th_record_event(&record, event, has_site ? current_site.stack : 0, &recorder.names);
+    if (!th_record_event(&record, event, has_site ? current_site.stack : 0, &recorder.names)) {
+        return;
+    }
     record.time = now() - recorder.began_at;
     recorder.is_awake |= !is_earlier && event->kind != TALLY_EVENT_STEP;
     if (recorder.settings.last > 0) {

@@ -33,7 +33,7 @@ static void fill_oom(th_record *record, const tally_event *event, uint64_t stack
          plus_one_if_set(oom->device_free_bytes), plus_one_if_set(oom->device_total_bytes));
 }
 
-void th_record_event(th_record *record, const tally_event *event, uint64_t stack, th_names *names) {
+bool th_record_event(th_record *record, const tally_event *event, uint64_t stack, th_names *names) {
     static const uint8_t kinds[] = {
         [TALLY_EVENT_OPEN] = TH_RECORD_OPEN,         [TALLY_EVENT_CLOSE] = TH_RECORD_CLOSE,
         [TALLY_EVENT_RESERVE] = TH_RECORD_RESERVE,   [TALLY_EVENT_UNRESERVE] = TH_RECORD_UNRESERVE,
@@ -43,7 +43,10 @@ void th_record_event(th_record *record, const tally_event *event, uint64_t stack
         [TALLY_EVENT_REUSABLE] = TH_RECORD_REUSABLE, [TALLY_EVENT_USE] = TH_RECORD_USE,
         [TALLY_EVENT_TAG] = TH_RECORD_TAG,           [TALLY_EVENT_OOM] = TH_RECORD_OOM,
         [TALLY_EVENT_STEP] = TH_RECORD_STEP};
-    const uint64_t block_flags = event->flags & ~(uint32_t)TALLY_EVENT_IS_SEGMENT;
+    if (event->kind >= TH_COUNT(kinds)) {
+        return false;
+    }
+    const uint64_t block_flags = event->flags & (TH_RECORD_IS_EARLIER | TH_RECORD_IS_PENDING);
     record->kind = kinds[event->kind];
     switch (event->kind) {
     case TALLY_EVENT_ALLOC:
@@ -81,8 +84,10 @@ void th_record_event(th_record *record, const tally_event *event, uint64_t stack
         FILL(record, event->flags);
         break;
     default: /* the four kinds about ranges */
-        FILL(record, event->pool, event->address, event->size, event->flags);
+        FILL(record, event->pool, event->address, event->size,
+             event->flags & (TH_RECORD_IS_EARLIER | TH_RECORD_IS_SEGMENT));
     }
+    return true;
 }
 
 static uint64_t rank_plus_one(void) {

@@ -4,8 +4,8 @@
 
 #include "observe/record/names.h"
 
-/* Sets all but the record's time. */
-void th_record_event(th_record *record, const tally_event *event, uint64_t stack, th_names *names);
+/* Sets all but the record's time. False for a kind of event that traces leave out. */
+bool th_record_event(th_record *record, const tally_event *event, uint64_t stack, th_names *names);
 th_record th_record_process(uint64_t stacks, uint64_t last, th_names *names);
 
 #endif

@@ -57,9 +57,13 @@ void th_heaps_follow(void *context, const tally_event *event) {
     const th_span span = {event->address, event->size};
     switch (heaps->has_failed ? 0 : event->kind) {
     case TALLY_EVENT_MAP:
-        add(heaps, event->device, span.address, th_span_end(&span));
+    case TALLY_EVENT_RESUME:
+        if ((event->flags & TALLY_EVENT_IS_SPARE) == 0) {
+            add(heaps, event->device, span.address, th_span_end(&span));
+        }
         break;
     case TALLY_EVENT_UNMAP:
+    case TALLY_EVENT_SPARE:
         cut_out(heaps, event->device, span);
         break;
     case TALLY_EVENT_ALLOC:

@@ -1,9 +1,10 @@
 /* Turns a pool's events into heaps and regions, as mstx and NVTX know them.
  *
- * The heaps cover exactly the addresses that have memory, and each region lies within one heap. A
- * segment is one heap. In virtual memory a block may span mappings, and a heap cannot change its
- * size without losing its regions, along with what the tool knows of their contents. So there each
- * block is cut a heap of its own out of the empty ones, and no live region is ever disturbed. */
+ * The heaps cover each mapped extent once, at the address where it serves, and each region lies
+ * within one heap. A segment is one heap. In virtual memory a block may span mappings, and a heap
+ * cannot change its size without losing its regions, along with what the tool knows of their
+ * contents. So there each block is cut a heap of its own out of the empty ones, and no live region
+ * is ever disturbed. */
 #ifndef TH_OBSERVE_TOOLS_HEAPS_H
 #define TH_OBSERVE_TOOLS_HEAPS_H
 
