@@ -30,6 +30,8 @@ static void print_help(const th_syntax *syntax, const char *command) {
         printf("%*s%s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 1, "", flag->help);
     }
     printf("%-*sShow this text\n", HELP_COLUMN, "  -h, --help");
+    if (syntax->example)
+        printf("\nExample:\n  tallyheap %s %s\n", command, syntax->example);
 }
 
 static bool parse_count(const char *text, uint64_t *count) {

@@ -20,6 +20,7 @@ typedef struct th_flag {
 typedef struct th_syntax {
     const char *usage; /* what follows the command's name */
     const char *description;
+    const char *example; /* what follows the command's name */
     const th_flag *flags;
     size_t flag_count;
     bool flags_come_first; /* the first operand starts another program's command line */

@@ -35,6 +35,7 @@ int th_check_command(int argc, char **argv) {
     const th_syntax syntax = {.usage = "--backend NAME [OPTIONS]",
                               .description =
                                   "Tests a backend's callbacks, and the allocator on top of them.",
+                              .example = "--backend sim",
                               .flags = flags,
                               .flag_count = TH_COUNT(flags)};
     int exit_status = TH_EXIT_DONE;

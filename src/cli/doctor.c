@@ -171,6 +171,7 @@ int th_doctor_command(int argc, char **argv) {
         .description =
             "Tries each driver, device, framework and adapter, and says what to do about\n"
             "those that are missing or broken. The first run compiles PyTorch's shims.",
+        .example = "--python python3",
         .flags = flags,
         .flag_count = TH_COUNT(flags)};
     int exit_status = TH_EXIT_DONE;

@@ -32,6 +32,7 @@ static void print_help(FILE *out) {
         fprintf(out, "  %-12s%s\n", entry->name, entry->summary);
     fputs("\n  --help      Show this text, or after a command, its options\n"
           "  --version   Show the version\n\n"
+          "Example:\n  tallyheap run -- python train.py\n\n"
           "Exit status: 0 done, 1 a finding such as out of memory, 2 bad usage or input.\n",
           out);
 }

@@ -140,6 +140,7 @@ int th_metrics_command(int argc, char **argv) {
     const th_syntax syntax = {.usage = "[--output FILE] [--json]",
                               .description =
                                   "Writes what this user's processes hold as Prometheus text.",
+                              .example = "--output tallyheap.prom",
                               .flags = flags,
                               .flag_count = TH_COUNT(flags)};
     int status = TH_EXIT_DONE;

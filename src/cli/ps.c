@@ -10,6 +10,7 @@ int th_ps_command(int argc, char **argv) {
     const th_syntax syntax = {
         .usage = "[--json]",
         .description = "Shows what this user's processes hold, by device, process and term.",
+        .example = "--json",
         .flags = flags,
         .flag_count = TH_COUNT(flags)};
     int status = TH_EXIT_DONE;

@@ -39,6 +39,7 @@ static bool read_request(int argc, char **argv, request *asked, int *exit_status
         .description =
             "Runs a PyTorch memory snapshot or a lifetimes CSV through the allocator on\n"
             "a simulated device. FILE may be gzipped, and - is standard input.",
+        .example = "snapshot.pickle --capacity 24GiB --passes 3",
         .flags = flags,
         .flag_count = TH_COUNT(flags),
     };

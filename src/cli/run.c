@@ -85,6 +85,7 @@ int th_run_command(int argc, char **argv) {
             "Runs a program with NumPy's arrays and PyTorch's CPU tensors on tallyheap, in\n"
             "its child processes too, then sums up on standard error. Output, signals and\n"
             "exit status are the program's own. Options come from TALLYHEAP_CONF.",
+        .example = "--record job.tally -- python train.py",
         .flags = flags,
         .flag_count = TH_COUNT(flags),
         .flags_come_first = true,

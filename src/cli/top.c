@@ -94,6 +94,7 @@ int th_top_command(int argc, char **argv) {
     const th_syntax syntax = {
         .usage = "[--interval-ms N] [--count N] [--json]",
         .description = "Shows the table of 'tallyheap ps' again and again. Ctrl-C ends it.",
+        .example = "--interval-ms 500 --count 3",
         .flags = flags,
         .flag_count = TH_COUNT(flags)};
     int status = TH_EXIT_DONE;
