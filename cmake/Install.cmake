@@ -20,3 +20,14 @@ file(RELATIVE_PATH pkgconfig_to_includes
   ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(${CMAKE_CURRENT_LIST_DIR}/tallyheap.pc.in tallyheap.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/tallyheap.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+# Installs in `folder` a relative link to the installed `file`, so that the whole tree can move.
+function(tallyheap_install_link file folder)
+  cmake_path(GET file FILENAME name)
+  cmake_path(ABSOLUTE_PATH file BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX})
+  cmake_path(ABSOLUTE_PATH folder BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX} OUTPUT_VARIABLE from)
+  file(RELATIVE_PATH target ${from} ${file})
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/links)
+  file(CREATE_LINK ${target} ${PROJECT_BINARY_DIR}/links/${name} SYMBOLIC)
+  install(FILES ${PROJECT_BINARY_DIR}/links/${name} DESTINATION ${folder})
+endfunction()

@@ -9,7 +9,7 @@ foreach(module ${native_modules})
   set_target_properties(${module} PROPERTIES BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH "$ORIGIN")
 endforeach()
 
-# The package has one layout, in a wheel and in the build folder: lib/ and include/ lie inside it.
+# The package has one layout wherever it is: bin/, lib/ and include/ lie inside it.
 if(SKBUILD)
   install(TARGETS tallyheap_cli RUNTIME DESTINATION tallyheap/bin COMPONENT python)
   install(TARGETS ${native_modules} LIBRARY DESTINATION tallyheap/lib COMPONENT python)
@@ -42,3 +42,13 @@ add_dependencies(tallyheap_cli tallyheap_python)
 file(MAKE_DIRECTORY ${stage})
 file(CREATE_LINK ../../lib ${stage}/lib SYMBOLIC)
 file(CREATE_LINK ../../bin ${stage}/bin SYMBOLIC)
+
+if(TALLYHEAP_INSTALL)
+  set(package ${CMAKE_INSTALL_LIBDIR}/tallyheap/python/tallyheap)
+  install(DIRECTORY tallyheap/ ../include DESTINATION ${package} PATTERN __pycache__ EXCLUDE)
+  install(TARGETS ${native_modules} LIBRARY DESTINATION ${package}/lib)
+  install(TARGETS tallyheap_cli RUNTIME DESTINATION ${package}/bin)
+  # A link and not a copy, so that C and Python in one process keep one set of books.
+  tallyheap_install_link(${CMAKE_INSTALL_LIBDIR}/libtallyheap.so.0 ${package}/lib)
+  tallyheap_install_link(${package}/bin/tallyheap ${CMAKE_INSTALL_BINDIR})
+endif()

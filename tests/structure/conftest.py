@@ -29,6 +29,19 @@ def output_of():
 
 @pytest.fixture(scope="session")
 def prefix(tmp_path_factory, build_folder, output_of):
+    """An installed tallyheap. It is then moved, as a packager's would be."""
     folder = tmp_path_factory.mktemp("prefix")
-    output_of("cmake", "--install", build_folder, "--prefix", folder)
+    output_of("cmake", "--install", build_folder, "--prefix", folder / "staged")
+    return (folder / "staged").rename(folder / "moved")
+
+
+@pytest.fixture(scope="session")
+def repository(root, tmp_path_factory, output_of):
+    """A git repository of the files as they are now, committed or not."""
+    folder = tmp_path_factory.mktemp("repository")
+    git = ("git", "--git-dir", folder / ".git", "-c", "user.name=test", "-c", "user.email=")
+    output_of("git", "init", "--initial-branch=main", folder)
+    output_of(*git, "--work-tree", root, "add", "--all", cwd=root)
+    output_of(*git, "commit", "--no-gpg-sign", "--no-verify", "--message=Snapshot", cwd=folder)
+    output_of(*git, "reset", "--hard", cwd=folder)
     return folder

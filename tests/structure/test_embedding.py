@@ -1,4 +1,4 @@
-"""The README's C program, built in each of the ways that another project can take the library."""
+"""The README's program, as C and as C++, in each way that another project can take the library."""
 
 import os
 import re
@@ -7,13 +7,22 @@ import pytest
 
 CMAKE_LISTS = """
 cmake_minimum_required(VERSION 3.21)
-project(consumer C)
+project(consumer {languages})
 {take_tallyheap}
-add_executable(shared main.c)
-target_link_libraries(shared PRIVATE tallyheap::tallyheap)
-add_executable(static main.c)
-target_link_libraries(static PRIVATE tallyheap::static)
+foreach(suffix {suffixes})
+  foreach(library tallyheap static)
+    add_executable(use-${{library}}-${{suffix}} main.${{suffix}})
+    target_compile_options(use-${{library}}-${{suffix}} PRIVATE -Wall -Wextra -Wpedantic -Werror)
+    target_link_libraries(use-${{library}}-${{suffix}} PRIVATE tallyheap::${{library}})
+  endforeach()
+endforeach()
 """
+FETCH_CONTENT = """
+include(FetchContent)
+FetchContent_Declare(tallyheap GIT_REPOSITORY "{url}" GIT_TAG main)
+FetchContent_MakeAvailable(tallyheap)
+"""
+SUFFIXES = {"C": "c", "CXX": "cpp"}
 EXPECTED = "peak: 4194304 bytes\n"
 
 
@@ -21,36 +30,50 @@ EXPECTED = "peak: 4194304 bytes\n"
 def consumer(root, tmp_path, monkeypatch):
     monkeypatch.delenv("TALLYHEAP_CONF", raising=False)
     (program,) = re.findall(r"```c\n(.*?)```", (root / "README.md").read_text(), re.DOTALL)
-    (tmp_path / "main.c").write_text(program)
+    for suffix in SUFFIXES.values():
+        (tmp_path / f"main.{suffix}").write_text(program)
     return tmp_path
 
 
 @pytest.fixture
-def build_with_cmake(consumer, output_of):
-    def build(take_tallyheap, *options):
-        (consumer / "CMakeLists.txt").write_text(CMAKE_LISTS.format(take_tallyheap=take_tallyheap))
+def build_and_run(consumer, output_of):
+    def run(languages, take_tallyheap, *options):
+        lists = CMAKE_LISTS.format(
+            languages=" ".join(languages),
+            suffixes=" ".join(SUFFIXES[language] for language in languages),
+            take_tallyheap=take_tallyheap,
+        )
+        (consumer / "CMakeLists.txt").write_text(lists)
         output_of("cmake", "-S", consumer, "-B", consumer / "out", *options)
         output_of("cmake", "--build", consumer / "out", "-j2")
-        return [output_of(consumer / "out" / name) for name in ("shared", "static")]
+        return [output_of(program) for program in (consumer / "out").glob("use-*")]
 
-    return build
-
-
-def test_find_package(prefix, build_with_cmake):
-    printed = build_with_cmake(
-        "find_package(tallyheap 0.1 REQUIRED)", f"-DCMAKE_PREFIX_PATH={prefix}"
-    )
-    assert printed == [EXPECTED, EXPECTED]
+    return run
 
 
-def test_a_subproject_needs_no_other_package(root, build_with_cmake):
+@pytest.mark.parametrize("language", SUFFIXES)
+def test_find_package(prefix, build_and_run, language):
+    take = "find_package(tallyheap 0.1 REQUIRED)"
+    assert build_and_run([language], take, f"-DCMAKE_PREFIX_PATH={prefix}") == [EXPECTED] * 2
+
+
+def test_fetch_content_needs_no_other_package_and_installs_nothing(
+    repository, consumer, build_and_run, output_of
+):
     hidden = (f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("PkgConfig", "ZLIB"))
-    assert build_with_cmake(f'add_subdirectory("{root}" tallyheap)', *hidden) == [EXPECTED] * 2
+    take = FETCH_CONTENT.format(url=repository.as_uri())
+    assert build_and_run(["C", "CXX"], take, *hidden) == [EXPECTED] * 4
+    output_of("cmake", "--install", consumer / "out", "--prefix", consumer / "installed")
+    assert not (consumer / "installed").exists()
 
 
-def test_pkg_config(prefix, consumer, output_of):
+@pytest.mark.parametrize("compile_it", [("cc", "main.c"), ("c++", "main.cpp")], ids=["C", "CXX"])
+@pytest.mark.parametrize("static", [False, True], ids=["shared", "static"])
+def test_pkg_config(prefix, consumer, output_of, compile_it, static):
     (description,) = prefix.rglob("tallyheap.pc")
-    flags = output_of("pkg-config", "--cflags", "--libs", description).split()
-    output_of("cc", "main.c", "-o", "main", *flags, cwd=consumer)
-    environment = os.environ | {"LD_LIBRARY_PATH": str(description.parents[1])}
-    assert output_of(consumer / "main", env=environment) == EXPECTED
+    flags = output_of("pkg-config", "--cflags", "--libs", *["--static"] * static, description)
+    if static:
+        flags = flags.replace("-ltallyheap", "-l:libtallyheap.a")
+    output_of(*compile_it, "-o", "main", *flags.split(), cwd=consumer)
+    search = {"LD_LIBRARY_PATH": "" if static else str(description.parents[1])}
+    assert output_of(consumer / "main", env=os.environ | search) == EXPECTED

@@ -1,0 +1,35 @@
+# A script that ManualPage.cmake runs: fills TEMPLATE with each command's --help, and writes PAGE.
+cmake_minimum_required(VERSION 3.21)
+
+function(read_help result)
+  execute_process(COMMAND ${EMULATOR} ${PROGRAM} ${ARGN} --help
+    OUTPUT_VARIABLE help COMMAND_ERROR_IS_FATAL ANY)
+  set(${result} "${help}" PARENT_SCOPE)
+endfunction()
+
+function(help_as_roff result command)
+  read_help(text ${command})
+  string(REPLACE "\\" "\\e" text "${text}")
+  string(REGEX REPLACE "\n([.'])" "\n\\\\&\\1" text "${text}")
+  string(REGEX REPLACE "^Usage: tallyheap ${command} ([^\n]*)"
+    ".SS ${command}\n\\\\fBtallyheap ${command}\\\\fR \\1" text "${text}")
+  string(REGEX REPLACE "\n  -h, --help[^\n]*" "" text "${text}")
+  string(REGEX REPLACE "\n  (--[a-z-]+) ([A-Z]+) +" "\n.TP\n.BI \\1 \" \\2\"\n" text "${text}")
+  string(REGEX REPLACE "\n  (--[a-z-]+) +" "\n.TP\n.B \\1\n" text "${text}")
+  string(REGEX REPLACE "Example:\n  ([^\n]*)" "Example:\n.IP\n.EX\n\\1\n.EE" text "${text}")
+  string(REPLACE "\n\n.TP" "\n.TP" text "${text}")
+  string(REGEX REPLACE "\n\n+" "\n.PP\n" text "${text}")
+  string(REPLACE "-" "\\-" text "${text}")
+  set(${result} "${text}" PARENT_SCOPE)
+endfunction()
+
+read_help(overview)
+string(REGEX MATCHALL "\n  [a-z]+  " names "${overview}")
+foreach(name ${names})
+  string(STRIP ${name} name)
+  help_as_roff(section ${name})
+  string(APPEND COMMANDS "${section}")
+endforeach()
+string(STRIP "${COMMANDS}" COMMANDS)
+configure_file(${TEMPLATE} ${PAGE} @ONLY)
+file(TOUCH ${PAGE})
