@@ -10,9 +10,10 @@ TRACES ?= $(wildcard ../shared/traces/bench)
 
 python := $(VENV)/bin/python
 compare = $(python) bench/compare.py $(if $(TRACES),--traces "$(TRACES)")
+arm_cmocka := $(abspath $(CACHE))/cmocka-arm64
 checked := -DTALLYHEAP_BUILD_TESTS=ON -DTALLYHEAP_WERROR=ON
 asan := -DTALLYHEAP_SANITIZE=address,undefined
-quiet := --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF
+quiet := --log-level=WARNING --no-warn-unused-cli -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF
 # The sanitizer runtimes of GCC 12 can fail to start where addresses are randomised.
 fixed_addresses = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
@@ -22,11 +23,15 @@ cmake_build = cmake -S . -B $(1) $(quiet) $(2) && cmake --build $(1) -j $(JOBS)
 ctest = ctest --test-dir $(1) -j $(JOBS) --output-on-failure --no-tests=error
 
 export TALLYHEAP_BUILD_DIR = $(abspath $(BUILD))
+# This only affects new build folders.
+ifneq ($(shell command -v ninja),)
+export CMAKE_GENERATOR ?= Ninja
+endif
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: build demo test test-c test-python test-asan test-tsan test-julia lint format bench peers \
 	bench-host bench-peers bench-docs clean checked-build bench-build frameworks tools promtool bench-totals \
-	bench-record check-gpu
+	bench-record check-gpu test-clang test-aarch64 api-baseline
 
 build:
 	@scripts/install-packages build
@@ -62,6 +67,24 @@ test-tsan:
 	$(call cmake_build,$(BUILD)-tsan,$(checked) -DTALLYHEAP_SANITIZE=thread -DTALLYHEAP_BUILD_CLI=OFF)
 	$(fixed_addresses) $(call ctest,$(BUILD)-tsan)
 
+test-clang:
+	@scripts/install-packages build test
+	$(call cmake_build,$(BUILD)-clang,$(checked) -DCMAKE_C_COMPILER=clang)
+	$(call ctest,$(BUILD)-clang)
+
+# With pages of 4 KiB and then of 64 KiB, since Arm hosts use both.
+test-aarch64: export PKG_CONFIG_SYSROOT_DIR = $(arm_cmocka)
+test-aarch64: export PKG_CONFIG_LIBDIR = $(arm_cmocka)/usr/lib/aarch64-linux-gnu/pkgconfig
+test-aarch64: $(arm_cmocka)
+	@scripts/install-packages build aarch64
+	$(call cmake_build,$(BUILD)-aarch64,$(checked) -DTALLYHEAP_BUILD_CLI=OFF \
+		--toolchain cmake/aarch64-linux-gnu.cmake)
+	$(call ctest,$(BUILD)-aarch64)
+	QEMU_PAGESIZE=65536 $(call ctest,$(BUILD)-aarch64)
+
+$(arm_cmocka):
+	scripts/unpack-packages $@ arm64 libcmocka0 libcmocka-dev
+
 # Not part of `make test`, since Julia is a large download.
 test-julia: build $(filter $(CACHE)/%,$(JULIA))
 	LD_LIBRARY_PATH=$(abspath $(BUILD))/lib TALLYHEAP_CONF= \
@@ -85,6 +108,10 @@ format: tools
 	scripts/list-sources c h cpp cu | xargs clang-format -i
 	$(VENV)/bin/ruff format .
 
+api-baseline: build frameworks
+	@scripts/install-packages test
+	$(python) tests/structure/public_api.py $(BUILD)
+
 bench:
 	@scripts/install-packages build python bench
 	@$(MAKE) bench-peers bench-host bench-totals bench-record
@@ -105,7 +132,7 @@ bench-host: bench-build frameworks
 	$(python) bench/host.py
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-gpu
+	rm -rf $(BUILD) $(addprefix $(BUILD)-,asan tsan gpu clang aarch64)
 
 checked-build:
 	@scripts/install-packages build test

@@ -1,3 +1,8 @@
+# An emulator has no OpenCL device.
+if(CMAKE_CROSSCOMPILING)
+  return()
+endif()
+
 find_package(OpenCL REQUIRED)
 
 tallyheap_add_test(test_opencl test_opencl.c declarations.c kernels.c)
