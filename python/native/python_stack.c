@@ -6,7 +6,6 @@
 
 typedef struct python_object object;
 
-/* NOLINTBEGIN(readability-identifier-naming) */
 int Py_IsInitialized(void);
 void Py_DecRef(object *owned);
 void *PyGILState_GetThisThreadState(void);
@@ -25,7 +24,6 @@ void PyErr_Clear(void);
 /* Since 3.10. Only later releases make objects while the stack is walked. */
 __attribute__((weak)) int PyGC_Disable(void);
 __attribute__((weak)) int PyGC_Enable(void);
-/* NOLINTEND(readability-identifier-naming) */
 
 static object *file_attribute, *function_attribute;
 

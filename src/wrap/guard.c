@@ -85,7 +85,7 @@ static tally_status paint_zones(const guard *self, const guarded *block) {
 }
 
 static tally_status check_zone(const guard *self, const guarded *block, uint64_t address) {
-    uint8_t zone[ZONE_SIZE];
+    uint8_t zone[ZONE_SIZE] = {0};
     TH_TRY(read_zone(self, block->streams.items[0], address, zone));
     for (uint64_t i = 0; i < ZONE_SIZE; i++) {
         if (zone[i] != ZONE_BYTE) {

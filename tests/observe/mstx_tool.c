@@ -25,7 +25,6 @@ static bool is_msmemscope(void) {
     return strcmp(tool.domain, "ptaCaching") == 0;
 }
 
-/* NOLINTBEGIN(readability-identifier-naming) */
 TOOL_EXPORT void *mstxDomainCreateA(const char *name) {
     return tool_create_domain(name);
 }
@@ -91,4 +90,3 @@ TOOL_EXPORT int InitInjectionMstx(int (*get)(int module, function ***table, unsi
     return 0;
 }
 #endif
-/* NOLINTEND(readability-identifier-naming) */

@@ -45,7 +45,6 @@ static void remove_regions(nvtxDomainHandle_t domain,
     (void)ranges_remove(&tool.regions, (uintptr_t)batch->refElements[0].pointer);
 }
 
-/* NOLINTBEGIN(readability-identifier-naming) */
 TOOL_EXPORT int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table) {
     const NvtxExportTableVersionInfo *version = get_table(NVTX_ETID_VERSIONINFO);
     require(version->struct_size == sizeof *version && version->version == NVTX_VERSION);
@@ -72,4 +71,3 @@ TOOL_EXPORT int InitializeInjectionNvtxExtension(nvtxExtModuleInfo_t *module) {
     slots[NVTX3EXT_CBID_nvtxMemRegionsUnregister] = (intptr_t)remove_regions;
     return 1;
 }
-/* NOLINTEND(readability-identifier-naming) */

@@ -332,3 +332,26 @@ def test_run_refuses_a_mistake_before_the_program_starts(run, flags, reason):
     done = run(*flags, "--", "touch", "started")
     assert (done.returncode, os.listdir()) == (2, [])
     assert reason in done.stderr
+
+
+def test_python_threads_allocate_and_free_together_while_stacks_are_taken(with_numpy):
+    """A thread that waited for the GIL with its pool locked would hang here."""
+    with_numpy("""
+        import ctypes, threading
+        from tallyheap._library import library
+        sys.setswitchinterval(1e-5)
+        def without_the_gil():
+            block = ctypes.c_void_p()
+            for _ in range(2000):
+                size, zero = ctypes.c_uint64(7001), ctypes.c_uint64(0)
+                library["tally_default_alloc"](zero, size, zero, None, ctypes.byref(block))
+                library["tally_default_free"](block)
+        with tallyheap.record("t"):
+            threads = [threading.Thread(target=without_the_gil) for _ in range(2)]
+            for thread in threads:
+                thread.start()
+            while any(thread.is_alive() for thread in threads):
+                np.empty(7002, np.uint8)
+    """)
+    blocks = Trace("t").of("ALLOC", requested=7001)
+    assert [block.stack[0].function for block in blocks] == ["without_the_gil"] * 4000

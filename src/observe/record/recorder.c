@@ -377,7 +377,7 @@ static void start_as_told(void) {
     char *path = copy;
     const char *runner = strsep(&path, ";");
     const char *options = strsep(&path, ";");
-    if (path != NULL) {
+    if (runner != NULL && path != NULL) {
         const bool is_the_program = strtol(runner, NULL, 10) == getppid();
         if (start(path, options, is_the_program ? TH_CLAIM_IF_EMPTY : TH_CLAIM_BESIDE) !=
             TALLY_OK) {

@@ -11,10 +11,16 @@
 enum { MOST_DEVICES = 64 };
 
 /* Each is set once, before any event. */
-static const th_mstx *_Atomic mstx;
+static const th_mstx *mstx;
 static void *heaps_domain, *totals_domain;
 
+static void keep_functions(void) {
+    mstx = th_mstx_load(true);
+}
+
 static void *create_domain(const char *name) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    (void)pthread_once(&once, keep_functions);
     return mstx->domain_create != NULL ? mstx->domain_create(name) : NULL;
 }
 
@@ -72,8 +78,7 @@ static void start_heaps(void) {
 bool th_mstx_open(th_annotation *annotation, bool is_asked_for) {
     static const th_heap_calls calls = {add_heap, remove_heap, add_region, remove_region};
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if ((!is_asked_for && !th_mstx_tool_is_attached()) ||
-        (mstx = th_mstx_load(!is_asked_for)) == NULL) {
+    if ((!is_asked_for && !th_mstx_tool_is_attached()) || th_mstx_load(!is_asked_for) == NULL) {
         return false;
     }
     (void)pthread_once(&once, start_heaps);
@@ -133,7 +138,7 @@ static bool msmemscope_is_preloaded(void) {
 
 bool th_msmemscope_open(th_annotation *annotation, bool is_asked_for) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if ((!is_asked_for && !msmemscope_is_preloaded()) || (mstx = th_mstx_load(false)) == NULL) {
+    if ((!is_asked_for && !msmemscope_is_preloaded()) || th_mstx_load(false) == NULL) {
         return false;
     }
     (void)pthread_once(&once, start_totals);
