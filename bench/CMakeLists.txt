@@ -50,10 +50,14 @@ find_package(ZLIB REQUIRED)
 file(GLOB reader_sources CONFIGURE_DEPENDS
   ../src/analysis/model/*.c ../src/analysis/read/*.c ../src/analysis/support/*.c)
 add_executable(flatten harness/flatten.c ${reader_sources} ../src/analysis/replay/replay.c
-  ../src/base/size_text.c)
+  ../src/analysis/replay/prepare.c ../src/base/size_text.c)
 tallyheap_bench_defaults(flatten)
 target_link_libraries(flatten PRIVATE tallyheap::tallyheap PkgConfig::JANSSON ZLIB::ZLIB)
 
 add_executable(record-events record_events.c)
 tallyheap_target_defaults(record-events)
 target_link_libraries(record-events PRIVATE tallyheap::tallyheap)
+
+add_executable(long-trace long_trace.c)
+tallyheap_target_defaults(long-trace)
+target_link_libraries(long-trace PRIVATE tallyheap::tallyheap)

@@ -58,8 +58,9 @@ int main(int argc, char **argv) {
         stop(EXIT_FAILURE, "", "the arguments are TRACE EVENTS_FILE");
     th_trace trace;
     th_message error;
-    if (!th_open_trace(argv[1], TH_BUSIEST_DEVICE, &trace, &error))
+    if (!th_open_trace(argv[1], NULL, &trace, &error))
         stop(EXIT_BAD_INPUT, "", error.text);
+    th_prepare_replay(&trace, false);
     if (trace.peak_requested_bytes == 0)
         stop(EXIT_BAD_INPUT, "", "it allocates nothing");
     FILE *file = fopen(argv[2], "wb");

@@ -15,6 +15,12 @@ typedef struct command {
 
 static const command commands[] = {
     {"run", th_run_command, "Run a NumPy or PyTorch program on tallyheap"},
+    {"report", th_report_command,
+     "Say what held the peak of a trace, and why it ran out of memory"},
+    {"leaks", th_leaks_command, "Find the lines whose memory grows from step to step"},
+    {"diff", th_diff_command, "Compare two runs or two steps, line by line"},
+    {"export", th_export_command,
+     "Convert a trace for PyTorch's viewer, Perfetto or a spreadsheet"},
     {"replay", th_replay_command, "Run a recorded trace through the allocator, with no GPU"},
     {"ps", th_ps_command, "Show what each process holds, by device and term"},
     {"top", th_top_command, "Show the same table, refreshed"},

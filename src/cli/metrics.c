@@ -2,19 +2,16 @@
 #include "cli/arguments.h"
 #include "cli/census.h"
 #include "cli/commands.h"
+#include "cli/draft.h"
 #include "cli/output.h"
 #include "ledger/board_sums.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 /* Not the pid: in a container each run has the same, and a killed one leaves its draft. */
-#define DRAFT_SUFFIX ".XXXXXX.tmp"
-
 typedef struct family {
     const char *name; /* after "tallyheap_"; also the key in a device's JSON */
     const char *help;
@@ -110,25 +107,14 @@ static bool write_metrics(FILE *out, const json_t *census) {
     return !ferror(out);
 }
 
-/* A collector must never see half a file, and ignores a draft whose name does not end in .prom. */
+/* A collector must never see half a file. */
 static int replace_file(const char *path, const json_t *census) {
     struct stat facts;
     if (lstat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
         return th_print_error("cannot replace %s: it is not a regular file", path);
-    char draft[PATH_MAX + sizeof DRAFT_SUFFIX];
-    snprintf(draft, sizeof draft, "%.*s" DRAFT_SUFFIX, PATH_MAX, path);
-    const int descriptor = mkstemps(draft, sizeof ".tmp" - 1);
-    if (descriptor < 0)
-        return th_print_error("cannot write %s: %s", path, strerror(errno));
-    const mode_t mask = umask(0);
-    umask(mask);
-    FILE *out = fdopen(descriptor, "w");
-    bool is_written = out && fchmod(descriptor, 0666 & ~mask) == 0 && write_metrics(out, census);
-    if ((out ? fclose(out) : close(descriptor)) == 0 && is_written && rename(draft, path) == 0)
-        return TH_EXIT_DONE;
-    int status = th_print_error("cannot write %s: %s", path, strerror(errno));
-    unlink(draft);
-    return status;
+    FILE *out = th_draft_open(path);
+    return out && th_draft_close(out, path, write_metrics(out, census)) ? TH_EXIT_DONE
+                                                                        : TH_EXIT_BAD_INPUT;
 }
 
 int th_metrics_command(int argc, char **argv) {

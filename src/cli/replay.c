@@ -1,23 +1,23 @@
 /* tallyheap replay: runs a recorded trace through the allocator on a simulated device. */
 #include "analysis/replay/replay.h"
-#include "analysis/read/open.h"
 #include "analysis/render/replay_result.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
+#include "cli/inputs.h"
 #include "cli/output.h"
 
-enum { DEFAULT_LAG = 1000, MAX_PASSES = 1000000 };
+enum { MAX_PASSES = 1000000 };
 
 typedef struct request {
     const char *path;
-    uint64_t device;
+    const char *device;
     th_replay_options options; /* a capacity of 0 asks for room to spare */
     bool find_capacity;
     bool json;
 } request;
 
 static bool read_request(int argc, char **argv, request *asked, int *exit_status) {
-    *asked = (request){.device = TH_BUSIEST_DEVICE, .options = {.passes = 1, .lag = DEFAULT_LAG}};
+    *asked = (request){.options = {.passes = 1, .lag = TH_DEFAULT_LAG}};
     const char *backend = "sim";
     const th_flag flags[] = {
         {"--backend", "NAME", "sim (default), or sim-plain without virtual memory",
@@ -30,15 +30,13 @@ static bool read_request(int argc, char **argv, request *asked, int *exit_status
          .is_on = &asked->find_capacity},
         {"--lag", "N", "Events by which streams run behind the host (default 1000)",
          .count = &asked->options.lag, .maximum = UINT32_MAX},
-        {"--device", "N", "The snapshot's device (default: the one with the most events)",
-         .count = &asked->device, .maximum = UINT32_MAX},
-        {"--json", NULL, "Print the result as JSON", .is_on = &asked->json},
+        th_device_flag(&asked->device),
+        th_json_flag(&asked->json),
     };
     const th_syntax syntax = {
         .usage = "FILE [OPTIONS]",
         .description =
-            "Runs a PyTorch memory snapshot or a lifetimes CSV through the allocator on\n"
-            "a simulated device. FILE may be gzipped, and - is standard input.",
+            "Runs a trace through the allocator on a simulated device.\n" TH_HELP_ON_FILES,
         .example = "snapshot.pickle --capacity 24GiB --passes 3",
         .flags = flags,
         .flag_count = TH_COUNT(flags),
@@ -87,11 +85,9 @@ int th_replay_command(int argc, char **argv) {
     if (!read_request(argc, argv, &asked, &status))
         return status;
     th_trace trace;
-    th_message error;
-    if (!th_open_trace(asked.path, asked.device, &trace, &error))
-        return th_print_error("%s: %s", asked.path, error.text);
-    for (size_t i = 0; i < trace.warnings.count; i++)
-        th_print_error("%s: warning: %s", asked.path, trace.warnings.items[i].text);
+    if (!th_open_input(asked.path, asked.device, &trace))
+        return TH_EXIT_BAD_INPUT;
+    th_prepare_replay(&trace, false);
     if (!asked.options.capacity)
         asked.options.capacity = th_roomy_capacity(&trace);
 

@@ -28,15 +28,15 @@ enum { PEAK = 400, REFUSED = -1 };
 typedef bool reader(th_slice content, th_trace *trace, th_message *error);
 
 static bool read_pickle(th_slice content, th_trace *trace, th_message *error) {
-    th_arena arena = {0};
+    th_values values = {0};
     th_value root;
     th_snapshot snapshot = {0};
-    bool done = th_parse_pickle(content, &arena, &root, error) &&
+    bool done = th_parse_pickle(content, &values, &root, error) &&
                 th_read_snapshot(root, content.size, TH_BUSIEST_DEVICE, &snapshot, error);
     if (done)
         th_trace_from_snapshot(&snapshot, trace);
     th_snapshot_release(&snapshot);
-    th_arena_release(&arena);
+    th_values_release(&values);
     return done;
 }
 
@@ -45,7 +45,9 @@ static void assert_model_rules(const th_trace *trace) {
     for (size_t i = 0; i < trace->events.count; i++) {
         th_trace_event event = trace->events.items[i];
         assert_true(event.block < trace->blocks.count);
-        assert_int_equal(events_seen[event.block]++, event.kind == TH_EVENT_FREE);
+        bool lets_go = event.kind == TH_EVENT_FREE || event.kind == TH_EVENT_RETIRE;
+        assert_int_equal(events_seen[event.block], lets_go);
+        events_seen[event.block] += event.kind != TH_EVENT_RETIRE;
     }
     for (size_t block = 0; block < trace->blocks.count; block++)
         assert_true(events_seen[block] > 0);

@@ -35,10 +35,11 @@ static int make_trace(void **state) {
     (void)state;
     launch_count = stray_launch = 0;
     size_t kept = th_trace_add_block(&trace, (th_trace_block){.size = 100});
-    size_t brief = th_trace_add_block(&trace, (th_trace_block){3 * TH_MIB, WIDE_STREAM, 0});
-    th_trace_add_event(&trace, TH_EVENT_INHERIT, kept, 0);
-    th_trace_add_event(&trace, TH_EVENT_ALLOC, brief, 0);
-    th_trace_add_event(&trace, TH_EVENT_FREE, brief, 1);
+    size_t brief =
+        th_trace_add_block(&trace, (th_trace_block){.size = 3 * TH_MIB, .stream = WIDE_STREAM});
+    th_trace_add_event(&trace, (th_trace_event){TH_EVENT_INHERIT, kept, 0, 0});
+    th_trace_add_event(&trace, (th_trace_event){TH_EVENT_ALLOC, brief, 0, 0});
+    th_trace_add_event(&trace, (th_trace_event){TH_EVENT_FREE, brief, 1, 0});
     th_message error;
     return !th_trace_measure(&trace, &error);
 }

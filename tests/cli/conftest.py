@@ -61,3 +61,27 @@ class Replayer:
 @pytest.fixture
 def replay(cli, tmp_path):
     return Replayer(cli, tmp_path / "trace")
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Writes a builder's trace, bytes or text, and returns the path."""
+
+    def write(trace, name="trace"):
+        content = trace.content() if hasattr(trace, "content") else trace
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def ask(cli):
+    """Runs a command with --json, checks its exit status, and returns the result."""
+
+    def run(*arguments, status=0):
+        done = cli(*arguments, "--json")
+        assert done.returncode == status, done.stderr
+        return json.loads(done.stdout)
+
+    return run

@@ -159,7 +159,7 @@ def test_public_formats_open_and_only_the_edited_ones_warn(cli):
     warned = set()
     for path in (PUBLIC_TRACES / "formats").iterdir():
         done = cli("replay", path)
-        assert done.returncode == 0 or "msMemScope" in done.stderr, done.stderr
+        assert done.returncode == 0, done.stderr
         if "contradicts itself" in done.stderr:
             warned.add(path.stem)
     assert warned == {"edited-trimmed-trace", "synthetic-mosaic"}

@@ -2,40 +2,42 @@
 
 #include <jansson.h>
 
-static th_value copy_text(th_arena *arena, const char *text, size_t size) {
-    char *copy = th_arena_take(arena, size);
+static th_value copy_text(th_values *values, const char *text, size_t size) {
+    char *copy = th_arena_take(&values->arena, size);
     memcpy(copy, text, size);
     return th_value_of_text((th_slice){copy, size});
 }
 
 /* Empties each array once it is copied, so that both trees are never whole at once. */
 /* NOLINTNEXTLINE(misc-no-recursion): Jansson bounds the depth. */
-static th_value convert(th_arena *arena, json_t *json) {
+static th_value convert(th_values *values, json_t *json) {
     th_value value = {.kind = TH_VALUE_OTHER};
     switch (json_typeof(json)) {
     case JSON_OBJECT:
-        value = th_value_new_container(arena, TH_VALUE_DICT, 2 * json_object_size(json));
+        value = th_value_new_container(values, TH_VALUE_DICT);
         for (void *at = json_object_iter(json); at; at = json_object_iter_next(json, at)) {
             const char *key = json_object_iter_key(at);
-            th_value pair[] = {copy_text(arena, key, strlen(key)),
-                               convert(arena, json_object_iter_value(at))};
-            th_value_extend(arena, value, pair, TH_COUNT(pair));
+            th_value pair[] = {copy_text(values, key, strlen(key)),
+                               convert(values, json_object_iter_value(at))};
+            th_value_extend(values, value, pair, TH_COUNT(pair));
         }
         return value;
     case JSON_ARRAY:
-        value = th_value_new_container(arena, TH_VALUE_LIST, json_array_size(json));
+        value = th_value_new_container(values, TH_VALUE_LIST);
         for (size_t i = 0; i < json_array_size(json); i++) {
-            th_value item = convert(arena, json_array_get(json, i));
-            th_value_extend(arena, value, &item, 1);
+            th_value item = convert(values, json_array_get(json, i));
+            th_value_extend(values, value, &item, 1);
         }
         json_array_clear(json);
         return value;
     case JSON_STRING:
-        return copy_text(arena, json_string_value(json), json_string_length(json));
+        return copy_text(values, json_string_value(json), json_string_length(json));
     case JSON_INTEGER:
         return th_value_of_integer(json_integer_value(json));
     case JSON_REAL:
         return th_value_of_double(json_real_value(json));
+    case JSON_TRUE:
+        return (th_value){.kind = TH_VALUE_TRUE};
     case JSON_NULL:
         return (th_value){.kind = TH_VALUE_NONE};
     default:
@@ -63,7 +65,7 @@ static size_t feed_parser(void *buffer, size_t room, void *context) {
     return count;
 }
 
-bool th_parse_json(th_slice content, th_arena *arena, th_value *root, th_message *error) {
+bool th_parse_json(th_slice content, th_values *values, th_value *root, th_message *error) {
     json_error_t fault;
     feed source = {.rest = content};
     json_t *document = json_load_callback(feed_parser, &source, JSON_ALLOW_NUL, &fault);
@@ -74,7 +76,7 @@ bool th_parse_json(th_slice content, th_arena *arena, th_value *root, th_message
         return th_refuse(error, "invalid JSON on line %d, column %d: %s", fault.line, fault.column,
                          TH_EXCERPT(cause));
     }
-    *root = convert(arena, document);
+    *root = convert(values, document);
     json_decref(document);
     return true;
 }

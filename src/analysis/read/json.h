@@ -5,6 +5,6 @@
 #include "analysis/read/value.h"
 
 bool th_is_json(th_slice content);
-bool th_parse_json(th_slice content, th_arena *arena, th_value *root, th_message *error);
+bool th_parse_json(th_slice content, th_values *values, th_value *root, th_message *error);
 
 #endif

@@ -1,26 +1,15 @@
 #include "analysis/read/lifetimes.h"
 
-#include "analysis/read/csv.h"
-#include "analysis/support/key_map.h"
+#include "analysis/read/csv_header.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <strings.h>
 
 enum { LOWER, UPPER, SIZE, COLUMN_COUNT };
 static const char *const COLUMN_NAMES[COLUMN_COUNT] = {"lower", "upper", "size"};
 
-enum { HEADER_SEARCH_LINES = 100, HEADER_SEARCH_BYTES = 1 << 20 };
-
-typedef struct header {
-    size_t columns[COLUMN_COUNT]; /* TH_NOWHERE for one that is missing */
-    size_t found;
-    const char *repeated;
-    size_t width;
-    char delimiter;
-    uint64_t line;
-    size_t end; /* the offset of the next line */
-} header;
+static const th_csv_schema SCHEMA = {"a lifetimes file needs lower, upper and size", COLUMN_NAMES,
+                                     COLUMN_COUNT, COLUMN_COUNT};
 
 typedef struct moment {
     int64_t time;
@@ -29,63 +18,13 @@ typedef struct moment {
 
 typedef struct reader {
     th_csv csv;
-    header header;
+    th_csv_header header;
     th_trace *trace;
     th_message *error;
     TH_ARRAY(moment) moments;
     size_t lifeless; /* buffers whose lower equals their upper */
     uint64_t first_lifeless_line;
 } reader;
-
-static bool is_word(th_slice field, const char *word) {
-    return field.size == strlen(word) && strncasecmp(field.data, word, field.size) == 0;
-}
-
-static header as_header(const th_csv *csv) {
-    header row = {.width = csv->fields.count, .delimiter = csv->delimiter, .line = csv->line};
-    for (size_t column = 0; column < COLUMN_COUNT; column++) {
-        row.columns[column] = TH_NOWHERE;
-        for (size_t i = 0; i < row.width; i++) {
-            if (!is_word(th_csv_field(csv, i), COLUMN_NAMES[column]))
-                continue;
-            if (row.columns[column] == TH_NOWHERE)
-                row.found++;
-            else
-                row.repeated = COLUMN_NAMES[column];
-            row.columns[column] = i;
-        }
-    }
-    return row;
-}
-
-/* The line and delimiter that name the most columns. Spaces come last, since a title may well use
- * the same words. */
-static header find_header(th_slice content) {
-    header best = {0};
-    content.size = th_min(content.size, HEADER_SEARCH_BYTES);
-    for (const char *delimiter = ",;\t| "; *delimiter; delimiter++) {
-        th_csv csv = {.rest = content, .delimiter = *delimiter};
-        while (csv.lines_read < HEADER_SEARCH_LINES && th_csv_next_row(&csv)) {
-            header row = as_header(&csv);
-            row.end = content.size - csv.rest.size;
-            if (row.found > best.found && (*delimiter != ' ' || row.found == COLUMN_COUNT))
-                best = row;
-        }
-        free(csv.fields.items);
-    }
-    return best;
-}
-
-static bool check_header(const header *row, th_message *error) {
-    for (size_t column = 0; column < COLUMN_COUNT; column++)
-        if (row->columns[column] == TH_NOWHERE)
-            return th_refuse(error,
-                             "line %" PRIu64 ": the header has no column '%s'; a lifetimes file "
-                             "needs lower, upper and size",
-                             row->line, COLUMN_NAMES[column]);
-    return !row->repeated || th_refuse(error, "line %" PRIu64 ": the header has '%s' twice",
-                                       row->line, row->repeated);
-}
 
 static bool read_number(reader *r, size_t column, int64_t *number) {
     const th_csv *csv = &r->csv;
@@ -105,7 +44,7 @@ static bool is_total(const th_csv *csv) {
     th_slice first = th_csv_field(csv, 0);
     first.size -= first.size && first.data[first.size - 1] == ':';
     for (size_t i = 0; i < TH_COUNT(labels); i++)
-        if (is_word(first, labels[i]))
+        if (th_slice_is_word(first, labels[i]))
             return true;
     return false;
 }
@@ -125,27 +64,24 @@ static bool holds_no_buffer(const reader *r) {
         th_slice_is(first, "```") || th_slice_is(first, "\x1a") /* the end mark of DOS */)
         return true;
     for (size_t column = 0; column < COLUMN_COUNT; column++)
-        if (!is_word(th_csv_field(&r->csv, r->header.columns[column]), COLUMN_NAMES[column]))
+        if (!th_slice_is_word(th_csv_field(&r->csv, r->header.columns[column]),
+                              COLUMN_NAMES[column]))
             return false;
     return true;
 }
 
 static bool read_row(reader *r) {
     uint64_t line = r->csv.line;
-    if (r->csv.has_open_quote)
-        return th_refuse(r->error, "line %" PRIu64 ": a quote never closes, or the file is cut off",
-                         line);
+    if (!th_csv_check_quotes(&r->csv, r->error))
+        return false;
     if (holds_no_buffer(r))
         return true;
     if (is_total(&r->csv) && is_last_row(&r->csv)) {
         th_trace_warn(r->trace, "line %" PRIu64 " is taken for a row of totals and skipped", line);
         return true;
     }
-    if (r->csv.fields.count > r->header.width)
-        return th_refuse(r->error,
-                         "line %" PRIu64 ": the row has %zu fields but the header %zu; quote any "
-                         "field that holds a '%c'",
-                         line, r->csv.fields.count, r->header.width, r->csv.delimiter);
+    if (!th_csv_check_width(&r->csv, &r->header, r->error))
+        return false;
     int64_t values[COLUMN_COUNT] = {0};
     for (size_t column = 0; column < COLUMN_COUNT; column++)
         if (!read_number(r, column, &values[column]))
@@ -159,8 +95,8 @@ static bool read_row(reader *r) {
         return true;
     }
     size_t block = th_trace_add_block(r->trace, (th_trace_block){.size = (uint64_t)values[SIZE]});
-    moment birth = {values[LOWER], {TH_EVENT_ALLOC, block, line}};
-    moment death = {values[UPPER], {TH_EVENT_FREE, block, line}};
+    moment birth = {values[LOWER], {TH_EVENT_ALLOC, block, line, 0}};
+    moment death = {values[UPPER], {TH_EVENT_FREE, block, line, 0}};
     TH_APPEND(r->moments, birth);
     TH_APPEND(r->moments, death);
     return true;
@@ -193,17 +129,15 @@ static bool read_rows(reader *r) {
 }
 
 bool th_is_lifetimes(th_slice content) {
-    return find_header(content).found >= 2;
+    return th_csv_find_header(content, &SCHEMA).found >= 2;
 }
 
 bool th_read_lifetimes(th_slice content, th_trace *trace, th_message *error) {
-    reader r = {.header = find_header(content), .trace = trace, .error = error};
-    r.csv = (th_csv){.rest = th_slice_after(content, r.header.end),
-                     .delimiter = r.header.delimiter,
-                     .lines_read = r.header.line};
+    reader r = {.header = th_csv_find_header(content, &SCHEMA), .trace = trace, .error = error};
+    r.csv = th_csv_below(content, &r.header);
     trace->format = TH_FORMAT_LIFETIMES;
     trace->device_count = 1;
-    bool done = check_header(&r.header, error) && read_rows(&r);
+    bool done = th_csv_check_header(&r.header, &SCHEMA, error) && read_rows(&r);
     free(r.csv.fields.items);
     free(r.moments.items);
     return done;

@@ -3,23 +3,32 @@
 #include "analysis/read/content.h"
 #include "analysis/read/json.h"
 #include "analysis/read/lifetimes.h"
+#include "analysis/read/memscope.h"
 #include "analysis/read/pickle.h"
+#include "analysis/read/recording.h"
 #include "analysis/read/snapshot_trace.h"
 
-#include <stdlib.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-typedef bool value_parser(th_slice content, th_arena *arena, th_value *root, th_message *error);
+#define MAGIC TH_SLICE(TH_FILE_MAGIC)
 
-static bool read_snapshot(value_parser *parse, th_slice content, uint64_t device, th_trace *trace,
-                          th_message *error) {
-    th_arena arena = {0};
+typedef bool value_parser(th_slice content, th_values *values, th_value *root, th_message *error);
+
+/* Gives up the content and the parsed values before the trace is built, to keep the peak low. */
+static bool read_snapshot(value_parser *parse, th_content *content, uint64_t device,
+                          th_trace *trace, th_message *error) {
+    th_values values = {0};
     th_value root;
     th_snapshot snapshot = {0};
-    bool done = parse(content, &arena, &root, error) &&
-                th_read_snapshot(root, content.size, device, &snapshot, error);
-    th_arena_release(&arena);
-    if (done)
+    bool done = parse(th_content_slice(content), &values, &root, error) &&
+                th_read_snapshot(root, content->count, device, &snapshot, error);
+    th_values_release(&values);
+    if (done) {
+        TH_DISCARD(*content);
         th_trace_from_snapshot(&snapshot, trace);
+    }
     th_snapshot_release(&snapshot);
     return done;
 }
@@ -37,8 +46,8 @@ static const char *describe_stranger(th_slice content) {
         {"\xfd\x37zXZ", "compressed with xz; unpack it first"},
         {"BZh", "compressed with bzip2; unpack it first"},
         {"version https://git-lfs", "a Git LFS pointer; fetch the file with 'git lfs pull'"},
+        {"\x89TALLY", "a trace that is cut off, or whose line ends a transfer has changed"},
         {"<", "a page with no snapshot embedded in it"},
-        {"ID,Event,Event Type,", "an msMemScope dump, which is not supported"},
         {"(dp", old_pickle},
         {"(lp", old_pickle},
         {"}q", old_pickle},
@@ -51,7 +60,8 @@ static const char *describe_stranger(th_slice content) {
 }
 
 static bool refuse_stranger(th_slice content, th_message *error) {
-    static const char verdict[] = "not a PyTorch memory snapshot or a lifetimes CSV";
+    static const char verdict[] =
+        "not a tallyheap trace, PyTorch memory snapshot, msMemScope dump or lifetimes CSV";
     const char *description = describe_stranger(content);
     if (description)
         return th_refuse(error, "%s: it is %s", verdict, description);
@@ -62,14 +72,17 @@ static bool refuse_stranger(th_slice content, th_message *error) {
                      verdict, TH_EXCERPT(th_slice_trim(line)));
 }
 
-static bool read_content(th_slice content, uint64_t device, th_trace *trace, th_message *error) {
+static bool read_foreign(th_content *loaded, uint64_t device, th_trace *trace, th_message *error) {
+    th_slice content = th_content_slice(loaded);
     if (!th_slice_trim(content).size)
         return th_refuse(error, "the file is empty");
     if (th_is_pickle(content))
-        return read_snapshot(th_parse_pickle, content, device, trace, error);
+        return read_snapshot(th_parse_pickle, loaded, device, trace, error);
     /* A title above a table may start with a bracket, and JSON may hold the columns' names. */
-    if (th_is_json(content) && read_snapshot(th_parse_json, content, device, trace, error))
+    if (th_is_json(content) && read_snapshot(th_parse_json, loaded, device, trace, error))
         return true;
+    if (th_is_memscope(content))
+        return th_read_memscope(content, device, trace, error);
     if (!th_is_lifetimes(content))
         return !th_is_json(content) && refuse_stranger(th_slice_trim(content), error);
     if (device != TH_BUSIEST_DEVICE && device != 0)
@@ -77,14 +90,47 @@ static bool read_content(th_slice content, uint64_t device, th_trace *trace, th_
     return th_read_lifetimes(content, trace, error);
 }
 
-bool th_open_trace(const char *path, uint64_t device, th_trace *trace, th_message *error) {
+static bool read_content(th_content *content, const char *device, th_trace *trace,
+                         th_message *error) {
+    if (th_slice_starts(th_content_slice(content), MAGIC)) {
+        th_records records = {.file = -1, .content = *content, .size = content->count};
+        *content = (th_content){0};
+        return th_read_recording(records, device, trace, error);
+    }
+    if (device && (!*device || strlen(device) > 9 || device[strspn(device, "0123456789")]))
+        return th_refuse(error, "its devices have numbers, so --device cannot be '%s'", device);
+    return read_foreign(content, device ? strtoull(device, NULL, 10) : TH_BUSIEST_DEVICE, trace,
+                        error);
+}
+
+/* A trace of ours that lies in a plain file is streamed. Anything else has to be loaded. */
+static bool open_for_streaming(const char *path, th_records *records) {
+    struct stat facts;
+    char start[TH_FILE_MAGIC_SIZE];
+    if (strcmp(path, "-") == 0 || stat(path, &facts) != 0 || !S_ISREG(facts.st_mode))
+        return false;
+    *records =
+        (th_records){.file = open(path, O_RDONLY | O_CLOEXEC), .size = (uint64_t)facts.st_size};
+    if (records->file < 0)
+        return false;
+    if (read(records->file, start, sizeof start) == sizeof start &&
+        th_slice_starts((th_slice){start, sizeof start}, MAGIC))
+        return true;
+    th_records_close(records);
+    return false;
+}
+
+bool th_open_trace(const char *path, const char *device, th_trace *trace, th_message *error) {
     *trace = (th_trace){0};
-    th_content content;
-    bool opened = th_load_content(path, &content, error) &&
-                  read_content(th_content_slice(&content), device, trace, error) &&
-                  th_trace_measure(trace, error);
+    th_records records;
+    th_content content = {0};
+    bool opened = open_for_streaming(path, &records)
+                      ? th_read_recording(records, device, trace, error)
+                      : th_load_content(path, &content, error) &&
+                            read_content(&content, device, trace, error);
     free(content.items);
-    if (!opened)
-        th_trace_release(trace);
-    return opened;
+    if (opened && th_trace_measure(trace, error))
+        return true;
+    th_trace_release(trace);
+    return false;
 }

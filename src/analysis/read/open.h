@@ -3,9 +3,9 @@
 #define TH_ANALYSIS_OPEN_H
 
 #include "analysis/model/trace.h"
-#include "analysis/read/snapshot.h"
 
-/* `device` is an index or TH_BUSIEST_DEVICE. After a failure there is nothing to release. */
-bool th_open_trace(const char *path, uint64_t device, th_trace *trace, th_message *error);
+/* `device` is an index, a name, or NULL for the one with the most events.
+ * After a failure there is nothing to release. */
+bool th_open_trace(const char *path, const char *device, th_trace *trace, th_message *error);
 
 #endif

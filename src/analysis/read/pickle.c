@@ -1,71 +1,11 @@
 #include "analysis/read/pickle.h"
 
+#include "analysis/read/pickle_opcodes.h"
+#include "analysis/support/progress.h"
+
 #include <stdlib.h>
 
-enum { HIGHEST_PROTOCOL = 5 };
-
-/* The names are those of Python's pickletools. */
-enum opcode {
-    OP_MARK = '(',
-    OP_EMPTY_TUPLE = ')',
-    OP_STOP = '.',
-    OP_POP = '0',
-    OP_POP_MARK = '1',
-    OP_DUP = '2',
-    OP_BINBYTES = 'B',
-    OP_SHORT_BINBYTES = 'C',
-    OP_BINFLOAT = 'G',
-    OP_BININT = 'J',
-    OP_BININT1 = 'K',
-    OP_BININT2 = 'M',
-    OP_NONE = 'N',
-    OP_PERSID = 'P',
-    OP_BINPERSID = 'Q',
-    OP_REDUCE = 'R',
-    OP_BINSTRING = 'T',
-    OP_SHORT_BINSTRING = 'U',
-    OP_BINUNICODE = 'X',
-    OP_EMPTY_LIST = ']',
-    OP_APPEND = 'a',
-    OP_BUILD = 'b',
-    OP_GLOBAL = 'c',
-    OP_DICT = 'd',
-    OP_APPENDS = 'e',
-    OP_BINGET = 'h',
-    OP_INST = 'i',
-    OP_LONG_BINGET = 'j',
-    OP_LIST = 'l',
-    OP_OBJ = 'o',
-    OP_BINPUT = 'q',
-    OP_LONG_BINPUT = 'r',
-    OP_SETITEM = 's',
-    OP_TUPLE = 't',
-    OP_SETITEMS = 'u',
-    OP_EMPTY_DICT = '}',
-    OP_PROTO = 0x80,
-    OP_NEWOBJ,
-    OP_EXT1,
-    OP_EXT2,
-    OP_EXT4,
-    OP_TUPLE1,
-    OP_TUPLE2,
-    OP_TUPLE3,
-    OP_NEWTRUE,
-    OP_NEWFALSE,
-    OP_LONG1,
-    OP_LONG4,
-    OP_SHORT_BINUNICODE,
-    OP_BINUNICODE8,
-    OP_BINBYTES8,
-    OP_EMPTY_SET,
-    OP_ADDITEMS,
-    OP_FROZENSET,
-    OP_NEWOBJ_EX,
-    OP_STACK_GLOBAL,
-    OP_MEMOIZE,
-    OP_FRAME,
-    OP_BYTEARRAY8
-};
+enum { HIGHEST_PROTOCOL = 5, INSTRUCTIONS_PER_PROGRESS = 1 << 18 };
 
 /* What follows an opcode: a little-endian number of `width` bytes, then perhaps as many bytes as
  * that number says. */
@@ -106,7 +46,7 @@ typedef struct parser {
     th_slice content;
     th_slice rest;
     size_t offset; /* of the current instruction */
-    th_arena *arena;
+    th_values *values;
     th_message *error;
     TH_ARRAY(th_value) stack;
     TH_ARRAY(size_t) marks; /* heights of the stack */
@@ -117,7 +57,7 @@ static bool damaged(parser *p, const char *cause) {
     return th_refuse(p->error, "the pickle is damaged at byte %zu: %s", p->offset, cause);
 }
 
-static bool take(parser *p, uint64_t count, th_slice *bytes) {
+TH_INLINE bool take(parser *p, uint64_t count, th_slice *bytes) {
     *bytes = (th_slice){p->rest.data, th_min(count, p->rest.size)};
     p->rest = th_slice_after(p->rest, bytes->size);
     return bytes->size == count ||
@@ -125,30 +65,23 @@ static bool take(parser *p, uint64_t count, th_slice *bytes) {
                      p->content.size, th_plural(p->content.size));
 }
 
-static uint64_t little_endian(th_slice bytes) {
-    uint64_t number = 0;
-    for (size_t i = th_min(bytes.size, sizeof number); i > 0; i--)
-        number = number << 8 | (uint8_t)bytes.data[i - 1];
-    return number;
-}
-
 static bool fetch(parser *p, instruction *next) {
     th_slice bytes;
     p->offset = p->content.size - p->rest.size;
     if (!take(p, 1, &bytes))
         return false;
-    next->opcode = (uint8_t)little_endian(bytes);
+    next->opcode = (uint8_t)th_little_endian(bytes);
     struct operand operand = OPERANDS[next->opcode];
     if (!take(p, operand.width, &bytes))
         return false;
-    next->number = little_endian(bytes);
+    next->number = th_little_endian(bytes);
     return take(p, operand.has_payload ? next->number : 0, &next->payload);
 }
 
 /* Two's complement, of any length. */
 static th_value long_value(th_slice bytes) {
     bool negative = bytes.size && (bytes.data[bytes.size - 1] & 0x80);
-    uint64_t number = little_endian(bytes);
+    uint64_t number = th_little_endian(bytes);
     if (negative && bytes.size < sizeof number)
         number |= UINT64_MAX << (8 * bytes.size);
     for (size_t i = sizeof number; i < bytes.size; i++)
@@ -164,7 +97,7 @@ static th_value float_value(uint64_t swapped_bits) {
     return th_value_of_double(number);
 }
 
-static bool push(parser *p, th_value value) {
+TH_INLINE bool push(parser *p, th_value value) {
     TH_APPEND(p->stack, value);
     return true;
 }
@@ -198,14 +131,13 @@ static bool move_into(parser *p, th_value container, size_t count) {
         return damaged(p, "a key lacks its value");
     if (!drop(p, count))
         return false;
-    if (count)
-        th_value_extend(p->arena, container, p->stack.items + p->stack.count, count);
-    return true;
+    return th_value_extend(p->values, container, p->stack.items + p->stack.count, count) ||
+           damaged(p, "a container exceeds the limit of 2^31 items");
 }
 
 /* Replaces the top values by a new container of them. */
 static bool collect(parser *p, th_value_kind kind, size_t count) {
-    th_value container = th_value_new_container(p->arena, kind, count);
+    th_value container = th_value_new_container(p->values, kind);
     return move_into(p, container, count) && push(p, container);
 }
 
@@ -228,13 +160,6 @@ static bool remember(parser *p, uint64_t slot) {
         TH_APPEND(p->memo, (th_value){.kind = TH_VALUE_OTHER});
     p->memo.items[slot] = peek(p, 0);
     return true;
-}
-
-static th_slice take_line(th_slice *text) {
-    const char *end = memchr(text->data, '\n', text->size);
-    th_slice line = {text->data, end ? (size_t)(end - text->data) : text->size};
-    *text = th_slice_after(*text, line.size + (end != NULL));
-    return line;
 }
 
 static bool refuse_global(parser *p, th_slice module, th_slice name) {
@@ -282,6 +207,7 @@ static bool execute(parser *p, instruction in) {
     case OP_BINSTRING:
         return push(p, th_value_of_text(in.payload));
     case OP_NEWTRUE:
+        return push(p, (th_value){.kind = TH_VALUE_TRUE});
     case OP_NEWFALSE:
     case OP_SHORT_BINBYTES:
     case OP_BINBYTES:
@@ -327,8 +253,8 @@ static bool execute(parser *p, instruction in) {
 
     case OP_GLOBAL:
     case OP_INST: {
-        th_slice module = take_line(&p->rest);
-        return refuse_global(p, module, take_line(&p->rest));
+        th_slice module = th_slice_take_line(&p->rest);
+        return refuse_global(p, module, th_slice_take_line(&p->rest));
     }
     case OP_STACK_GLOBAL:
         return has_values(p, 2) &&
@@ -353,12 +279,31 @@ static bool execute(parser *p, instruction in) {
     }
 }
 
+/* Most of a snapshot is runs of references to keys and frames, so these skip the general path. */
+static void push_references(parser *p) {
+    const char *next = p->rest.data, *end = next + p->rest.size;
+    while (end - next > 4 && (*next == OP_BINGET || *next == OP_LONG_BINGET)) {
+        const uint8_t *operand = (const uint8_t *)next + 1;
+        size_t slot = operand[0];
+        if (*next == OP_LONG_BINGET)
+            slot |= (size_t)operand[1] << 8 | (size_t)operand[2] << 16 | (size_t)operand[3] << 24;
+        if (slot >= p->memo.count)
+            break;
+        push(p, p->memo.items[slot]);
+        next += *next == OP_BINGET ? 2 : 5;
+    }
+    p->rest = (th_slice){next, (size_t)(end - next)};
+}
+
 static bool run(parser *p) {
-    for (instruction next; fetch(p, &next);) {
+    size_t executed = 0;
+    for (instruction next; fetch(p, &next); push_references(p)) {
         if (next.opcode == OP_STOP)
             return has_values(p, 1);
         if (!execute(p, next))
             break;
+        if (++executed % INSTRUCTIONS_PER_PROGRESS == 0)
+            th_progress_show("Reading", p->offset, p->content.size);
     }
     return false;
 }
@@ -367,10 +312,11 @@ bool th_is_pickle(th_slice content) {
     return content.size && (uint8_t)content.data[0] == OP_PROTO;
 }
 
-bool th_parse_pickle(th_slice content, th_arena *arena, th_value *root, th_message *error) {
-    parser p = {.content = content, .rest = content, .arena = arena, .error = error};
+bool th_parse_pickle(th_slice content, th_values *values, th_value *root, th_message *error) {
+    parser p = {.content = content, .rest = content, .values = values, .error = error};
     p.stack.items = th_make_room(NULL, &p.stack.capacity, 1, sizeof *p.stack.items);
     bool parsed = run(&p);
+    th_progress_clear();
     if (parsed)
         *root = peek(&p, 0);
     free(p.stack.items);

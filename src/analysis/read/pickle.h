@@ -7,6 +7,6 @@
 
 bool th_is_pickle(th_slice content);
 /* Texts point into `content`. Bytes after the pickle's end are ignored. */
-bool th_parse_pickle(th_slice content, th_arena *arena, th_value *root, th_message *error);
+bool th_parse_pickle(th_slice content, th_values *values, th_value *root, th_message *error);
 
 #endif

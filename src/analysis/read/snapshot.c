@@ -1,16 +1,20 @@
 #include "analysis/read/snapshot.h"
 
+#include "analysis/read/snapshot_stacks.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MAX_DEVICES = 1024, MAX_RECORD_KEYS = 256 };
+enum { MAX_DEVICES = 1024, MAX_RECORD_KEYS = 256, MAX_NAME_BYTES = 1024, BLOCK_UNIT = 512 };
 
 typedef struct reader {
     th_snapshot *snapshot;
     th_message *error;
     /* A pickle can use one list many times over. Real blocks each take bytes of the file. */
     size_t blocks_left;
+    th_snapshot_stacks stacks;
+    TH_ARRAY(th_range) segments;
 } reader;
 
 /* A dict of the snapshot, and its path for messages: list[outer], then inner_prefix[inner]. */
@@ -34,7 +38,7 @@ static bool reject(reader *r, const record *at, const char *key, const char *cau
 static bool check_record(reader *r, const record *at) {
     if (at->fields.kind != TH_VALUE_DICT)
         return reject(r, at, NULL, "is not a dict");
-    return at->fields.container->count / 2 <= MAX_RECORD_KEYS ||
+    return at->fields.container->count <= MAX_RECORD_KEYS ||
            reject(r, at, NULL, "exceeds the limit of 256 keys");
 }
 
@@ -63,16 +67,23 @@ static bool read_text(reader *r, const record *at, const char *key, th_slice *te
     return text->size || reject(r, at, key, "is missing or is not text");
 }
 
-/* The old layout has the requested size in the first item of the block's own history. */
-static bool read_requested_size(reader *r, const record *block, uint64_t *size) {
-    th_value history = th_value_get(block->fields, "history");
-    if (th_value_length(history)) {
-        record latest = *block;
+static uint32_t read_stack(reader *r, const record *at) {
+    return th_read_snapshot_stack(&r->stacks, th_value_get(at->fields, "frames"));
+}
+
+/* The old layout has the requested size and the stack in the first item of the block's history. */
+static bool read_request(reader *r, const record *at, th_trace_block *block) {
+    uint64_t allocated = block->size;
+    th_value history = th_value_get(at->fields, "history");
+    record latest = *at;
+    if (th_value_length(history))
         latest.fields = history.container->items[0];
-        if (!check_record(r, &latest) || !read_size(r, &latest, "real_size", OPTIONAL, size))
-            return false;
-    }
-    return read_size(r, block, "requested_size", OPTIONAL, size);
+    if (!check_record(r, &latest) || !read_size(r, &latest, "real_size", OPTIONAL, &block->size) ||
+        !read_size(r, at, "requested_size", OPTIONAL, &block->size))
+        return false;
+    block->stack = read_stack(r, &latest);
+    block->rounding = allocated - th_min(allocated, block->size);
+    return true;
 }
 
 /* `next` comes with the stream and the address that follows the previous block. */
@@ -88,9 +99,13 @@ static bool read_block(reader *r, const record *at, th_trace_block *next) {
         return true;
     if (!th_slice_starts(state, TH_SLICE("active")))
         return reject(r, at, "state", "is neither active nor inactive");
-    if (!read_requested_size(r, at, &block.size))
+    if (!read_request(r, at, &block))
         return false;
-    TH_APPEND(r->snapshot->final_blocks, block);
+    bool is_pending =
+        th_slice_is(state, "active_pending_free") || th_slice_is(state, "active_awaiting_free");
+    th_snapshot_entry entry = {.kind = is_pending ? TH_EVENT_RETIRE : TH_EVENT_ALLOC,
+                               .block = block};
+    TH_APPEND(r->snapshot->final_blocks, entry);
     return true;
 }
 
@@ -116,6 +131,9 @@ static bool read_segment(reader *r, const record *at) {
     th_snapshot *snapshot = r->snapshot;
     if (next.address - address != size && snapshot->uneven_segments++ == 0)
         snapshot->first_uneven_segment = address;
+    th_range range = {address, size, stream,
+                      th_value_get(at->fields, "is_expandable").kind == TH_VALUE_TRUE};
+    TH_APPEND(r->segments, range);
     snapshot->final_committed_bytes += size;
     return snapshot->final_committed_bytes <= TH_TRACE_MAX_BYTES ||
            reject(r, at, "total_size", "takes the device beyond the limit of 1 PiB");
@@ -129,6 +147,10 @@ static bool open_segment(reader *r, th_value segments, size_t position, record *
            (*device < MAX_DEVICES || reject(r, segment, "device", "is not between 0 and 1023"));
 }
 
+static int by_address(const void *a, const void *b) {
+    return TH_COMPARE(((const th_range *)a)->address, ((const th_range *)b)->address);
+}
+
 static bool read_segments(reader *r, th_value segments) {
     for (size_t i = 0; i < th_value_length(segments); i++) {
         record segment;
@@ -137,33 +159,88 @@ static bool read_segments(reader *r, th_value segments) {
             (device == r->snapshot->device && !read_segment(r, &segment)))
             return false;
     }
+    th_sort(r->segments.items, r->segments.count, sizeof(th_range), by_address);
+    for (size_t i = 0; i < r->segments.count; i++)
+        th_ranges_add(&r->snapshot->final_segments, r->segments.items[i]);
     return true;
+}
+
+static uint64_t time_of(th_value fields) {
+    th_value time = th_value_get(fields, "time_us");
+    return time.kind == TH_VALUE_NATURAL && time.number <= INT64_MAX / 1000 ? time.number * 1000
+                                                                            : 0;
+}
+
+static void note_oom(reader *r, const record *at, uint64_t request) {
+    th_value device_free = th_value_get(at->fields, "device_free");
+    r->snapshot->last_oom = th_bare_oom(request);
+    if (device_free.kind == TH_VALUE_NATURAL && device_free.number <= TH_TRACE_MAX_BYTES)
+        r->snapshot->last_oom.device_free_bytes = (int64_t)device_free.number;
+}
+
+/* A free that completes at once was never pending. */
+static void append_entry(th_snapshot *snapshot, th_snapshot_entry entry) {
+    if (entry.kind == TH_EVENT_FREE && snapshot->history.count) {
+        const th_snapshot_entry *last = &snapshot->history.items[snapshot->history.count - 1];
+        snapshot->history.count -=
+            last->kind == TH_EVENT_RETIRE && last->block.address == entry.block.address;
+    }
+    TH_APPEND(snapshot->history, entry);
 }
 
 static bool read_entry(reader *r, const record *at) {
     static const struct {
         const char *name;
-        th_snapshot_action action;
+        th_event_kind kind;
     } actions[] = {
-        {"alloc", TH_SNAPSHOT_ALLOC},           {"free_completed", TH_SNAPSHOT_FREE},
-        {"segment_alloc", TH_SNAPSHOT_COMMIT},  {"segment_map", TH_SNAPSHOT_COMMIT},
-        {"segment_free", TH_SNAPSHOT_DECOMMIT}, {"segment_unmap", TH_SNAPSHOT_DECOMMIT},
+        {"alloc", TH_EVENT_ALLOC},         {"free_requested", TH_EVENT_RETIRE},
+        {"free_completed", TH_EVENT_FREE}, {"segment_alloc", TH_EVENT_SEGMENT},
+        {"segment_map", TH_EVENT_MAP},     {"segment_free", TH_EVENT_UNMAP},
+        {"segment_unmap", TH_EVENT_UNMAP}, {"oom", TH_EVENT_OOM},
     };
     th_slice name;
     if (!check_record(r, at) || !read_text(r, at, "action", &name))
         return false;
-    for (size_t i = 0; i < TH_COUNT(actions); i++) {
-        if (!th_slice_is(name, actions[i].name))
-            continue;
-        th_snapshot_entry entry = {.action = actions[i].action, .position = at->inner};
-        if (!read_handle(r, at, "addr", REQUIRED, &entry.block.address) ||
-            !read_size(r, at, "size", REQUIRED, &entry.block.size) ||
-            !read_handle(r, at, "stream", OPTIONAL, &entry.block.stream))
-            return false;
-        TH_APPEND(r->snapshot->history, entry);
-        break;
-    }
+    size_t action = 0;
+    while (action < TH_COUNT(actions) && !th_slice_is(name, actions[action].name))
+        action++;
+    if (action == TH_COUNT(actions))
+        return true;
+    th_snapshot_entry entry = {.kind = actions[action].kind,
+                               .was_mapped = th_slice_is(name, "segment_unmap"),
+                               .position = (uint32_t)at->inner,
+                               .time_ns = time_of(at->fields)};
+    th_trace_block *block = &entry.block;
+    bool is_oom = entry.kind == TH_EVENT_OOM;
+    /* A request can fail for being absurd. */
+    if (!(is_oom ? read_handle : read_size)(r, at, "size", REQUIRED, &block->size) ||
+        !read_handle(r, at, "addr", is_oom ? OPTIONAL : REQUIRED, &block->address) ||
+        !read_handle(r, at, "stream", OPTIONAL, &block->stream))
+        return false;
+    block->size = th_min(block->size, TH_TRACE_MAX_BYTES);
+    block->rounding = th_round_up(block->size, BLOCK_UNIT) - block->size;
+    if (is_oom || entry.kind == TH_EVENT_ALLOC)
+        block->stack = read_stack(r, at);
+    if (is_oom)
+        note_oom(r, at, block->size);
+    append_entry(r->snapshot, entry);
     return true;
+}
+
+/* A step ends with each call of the first optimizer that the annotations name. */
+static void read_step_ends(reader *r, th_value annotations) {
+    th_slice optimizer = TH_SLICE("Optimizer.step#");
+    for (size_t i = 0; i < th_value_length(annotations); i++) {
+        th_value note = annotations.container->items[i];
+        if (note.kind != TH_VALUE_DICT || note.container->count > MAX_RECORD_KEYS)
+            continue;
+        th_slice name = th_value_text(th_value_get(note, "name"));
+        if (name.size > MAX_NAME_BYTES || !th_slice_starts(name, optimizer) ||
+            !th_slice_is(th_value_text(th_value_get(note, "stage")), "END"))
+            continue;
+        optimizer = name;
+        TH_APPEND(r->snapshot->step_ends_ns, time_of(note));
+    }
 }
 
 static th_value history_of(th_value histories, uint64_t device) {
@@ -238,12 +315,19 @@ bool th_read_snapshot(th_value root, size_t content_size, uint64_t device, th_sn
         return th_refuse(error, "not a PyTorch memory snapshot: '%s' is not a list",
                          is_list_or_absent(segments) ? "device_traces" : "segments");
     snapshot->has_final_state = segments.kind == TH_VALUE_LIST;
-    reader r = {snapshot, error, content_size};
-    return choose_device(&r, segments, histories, device) && read_segments(&r, segments) &&
-           read_history(&r, history_of(histories, snapshot->device));
+    reader r = {snapshot, error, content_size, .stacks = {.names = &snapshot->names}};
+    bool done = choose_device(&r, segments, histories, device) && read_segments(&r, segments) &&
+                read_history(&r, history_of(histories, snapshot->device));
+    read_step_ends(&r, th_value_get(root, "external_annotations"));
+    th_snapshot_stacks_release(&r.stacks);
+    free(r.segments.items);
+    return done;
 }
 
 void th_snapshot_release(th_snapshot *snapshot) {
     free(snapshot->history.items);
     free(snapshot->final_blocks.items);
+    free(snapshot->final_segments.items);
+    free(snapshot->step_ends_ns.items);
+    th_names_release(&snapshot->names);
 }

@@ -3,31 +3,29 @@
 #ifndef TH_ANALYSIS_SNAPSHOT_H
 #define TH_ANALYSIS_SNAPSHOT_H
 
+#include "analysis/model/ranges.h"
 #include "analysis/model/trace.h"
 #include "analysis/read/value.h"
 
-/* Stands for the device with the most events. */
-#define TH_BUSIEST_DEVICE UINT64_MAX
-
-typedef enum th_snapshot_action {
-    TH_SNAPSHOT_ALLOC,
-    TH_SNAPSHOT_FREE,
-    TH_SNAPSHOT_COMMIT,
-    TH_SNAPSHOT_DECOMMIT
-} th_snapshot_action;
-
+/* One of ALLOC, RETIRE, FREE, SEGMENT, MAP, UNMAP and OOM. */
 typedef struct th_snapshot_entry {
-    th_snapshot_action action;
+    th_event_kind kind;
+    bool was_mapped;   /* an UNMAP of part of a reservation */
+    uint32_t position; /* in the device's history, which also has entries that change nothing */
+    uint64_t time_ns;
     th_trace_block block;
-    size_t position; /* in the device's history, which also has entries that change nothing */
 } th_snapshot_entry;
 
 typedef struct th_snapshot {
     uint64_t device;
     size_t device_count;
     TH_ARRAY(th_snapshot_entry) history;
+    th_names names;
+    TH_ARRAY(uint64_t) step_ends_ns; /* from the annotations */
+    tally_oom last_oom;
     bool has_final_state;
-    TH_ARRAY(th_trace_block) final_blocks; /* those that are live or pending */
+    TH_ARRAY(th_snapshot_entry) final_blocks; /* ALLOC for a live one, RETIRE for a pending one */
+    th_ranges final_segments;
     uint64_t final_committed_bytes;
     size_t uneven_segments; /* those whose blocks do not add up to their size */
     uint64_t first_uneven_segment;

@@ -36,6 +36,9 @@ typedef struct builder {
     th_trace *trace;
     th_key_map latest; /* from an address to the last block there */
     bool *is_live;     /* by block */
+    bool knows_committed;
+    uint64_t committed;
+    size_t next_step;
     struct {
         size_t count;
         uint64_t first_address;
@@ -48,62 +51,73 @@ static void note(builder *b, contradiction kind, uint64_t address) {
 }
 
 static bool is_about_a_block(const th_snapshot_entry *entry) {
-    return entry->action == TH_SNAPSHOT_ALLOC || entry->action == TH_SNAPSHOT_FREE;
+    return entry->kind == TH_EVENT_ALLOC || entry->kind == TH_EVENT_FREE;
 }
 
-static void allocate(builder *b, th_event_kind kind, th_trace_block block, size_t position) {
-    size_t id = th_trace_add_block(b->trace, block);
-    th_trace_add_event(b->trace, kind, id, position);
-    th_key_map_set(&b->latest, block.address, id);
+static th_trace_event event_of(const th_snapshot_entry *entry, th_event_kind kind, size_t block) {
+    return (th_trace_event){kind, block, entry->position, entry->time_ns};
+}
+
+static size_t allocate(builder *b, th_event_kind kind, const th_snapshot_entry *entry) {
+    size_t id = th_trace_add(b->trace, event_of(entry, kind, 0), entry->block);
+    th_key_map_set(&b->latest, entry->block.address, id);
     b->is_live[id] = true;
+    return id;
 }
 
 static int by_address(const void *a, const void *b) {
-    return TH_COMPARE(((const th_trace_block *)a)->address, ((const th_trace_block *)b)->address);
+    return TH_COMPARE(((const th_snapshot_entry *)a)->block.address,
+                      ((const th_snapshot_entry *)b)->block.address);
 }
 
 /* Undoing the history leaves the blocks whose first mention is a free, and the final blocks that it
- * never mentions. Returns their bytes. */
-static uint64_t inherit(builder *b, const th_snapshot *snapshot) {
-    TH_ARRAY(th_trace_block) inherited = {0};
+ * never mentions. */
+static void inherit(builder *b, const th_snapshot *snapshot) {
+    TH_ARRAY(th_snapshot_entry) inherited = {0};
     th_key_map seen = {0};
     for (size_t i = 0; i < snapshot->history.count; i++) {
         const th_snapshot_entry *entry = &snapshot->history.items[i];
         if (!is_about_a_block(entry) || th_key_map_get(&seen, entry->block.address) != TH_NOWHERE)
             continue;
         th_key_map_set(&seen, entry->block.address, i);
-        if (entry->action == TH_SNAPSHOT_FREE)
-            TH_APPEND(inherited, entry->block);
+        if (entry->kind == TH_EVENT_FREE)
+            TH_APPEND(inherited, (th_snapshot_entry){.block = entry->block});
     }
     for (size_t i = 0; i < snapshot->final_blocks.count; i++) {
-        th_trace_block block = snapshot->final_blocks.items[i];
-        if (th_key_map_get(&seen, block.address) == TH_NOWHERE)
-            TH_APPEND(inherited, block);
-        th_key_map_set(&seen, block.address, i);
+        const th_snapshot_entry *entry = &snapshot->final_blocks.items[i];
+        if (th_key_map_get(&seen, entry->block.address) == TH_NOWHERE)
+            TH_APPEND(inherited, *entry);
+        th_key_map_set(&seen, entry->block.address, i);
     }
     th_sort(inherited.items, inherited.count, sizeof *inherited.items, by_address);
-    uint64_t bytes = 0;
     for (size_t i = 0; i < inherited.count; i++) {
-        allocate(b, TH_EVENT_INHERIT, inherited.items[i], 0);
-        bytes += inherited.items[i].size;
+        const th_snapshot_entry *entry = &inherited.items[i];
+        size_t id = allocate(b, TH_EVENT_INHERIT, entry);
+        /* With a history, its entries say when the block became pending. */
+        if (entry->kind == TH_EVENT_RETIRE && !snapshot->history.count)
+            th_trace_add_event(b->trace, event_of(entry, TH_EVENT_RETIRE, id));
     }
     th_key_map_release(&seen);
     free(inherited.items);
-    return bytes;
 }
 
-static void apply(builder *b, const th_snapshot_entry *entry) {
+static void apply_to_block(builder *b, const th_snapshot_entry *entry) {
     uint64_t address = entry->block.address;
     size_t id = th_key_map_get(&b->latest, address);
     bool was_live = id != TH_NOWHERE && b->is_live[id];
+    if (entry->kind == TH_EVENT_RETIRE) {
+        if (was_live)
+            th_trace_add_event(b->trace, event_of(entry, TH_EVENT_RETIRE, id));
+        return;
+    }
     if (was_live) {
-        th_trace_add_event(b->trace, TH_EVENT_FREE, id, entry->position);
+        th_trace_add_event(b->trace, event_of(entry, TH_EVENT_FREE, id));
         b->is_live[id] = false;
     }
-    if (entry->action == TH_SNAPSHOT_ALLOC) {
+    if (entry->kind == TH_EVENT_ALLOC) {
         if (was_live)
             note(b, ALLOCATED_TWICE, address);
-        allocate(b, TH_EVENT_ALLOC, entry->block, entry->position);
+        allocate(b, TH_EVENT_ALLOC, entry);
     } else if (!was_live) {
         note(b, FREED_TWICE, address);
     } else if (b->trace->blocks.items[id].size != entry->block.size) {
@@ -111,11 +125,40 @@ static void apply(builder *b, const th_snapshot_entry *entry) {
     }
 }
 
+static void state_committed(builder *b, const th_snapshot_entry *entry) {
+    if (b->knows_committed)
+        th_trace_add(b->trace, event_of(entry, TH_EVENT_COMMITTED, 0),
+                     (th_trace_block){.size = b->committed});
+}
+
+static void apply(builder *b, const th_snapshot_entry *entry) {
+    if (is_about_a_block(entry) || entry->kind == TH_EVENT_RETIRE) {
+        apply_to_block(b, entry);
+        return;
+    }
+    th_trace_add(b->trace, event_of(entry, entry->kind, 0), entry->block);
+    if (entry->kind != TH_EVENT_OOM) {
+        b->committed += entry->kind == TH_EVENT_UNMAP ? -entry->block.size : entry->block.size;
+        state_committed(b, entry);
+    }
+}
+
+static void end_steps_before(builder *b, const th_snapshot *snapshot, uint64_t time_ns) {
+    uint64_t start_ns = snapshot->history.count ? snapshot->history.items[0].time_ns : 0;
+    for (; b->next_step < snapshot->step_ends_ns.count; b->next_step++) {
+        th_trace_event end = {TH_EVENT_STEP, .time_ns = snapshot->step_ends_ns.items[b->next_step]};
+        if (end.time_ns >= time_ns)
+            break;
+        if (start_ns && end.time_ns >= start_ns)
+            th_trace_add(b->trace, end, (th_trace_block){0});
+    }
+}
+
 static void compare_with_final_state(builder *b, const th_snapshot *snapshot) {
-    const th_trace *trace = b->trace;
+    th_trace *trace = b->trace;
     bool *is_listed = th_zeroed(trace->blocks.count, sizeof *is_listed);
     for (size_t i = 0; i < snapshot->final_blocks.count; i++) {
-        th_trace_block block = snapshot->final_blocks.items[i];
+        th_trace_block block = snapshot->final_blocks.items[i].block;
         size_t id = th_key_map_get(&b->latest, block.address);
         if (is_listed[id])
             note(b, LISTED_TWICE, block.address);
@@ -123,6 +166,8 @@ static void compare_with_final_state(builder *b, const th_snapshot *snapshot) {
             note(b, LIVE_AFTER_FREE, block.address);
         else if (trace->blocks.items[id].size != block.size)
             note(b, SIZE_DIFFERS, block.address);
+        else /* the history has only the requested size */
+            trace->blocks.items[id].rounding = block.rounding;
         is_listed[id] = true;
     }
     for (size_t id = 0; id < trace->blocks.count; id++)
@@ -131,26 +176,40 @@ static void compare_with_final_state(builder *b, const th_snapshot *snapshot) {
     free(is_listed);
 }
 
-/* Undoes the segment events, from the final state back. */
-static void find_recording(const th_snapshot *snapshot, uint64_t inherited_bytes, th_trace *trace) {
-    uint64_t committed = snapshot->final_committed_bytes, peak = committed;
+/* Undoes the segment events, from the final state back, and states what is left. */
+static void inherit_segments(builder *b, th_snapshot *snapshot) {
+    th_ranges *ranges = &snapshot->final_segments;
+    b->committed = snapshot->final_committed_bytes;
     for (size_t i = snapshot->history.count; i-- > 0;) {
         const th_snapshot_entry *entry = &snapshot->history.items[i];
-        if (entry->action == TH_SNAPSHOT_COMMIT)
-            committed -= entry->block.size;
-        else if (entry->action == TH_SNAPSHOT_DECOMMIT)
-            committed += entry->block.size;
-        if (committed > TH_TRACE_MAX_BYTES) { /* or it wrapped below zero */
-            th_trace_warn(trace,
-                          "the snapshot contradicts itself: the segment events from entry %zu on "
+        const th_trace_block *range = &entry->block;
+        if (entry->kind == TH_EVENT_SEGMENT || entry->kind == TH_EVENT_MAP) {
+            b->committed -= range->size;
+            th_ranges_remove(ranges, range->address, range->size);
+        } else if (entry->kind == TH_EVENT_UNMAP) {
+            b->committed += range->size;
+            th_ranges_add(
+                ranges, (th_range){range->address, range->size, range->stream, entry->was_mapped});
+        }
+        if (b->committed > TH_TRACE_MAX_BYTES) { /* or it wrapped below zero */
+            th_trace_warn(b->trace,
+                          "the snapshot contradicts itself: the segment events from entry %" PRIu32
+                          " on "
                           "cannot lead to its final segments; what the recorded allocator held is "
                           "unknown",
                           entry->position);
             return;
         }
-        peak = th_max(peak, committed);
     }
-    trace->recording = (th_recording){true, peak, committed - th_min(committed, inherited_bytes)};
+    b->knows_committed = true;
+    state_committed(b, &(th_snapshot_entry){0});
+    for (size_t i = 0; i < ranges->count; i++) {
+        const th_range *range = &ranges->items[i];
+        th_trace_add(b->trace,
+                     (th_trace_event){.kind = range->is_mapped ? TH_EVENT_MAP : TH_EVENT_SEGMENT},
+                     (th_trace_block){
+                         .size = range->size, .stream = range->stream, .address = range->address});
+    }
 }
 
 static void warn_of_contradictions(const builder *b) {
@@ -165,22 +224,30 @@ static void warn_of_contradictions(const builder *b) {
     }
 }
 
-void th_trace_from_snapshot(const th_snapshot *snapshot, th_trace *trace) {
+void th_trace_from_snapshot(th_snapshot *snapshot, th_trace *trace) {
     trace->format = TH_FORMAT_SNAPSHOT;
     trace->device = snapshot->device;
     trace->device_count = snapshot->device_count;
-    size_t most_blocks = snapshot->history.count + snapshot->final_blocks.count;
+    trace->last_oom = snapshot->last_oom;
+    trace->names = snapshot->names;
+    snapshot->names = (th_names){0};
+    /* Undoing an entry adds two ranges at most, and applying it two blocks. */
+    size_t most_blocks = 4 * snapshot->history.count + snapshot->final_blocks.count +
+                         snapshot->final_segments.count + snapshot->step_ends_ns.count + 1;
     builder b = {.trace = trace, .is_live = th_zeroed(most_blocks, sizeof(bool))};
     b.found[UNEVEN_SEGMENT].count = snapshot->uneven_segments;
     b.found[UNEVEN_SEGMENT].first_address = snapshot->first_uneven_segment;
 
-    uint64_t inherited_bytes = inherit(&b, snapshot);
-    for (size_t i = 0; i < snapshot->history.count; i++)
-        if (is_about_a_block(&snapshot->history.items[i]))
-            apply(&b, &snapshot->history.items[i]);
+    if (snapshot->has_final_state)
+        inherit_segments(&b, snapshot);
+    inherit(&b, snapshot);
+    for (size_t i = 0; i < snapshot->history.count; i++) {
+        end_steps_before(&b, snapshot, snapshot->history.items[i].time_ns);
+        apply(&b, &snapshot->history.items[i]);
+    }
+    end_steps_before(&b, snapshot, UINT64_MAX);
     if (snapshot->has_final_state) {
         compare_with_final_state(&b, snapshot);
-        find_recording(snapshot, inherited_bytes, trace);
     } else {
         th_trace_warn(trace, "the snapshot has no 'segments', so blocks that were live throughout "
                              "its history are missing");

@@ -4,6 +4,7 @@
 
 #include "analysis/read/snapshot.h"
 
-void th_trace_from_snapshot(const th_snapshot *snapshot, th_trace *trace);
+/* Takes over the snapshot's names and segments. */
+void th_trace_from_snapshot(th_snapshot *snapshot, th_trace *trace);
 
 #endif

@@ -12,8 +12,9 @@ typedef enum th_value_kind {
     TH_VALUE_NEGATIVE, /* a whole number below 0, in two's complement */
     TH_VALUE_TEXT,
     TH_VALUE_LIST, /* also tuples and sets */
-    TH_VALUE_DICT, /* its items are keys and values in turn */
-    TH_VALUE_OTHER /* booleans, bytes, fractions and wider numbers, which no reader needs */
+    TH_VALUE_DICT,
+    TH_VALUE_TRUE,
+    TH_VALUE_OTHER /* false, bytes, fractions and wider numbers, which no reader needs */
 } th_value_kind;
 
 typedef struct th_value {
@@ -28,16 +29,27 @@ typedef struct th_value {
 
 typedef struct th_container {
     th_value *items;
-    size_t count, capacity;
+    th_value *keys; /* of a dict */
+    uint32_t count, capacity;
 } th_container;
+
+/* Where containers live. A snapshot repeats the same keys and the same lists of frames many times
+ * over, so containers share such arrays until one of them grows. It starts zeroed. */
+typedef struct th_values {
+    th_arena arena;
+    struct th_shared_array *recent;
+} th_values;
+
+void th_values_release(th_values *values);
 
 th_value th_value_of_integer(int64_t number);
 /* A whole number where the double is exactly one. */
 th_value th_value_of_double(double number);
 /* Borrows the text. */
 th_value th_value_of_text(th_slice text);
-th_value th_value_new_container(th_arena *arena, th_value_kind kind, size_t capacity);
-void th_value_extend(th_arena *arena, th_value container, const th_value *items, size_t count);
+th_value th_value_new_container(th_values *values, th_value_kind kind);
+/* A dict takes keys and values in turn. False if the container would exceed 2^31 items. */
+bool th_value_extend(th_values *values, th_value container, const th_value *items, size_t count);
 
 /* The number of items in a list, and 0 for any other value. */
 size_t th_value_length(th_value value);

@@ -1,14 +1,12 @@
 #include "analysis/render/replay_result.h"
 
+#include "analysis/render/verdict.h"
 #include "base/size_text.h"
 
 #include <inttypes.h>
 
 static void write_setting(FILE *out, const th_trace *trace, const th_replay *replay) {
-    if (trace->format == TH_FORMAT_LIFETIMES)
-        fputs("Lifetimes", out);
-    else
-        fprintf(out, "PyTorch snapshot, device %" PRIu64, trace->device);
+    fputs(th_trace_describe(trace).text, out);
     fprintf(out, ": %zu event%s on %zu stream%s\n", trace->events.count,
             th_plural(trace->events.count), trace->stream_count, th_plural(trace->stream_count));
     if (trace->device_count > 1)
@@ -61,27 +59,12 @@ static void write_passes(FILE *out, const th_replay *replay) {
     }
 }
 
-static const char *explain(int64_t verdict) {
-    switch (verdict) {
-    case TALLY_OOM_FULL:
-        return "the live blocks and the request exceed the device";
-    case TALLY_OOM_OVER_LIMIT:
-        return "the live blocks and the request exceed the allocator's limit";
-    case TALLY_OOM_FRAGMENTED:
-        return "enough memory is free, but in pieces";
-    case TALLY_OOM_PENDING:
-        return "enough was freed, but streams still use it";
-    default:
-        return "the memory is held outside this pool";
-    }
-}
-
 static void write_oom(FILE *out, const th_trace *trace, const th_replay *replay) {
     const tally_oom *oom = &replay->oom;
     fprintf(out, "\nOut of memory in pass %zu at event %zu of %zu, %s\nVerdict: %s (%s)\n",
             replay->passes.count, replay->failed_event + 1, trace->events.count,
             th_trace_locate(trace, &trace->events.items[replay->failed_event]).text,
-            tally_oom_verdict_name(oom->verdict), explain(oom->verdict));
+            tally_oom_verdict_name(oom->verdict), th_explain_oom(oom->verdict));
     write_size(out, "  request", oom->request_bytes);
     write_size(out, "  allocated", oom->allocated_bytes);
     write_size(out, "  pending", oom->pending_bytes);

@@ -9,6 +9,8 @@
 
 #include <tallyheap/sim.h>
 
+enum { TH_DEFAULT_LAG = 1000 };
+
 typedef struct th_replay_options {
     bool virtual_memory;
     uint64_t capacity;
@@ -38,6 +40,11 @@ typedef struct th_replay {
     tally_oom oom;
     th_message error; /* after TH_REPLAY_NOT_STARTED and TH_REPLAY_FAULT */
 } th_replay;
+
+/* A replay needs every allocation and free stored, and no other event. This leaves the trace so.
+ * With `grant_failed_request`, the last request that failed becomes an allocation, and the last
+ * event. */
+void th_prepare_replay(th_trace *trace, bool grant_failed_request);
 
 /* A capacity that puts no pressure on the allocator. */
 uint64_t th_roomy_capacity(const th_trace *trace);

@@ -14,6 +14,11 @@ typedef struct th_key_map {
 /* TH_NOWHERE if the key was never set. */
 size_t th_key_map_get(const th_key_map *map, uint64_t key);
 void th_key_map_set(th_key_map *map, uint64_t key, size_t position);
+/* Removes the key, and returns what th_key_map_get would have. */
+size_t th_key_map_take(th_key_map *map, uint64_t key);
 void th_key_map_release(th_key_map *map);
+
+/* A key for any bytes. Different bytes may share one. */
+uint64_t th_hash_bytes(const void *bytes, size_t size);
 
 #endif

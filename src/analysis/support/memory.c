@@ -12,7 +12,7 @@ static void *or_exit(void *memory) {
     if (memory)
         return memory;
     fputs("tallyheap: this machine has too little memory for the trace\n", stderr);
-    _Exit(2);
+    quick_exit(2);
 }
 
 void *th_zeroed(size_t count, size_t item_size) {
@@ -23,9 +23,7 @@ void *th_resize(void *items, size_t count, size_t item_size) {
     return or_exit(reallocarray(items, th_max(count, 1), item_size));
 }
 
-void *th_make_room(void *items, size_t *capacity, size_t needed, size_t item_size) {
-    if (needed <= *capacity)
-        return items;
+void *th_grow(void *items, size_t *capacity, size_t needed, size_t item_size) {
     *capacity = th_max(needed, *capacity + *capacity / 2 + 16);
     return th_resize(items, *capacity, item_size);
 }

@@ -6,17 +6,27 @@
 #include "base/array.h"
 #include "base/compiler.h"
 
+#include <stdlib.h>
+
 void *th_zeroed(size_t count, size_t item_size);
 void *th_resize(void *items, size_t count, size_t item_size);
 
+void *th_grow(void *items, size_t *capacity, size_t needed, size_t item_size);
+
 /* Returns `items`, moved if need be, with room for `needed` of them. */
-void *th_make_room(void *items, size_t *capacity, size_t needed, size_t item_size);
+static inline void *th_make_room(void *items, size_t *capacity, size_t needed, size_t item_size) {
+    return needed <= *capacity ? items : th_grow(items, capacity, needed, item_size);
+}
 
 /* Adds to a TH_ARRAY, which ends with free(array.items). */
 #define TH_APPEND(array, item)                                                                     \
     ((array).items =                                                                               \
          th_make_room((array).items, &(array).capacity, (array).count + 1, sizeof *(array).items), \
      (array).items[(array).count] = (item), (void)(array).count++)
+
+/* Frees a TH_ARRAY and leaves it empty. */
+#define TH_DISCARD(array)                                                                          \
+    (free((array).items), (array).items = NULL, (array).count = (array).capacity = 0)
 
 /* qsort, for arrays that may be empty and NULL. */
 void th_sort(void *items, size_t count, size_t item_size,

@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <strings.h>
 
 bool th_slice_skip(th_slice *slice, th_slice prefix) {
     if (!th_slice_starts(*slice, prefix))
@@ -28,6 +29,61 @@ th_slice th_slice_trim(th_slice slice) {
             break;
     }
     return slice;
+}
+
+th_slice th_slice_take_line(th_slice *text) {
+    const char *end = memchr(text->data, '\n', text->size);
+    th_slice line = {text->data, end ? (size_t)(end - text->data) : text->size};
+    *text = th_slice_after(*text, line.size + (end != NULL));
+    return line;
+}
+
+bool th_slice_is_word(th_slice slice, const char *word) {
+    return slice.size == strlen(word) && strncasecmp(slice.data, word, slice.size) == 0;
+}
+
+/* The length of the character that starts the text, or 0 if it is none. */
+static size_t character_size(th_slice text) {
+    static const uint32_t lowest[] = {0, 0, 0x80, 0x800, 0x10000};
+    uint8_t lead = (uint8_t)text.data[0];
+    if (lead < 0x80)
+        return lead != 0;
+    size_t size = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
+    if (lead < 0xc0 || lead > 0xf4 || size > text.size)
+        return 0;
+    uint32_t code = lead & (0x7fU >> size);
+    for (size_t i = 1; i < size; i++) {
+        if ((text.data[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (text.data[i] & 0x3f);
+    }
+    return code >= lowest[size] && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff) ? size : 0;
+}
+
+size_t th_copy_as_utf8(th_slice text, char *copy, size_t capacity) {
+    size_t length = 0;
+    while (text.size) {
+        size_t size = character_size(text);
+        th_slice character = size ? (th_slice){text.data, size} : TH_SLICE("\xef\xbf\xbd");
+        if (length + character.size >= capacity)
+            break;
+        for (size_t i = 0; i < character.size; i++)
+            copy[length++] = character.data[i];
+        text = th_slice_after(text, th_max(size, 1));
+    }
+    copy[length] = '\0';
+    return length;
+}
+
+th_message th_message_of(const char *format, ...) {
+    th_message whole, message;
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(whole.text, sizeof whole.text, format, arguments);
+    va_end(arguments);
+    /* A long message may have been cut within a character. */
+    th_copy_as_utf8(th_slice_of(whole.text), message.text, sizeof message.text);
+    return message;
 }
 
 bool th_refuse(th_message *message, const char *format, ...) {

@@ -14,6 +14,10 @@ typedef struct th_slice {
 
 #define TH_SLICE(literal) ((th_slice){literal, sizeof(literal) - 1})
 
+static inline th_slice th_slice_of(const char *text) {
+    return (th_slice){text, strlen(text)};
+}
+
 static inline th_slice th_slice_after(th_slice slice, size_t count) {
     return (th_slice){slice.data + count, slice.size - count};
 }
@@ -26,16 +30,33 @@ static inline bool th_slice_is(th_slice slice, const char *text) {
     return slice.size == strlen(text) && th_slice_starts(slice, (th_slice){text, slice.size});
 }
 
+/* Of the first eight bytes at most. */
+static inline uint64_t th_little_endian(th_slice bytes) {
+    uint64_t number = 0;
+    for (size_t i = th_min(bytes.size, sizeof number); i > 0; i--)
+        number = number << 8 | (uint8_t)bytes.data[i - 1];
+    return number;
+}
+
 /* Steps over `prefix` if the slice starts with it. */
 bool th_slice_skip(th_slice *slice, th_slice prefix);
 /* Drops white space, no-break spaces included, from both ends. */
 th_slice th_slice_trim(th_slice slice);
+
+/* Removes a line and its line feed from the front of `text`, and returns the line. */
+th_slice th_slice_take_line(th_slice *text);
+bool th_slice_is_word(th_slice slice, const char *word); /* in any letter case */
+
+/* Copies what fits, with a terminator, and returns the length. Bytes that are not UTF-8, and NUL,
+ * become U+FFFD. */
+size_t th_copy_as_utf8(th_slice text, char *copy, size_t capacity);
 
 /* One sentence for the user, without a final stop. */
 typedef struct th_message {
     char text[512];
 } th_message;
 
+th_message th_message_of(const char *format, ...) TH_PRINTF(1);
 /* Sets the message and returns false. */
 bool th_refuse(th_message *message, const char *format, ...) TH_PRINTF(2);
 

@@ -1,0 +1,61 @@
+#include "analysis/answer/ranks.h"
+
+/* Peaks within a twentieth of the median are alike. */
+enum { ALIKE_WITHIN = 20 };
+
+typedef struct ranked {
+    uint64_t value;
+    size_t report;
+} ranked;
+
+static uint64_t value_of(const th_report *report, th_oddity aspect) {
+    const th_trace *trace = report->trace;
+    switch (aspect) {
+    case TH_ODD_OOM:
+        return trace->oom_count > 0;
+    case TH_ODD_LEAK:
+        return report->growth.leak_count > 0;
+    case TH_ODD_COMMITTED:
+        return trace->recording.is_known ? trace->recording.peak_committed_bytes : 0;
+    default:
+        return trace->peak_requested_bytes;
+    }
+}
+
+static int by_value(const void *left, const void *right) {
+    const ranked *a = left, *b = right;
+    return a->value != b->value ? TH_COMPARE(a->value, b->value) : TH_COMPARE(a->report, b->report);
+}
+
+static void rank_by(const th_report *reports, size_t count, th_oddity aspect, ranked *order) {
+    for (size_t i = 0; i < count; i++)
+        order[i] = (ranked){value_of(&reports[i], aspect), i};
+    th_sort(order, count, sizeof *order, by_value);
+}
+
+/* The one farthest from the median, or TH_NOWHERE. Lacking a failure or a figure is not odd. */
+static size_t find_outlier(const ranked *order, size_t count, th_oddity aspect) {
+    uint64_t median = order[(count - 1) / 2].value;
+    uint64_t above = order[count - 1].value - median;
+    uint64_t below = aspect == TH_ODD_REQUESTED ? median - order[0].value : 0;
+    if (th_max(above, below) <= median / ALIKE_WITHIN || (aspect == TH_ODD_COMMITTED && !median))
+        return TH_NOWHERE;
+    return order[above >= below ? count - 1 : 0].report;
+}
+
+th_odd_one th_find_odd_one(const th_report *reports, size_t count) {
+    ranked *order = th_zeroed(count, sizeof *order);
+    th_odd_one found = {.odd = TH_NOWHERE};
+    for (th_oddity aspect = TH_ODD_OOM; aspect <= TH_ODD_COMMITTED && !found.reason; aspect++) {
+        rank_by(reports, count, aspect, order);
+        found.odd = find_outlier(order, count, aspect);
+        found.reason = found.odd == TH_NOWHERE ? TH_ODD_NONE : aspect;
+    }
+    rank_by(reports, count, TH_ODD_REQUESTED, order);
+    if (!found.reason)
+        found.odd = order[count - 1].report;
+    size_t median = (count - 1) / 2;
+    found.typical = order[median + (order[median].report == found.odd)].report;
+    free(order);
+    return found;
+}

@@ -1,0 +1,130 @@
+/* The number of blocks is the better witness, since shapes that change from step to step move only
+ * the bytes. Bytes alone must grow more plainly: that is one block that is replaced by a larger. */
+#include "analysis/answer/trend.h"
+
+enum { MIN_RUN = 3, MIN_SCATTERED_RISES = 4, MIN_UNEQUAL_RISES = 5 };
+/* The samples needed to tell growth from noise, where a series also falls. */
+enum { NOISY_BLOCK_SAMPLES = 6, NOISY_BYTE_SAMPLES = 24 };
+
+typedef struct series {
+    const uint64_t *values;
+    size_t start, end;
+} series;
+
+/* A rise is known by the sample that it leads to. */
+typedef struct rises {
+    size_t count, first, last, longest_gap;
+    bool has_fall, are_equal;
+} rises;
+
+static rises find_rises(series s) {
+    rises found = {.are_equal = true};
+    const uint64_t *v = s.values;
+    for (size_t i = s.start + 1; i < s.end; i++) {
+        found.has_fall |= v[i] < v[i - 1];
+        if (v[i] <= v[i - 1])
+            continue;
+        if (found.count++) {
+            found.longest_gap = th_max(found.longest_gap, i - found.last);
+            found.are_equal &= v[i] - v[i - 1] == v[found.last] - v[found.last - 1];
+        } else {
+            found.first = i;
+        }
+        found.last = i;
+    }
+    return found;
+}
+
+static th_trend between(th_trend_kind kind, size_t from, size_t to) {
+    return (th_trend){.kind = kind, .from = from, .to = to};
+}
+
+/* For a series that never falls. A cache that fills up rises ever more rarely, then not at all. */
+static th_trend judge_steady(series s, rises all) {
+    size_t middle = (all.first - 1 + s.end - 1) / 2;
+    rises late = find_rises((series){s.values, middle, s.end});
+    if (all.count >= 2 && all.count == s.end - s.start - 1)
+        return between(TH_TREND_LEAK, middle, s.end - 1);
+    size_t idle = s.end - 1 - all.last;
+    if (all.count >= MIN_SCATTERED_RISES && late.count >= 2 && 3 * late.count >= all.count &&
+        idle + 1 < 2 * late.longest_gap)
+        return between(TH_TREND_LEAK, late.first, late.last);
+    return between(all.count >= MIN_RUN && idle ? TH_TREND_LEVELLED : TH_TREND_NONE, all.first - 1,
+                   all.last);
+}
+
+static size_t lowest(const uint64_t *values, size_t start, size_t length) {
+    size_t at = start;
+    for (size_t i = start; i < start + length; i++)
+        at = values[i] < values[at] ? i : at;
+    return at;
+}
+
+/* The floor of each third rises, to above all of the first third, and it rises to the end. */
+static th_trend judge_noisy(series s) {
+    const uint64_t *v = s.values;
+    size_t third = (s.end - s.start) / 3, sixth = third / 2;
+    size_t early = lowest(v, s.start, third), late = lowest(v, s.end - third, third);
+    size_t middle = lowest(v, s.end - 2 * third, third);
+    bool grows = v[early] < v[middle] && v[middle] < v[late] &&
+                 v[lowest(v, s.end - 3 * sixth, sixth)] < v[lowest(v, s.end - sixth, sixth)];
+    for (size_t i = s.start; i < s.start + third; i++)
+        grows &= v[i] < v[late];
+    return between(grows ? TH_TREND_LEAK : TH_TREND_NONE, middle, late);
+}
+
+/* The longest run of rises that ends in a fall. */
+static th_trend find_tooth(series s) {
+    th_trend longest = {0};
+    for (size_t i = s.start + 1, from = s.start; i < s.end; i++) {
+        size_t run = i - 1 - from;
+        if (s.values[i] < s.values[i - 1] && run >= MIN_RUN && run > longest.to - longest.from)
+            longest = between(TH_TREND_RELEASED, from, i - 1);
+        if (s.values[i] <= s.values[i - 1])
+            from = i;
+    }
+    return longest;
+}
+
+static th_trend judge_blocks(series s) {
+    rises all = find_rises(s);
+    if (!all.count)
+        return (th_trend){0};
+    if (!all.has_fall)
+        return judge_steady(s, all);
+    th_trend trend = s.end - s.start >= NOISY_BLOCK_SAMPLES ? judge_noisy(s) : (th_trend){0};
+    return trend.kind ? trend : find_tooth(s);
+}
+
+static th_trend judge_bytes(series s) {
+    rises all = find_rises(s);
+    if (all.has_fall)
+        return s.end - s.start >= NOISY_BYTE_SAMPLES ? judge_noisy(s) : (th_trend){0};
+    bool is_plain =
+        all.are_equal || (all.count >= MIN_UNEQUAL_RISES && 2 * all.count > all.last - all.first);
+    return all.count && is_plain ? judge_steady(s, all) : (th_trend){0};
+}
+
+static double rate(const uint64_t *values, th_trend trend) {
+    return ((double)values[trend.to] - (double)values[trend.from]) /
+           (double)(trend.to - trend.from);
+}
+
+th_trend th_find_trend(const th_samples *samples, size_t count) {
+    const uint64_t *bytes = samples->bytes, *blocks = samples->blocks;
+    if (count < TH_MIN_SAMPLES)
+        return (th_trend){0};
+    size_t start = count > TH_MIN_SAMPLES; /* the first step is warm-up, if it can be spared */
+    th_trend trend = judge_blocks((series){blocks, start, count});
+    if (trend.kind != TH_TREND_LEAK) {
+        th_trend by_bytes = judge_bytes((series){bytes, start, count});
+        trend = by_bytes.kind == TH_TREND_LEAK || !trend.kind ? by_bytes : trend;
+    } else if (find_rises((series){bytes, start, count}).has_fall) {
+        bytes = samples->older_bytes; /* a block of changing size would drown a small leak */
+    }
+    if (!trend.kind || bytes[trend.to] <= bytes[trend.from])
+        return (th_trend){0};
+    trend.bytes_per_sample = rate(bytes, trend);
+    trend.blocks_per_sample = rate(blocks, trend);
+    return trend;
+}

@@ -1,0 +1,20 @@
+/* The address ranges that have memory behind them, in order and disjoint. It starts zeroed. */
+#ifndef TH_ANALYSIS_RANGES_H
+#define TH_ANALYSIS_RANGES_H
+
+#include "analysis/support/memory.h"
+
+typedef struct th_range {
+    uint64_t address, size, stream;
+    bool is_mapped; /* part of a reservation, where a block may run on into the next range */
+} th_range;
+
+typedef TH_ARRAY(th_range) th_ranges;
+
+/* Replaces whatever it overlaps, and joins mapped neighbours. */
+void th_ranges_add(th_ranges *ranges, th_range range);
+/* The range around the address, or NULL. */
+const th_range *th_ranges_find(const th_ranges *ranges, uint64_t address);
+void th_ranges_remove(th_ranges *ranges, uint64_t address, uint64_t size);
+
+#endif

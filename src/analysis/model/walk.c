@@ -1,0 +1,157 @@
+#include "analysis/model/walk.h"
+
+#include "analysis/support/progress.h"
+
+#include <stdlib.h>
+
+enum { EVENTS_PER_PROGRESS = 1 << 16 };
+
+th_split th_split_levels(const th_levels *levels) {
+    th_split split = {.live = levels->requested - levels->retired};
+    uint64_t rest = levels->committed - th_min(levels->committed, split.live);
+    split.rounding = th_min(rest, levels->rounding);
+    rest -= split.rounding;
+    split.pending =
+        th_min(rest, levels->retired + levels->retired_rounding + levels->freed_pending);
+    split.cached = rest - split.pending;
+    return split;
+}
+
+th_walk th_walk_start(const th_trace *trace, const char *activity) {
+    if (trace->source)
+        trace->source->rewind(trace->source);
+    return (th_walk){.trace = trace, .activity = activity};
+}
+
+static bool fetch(th_walk *walk) {
+    const th_trace *trace = walk->trace;
+    if (trace->source)
+        return trace->source->next(trace->source, &walk->event, &walk->block);
+    if (walk->next_stored == trace->events.count)
+        return false;
+    walk->event = trace->events.items[walk->next_stored++];
+    walk->block = trace->blocks.items[walk->event.block];
+    return true;
+}
+
+/* Puts the end of a step in front of the allocation that starts the next. */
+static void mark_inferred_step(th_walk *walk) {
+    const th_anchor *anchor = &walk->trace->anchor;
+    if (walk->event.kind != TH_EVENT_ALLOC || walk->block.stack != anchor->stack ||
+        (anchor->size && walk->block.size != anchor->size))
+        return;
+    walk->has_deferred = walk->has_met_anchor || anchor->first_ends_a_step;
+    walk->has_met_anchor = true;
+    if (walk->has_deferred) {
+        walk->deferred = walk->event;
+        walk->event.kind = TH_EVENT_STEP;
+    }
+}
+
+static void allocate(th_walk *walk) {
+    while (walk->held.count <= walk->event.block)
+        TH_APPEND(walk->held, (th_held_block){0});
+    walk->held.items[walk->event.block] =
+        (th_held_block){walk->block, TH_BLOCK_LIVE, (uint32_t)walk->steps_done};
+    walk->levels.requested += walk->block.size;
+    walk->levels.rounding += walk->block.rounding;
+}
+
+static void let_go(th_walk *walk) {
+    th_levels *levels = &walk->levels;
+    th_held_block *held = &walk->held.items[walk->event.block];
+    const th_trace_block *block = &held->block;
+    walk->block = *block;
+    if (held->state == TH_BLOCK_RETIRED) {
+        levels->retired -= block->size;
+        levels->retired_rounding -= block->rounding;
+    } else {
+        levels->rounding -= block->rounding;
+    }
+    if (walk->event.kind == TH_EVENT_RETIRE) {
+        levels->retired += block->size;
+        levels->retired_rounding += block->rounding;
+        held->state = TH_BLOCK_RETIRED;
+    } else {
+        levels->requested -= block->size;
+        held->state = TH_BLOCK_FREE;
+    }
+}
+
+static void retag(th_walk *walk) {
+    th_trace_block *held = &walk->held.items[walk->event.block].block;
+    uint32_t tag = walk->block.tag;
+    walk->block = *held;
+    held->tag = tag;
+}
+
+static void unmap(th_walk *walk) {
+    const th_range *range = th_ranges_find(&walk->ranges, walk->block.address);
+    walk->was_mapped = range && range->is_mapped;
+    th_ranges_remove(&walk->ranges, walk->block.address, walk->block.size);
+}
+
+static void apply(th_walk *walk) {
+    const th_trace_block *block = &walk->block;
+    switch (walk->event.kind) {
+    case TH_EVENT_INHERIT:
+    case TH_EVENT_ALLOC:
+        allocate(walk);
+        break;
+    case TH_EVENT_FREE:
+    case TH_EVENT_RETIRE:
+        let_go(walk);
+        break;
+    case TH_EVENT_TAG:
+        retag(walk);
+        break;
+    case TH_EVENT_COMMITTED:
+        walk->levels.committed = block->size;
+        break;
+    case TH_EVENT_PENDING:
+        walk->levels.freed_pending = block->size;
+        break;
+    case TH_EVENT_SEGMENT:
+    case TH_EVENT_MAP:
+        th_ranges_add(&walk->ranges, (th_range){block->address, block->size, block->stream,
+                                                walk->event.kind == TH_EVENT_MAP});
+        break;
+    case TH_EVENT_UNMAP:
+        unmap(walk);
+        break;
+    case TH_EVENT_STEP:
+        walk->steps_done++;
+        break;
+    case TH_EVENT_OOM:
+        break;
+    }
+}
+
+bool th_walk_advance(th_walk *walk) {
+    if (walk->has_deferred) {
+        walk->event = walk->deferred;
+        walk->has_deferred = false;
+    } else if (!fetch(walk)) {
+        return false;
+    } else if (walk->trace->anchor.is_set) {
+        mark_inferred_step(walk);
+    }
+    apply(walk);
+    if (++walk->position % EVENTS_PER_PROGRESS == 0)
+        th_progress_show(walk->activity, walk->position, walk->trace->end_position);
+    return true;
+}
+
+void th_walk_release(th_walk *walk) {
+    th_progress_clear();
+    free(walk->held.items);
+    free(walk->ranges.items);
+    *walk = (th_walk){0};
+}
+
+bool th_walk_next(th_walk *walk) {
+    if (th_walk_advance(walk))
+        return true;
+    th_walk_release(walk);
+    return false;
+}

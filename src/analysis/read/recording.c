@@ -1,0 +1,231 @@
+#include "analysis/read/recording.h"
+
+#include "analysis/read/recording_source.h"
+#include "analysis/support/progress.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { RECORDS_PER_PROGRESS = 1 << 16 };
+
+typedef struct device {
+    uint32_t name;
+    uint64_t index, events;
+    tally_oom last_oom;
+} device;
+
+typedef struct survey {
+    th_recording_source *source;
+    th_trace *trace;
+    th_message *error;
+    TH_ARRAY(device) devices;
+    TH_ARRAY(uint64_t) pools;
+    th_key_map device_by_pool, device_by_name;
+    uint64_t dropped_events;
+    bool has_end;
+} survey;
+
+static bool damaged(const survey *s, const char *cause) {
+    return th_refuse(s->error, "the trace is damaged at record %" PRIu64 ": %s",
+                     s->source->records.record.number, cause);
+}
+
+static bool check_names(const survey *s, uint64_t text, uint64_t stack) {
+    return (text < s->source->texts.count && stack < s->source->stacks.count) ||
+           damaged(s, "it uses a string or a stack that is not defined");
+}
+
+static bool check_size(const survey *s, uint64_t size) {
+    return size <= TH_TRACE_MAX_BYTES || damaged(s, "a size exceeds the limit of 1 PiB");
+}
+
+static bool define_text(survey *s, const th_record *record) {
+    if (record->fields[0] != s->source->texts.count)
+        return damaged(s, "strings are numbered out of order");
+    uint32_t text = th_names_add_text(&s->trace->names, record->text);
+    TH_APPEND(s->source->texts, text);
+    return true;
+}
+
+/* A native frame has an offset for a line, which joins its name so that call sites stay apart. */
+static bool define_stack(survey *s, const uint64_t *fields) {
+    enum { ID, CALLER, PATH, FUNCTION, LINE, OFFSET };
+    th_recording_source *source = s->source;
+    th_names *names = &s->trace->names;
+    if (fields[ID] != source->stacks.count)
+        return damaged(s, "stacks are numbered out of order");
+    if (!check_names(s, th_max(fields[PATH], fields[FUNCTION]), fields[CALLER]))
+        return false;
+    th_frame frame = {source->texts.items[fields[PATH]], source->texts.items[fields[FUNCTION]],
+                      (uint32_t)th_min(fields[LINE], INT32_MAX)};
+    if (!frame.line && fields[OFFSET]) {
+        const char *function = th_names_text(names, frame.function);
+        th_message name =
+            th_message_of("%.400s%s0x%" PRIx64, function, *function ? " at " : "", fields[OFFSET]);
+        frame.function = th_names_add_text(names, th_slice_of(name.text));
+    }
+    uint32_t stack = th_names_add_call(names, source->stacks.items[fields[CALLER]],
+                                       th_names_add_frame(names, frame));
+    TH_APPEND(source->stacks, stack);
+    return true;
+}
+
+static bool open_pool(survey *s, const uint64_t *fields) {
+    enum { POOL, NAME, KIND, INDEX };
+    if (!check_names(s, fields[NAME], 0))
+        return false;
+    uint32_t name = s->source->texts.items[fields[NAME]];
+    if (th_key_map_get(&s->device_by_name, name) == TH_NOWHERE) {
+        th_key_map_set(&s->device_by_name, name, s->devices.count);
+        TH_APPEND(s->devices, ((device){.name = name, .index = fields[INDEX] & UINT32_MAX}));
+    }
+    th_key_map_set(&s->device_by_pool, fields[POOL], th_key_map_get(&s->device_by_name, name));
+    TH_APPEND(s->pools, fields[POOL]);
+    return true;
+}
+
+static tally_oom read_oom(const uint64_t *fields) {
+    tally_oom oom = th_bare_oom(th_min(fields[TH_OOM_REQUEST], TH_TRACE_MAX_BYTES));
+    int64_t *const exact[] = {&oom.allocated_bytes, &oom.pending_bytes, &oom.cached_bytes,
+                              &oom.committed_bytes, &oom.largest_free_bytes};
+    int64_t *const optional[] = {&oom.limit_bytes, &oom.device_free_bytes, &oom.device_total_bytes};
+    oom.verdict =
+        fields[TH_OOM_VERDICT] <= TALLY_OOM_HELD_OUTSIDE ? (int64_t)fields[TH_OOM_VERDICT] : 0;
+    fields += TH_OOM_REQUEST + 1;
+    for (size_t i = 0; i < TH_COUNT(exact); i++, fields++)
+        if (*fields <= TH_TRACE_MAX_BYTES)
+            *exact[i] = (int64_t)*fields;
+    for (size_t i = 0; i < TH_COUNT(optional); i++, fields++)
+        if (*fields - 1 <= TH_TRACE_MAX_BYTES)
+            *optional[i] = (int64_t)*fields - 1;
+    return oom;
+}
+
+static bool count_event(survey *s, const th_record *record) {
+    const uint64_t *fields = record->fields;
+    size_t number = th_key_map_get(&s->device_by_pool, fields[TH_AT_POOL]);
+    if (number >= s->devices.count)
+        return damaged(s, "it uses a pool that was never opened");
+    s->devices.items[number].events++;
+    switch (record->kind) {
+    case TH_RECORD_ALLOC:
+        return check_names(s, fields[TH_ALLOC_TAG], fields[TH_ALLOC_STACK]) &&
+               check_size(s, fields[TH_ALLOC_SIZE]) && check_size(s, fields[TH_ALLOC_ROUNDING]);
+    case TH_RECORD_TAG:
+        return check_names(s, fields[TH_TAG_TEXT], 0);
+    case TH_RECORD_MAP:
+    case TH_RECORD_UNMAP:
+        return check_size(s, fields[TH_MAP_SIZE]);
+    case TH_RECORD_COMMIT:
+    case TH_RECORD_RELEASE:
+        return check_size(s, fields[TH_COMMIT_SIZE]);
+    case TH_RECORD_OOM:
+        s->devices.items[number].last_oom = read_oom(fields);
+        return check_names(s, 0, fields[TH_OOM_STACK]);
+    default:
+        return true;
+    }
+}
+
+static bool survey_record(survey *s, const th_record *record) {
+    switch (record->kind) {
+    case TH_RECORD_STRING:
+        return define_text(s, record);
+    case TH_RECORD_STACK:
+        return define_stack(s, record->fields);
+    case TH_RECORD_OPEN:
+        return open_pool(s, record->fields);
+    case TH_RECORD_STEP:
+        s->source->has_own_steps |= !(record->fields[0] & TH_RECORD_IS_AUTOMATIC);
+        return true;
+    case TH_RECORD_DROPPED:
+        s->dropped_events = record->fields[0];
+        return true;
+    case TH_RECORD_END:
+        s->has_end = true;
+        return true;
+    case TH_RECORD_CLOSE:
+        return true;
+    default:
+        return record->kind < TH_RECORD_FIRST_TIMED || record->kind > TH_RECORD_END ||
+               count_event(s, record);
+    }
+}
+
+static bool survey_records(survey *s) {
+    th_records *records = &s->source->records;
+    bool is_sound = true;
+    while (is_sound && th_records_next(records)) {
+        is_sound = survey_record(s, &records->record);
+        if (records->record.number % RECORDS_PER_PROGRESS == 0)
+            th_progress_show("Reading", records->next_offset, records->size);
+    }
+    th_progress_clear();
+    s->source->record_count = records->record.number;
+    if (!is_sound || records->end == TH_RECORDS_MALFORMED)
+        return is_sound && damaged(s, "its fields do not fit its size");
+    if (records->end == TH_RECORDS_BAD_CHECKSUM)
+        th_trace_warn(s->trace,
+                      "the trace is damaged at byte %" PRIu64 "; what follows is left out",
+                      records->chunk_offset);
+    else if (!s->has_end)
+        th_trace_warn(s->trace, "the trace is cut off: its process was killed or is still running, "
+                                "or the disk filled up; it is read up to its last whole chunk");
+    if (s->dropped_events)
+        th_trace_warn(s->trace,
+                      "the flight recorder dropped the first %" PRIu64 " events; peaks and "
+                      "steps are those of the rest",
+                      s->dropped_events);
+    return true;
+}
+
+static bool is_wanted(const survey *s, const device *candidate, const char *wanted) {
+    return !wanted || strcmp(wanted, th_names_text(&s->trace->names, candidate->name)) == 0 ||
+           strcmp(wanted, th_message_of("%" PRIu64, candidate->index).text) == 0;
+}
+
+static bool choose_device(survey *s, const char *wanted) {
+    const device *best = NULL;
+    th_message listed = {""};
+    for (size_t i = 0; i < s->devices.count; i++) {
+        const device *candidate = &s->devices.items[i];
+        if (!candidate->events)
+            continue;
+        th_slice name = th_slice_of(th_names_text(&s->trace->names, candidate->name));
+        listed = th_message_of("%s%s%s", listed.text, s->trace->device_count++ ? ", " : "",
+                               TH_EXCERPT(name));
+        if (is_wanted(s, candidate, wanted) && (!best || candidate->events > best->events))
+            best = candidate;
+    }
+    if (!s->trace->device_count && s->has_end)
+        return th_refuse(s->error,
+                         "the trace is empty: the program allocated nothing through tallyheap");
+    if (!s->trace->device_count)
+        return th_refuse(s->error, "the trace is %s before its first event",
+                         s->source->records.end == TH_RECORDS_BAD_CHECKSUM ? "damaged" : "cut off");
+    if (!best)
+        return th_refuse(s->error, "the trace has nothing on device %s; it has %s", wanted,
+                         listed.text);
+    s->trace->device = best->index;
+    s->trace->device_name = best->name;
+    s->trace->last_oom = best->last_oom;
+    for (size_t i = 0; i < s->pools.count; i++)
+        if (th_key_map_get(&s->device_by_pool, s->pools.items[i]) ==
+            (size_t)(best - s->devices.items))
+            th_key_map_set(&s->source->pools, s->pools.items[i], 0);
+    return true;
+}
+
+bool th_read_recording(th_records records, const char *wanted, th_trace *trace, th_message *error) {
+    survey s = {.source = th_new_recording_source(records), .trace = trace, .error = error};
+    trace->format = TH_FORMAT_TALLYHEAP;
+    trace->source = &s.source->source;
+    s.source->measured = trace;
+    bool done = th_records_open(&s.source->records, error) && survey_records(&s) &&
+                choose_device(&s, wanted);
+    free(s.devices.items);
+    free(s.pools.items);
+    th_key_map_release(&s.device_by_pool);
+    th_key_map_release(&s.device_by_name);
+    return done;
+}

@@ -1,0 +1,37 @@
+#include "cli/inputs.h"
+
+#include "analysis/read/open.h"
+#include "cli/output.h"
+
+th_flag th_device_flag(const char **device) {
+    return (th_flag){"--device", "DEVICE",
+                     "An index, or a name such as cuda:1 (default: the busiest)", .text = device};
+}
+
+th_flag th_json_flag(bool *json) {
+    return (th_flag){"--json", NULL, "Print the result as JSON", .is_on = json};
+}
+
+th_flag th_top_flag(uint64_t *rows) {
+    return (th_flag){"--top", "N", "Rows in each table of the text (default 10)", .count = rows,
+                     .minimum = 1};
+}
+
+bool th_open_input(const char *path, const char *device, th_trace *trace) {
+    th_message error;
+    if (!th_open_trace(path, device, trace, &error)) {
+        th_print_error("%s: %s", path, error.text);
+        return false;
+    }
+    for (size_t i = 0; i < trace->warnings.count; i++)
+        th_print_error("%s: warning: %s", path, trace->warnings.items[i].text);
+    return true;
+}
+
+bool th_print_answer(json_t *document, bool as_json, th_text_writer *write, size_t rows) {
+    if (as_json)
+        return th_print_json(document);
+    write(stdout, document, rows);
+    json_decref(document);
+    return true;
+}
