@@ -1,9 +1,9 @@
 /* The table through which tallyheap drives a device.
  *
  * Only `allocate` and `free` are required; each further group switches on one ability. Callbacks
- * run on any thread, at the same time for different pools, and must not call an allocator. They
- * return TALLY_OK, TALLY_ERROR_OUT_OF_MEMORY when the device has no room, or the result of
- * tally_backend_error(). A callback that fails must have changed nothing. */
+ * run on any thread, at the same time for different pools, and must not call an allocator: that
+ * gives TALLY_ERROR_IN_USE. They return TALLY_OK, TALLY_ERROR_OUT_OF_MEMORY when the device has no
+ * room, or the result of tally_backend_error(). A callback that fails must have changed nothing. */
 #ifndef TALLYHEAP_BACKEND_H
 #define TALLYHEAP_BACKEND_H
 

@@ -64,9 +64,9 @@ typedef struct tally_event {
     const tally_oom *oom;
 } tally_event;
 
-/* Runs on the thread that caused the event, with the pool locked, so it must not call the library,
- * nor wait for a thread that may. One pool's events come in order; those of different pools, and
- * steps, may come at the same time. */
+/* Runs on the thread that caused the event, with the pool locked, so it must not call the library
+ * (TALLY_ERROR_IN_USE), nor wait for a thread that may. One pool's events come in order; those of
+ * different pools, and steps, may come at the same time. */
 typedef void (*tally_event_callback)(void *context, const tally_event *event);
 
 typedef struct tally_subscription tally_subscription;

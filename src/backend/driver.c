@@ -131,7 +131,9 @@ tally_status th_driver_init(th_driver *driver, const tally_backend *backend) {
 
 void th_driver_close(const th_driver *driver) {
     if (driver->table.close != NULL && !driver->is_lost) {
+        th_callout_begin("a backend");
         driver->table.close(driver->table.context);
+        th_callout_end();
     }
 }
 
@@ -179,7 +181,7 @@ tally_status th_driver_await(const th_driver *driver, tally_stream stream) {
 void th_driver_memory_info(const th_driver *driver, int64_t *free_bytes, int64_t *total_bytes) {
     *free_bytes = *total_bytes = TALLY_UNSET;
     if (driver->table.memory_info != NULL && !driver->is_lost &&
-        driver->table.memory_info(driver->table.context, free_bytes, total_bytes) != TALLY_OK) {
+        TH_DRIVER_CALLBACK(driver, memory_info, free_bytes, total_bytes) != TALLY_OK) {
         *free_bytes = *total_bytes = TALLY_UNSET;
         driver_words[0] = '\0';
     }

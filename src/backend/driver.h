@@ -2,6 +2,7 @@
 #ifndef TH_BACKEND_DRIVER_H
 #define TH_BACKEND_DRIVER_H
 
+#include "base/callout.h"
 #include "base/status.h"
 
 #include <stdatomic.h>
@@ -26,11 +27,18 @@ void th_driver_close(const th_driver *driver);
 /* Words a callback's failure, and narrows it to out of memory, host memory or a driver error. */
 tally_status th_driver_result(const th_driver *driver, const char *callback, tally_status status);
 
+static inline tally_status th_driver_returned(tally_status status) {
+    th_callout_end();
+    return status;
+}
+
+#define TH_DRIVER_CALLBACK(driver, callback, ...)                                                  \
+    (th_callout_begin("a backend"),                                                                \
+     th_driver_returned((driver)->table.callback((driver)->table.context, __VA_ARGS__)))
 #define TH_DRIVER_CALL(driver, callback, ...)                                                      \
     ((driver)->is_lost                                                                             \
          ? th_fail_forked((driver)->name)                                                          \
-         : th_driver_result(driver, #callback,                                                     \
-                            (driver)->table.callback((driver)->table.context, __VA_ARGS__)))
+         : th_driver_result(driver, #callback, TH_DRIVER_CALLBACK(driver, callback, __VA_ARGS__)))
 
 tally_status th_fail_forked(const char *name);
 

@@ -18,6 +18,7 @@ static TH_COLD tally_status fail_unable(const tally_allocator *allocator, const 
         if ((allocator) == NULL || (allocator)->ops->operation == NULL) {                          \
             return fail_unable(allocator, #operation);                                             \
         }                                                                                          \
+        TH_TRY(th_check_not_in_callout());                                                         \
     } while (0)
 
 static bool is_valid_alignment(uint64_t alignment) {

@@ -2,6 +2,7 @@
 #ifndef TH_BASE_ALLOCATOR_H
 #define TH_BASE_ALLOCATOR_H
 
+#include "base/callout.h"
 #include "base/status.h"
 
 #include <stdatomic.h>

@@ -1,5 +1,7 @@
 #include "base/fork.h"
 
+#include "base/callout.h"
+
 #include <pthread.h>
 
 static struct {
@@ -7,7 +9,12 @@ static struct {
     th_list guards;
 } ranks[TH_RANK_COUNT];
 
+/* A driver may start a helper program from a callback. This thread then holds locks already, so the
+ * fork takes none, and the child can only exec or exit. */
 static void before_fork(void) {
+    if (th_is_in_callout()) {
+        return;
+    }
     for (int rank = 0; rank < TH_RANK_COUNT; rank++) {
         th_lock_acquire(&ranks[rank].lock);
         TH_LIST_EACH(th_fork_guard, guard, &ranks[rank].guards) {
@@ -17,6 +24,9 @@ static void before_fork(void) {
 }
 
 static void after_fork(bool is_child) {
+    if (th_is_in_callout()) {
+        return;
+    }
     for (int rank = TH_RANK_COUNT - 1; rank >= 0; rank--) {
         TH_LIST_EACH(th_fork_guard, guard, &ranks[rank].guards) {
             if (is_child && guard->in_child != NULL) {

@@ -104,6 +104,7 @@ static tally_status fail_unknown(const void *pointer, const char *whose) {
 
 /* The second round is slow, and only finds out what is wrong with the pointer. */
 static TH_NOINLINE tally_status free_on_any_device(void *pointer) {
+    TH_TRY(th_check_not_in_callout());
     tally_status status = ask_pools(TH_MARK_DEFAULT, free_quietly, pointer);
     if (status == TALLY_ERROR_UNKNOWN_POINTER) {
         status = ask_pools(TH_MARK_DEFAULT, free_or_explain, pointer);
@@ -120,6 +121,7 @@ TH_INLINE tally_status free_to_pool(void *pointer) {
 }
 
 static TH_NOINLINE tally_status free_to_outermost(void *pointer) {
+    TH_TRY(th_check_not_in_callout());
     uint64_t size = 0;
     tally_allocator *tracker = th_outermost_tracker(pointer, &size);
     return tracker != NULL ? tally_free(tracker, pointer) : free_to_pool(pointer);

@@ -241,6 +241,7 @@ static tally_status close_import(const void *pointer) {
 }
 
 tally_status tally_ipc_close(void *pointer) {
+    TH_TRY(th_check_not_in_callout());
     th_lock_acquire(&all.lock);
     return unlock(close_import(pointer));
 }

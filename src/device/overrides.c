@@ -140,6 +140,7 @@ tally_status tally_set_device_override(tally_device id, tally_allocator *allocat
 
 tally_status tally_set_kind_override(int32_t kind, tally_allocator *allocator,
                                      tally_allocator **previous) {
+    TH_TRY(th_check_not_in_callout());
     if (kind < 0 || kind >= TH_KIND_COUNT) {
         return th_fail(TALLY_ERROR_UNKNOWN_DEVICE,
                        "unknown device: kind %" PRId32 " is out of range", kind);

@@ -79,7 +79,8 @@ static void enlist(th_device *device, tally_device id) {
 static tally_status open_device(tally_device id, th_backend_maker make, const void *argument) {
     th_device *device = th_device_slot(id);
     tally_backend backend;
-    TH_TRY(make(argument, th_index_of(id), &backend));
+    th_callout_begin("a backend");
+    TH_TRY(th_driver_returned(make(argument, th_index_of(id), &backend)));
     if (!device->was_ever_opened) {
         enlist(device, id);
     }
@@ -101,6 +102,7 @@ static tally_status open_device(tally_device id, th_backend_maker make, const vo
 
 tally_status th_device_add(uint32_t kind, th_backend_maker make, const void *argument,
                            tally_device *id) {
+    TH_TRY(th_check_not_in_callout());
     if (id == NULL) {
         return th_fail_null("device");
     }
@@ -128,6 +130,7 @@ static tally_status fail_not_open(tally_device id) {
 
 tally_status th_device_get(tally_device id, th_device **device) {
     *device = th_device_slot(id);
+    TH_TRY(th_check_not_in_callout());
     if (*device == NULL) {
         return th_fail(TALLY_ERROR_UNKNOWN_DEVICE,
                        "unknown device: kind %" PRId32 " or index %" PRId32 " is out of range",

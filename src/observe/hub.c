@@ -87,6 +87,16 @@ void th_hub_remove_emitter(th_emitter *emitter) {
     th_lock_release(&hub.lock);
 }
 
+void th_hub_visit(void (*visit)(th_emitter *emitter, void *context), void *context) {
+    lock_hub();
+    TH_LIST_EACH(th_emitter, emitter, &hub.emitters) {
+        th_lock_acquire(emitter->lock);
+        visit(emitter, context);
+        th_lock_release(emitter->lock);
+    }
+    th_lock_release(&hub.lock);
+}
+
 tally_status th_hub_add_sink(th_sink *sink) {
     lock_hub();
     const bool has_room = hub.sink_count < TH_MAX_SUBSCRIPTIONS;
@@ -125,6 +135,7 @@ void th_hub_follow_steps(void (*on_step)(void)) {
 }
 
 tally_status tally_step(uint32_t flags) {
+    TH_TRY(th_check_not_in_callout());
     if ((flags & ~(uint32_t)TALLY_EVENT_IS_AUTOMATIC) != 0) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "a step has no flags 0x%x", flags);
     }
@@ -132,7 +143,7 @@ tally_status tally_step(uint32_t flags) {
         .struct_size = sizeof event, .kind = TALLY_EVENT_STEP, .flags = flags};
     lock_hub();
     TH_LIST_EACH(th_sink, sink, &hub.sinks) {
-        sink->callback(sink->context, &event);
+        th_sink_send(sink, &event);
     }
     if (hub.on_step != NULL) {
         hub.on_step();

@@ -5,6 +5,7 @@
 #ifndef TH_OBSERVE_HUB_H
 #define TH_OBSERVE_HUB_H
 
+#include "base/callout.h"
 #include "base/list.h"
 #include "base/lock.h"
 #include "base/status.h"
@@ -37,9 +38,15 @@ struct th_emitter {
     const th_sink *sinks[TH_MAX_SUBSCRIPTIONS + 1]; /* and one for an outside tool */
 };
 
+static inline void th_sink_send(const th_sink *sink, const tally_event *event) {
+    th_callout_begin("a subscriber");
+    sink->callback(sink->context, event);
+    th_callout_end();
+}
+
 static inline void th_emitter_send(const th_emitter *emitter, const tally_event *event) {
     for (size_t i = 0; i < emitter->sink_count; i++) {
-        emitter->sinks[i]->callback(emitter->sinks[i]->context, event);
+        th_sink_send(emitter->sinks[i], event);
     }
 }
 
@@ -50,6 +57,8 @@ void th_emitter_detach(th_emitter *emitter, const th_sink *sink);
 /* The caller of the rest holds no emitter's lock. */
 void th_hub_add_emitter(th_emitter *emitter);
 void th_hub_remove_emitter(th_emitter *emitter);
+/* `visit` runs with each emitter's lock held in turn. No emitter is removed meanwhile. */
+void th_hub_visit(void (*visit)(th_emitter *emitter, void *context), void *context);
 tally_status th_hub_add_sink(th_sink *sink);
 /* False if it was not there. */
 bool th_hub_remove_sink(const th_sink *sink);

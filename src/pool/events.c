@@ -98,7 +98,7 @@ void th_emit_oom(th_pool *pool, tally_stream stream, const tally_oom *oom) {
 
 static void retell(const th_sink *sink, tally_event event) {
     event.flags |= TALLY_EVENT_IS_EARLIER;
-    sink->callback(sink->context, &event);
+    th_sink_send(sink, &event);
 }
 
 static void describe_block(const th_pool *pool, const th_sink *sink, const th_block *block) {
@@ -216,6 +216,7 @@ tally_status tally_subscribe(tally_allocator *allocator, tally_event_callback ca
         return th_fail_null(callback == NULL ? "callback" : "subscription");
     }
     *subscription = NULL;
+    TH_TRY(th_check_not_in_callout());
     th_sink sink = {.callback = callback, .context = context};
     if (allocator != NULL) {
         th_pool *pool = NULL;
@@ -238,6 +239,7 @@ tally_status tally_subscribe(tally_allocator *allocator, tally_event_callback ca
 }
 
 tally_status tally_unsubscribe(tally_subscription *subscription) {
+    TH_TRY(th_check_not_in_callout());
     if (subscription == NULL) {
         return th_fail_null("subscription");
     }

@@ -14,10 +14,21 @@ static TH_NOINLINE tally_status note_pieces_and_unlock(th_pool *pool, const th_b
     return th_pool_unlock(pool, TALLY_OK);
 }
 
+/* The holder may be this very thread, in a callback. Asking only here spares the warm path. */
+static TH_COLD tally_status contend(th_pool *pool) {
+    TH_TRY(th_check_not_in_callout());
+    th_lock_contend(&pool->lock);
+    return TALLY_OK;
+}
+
+TH_INLINE tally_status lock(th_pool *pool) {
+    return TH_LIKELY(th_lock_try(&pool->lock)) ? TALLY_OK : contend(pool);
+}
+
 tally_status th_pool_alloc(tally_allocator *self, uint64_t requested, uint64_t alignment,
                            tally_stream stream, void **pointer) {
     th_pool *pool = th_pool_from(self);
-    th_lock_acquire(&pool->lock);
+    TH_TRY(lock(pool));
     const uint64_t size = th_block_size_for(pool, requested);
     th_arena *arena = pool->recent_arenas[th_class_of(size)];
     if (TH_UNLIKELY(arena == NULL ||
@@ -66,7 +77,7 @@ static TH_COLD tally_status explain(th_pool *pool, const void *pointer) {
 }
 
 TH_INLINE tally_status free_block(th_pool *pool, void *pointer, bool explains) {
-    th_lock_acquire(&pool->lock);
+    TH_TRY(lock(pool));
     th_entry **slot = th_lookup_slot(&pool->live, th_address_of(pointer));
     th_block *block = (th_block *)*slot;
     if (TH_UNLIKELY(block == NULL)) {

@@ -155,6 +155,7 @@ th_pool *th_pool_beneath(tally_allocator *allocator) {
 }
 
 tally_status th_pool_enter(tally_allocator *allocator, const char *call, th_pool **pool) {
+    TH_TRY(th_check_not_in_callout());
     if (allocator == NULL) {
         return th_fail_null("allocator");
     }
@@ -194,6 +195,7 @@ bool th_pool_relieve(th_pool *pool) {
 static void after_fork_in_child(th_fork_guard *guard) {
     th_pool *pool = TH_CONTAINER(guard, th_pool, fork_guard);
     th_book_inherited(pool);
+    pool->requests_outside = 0; /* their threads are gone */
     if (th_driver_is_synchronous(pool->driver)) {
         th_streams_inherit(pool);
         pool->holds_inherited_cache = true;
@@ -237,9 +239,18 @@ tally_status th_pool_create(th_driver *driver, const th_pool_owner *owner, const
     return TALLY_OK;
 }
 
+static tally_status prepare_to_end(th_pool *pool) {
+    if (pool->requests_outside > 0) {
+        return th_fail(TALLY_ERROR_IN_USE,
+                       "cannot destroy the allocator on %s: a call on it is in progress",
+                       pool->owner.device_name);
+    }
+    return empty_out(pool, "destroy the allocator");
+}
+
 tally_status th_pool_destroy(th_pool *pool) {
     th_lock_acquire(&pool->lock);
-    TH_TRY(th_pool_unlock(pool, empty_out(pool, "destroy the allocator")));
+    TH_TRY(th_pool_unlock(pool, prepare_to_end(pool)));
     th_events_close(pool);
     th_fork_guard_remove(&pool->fork_guard);
     th_notes_close(pool);

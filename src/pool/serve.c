@@ -115,10 +115,12 @@ static bool ask_outside(th_pool *pool, outside_help *help, const tally_oom *oom)
     const bool pools_may_help = !help->asked_pools && oom->verdict != TALLY_OOM_OVER_LIMIT &&
                                 (uint64_t)oom->request_bytes <= pool->device_total;
     help->asked_pools = true;
+    pool->requests_outside++;
     th_lock_release(&pool->lock);
     const bool helped = (pools_may_help && pool->owner.relieve(pool->owner.context, pool)) ||
                         ask_caller(callback, context, help, oom);
     th_lock_acquire(&pool->lock);
+    pool->requests_outside -= pool->requests_outside > 0; /* a fork has cleared it */
     return helped;
 }
 
@@ -192,7 +194,10 @@ tally_status th_pool_serve(th_pool *pool, uint64_t requested, uint64_t alignment
     th_request request = {.requested = requested, .alignment = alignment};
     th_route_take(pool, &request);
     th_block *block = NULL;
-    const tally_status status = th_request_serve(pool, &request, stream, &block);
+    tally_status status = th_check_not_in_callout();
+    if (status == TALLY_OK) {
+        status = th_request_serve(pool, &request, stream, &block);
+    }
     if (status == TALLY_OK) {
         *pointer = th_pointer_to(block->address);
     }

@@ -207,6 +207,7 @@ struct th_pool {
     void *pressure_context;
     th_host_queue host_queue;
     uint64_t submitted; /* the driver has been given all work up to this reading of the clock */
+    uint32_t requests_outside; /* that have dropped the lock to ask for help */
     bool holds_inherited_cache;
     bool was_short; /* of memory, since the last trim */
     th_fork_guard fork_guard;

@@ -2,6 +2,7 @@
 #include "base/sized.h"
 #include "pool/blocks.h"
 #include "pool/events.h"
+#include "pool/fences.h"
 #include "pool/operations.h"
 
 #include <stdlib.h>
@@ -10,7 +11,7 @@
 /* A thread that has a tag set. */
 typedef struct tagger {
     th_link link;
-    th_pool *pool;
+    uint64_t serial;
     uint32_t tag;
 } tagger;
 
@@ -41,11 +42,18 @@ static void drop_tagger(th_pool *pool, tagger *thread) {
     free(thread);
 }
 
-static void on_thread_exit(void *thread) {
-    th_pool *pool = ((tagger *)thread)->pool;
-    th_lock_acquire(&pool->lock);
-    drop_tagger(pool, thread);
-    th_lock_release(&pool->lock);
+static void drop_if_held(th_emitter *emitter, void *record) {
+    th_pool *pool = TH_CONTAINER(emitter, th_pool, emitter);
+    TH_LIST_EACH(tagger, thread, &pool->notes.taggers) {
+        if (thread == record && thread->serial == th_thread_serial()) {
+            drop_tagger(pool, thread);
+        }
+    }
+}
+
+/* Another thread may be destroying the pool, and the record with it, so it is looked for. */
+static void on_thread_exit(void *record) {
+    th_hub_visit(drop_if_held, record);
 }
 
 static tally_status add_tagger(th_pool *pool, uint32_t tag) {
@@ -59,7 +67,7 @@ static tally_status add_tagger(th_pool *pool, uint32_t tag) {
         free(thread);
         return th_fail_host_memory();
     }
-    *thread = (tagger){.pool = pool, .tag = tag};
+    *thread = (tagger){.serial = th_thread_serial(), .tag = tag};
     th_list_append(&notes->taggers, &thread->link);
     th_notes_review(pool);
     return TALLY_OK;

@@ -18,7 +18,9 @@ static void show(walk *self, uint32_t state, th_span span, uint64_t requested) {
     piece->address = span.address;
     piece->size = span.size;
     piece->requested = requested;
+    th_callout_begin("a walk");
     self->callback(self->context, piece);
+    th_callout_end();
 }
 
 static void show_cached(walk *self, th_span whole, th_span backed) {

@@ -17,10 +17,38 @@ static const tally_allocator_callbacks *callbacks_of(const th_tracker *tracker) 
     return &state->callbacks;
 }
 
+/* An override whose callback uses the front door calls itself, until the stack overflows. */
+enum { DEEPEST_NESTING = 64 };
+static _Thread_local struct {
+    unsigned depth;
+    bool is_endless;
+} nesting;
+
+/* The message is cleared, so that one found afterwards is the callback's own. */
+static bool descend(void) {
+    th_clear_message();
+    nesting.is_endless =
+        nesting.depth > 0 && (nesting.is_endless || nesting.depth == DEEPEST_NESTING);
+    nesting.depth++;
+    return !nesting.is_endless;
+}
+
+static tally_status ascend(tally_status status) {
+    nesting.depth--;
+    return status;
+}
+
+#define INVOKE(tracker, callback, ...)                                                             \
+    ascend(descend() ? callbacks_of(tracker)->callback(__VA_ARGS__) : TALLY_ERROR_IN_USE)
+
 static tally_status result_of(const th_tracker *tracker, const char *callback,
                               tally_status status) {
     if (status == TALLY_OK) {
         return TALLY_OK;
+    }
+    if (nesting.is_endless) {
+        return th_fail(status, "`%s` of %s calls itself through the library without end", callback,
+                       tracker->name);
     }
     const char *reason = tally_last_error();
     return th_fail(status, "`%s` of %s failed with status %" PRId32 " (%s)%s%s", callback,
@@ -28,10 +56,8 @@ static tally_status result_of(const th_tracker *tracker, const char *callback,
                    reason);
 }
 
-/* The message is cleared first, so that one found afterwards is the callback's own. */
 #define CALL(tracker, callback, ...)                                                               \
-    (th_clear_message(),                                                                           \
-     result_of(tracker, #callback, callbacks_of(tracker)->callback(__VA_ARGS__)))
+    result_of(tracker, #callback, INVOKE(tracker, callback, __VA_ARGS__))
 
 static tally_status give_back(th_tracker *self, void *pointer, uint64_t size, tally_stream stream) {
     return CALL(self, free, callbacks_of(self)->context, pointer, size, stream);
@@ -39,10 +65,8 @@ static tally_status give_back(th_tracker *self, void *pointer, uint64_t size, ta
 
 static tally_status obtain(th_tracker *self, uint64_t size, uint64_t alignment, tally_stream stream,
                            void **pointer) {
-    const tally_allocator_callbacks *callbacks = callbacks_of(self);
-    th_clear_message();
     const tally_status status =
-        callbacks->alloc(callbacks->context, size, alignment, stream, pointer);
+        INVOKE(self, alloc, callbacks_of(self)->context, size, alignment, stream, pointer);
     if (status == TALLY_ERROR_OUT_OF_MEMORY) {
         const bool is_passed_on = self->allocator.inner != NULL && tally_last_error()[0] != '\0';
         return is_passed_on ? status : th_tracker_fail_oom(self, size, 0);
@@ -146,8 +170,8 @@ static tally_status pass_on(tally_allocator *self, plain_call call) {
         *(const plain_callback *)(const void *)((const char *)callbacks + call.callback_offset);
     tally_status status = TALLY_OK;
     if (callback != NULL) {
-        th_clear_message();
-        status = result_of(tracker, call.name, callback(callbacks->context));
+        status = result_of(tracker, call.name,
+                           ascend(descend() ? callback(callbacks->context) : TALLY_ERROR_IN_USE));
     } else if (self->inner != NULL) {
         status = call.on_inner(self->inner);
     }

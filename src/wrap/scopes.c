@@ -30,6 +30,7 @@ static void unlock_books(const tally_scope *scope) {
 }
 
 static tally_status find_books(tally_allocator *allocator, tally_scope *scope) {
+    TH_TRY(th_check_not_in_callout());
     TH_TRY(th_allocator_check_alive(allocator));
     scope->pool = th_pool_beneath(allocator);
     if (scope->pool != NULL) {
@@ -71,6 +72,7 @@ tally_status tally_scope_open(tally_allocator *allocator, tally_scope **scope) {
 }
 
 tally_status tally_scope_read(tally_scope *scope, tally_scope_stats *stats) {
+    TH_TRY(th_check_not_in_callout());
     if (scope == NULL) {
         return th_fail_null("scope");
     }
@@ -87,6 +89,7 @@ tally_status tally_scope_read(tally_scope *scope, tally_scope_stats *stats) {
 }
 
 tally_status tally_scope_close(tally_scope *scope, tally_scope_stats *stats) {
+    TH_TRY(th_check_not_in_callout());
     if (scope == NULL) {
         return th_fail_null("scope");
     }

@@ -20,6 +20,7 @@ static uint64_t live_blocks(const th_tracker *tracker) {
 }
 
 tally_status th_tracker_create(const th_tracker *model, tally_allocator **created) {
+    TH_TRY(th_check_not_in_callout());
     tally_allocator *inner = model->allocator.inner;
     TH_TRY(inner != NULL ? th_allocator_check_alive(inner) : TALLY_OK);
     th_tracker *tracker = malloc(sizeof *tracker);
@@ -138,6 +139,7 @@ static tally_status remember(th_tracker *tracker, const void *pointer, uint64_t 
 }
 
 tally_status tally_get_counts(tally_allocator *allocator, tally_counts *counts) {
+    TH_TRY(th_check_not_in_callout());
     if (allocator == NULL) {
         return th_fail_null("allocator");
     }
@@ -243,13 +245,14 @@ static TH_COLD bool relieve(th_tracker *tracker, int64_t *fewest_bytes) {
     void *context = tracker->pressure_context;
     th_owners_unlock();
     if (callback == NULL || is_in_callback || tally_last_oom(&oom) != TALLY_OK ||
-        oom.allocated_bytes >= *fewest_bytes) {
+        oom.allocated_bytes >= *fewest_bytes || th_tracker_enter(tracker) != TALLY_OK) {
         return false;
     }
     *fewest_bytes = oom.allocated_bytes;
     is_in_callback = true;
     const bool freed = callback(context, &oom) != 0;
     is_in_callback = false;
+    (void)th_tracker_leave(tracker, TALLY_OK);
     (void)th_fail_oom(tracker->name, &oom); /* the callback's own calls may have replaced it */
     return freed;
 }
@@ -264,6 +267,7 @@ static TH_COLD void count_oom(th_tracker *tracker) {
 
 tally_status th_tracker_alloc(tally_allocator *self, uint64_t size, uint64_t alignment,
                               tally_stream stream, void **pointer) {
+    TH_TRY(th_check_not_in_callout());
     th_tracker *tracker = th_tracker_from(self);
     int64_t fewest_bytes = INT64_MAX;
     bool ran_out_here = false;
@@ -308,6 +312,7 @@ tally_status th_tracker_check_block(th_tracker *tracker, const void *pointer) {
 }
 
 tally_status th_tracker_free(tally_allocator *self, void *pointer) {
+    TH_TRY(th_check_not_in_callout());
     th_tracker *tracker = th_tracker_from(self);
     th_ownership *record = NULL;
     th_owners_lock();

@@ -7,6 +7,7 @@
 #include "wrap/tracker.h"
 
 tally_status tally_get_xla_stats(tally_allocator *allocator, tally_xla_stats *stats) {
+    TH_TRY(th_check_not_in_callout());
     if (stats == NULL) {
         return th_fail_null("stats");
     }
@@ -27,6 +28,7 @@ tally_status tally_get_xla_stats(tally_allocator *allocator, tally_xla_stats *st
 }
 
 tally_status tally_clear_xla_stats(tally_allocator *allocator) {
+    TH_TRY(th_check_not_in_callout());
     th_pool *pool = th_pool_beneath(allocator);
     if (pool != NULL) {
         th_pool_clear_xla_stats(pool);
@@ -45,6 +47,7 @@ tally_status tally_get_pjrt_stats(tally_allocator *allocator, void *args) {
 }
 
 tally_status tally_get_torch_stats(tally_allocator *allocator, tally_torch_stats *stats) {
+    TH_TRY(th_check_not_in_callout());
     tally_torch_stats whole;
     th_pool *pool = th_pool_beneath(allocator);
     if (pool != NULL) {

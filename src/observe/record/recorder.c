@@ -200,7 +200,7 @@ th_site th_site_enter(const void *caller) {
     static _Thread_local bool is_looking; /* a runtime's callback may run code that allocates */
     const th_site former = current_site;
     const uint64_t stacks = recorder.stacks;
-    if (stacks != TH_STACKS_NONE && !is_looking) {
+    if (stacks != TH_STACKS_NONE && !is_looking && !th_is_in_callout()) {
         is_looking = true;
         current_site = find_site(caller, stacks);
         is_looking = false;
@@ -341,11 +341,13 @@ static tally_status start(const char *path, const char *options, th_claim claim)
 }
 
 tally_status tally_record_start(const char *path, const char *options) {
+    TH_TRY(th_check_not_in_callout());
     th_recorder_obey_environment();
     return path != NULL ? start(path, options, TH_CLAIM_REPLACE) : th_fail_null("path");
 }
 
 tally_status tally_record_stop(void) {
+    TH_TRY(th_check_not_in_callout());
     lock();
     if (recorder.phase != RUNNING) {
         return unlock(th_fail(TALLY_ERROR_INVALID_ARGUMENT, "this process is not recording"));

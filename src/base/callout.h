@@ -1,0 +1,16 @@
+/* Marks the time that a thread spends in a backend or a subscriber. The library holds locks then,
+ * so a call back into it must be refused before it waits for one. */
+#ifndef TH_BASE_CALLOUT_H
+#define TH_BASE_CALLOUT_H
+
+#include "base/status.h"
+
+/* Each begin has its end. `callee` is a literal, such as "a backend". */
+void th_callout_begin(const char *callee);
+void th_callout_end(void);
+
+bool th_is_in_callout(void);
+/* Every public call asks this before it waits for a lock of TH_RANK_POOL or earlier. */
+tally_status th_check_not_in_callout(void);
+
+#endif
