@@ -125,6 +125,7 @@ tally_status th_driver_init(th_driver *driver, const tally_backend *backend) {
     (void)snprintf(driver->identity, sizeof driver->identity, "%s",
                    table->identity != NULL ? table->identity : "");
     table->name = table->identity = NULL;
+    driver->spare_event = NULL;
     driver->page = th_max(table->granularity, SMALLEST_PAGE);
     return TALLY_OK;
 }
@@ -160,7 +161,7 @@ static tally_status await_by_event(const th_driver *driver, tally_stream stream,
     return TH_DRIVER_CALL(driver, event_synchronize, event);
 }
 
-tally_status th_driver_await(const th_driver *driver, tally_stream stream) {
+tally_status th_driver_await(th_driver *driver, tally_stream stream) {
     if (!th_driver_has_events(driver)) {
         return TALLY_OK; /* its `free` waits by itself */
     }
@@ -171,10 +172,13 @@ tally_status th_driver_await(const th_driver *driver, tally_stream stream) {
     if (is_capturing) {
         return th_fail(TALLY_ERROR_IN_USE, "cannot wait for stream %p: it is capturing", stream);
     }
-    void *event = NULL;
-    TH_TRY(TH_DRIVER_CALL(driver, event_create, &event));
+    void *event = atomic_exchange(&driver->spare_event, NULL);
+    TH_TRY(event == NULL ? TH_DRIVER_CALL(driver, event_create, &event) : TALLY_OK);
     const tally_status status = await_by_event(driver, stream, event);
     const tally_status destroyed = TH_DRIVER_CALL(driver, event_destroy, event);
+    if (destroyed != TALLY_OK) {
+        atomic_store(&driver->spare_event, event);
+    }
     return status != TALLY_OK ? status : destroyed;
 }
 

@@ -19,6 +19,7 @@ typedef struct th_driver {
     /* A vendor's driver shares its queues with a forked child, but not its threads. A call there
      * may hang, or disturb the parent, so none is made. */
     bool is_lost_at_fork, is_lost;
+    _Atomic(void *) spare_event; /* one that the backend failed to destroy, or NULL */
 } th_driver;
 
 tally_status th_driver_init(th_driver *driver, const tally_backend *backend);
@@ -46,7 +47,7 @@ tally_status th_fail_forked(const char *name);
 tally_status th_driver_allocate(th_driver *driver, uint64_t size, uint64_t *address);
 tally_status th_driver_free(th_driver *driver, uint64_t address, uint64_t size);
 /* Blocks the host until the work queued on `stream` has finished. */
-tally_status th_driver_await(const th_driver *driver, tally_stream stream);
+tally_status th_driver_await(th_driver *driver, tally_stream stream);
 
 /* Never fails: what the backend cannot say is TALLY_UNSET. */
 void th_driver_memory_info(const th_driver *driver, int64_t *free_bytes, int64_t *total_bytes);
