@@ -28,11 +28,11 @@ void th_block_end(th_pool *pool, th_block *block, uint64_t freed_at) {
     if (must_wait) {
         th_pending_begin(pool, block, freed_at);
         block->used.waits += is_imported;
-        return;
+    } else {
+        block = th_block_recycle(pool, block, freed_at);
     }
-    th_block *merged = th_block_recycle(pool, block, freed_at);
     /* The free has succeeded. What the driver will not take back stays cached. */
-    (void)th_idle_apply_cache_limit(pool, merged);
+    (void)th_idle_apply_cache_limit(pool, block);
 }
 
 tally_status th_block_record(th_pool *pool, const th_block *block, uint64_t freed_at) {

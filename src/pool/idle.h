@@ -28,8 +28,11 @@ tally_status th_idle_unmap(th_pool *pool, const th_idle *idle);
 tally_status th_idle_release(th_pool *pool, uint64_t wanted, th_patience patience);
 /* Gives back the idle memory that a forked child shares with its parent. */
 tally_status th_idle_release_inherited(th_pool *pool);
-/* Brings the cache down to its limit. `freed` is the block that has just grown, or NULL. */
+/* Brings the cache down to its limit, with the pending blocks that have become part of it. `freed`
+ * is the block that has just grown or become pending, or NULL. */
 tally_status th_idle_apply_cache_limit(th_pool *pool, th_block *freed);
+/* The same without a wait, after a request has collected pending blocks. */
+tally_status th_idle_restore_cache_limit(th_pool *pool);
 /* Gives back everything that can go: idle memory, then addresses, records and events. */
 tally_status th_trim(th_pool *pool, th_patience patience);
 /* The same, only for what released private pools have left behind. */

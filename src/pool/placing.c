@@ -73,13 +73,19 @@ static uint64_t padded_size(const th_pool *pool, const th_request *request) {
     return request->size + request->alignment - pool->alignment;
 }
 
+static tally_status reserve(th_pool *pool, th_request *request) {
+    const tally_status status = th_region_reserve(pool, request->arena, padded_size(pool, request));
+    request->lacks_addresses = status == TALLY_ERROR_OUT_OF_MEMORY;
+    return status;
+}
+
 /* For when an old mapping is in the way and may not be unmapped yet. */
 static tally_status sidestep(th_pool *pool, th_request *request, th_block **claimed) {
     offer best = {.cost = UINT64_MAX};
     TH_TRY(th_records_reserve(&pool->blocks, sizeof(th_block), 2));
     while (consider(request->arena, request, th_longest_unobstructed, 0, &best),
            best.block == NULL) {
-        TH_TRY(th_region_reserve(pool, request->arena, padded_size(pool, request)));
+        TH_TRY(reserve(pool, request));
     }
     return th_request_claim(pool, request, best.block, best.range, claimed);
 }
@@ -89,9 +95,8 @@ static tally_status add_region(th_pool *pool, th_request *request) {
         TH_TRY(th_idle_release_inherited(pool));
         pool->holds_inherited_cache = false;
     }
-    const uint64_t least = padded_size(pool, request);
-    return th_uses_virtual_memory(pool) ? th_region_reserve(pool, request->arena, least)
-                                        : th_add_segment(pool, request, least);
+    return th_uses_virtual_memory(pool) ? reserve(pool, request)
+                                        : th_add_segment(pool, request, padded_size(pool, request));
 }
 
 tally_status th_request_place(th_pool *pool, th_request *request, th_block **claimed) {

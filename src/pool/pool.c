@@ -181,11 +181,20 @@ tally_status th_pool_reopen(th_pool *pool) {
     return th_pool_unlock(pool, reopen(pool));
 }
 
+static size_t count_regions(const th_pool *pool) {
+    size_t count = 0;
+    TH_LIST_EACH(th_lane, lane, &pool->lanes) {
+        count += lane->region_count;
+    }
+    return count;
+}
+
 bool th_pool_relieve(th_pool *pool) {
     th_lock_acquire(&pool->lock);
     const uint64_t committed = th_current(pool, TH_COMMITTED);
+    const size_t regions = count_regions(pool);
     (void)th_trim(pool, th_allowed_patience(pool));
-    const bool gave = th_current(pool, TH_COMMITTED) < committed;
+    const bool gave = th_current(pool, TH_COMMITTED) < committed || count_regions(pool) < regions;
     th_lock_release(&pool->lock);
     return gave;
 }

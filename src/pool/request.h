@@ -11,6 +11,7 @@ typedef struct th_request {
     th_arena *arena;
     th_patience patience;
     bool met_pressure;
+    bool lacks_addresses;
     bool is_obstructed; /* an old mapping is in the way, and its work is not done */
 } th_request;
 

@@ -128,6 +128,12 @@ static TH_COLD tally_status handle_pressure(th_pool *pool, th_request *request, 
                                             th_block **block) {
     outside_help help = {0};
     tally_status status = TALLY_ERROR_OUT_OF_MEMORY;
+    if (request->lacks_addresses) {
+        /* Only a trim closes empty regions. It may take the request's lane too. */
+        TH_TRY(th_trim(pool, th_allowed_patience(pool)));
+        TH_TRY(prepare(pool, request, stream));
+        status = obtain(pool, request, block);
+    }
     while (status == TALLY_ERROR_OUT_OF_MEMORY) {
         /* The failed attempt may have mapped much of the device. */
         TH_TRY(is_hopeless(pool, request) ? th_pending_collect(pool, th_allowed_patience(pool))
@@ -167,6 +173,7 @@ static tally_status find_block(th_pool *pool, th_request *request, tally_stream 
 tally_status th_request_serve(th_pool *pool, th_request *request, tally_stream stream,
                               th_block **block) {
     const uint64_t calls_before = pool->memory_calls;
+    const uint64_t pending_before = th_current(pool, TH_PENDING);
     request->size = th_block_size_for(pool, request->requested);
     request->alignment = th_max(request->alignment, pool->alignment);
     th_stream *user = NULL;
@@ -186,6 +193,9 @@ tally_status th_request_serve(th_pool *pool, th_request *request, tally_stream s
     th_block_hand_out(pool, request->arena->column, *block, request->requested);
     th_note_handed_out(pool, *block);
     pool->books.counts.misses += pool->memory_calls != calls_before;
+    if (th_current(pool, TH_PENDING) < pending_before) {
+        (void)th_idle_restore_cache_limit(pool);
+    }
     return TALLY_OK;
 }
 

@@ -63,6 +63,73 @@ static tally_backend fresh_sim_table(void) {
     return sim_table;
 }
 
+/* There are addresses for one arena only. */
+static tally_status reserve_once(void *context, uint64_t size, uint64_t *address) {
+    tally_sim_report report;
+    th_sim_read_report(context, &report);
+    return report.reserved_bytes > 0 ? TALLY_ERROR_OUT_OF_MEMORY
+                                     : sim_table.reserve(context, size, address);
+}
+
+static void empty_regions_give_their_addresses_to_a_request_that_finds_none(void **state) {
+    (void)state;
+    tally_backend table = fresh_sim_table();
+    table.reserve = reserve_once;
+    tally_device device = 0;
+    tally_allocator *first = NULL, *second = NULL;
+    assert_ok(tally_device_open(&table, &device));
+    assert_ok(tally_default_allocator(device, &first));
+    assert_ok(tally_pool_create(device, "cache_limit:0", &second));
+    warm_cache(first, KIB);
+    warm_cache(first, 8 * MIB);
+    warm_cache(second, 8 * MIB);
+    assert_is(committed_of(second), 0);
+    void *block = must_alloc(first, KIB);
+    expect_oom(first, 8 * MIB, NULL, TALLY_OOM_HELD_OUTSIDE);
+    assert_ok(tally_free(first, block));
+    assert_ok(tally_allocator_destroy(second));
+    assert_ok(tally_device_close(device));
+}
+
+static void free_while_shared(const rig *r, int64_t size) {
+    void *block = must_alloc_on(r->pool, size, S1);
+    assert_ok(tally_declare_use(r->pool, block, S2));
+    rig_write(r, S2, block, size);
+    assert_ok(tally_free(r->pool, block));
+}
+
+static void the_cache_limit_holds_for_blocks_that_were_pending(void **state) {
+    rig r = rig_open(backend_of(state), "capacity:1GiB,lag:1000", "cache_limit:4MiB");
+    void *small = must_alloc_on(r.pool, KIB, S1);
+    free_while_shared(&r, 200 * MIB);
+    assert_ok(tally_sim_finish(r.device, S2));
+    assert_ok(tally_free(r.pool, small));
+    assert_at_most(committed_of(r.pool), 4 * MIB);
+
+    free_while_shared(&r, 200 * MIB);
+    assert_ok(tally_sim_finish(r.device, S2));
+    small = must_alloc_on(r.pool, KIB, S3);
+    assert_at_most(committed_of(r.pool), 6 * MIB);
+    assert_is(rig_report(&r).host_waits, 0);
+    assert_ok(tally_free(r.pool, small));
+    rig_close(&r);
+}
+
+/* There every free is pending at first. */
+static void the_cache_limit_holds_in_pinned_memory(void **state) {
+    (void)state;
+    tally_backend table = fresh_sim_table();
+    table.flags |= TALLY_BACKEND_HOST_ACCESS | TALLY_BACKEND_VIRTUAL_MEMORY_ON_REQUEST;
+    tally_device device = 0;
+    tally_allocator *pool = NULL;
+    assert_ok(tally_device_open(&table, &device));
+    assert_ok(tally_default_allocator(device, &pool));
+    assert_ok(tally_configure(pool, "cache_limit:32MiB"));
+    warm_cache(pool, 100 * MIB);
+    assert_is(committed_of(pool), 0);
+    assert_ok(tally_device_close(device));
+}
+
 /* Page tables take device memory too. */
 static tally_status map_while_half_is_free(void *context, uint64_t address, uint64_t size,
                                            uint64_t extent) {
@@ -148,6 +215,9 @@ static void a_capture_begins_after_a_trim_of_another_pool_has_ended(void **state
 int main(void) {
     const struct CMUnitTest hazards[] = {
         ON_BOTH_SIMS(graphs_can_be_captured_and_released_without_end),
+        cmocka_unit_test(empty_regions_give_their_addresses_to_a_request_that_finds_none),
+        ON_BOTH_SIMS(the_cache_limit_holds_for_blocks_that_were_pending),
+        cmocka_unit_test(the_cache_limit_holds_in_pinned_memory),
         cmocka_unit_test(a_small_graph_leaves_a_large_idle_segment_alone),
         cmocka_unit_test(streams_that_are_never_retired_share_their_addresses),
         cmocka_unit_test(a_driver_with_no_room_to_map_gets_the_cache_back_and_then_an_answer),
