@@ -19,11 +19,11 @@ bool th_host_queue_drain(th_pool *pool) {
     if (pool->submitted >= clock || is_draining || th_is_capturing(pool)) {
         return false;
     }
-    th_lock_release(&pool->lock);
+    th_pool_step_out(pool);
     is_draining = true;
     const bool is_drained = queue.drain(pool->owner.device);
     is_draining = false;
-    th_lock_acquire(&pool->lock);
+    th_pool_step_in(pool);
     if (is_drained) {
         pool->submitted = th_max(pool->submitted, clock);
     }

@@ -115,12 +115,10 @@ static bool ask_outside(th_pool *pool, outside_help *help, const tally_oom *oom)
     const bool pools_may_help = !help->asked_pools && oom->verdict != TALLY_OOM_OVER_LIMIT &&
                                 (uint64_t)oom->request_bytes <= pool->device_total;
     help->asked_pools = true;
-    pool->requests_outside++;
-    th_lock_release(&pool->lock);
+    th_pool_step_out(pool);
     const bool helped = (pools_may_help && pool->owner.relieve(pool->owner.context, pool)) ||
                         ask_caller(callback, context, help, oom);
-    th_lock_acquire(&pool->lock);
-    pool->requests_outside -= pool->requests_outside > 0; /* a fork has cleared it */
+    th_pool_step_in(pool);
     return helped;
 }
 

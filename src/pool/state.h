@@ -236,6 +236,17 @@ static inline tally_status th_pool_unlock(th_pool *pool, tally_status status) {
     return status;
 }
 
+/* Drop and retake the lock around a callback, which cannot destroy the pool meanwhile. */
+static inline void th_pool_step_out(th_pool *pool) {
+    pool->requests_outside++;
+    th_lock_release(&pool->lock);
+}
+
+static inline void th_pool_step_in(th_pool *pool) {
+    th_lock_acquire(&pool->lock);
+    pool->requests_outside -= pool->requests_outside > 0; /* a fork may have cleared it */
+}
+
 TH_INLINE uint64_t th_block_size_for(const th_pool *pool, uint64_t requested) {
     return (requested + pool->round_up_by) & -pool->alignment;
 }
