@@ -318,6 +318,53 @@ static void patterns_hold_when_threads_share_the_pool(void **state) {
     card_close();
 }
 
+/* Frees blocks of earlier threads, most of which have ended with their checks still queued. */
+static void *take_a_turn(void *unused) {
+    (void)unused;
+    card.standin_use_device(0);
+    for (int i = 0; i < 8; i++) {
+        slot *self = &run.slots[below(SLOTS)];
+        if (self->block != NULL) {
+            require_ok(tally_free(card.pool, self->block));
+            self->block = NULL;
+            continue;
+        }
+        *self = (slot){.size = random_block_size() / 4 + 64, .pattern = ++run.last_pattern};
+        self->block = alloc_on(PER_THREAD_STREAM, self->size);
+        tally_stream writer = run.scenario.is_pinned ? card.s1 : PER_THREAD_STREAM;
+        queue_write(writer, self->block, self->size, self->pattern);
+        finish(writer);
+        queue_check(PER_THREAD_STREAM, self->block, self->size, self->pattern);
+    }
+    return NULL;
+}
+
+static void pass_blocks_between_threads(scenario chosen) {
+    EACH_SEED(DEFAULT_SEEDS) {
+        start(chosen, position.seed);
+        for (int turn = 0; turn < OPERATIONS / 32; turn++) {
+            if (below(3) == 0)
+                take_a_turn(NULL);
+            else
+                run_on_another_thread(take_a_turn, NULL);
+            if (below(16) == 0)
+                assert_ok(tally_trim(card.pool));
+            card_verify();
+        }
+        for (size_t i = 0; i < SLOTS; i++)
+            assert_ok(tally_free(card.pool, run.slots[i].block));
+        assert_is(card.standin_event_destroy(run.event), 0);
+        card_close();
+    }
+}
+
+static void patterns_hold_when_blocks_outlive_their_threads_stream(void **state) {
+    (void)state;
+    pass_blocks_between_threads((scenario){.capacity = GIB});
+    pass_blocks_between_threads((scenario){.capacity = GIB, .options = "cache_limit:8MiB"});
+    pass_blocks_between_threads((scenario){GIB, "cache_limit:8MiB", .is_pinned = true});
+}
+
 /* The proof that this test can fail. Such a program may also see memory unmapped under its work. */
 static void a_program_that_forgets_to_declare_uses_loses_patterns(void **state) {
     (void)state;
@@ -341,6 +388,7 @@ int main(int argc, char **argv) {
         ON_EACH_VENDOR(patterns_hold_when_the_host_may_not_wait),
         ON_EACH_VENDOR(patterns_hold_in_pinned_memory),
         ON_EACH_VENDOR(patterns_hold_when_threads_share_the_pool),
+        ON_PER_THREAD_CARDS(patterns_hold_when_blocks_outlive_their_threads_stream),
         ON(cuda, a_program_that_forgets_to_declare_uses_loses_patterns),
     };
     return run_apart(tests, argv);
