@@ -49,6 +49,19 @@ static th_extent *find_loose(const th_pool *pool, th_size_class size_class, uint
     return NULL;
 }
 
+/* At the top of a large heap, growing a little ahead spares many small requests an extent each. */
+static uint64_t next_extent_size(const th_pool *pool, const th_region *region, th_span gap,
+                                 uint64_t largest) {
+    const uint64_t needed = th_min(gap.size, largest);
+    if (pool->was_short || th_span_end(&gap) <= region->backed_end) {
+        return needed;
+    }
+    const uint64_t in_class = th_column_current(region->arena->column, TH_COMMITTED);
+    const uint64_t ahead = th_min(th_min(largest / 4, in_class / EXTENTS_PER_HEAP),
+                                  th_span_end(&region->span) - gap.address);
+    return th_max(needed, th_round_down(ahead, pool->driver->page));
+}
+
 /* Maps new extents until the gap is full, or the device is. */
 static tally_status grow_into(th_pool *pool, const th_request *request, th_region *region,
                               th_span *gap) {
@@ -57,11 +70,12 @@ static tally_status grow_into(th_pool *pool, const th_request *request, th_regio
     while (gap->size > 0) {
         th_extent *extent = find_loose(pool, size_class, gap->size);
         if (extent == NULL) {
-            TH_TRY(th_extent_create(pool, size_class, th_min(gap->size, largest), &extent));
+            const uint64_t size = next_extent_size(pool, region, *gap, largest);
+            TH_TRY(th_extent_create(pool, size_class, size, &extent));
         }
         TH_TRY(th_mapping_add(pool, region, gap->address, extent));
         gap->address += extent->size;
-        gap->size -= extent->size;
+        gap->size -= th_min(gap->size, extent->size);
     }
     return TALLY_OK;
 }

@@ -110,6 +110,14 @@ tally_status th_request_place(th_pool *pool, th_request *request, th_block **cla
         TH_TRY(add_region(pool, request));
         block = best_fit(pool, request);
     }
+    /* With memory short, the best address would cost some other address its extents. */
+    if (pool->was_short && !th_is_backed(block->region, range_from(block->address, request))) {
+        offer best = {.cost = UINT64_MAX};
+        consider(request->arena, request, th_longest_backed, 0, &best);
+        if (best.block != NULL) {
+            return th_request_claim(pool, request, best.block, best.range, claimed);
+        }
+    }
     request->is_obstructed = false;
     const tally_status status =
         th_request_claim(pool, request, block, range_from(block->address, request), claimed);

@@ -233,6 +233,20 @@ static void old_mappings_stay_bounded_over_a_million_changing_steps(void **state
     rig_close(&r);
 }
 
+static void when_memory_is_short_a_range_that_has_some_comes_first(void **state) {
+    (void)state;
+    rig r = rig_open(RIG_SIM, TIGHT, NULL);
+    void *blocks[4];
+    make_two_holes(&r, blocks, NULL);
+    expect_oom(r.pool, 3 * QUARTER, NULL, TALLY_OOM_FULL);
+    warm_cache(r.pool, 2 * QUARTER);
+    const int64_t calls = rig_report(&r).driver_calls;
+    warm_cache(r.pool, QUARTER);
+    assert_is(rig_report(&r).driver_calls, calls);
+    free_all(r.pool, blocks, 4);
+    rig_close(&r);
+}
+
 int main(void) {
     const struct CMUnitTest stitching[] = {
         cmocka_unit_test(two_holes_serve_one_request_and_live_blocks_stay),
@@ -241,6 +255,7 @@ int main(void) {
         cmocka_unit_test(another_streams_holes_come_behind_a_device_wait),
         cmocka_unit_test(an_old_address_is_not_reused_while_its_extent_serves_another),
         cmocka_unit_test(pinned_and_private_memory_is_left_alone),
+        cmocka_unit_test(when_memory_is_short_a_range_that_has_some_comes_first),
         cmocka_unit_test(any_driver_call_may_fail_while_stitching),
         cmocka_unit_test(a_repeated_step_settles_on_the_same_addresses),
         cmocka_unit_test(old_mappings_stay_bounded_over_a_million_changing_steps),
