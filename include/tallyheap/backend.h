@@ -119,7 +119,7 @@ TALLY_API tally_status tally_device_open(const tally_backend *backend, tally_dev
 
 /* Copies a device's table, with its defaults filled in and without `close`. The callbacks and the
  * strings are valid until the device closes. */
-TALLY_API tally_status tally_device_backend(tally_device device, tally_backend *backend);
+TALLY_API tally_status tally_device_get_backend(tally_device device, tally_backend *backend);
 
 /* A backend's own shared library defines this, so that `tallyheap check` can load it. It opens the
  * device with this index. The table stays the library's, and is valid until its `close`. */

@@ -82,13 +82,17 @@ TALLY_API tally_status tally_get_worker_totals(const char *identity, int64_t wor
 /* All workers of all generations, without this process. Fails with TALLY_ERROR_NO_WORKERS. */
 TALLY_API tally_status tally_sum_worker_totals(const char *identity, tally_totals *totals);
 
-enum { TALLY_SELF = 1 << 0, TALLY_WORKERS = 1 << 1, TALLY_OTHERS = 1 << 2 };
+enum {
+    TALLY_RELATION_SELF = 1 << 0,
+    TALLY_RELATION_WORKERS = 1 << 1,
+    TALLY_RELATION_OTHERS = 1 << 2
+};
 
 typedef struct tally_process {
     uint64_t struct_size;
     int64_t pid;
     int64_t worker_id;
-    int64_t relation; /* TALLY_SELF, TALLY_WORKERS or TALLY_OTHERS */
+    int64_t relation; /* TALLY_RELATION_SELF, TALLY_RELATION_WORKERS or TALLY_RELATION_OTHERS */
     const char *name;
     int64_t device_count;
     const tally_totals *const *devices;

@@ -116,7 +116,7 @@ static void open_built_in(const char *name, tally_backend *table) {
                                 : "");
     }
     *table = (tally_backend)TALLY_INIT(tally_backend);
-    TH_API(tally_device_backend, built_in, table);
+    TH_API(tally_device_get_backend, built_in, table);
 }
 
 /* Cuts ":N" off the end of a path. */
@@ -218,7 +218,7 @@ void th_subject_open(const char *name) {
     th_watch(&table);
     TH_API(tally_device_open, &table, &th_tested.device);
     th_tested.table = (tally_backend)TALLY_INIT(tally_backend);
-    TH_API(tally_device_backend, th_tested.device, &th_tested.table);
+    TH_API(tally_device_get_backend, th_tested.device, &th_tested.table);
     th_tested.abilities = abilities_of(&th_tested.table);
     th_tested.page = th_max(th_tested.table.granularity, 2 * TH_MIB);
 }

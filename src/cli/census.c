@@ -137,7 +137,8 @@ static void on_process(void *context, const tally_process *process) {
 
 json_t *th_take_census(void) {
     census self = {.processes = json_array(), .devices = json_array()};
-    tally_status status = tally_visit_processes(TALLY_WORKERS | TALLY_OTHERS, on_process, &self);
+    tally_status status =
+        tally_visit_processes(TALLY_RELATION_WORKERS | TALLY_RELATION_OTHERS, on_process, &self);
     json_t *document = json_pack("{so so sI}", "processes", self.processes, "devices", self.devices,
                                  "total_footprint_bytes", (json_int_t)self.total_footprint);
     const bool is_built = document && !self.has_failed;

@@ -54,7 +54,7 @@ static json_t *examine(const char *name, tally_device device, tally_status statu
     tally_backend table = TALLY_INIT(tally_backend);
     int64_t free_bytes = TALLY_UNSET;
     int64_t total = TALLY_UNSET;
-    status = status == TALLY_OK ? tally_device_backend(device, &table) : status;
+    status = status == TALLY_OK ? tally_device_get_backend(device, &table) : status;
     if (table.memory_info && table.memory_info(table.context, &free_bytes, &total) != TALLY_OK)
         free_bytes = total = TALLY_UNSET;
     status = status == TALLY_OK ? use_once(device) : status;

@@ -11,9 +11,9 @@ typedef struct holders {
 
 static tally_status add_holder(void *context, const th_board_entry *entry) {
     holders *self = context;
-    th_sum_add(entry->relation == TALLY_SELF      ? &self->own
-               : entry->relation == TALLY_WORKERS ? &self->workers
-                                                  : &self->others,
+    th_sum_add(entry->relation == TALLY_RELATION_SELF      ? &self->own
+               : entry->relation == TALLY_RELATION_WORKERS ? &self->workers
+                                                           : &self->others,
                entry);
     return TALLY_OK;
 }
@@ -24,13 +24,13 @@ static tally_status add_up(th_device *device, bool driver_sees_all, tally_budget
     th_account_read(&device->account, &all.own);
     th_sum_start(&all.workers, all.own.identity);
     all.own = all.others = all.workers;
-    TH_TRY(th_board_visit(TALLY_SELF, add_holder, &all));
+    TH_TRY(th_board_visit(TALLY_RELATION_SELF, add_holder, &all));
     budget->footprint_bytes = budget->own_bytes = all.own.footprint_bytes;
     budget->worker_bytes = budget->other_bytes = TALLY_UNSET;
 
     tally_status status = th_board_check();
     if (status == TALLY_OK) {
-        status = th_board_visit(TALLY_WORKERS | TALLY_OTHERS, add_holder, &all);
+        status = th_board_visit(TALLY_RELATION_WORKERS | TALLY_RELATION_OTHERS, add_holder, &all);
     }
     if (status != TALLY_OK) {
         return status == TALLY_ERROR_UNSUPPORTED && driver_sees_all ? TALLY_OK : status;

@@ -13,7 +13,7 @@ tally_status tally_device_open(const tally_backend *backend, tally_device *devic
     return th_device_add(TALLY_KIND_CUSTOM, copy_table, backend, device);
 }
 
-tally_status tally_device_backend(tally_device id, tally_backend *backend) {
+tally_status tally_device_get_backend(tally_device id, tally_backend *backend) {
     th_device *device = NULL;
     TH_TRY(th_device_get(id, &device));
     const th_driver *driver = &device->driver;

@@ -36,7 +36,8 @@ static th_record *whole_record(int descriptor, th_slot *slots, size_t index) {
 
 static void heed_notice(reader *self, int64_t pid) {
     const th_process_key *own = &self->own.process.lineage.keys[0];
-    const uint64_t relation = th_is_descendant(pid, own) ? TALLY_WORKERS : TALLY_OTHERS;
+    const uint64_t relation =
+        th_is_descendant(pid, own) ? TALLY_RELATION_WORKERS : TALLY_RELATION_OTHERS;
     if (pid != own->pid && (relation & self->relations) != 0) {
         self->silent_pid = pid;
     }
@@ -65,7 +66,7 @@ static tally_status read_file(void *context, const char *name, int descriptor, s
         .process = &first->process,
         .depth = th_lineage_depth(&first->process.lineage, &self->own.process.lineage.keys[0]),
         .devices = self->devices.items};
-    entry.relation = entry.depth > 0 ? TALLY_WORKERS : TALLY_OTHERS;
+    entry.relation = entry.depth > 0 ? TALLY_RELATION_WORKERS : TALLY_RELATION_OTHERS;
     if ((entry.relation & self->relations) == 0) {
         return TALLY_OK;
     }
@@ -80,15 +81,16 @@ static tally_status read_file(void *context, const char *name, int descriptor, s
 
 static tally_status read_board(reader *self) {
     TH_TRY(th_board_read_own(&self->own));
-    if (self->relations & TALLY_SELF) {
+    if (self->relations & TALLY_RELATION_SELF) {
         th_own_process_name(self->own.process.name);
         const th_board_entry entry = {.process = &self->own.process,
-                                      .relation = TALLY_SELF,
+                                      .relation = TALLY_RELATION_SELF,
                                       .devices = self->own.devices.items,
                                       .device_count = self->own.devices.count};
         TH_TRY(self->visit(self->context, &entry));
     }
-    TH_TRY(self->relations != TALLY_SELF ? th_board_files_visit(read_file, self) : TALLY_OK);
+    TH_TRY(self->relations != TALLY_RELATION_SELF ? th_board_files_visit(read_file, self)
+                                                  : TALLY_OK);
     if (self->silent_pid != 0) {
         return th_fail(TALLY_ERROR_UNSUPPORTED,
                        "the board of processes is incomplete: process %" PRId64 " found no room "
@@ -136,11 +138,13 @@ tally_status tally_visit_processes(uint64_t relations, tally_process_visitor vis
     if (visitor == NULL) {
         return th_fail_null("visitor");
     }
-    if (relations == 0 || relations > (TALLY_SELF | TALLY_WORKERS | TALLY_OTHERS)) {
-        return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
-                       "`relations` is %" PRIu64
-                       ": combine TALLY_SELF, TALLY_WORKERS and TALLY_OTHERS",
-                       relations);
+    if (relations == 0 ||
+        relations > (TALLY_RELATION_SELF | TALLY_RELATION_WORKERS | TALLY_RELATION_OTHERS)) {
+        return th_fail(
+            TALLY_ERROR_INVALID_ARGUMENT,
+            "`relations` is %" PRIu64
+            ": combine TALLY_RELATION_SELF, TALLY_RELATION_WORKERS and TALLY_RELATION_OTHERS",
+            relations);
     }
     tour self = {.visit = visitor, .context = context};
     const tally_status status = th_board_visit(relations, show_process, &self);

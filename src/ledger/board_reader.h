@@ -14,7 +14,7 @@ typedef struct th_board_entry {
 } th_board_entry;
 
 typedef tally_status (*th_entry_visitor)(void *context, const th_board_entry *entry);
-/* This process comes first, and from its own accounts, so TALLY_SELF alone needs no board.
+/* This process comes first, and from its own accounts, so TALLY_RELATION_SELF alone needs no board.
  * If a process could not publish, this visits all the others and then fails. */
 tally_status th_board_visit(uint64_t relations, th_entry_visitor visit, void *context);
 

@@ -73,7 +73,7 @@ static tally_status consider(void *context, const th_board_entry *entry) {
     th_sum_start(&alone, self->sum.identity);
     const matches found = add_matches(&alone, entry);
     self->is_device_known |= found.is_known;
-    if (entry->relation != TALLY_WORKERS) {
+    if (entry->relation != TALLY_RELATION_WORKERS) {
         return TALLY_OK;
     }
     self->worker_count++;
@@ -100,7 +100,7 @@ static tally_status ask(query *self, const char *identity) {
     th_sum_start(&self->sum, identity);
     self->is_device_known = strcmp(identity, "cpu") == 0;
     TH_TRY(th_board_check());
-    TH_TRY(th_board_visit(TALLY_SELF | TALLY_WORKERS, consider, self));
+    TH_TRY(th_board_visit(TALLY_RELATION_SELF | TALLY_RELATION_WORKERS, consider, self));
     if (self->worker_count == 0) {
         return th_fail(TALLY_ERROR_NO_WORKERS,
                        "this process has no workers: none of its live descendants has opened a "

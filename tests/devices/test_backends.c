@@ -463,7 +463,7 @@ static void the_data_callbacks_queue_real_work(void **state) {
         (is_pinned ? card_open_pinned : card_open)(64 * MIB, NULL);
         tally_backend table = TALLY_INIT(tally_backend);
         tally_stream stream = NULL;
-        assert_ok(tally_device_backend(card.device, &table));
+        assert_ok(tally_device_get_backend(card.device, &table));
         assert_ok(table.stream_create(table.context, &stream));
         unsigned char *block = alloc_on(stream, 8192);
         const uint64_t address = (uintptr_t)block;

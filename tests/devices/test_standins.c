@@ -25,7 +25,7 @@ typedef struct mapped {
 static void open_table(void) {
     card_open(64 * MIB, NULL);
     card.standin_set("prints", 0);
-    assert_ok(tally_device_backend(card.device, &table));
+    assert_ok(tally_device_get_backend(card.device, &table));
 }
 
 /* Two pages of memory at the start of eight pages of addresses. */

@@ -69,7 +69,7 @@ void toggle_arena(step now) {
 }
 
 static void count_process(void *count, const tally_process *process) {
-    *(int *)count += process->relation == TALLY_SELF;
+    *(int *)count += process->relation == TALLY_RELATION_SELF;
 }
 
 void read_totals(step now) {
@@ -81,7 +81,7 @@ void read_totals(step now) {
     if (WORKS(tally_get_budget(p.device, GIB, 0, &budget)))
         assert_is(budget.own_bytes, totals.footprint_bytes);
     int count = 0;
-    if (WORKS(tally_visit_processes(TALLY_SELF | TALLY_OTHERS, count_process, &count)))
+    if (WORKS(tally_visit_processes(TALLY_RELATION_SELF | TALLY_RELATION_OTHERS, count_process, &count)))
         assert_is(count, 1);
 }
 

@@ -106,7 +106,8 @@ static void no_contents_can_harm_a_reader(void **state) {
         if (is_sealed)
             th_slot_write(slot, &record, sizeof record);
         victim_write(v, slots);
-        assert_ok(tally_visit_processes(TALLY_WORKERS | TALLY_OTHERS, check_process, &shown));
+        assert_ok(tally_visit_processes(TALLY_RELATION_WORKERS | TALLY_RELATION_OTHERS,
+                                        check_process, &shown));
         assert_between(budget_of(card, GIB, 0).available_bytes, 0, GIB);
     }
     assert_at_least(shown, 1500);
@@ -194,7 +195,8 @@ static void work_without_the_board(int64_t obstacle) {
     set_id(1);
     require(totals_of(card).committed_bytes == 32 * MIB);
     int count = 0;
-    require(tally_visit_processes(TALLY_SELF, check_process, &count) == TALLY_OK && count == 1);
+    require(tally_visit_processes(TALLY_RELATION_SELF, check_process, &count) == TALLY_OK &&
+            count == 1);
 
     tally_totals totals = TALLY_INIT(tally_totals);
     require(tally_sum_worker_totals("card-A", &totals) == TALLY_ERROR_UNSUPPORTED);
@@ -211,6 +213,8 @@ static void work_without_the_board(int64_t obstacle) {
 
 static void allocation_works_without_the_board(void **state) {
     (void)state;
+    skip_under_emulation(
+        "qemu writes a file to imitate /proc, and the limit on file size stops it");
     for (size_t i = 0; i < COUNT_OF(obstacles); i++) {
         const worker alone = worker_start();
         worker_do(&alone, work_without_the_board, (int64_t)i);

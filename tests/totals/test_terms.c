@@ -127,7 +127,7 @@ static void an_arena_outlasts_queued_work_and_captures(void **state) {
 static void arenas_and_pools_share_the_backends_few_segments(void **state) {
     (void)state;
     tally_backend table = TALLY_INIT(tally_backend);
-    assert_ok(tally_device_backend(card, &table));
+    assert_ok(tally_device_get_backend(card, &table));
     table.max_segments = 1;
     tally_device device = 0;
     assert_ok(tally_device_open(&table, &device));
