@@ -9,6 +9,7 @@ JOBS ?= $(shell nproc)
 TRACES ?= $(wildcard ../shared/traces/bench)
 
 python := $(VENV)/bin/python
+pytest = $(python) -m pytest -q --numprocesses $(JOBS) --dist loadfile
 compare = $(python) bench/compare.py $(if $(TRACES),--traces "$(TRACES)")
 arm_cmocka := $(abspath $(CACHE))/cmocka-arm64
 checked := -DTALLYHEAP_BUILD_TESTS=ON -DTALLYHEAP_WERROR=ON
@@ -20,7 +21,7 @@ fixed_addresses = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 # $(call cmake_build,FOLDER,OPTIONS)
 cmake_build = cmake -S . -B $(1) $(quiet) $(2) && cmake --build $(1) -j $(JOBS)
 # $(call ctest,FOLDER)
-ctest = ctest --test-dir $(1) -j $(JOBS) --output-on-failure --no-tests=error
+ctest = ctest --test-dir $(1) -j $(JOBS) --output-on-failure --no-tests=error $(if $(ONLY),-R "$(ONLY)")
 
 export TALLYHEAP_BUILD_DIR = $(abspath $(BUILD))
 # This only affects new build folders.
@@ -51,7 +52,7 @@ test-c: checked-build
 	$(call ctest,$(BUILD))
 
 test-python: checked-build frameworks tools promtool
-	$(python) -m pytest -q
+	$(pytest)
 
 # A sanitizer's usual exit status, 1, would pass for a finding of the program's.
 test-asan: export ASAN_OPTIONS = exitcode=99
@@ -60,7 +61,7 @@ test-asan: tools promtool
 	@scripts/install-packages build test
 	$(call cmake_build,$(BUILD)-asan,$(checked) $(asan))
 	$(fixed_addresses) $(call ctest,$(BUILD)-asan)
-	TALLYHEAP_BUILD_DIR=$(abspath $(BUILD)-asan) $(fixed_addresses) $(python) -m pytest -q tests/cli
+	TALLYHEAP_BUILD_DIR=$(abspath $(BUILD)-asan) $(fixed_addresses) $(pytest) tests/cli
 
 test-tsan:
 	@scripts/install-packages build test
@@ -101,7 +102,7 @@ check-gpu:
 
 lint: checked-build frameworks tools
 	@scripts/install-packages lint
-	MYPY_CACHE_DIR=$(CACHE)/mypy scripts/lint $(BUILD) $(VENV) $(JOBS)
+	scripts/lint $(BUILD) $(VENV) $(JOBS) $(CACHE)
 
 format: tools
 	@scripts/install-packages lint

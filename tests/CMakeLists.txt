@@ -8,6 +8,10 @@ if(TALLYHEAP_SANITIZE MATCHES address)
   set(test_options annotate:none)
 endif()
 
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  add_compile_definitions(TALLYHEAP_EMULATED)
+endif()
+
 # One cmocka program. It links the static library, so it may include headers under src/.
 function(tallyheap_add_test name)
   add_executable(${name} ${ARGN})

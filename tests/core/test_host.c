@@ -59,6 +59,7 @@ static void *touch_much_and_keep_little(void *kept) {
 
 static void finished_threads_leave_nothing_resident_after_a_trim(void **state) {
     (void)state;
+    skip_under_emulation("the emulator's own memory is resident too");
 #if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
     skip(); /* the sanitizer's shadow memory is resident too */
 #endif

@@ -165,7 +165,9 @@ static void a_child_forked_while_another_thread_allocates_has_a_private_heap(voi
     use_pool_and_front_door(shared.r.pool);
     const pthread_t busy = start(allocate_until_done, &shared);
     int child_status = 0;
-    for (int round = 0; round < 50 && child_status == 0; round++) {
+    /* qemu keeps a record for each reserved page, so its forks take seconds. */
+    const int rounds = IS_EMULATED ? 2 : 50;
+    for (int round = 0; round < rounds && child_status == 0; round++) {
         const pid_t child = fork();
         if (child == 0)
             run_child(shared.r.pool, inherited);

@@ -141,6 +141,7 @@ static int64_t pending_after_trim(void) {
 
 static void an_importer_keeps_a_freed_block_without_pidfd_getfd(void **state) {
     (void)state;
+    skip_under_emulation("qemu has no seccomp");
     const importer child = start_importer();
     card_open(64 * MIB, NULL);
     void *block = must_alloc(card.pool, 4 * MIB);

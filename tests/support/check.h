@@ -27,6 +27,14 @@
 #define assert_at_least(value, low) check_between(value, low, INT64_MAX, #value, __FILE__, __LINE__)
 #define assert_same_stats(actual, expected) check_same_stats(actual, expected, __FILE__, __LINE__)
 
+#ifdef TALLYHEAP_EMULATED
+#define IS_EMULATED 1
+#define skip_under_emulation(reason) (print_message("%s\n", reason), skip())
+#else
+#define IS_EMULATED 0
+#define skip_under_emulation(reason) ((void)0)
+#endif
+
 void check_status(tally_status expected, tally_status actual, const char *call, const char *file,
                   int line);
 void check_contains(const char *text, const char *part, const char *file, int line);

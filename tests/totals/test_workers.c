@@ -123,6 +123,7 @@ static void expect_budget_shares(int64_t other_bytes) {
 
 static void workers_of_workers_count_even_when_orphaned(void **state) {
     (void)state;
+    skip_under_emulation("qemu has no subreapers");
     assert_is(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
     const worker sibling = worker_start();
     worker_do(&sibling, declare_window, 3000);
