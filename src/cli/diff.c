@@ -83,7 +83,7 @@ int th_diff_command(int argc, char **argv) {
         .description =
             "Compares what each line of code holds at two moments. Each of A and B is FILE\n"
             "for its peak, FILE@N for the end of step N, or FILE@end.\n" TH_HELP_ON_FILES,
-        .example = "train.tally@2 train.tally@10",
+        .example = "train.tally@2 train.tally@8",
         .flags = flags,
         .flag_count = TH_COUNT(flags),
     };

@@ -4,14 +4,12 @@ import os
 import pickle
 import re
 import shlex
-import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from trace_files import mid_run_snapshot
-
-RECORDING = Path(__file__).resolve().parents[1] / "observe" / "version1.tally"
 
 
 @pytest.fixture
@@ -22,11 +20,12 @@ def helps(cli):
 
 
 @pytest.fixture
-def users_folder(tmp_path, monkeypatch):
+def users_folder(program, tmp_path, monkeypatch):
     """The files that examples may name, and a `python` to run."""
-    for name in ("job", "before", "after"):
-        shutil.copy(RECORDING, tmp_path / f"{name}.tally")
-    (tmp_path / "snapshot.pickle").write_bytes(pickle.dumps(mid_run_snapshot()))
+    recorder = program.parents[1] / "tests" / "recorded"
+    subprocess.run([recorder, "every-kind", tmp_path / "train.tally"], check=True)
+    for name in ("job.pickle", "snapshot.pickle"):
+        (tmp_path / name).write_bytes(pickle.dumps(mid_run_snapshot()))
     (tmp_path / "train.py").touch()
     for name in ("python", "python3"):
         (tmp_path / name).symlink_to(Path(sys.executable).resolve())
@@ -46,7 +45,5 @@ def test_each_command_has_an_example_that_works(cli, helps, users_folder):
     for command, shown in helps.items():
         example = re.search(rf"^Example:\n  tallyheap ({command} .*)$", shown.stdout, re.MULTILINE)
         assert example, f"{command} has no example"
-        # An example may write over a file that the next one reads.
-        shutil.copy(RECORDING, users_folder / "job.tally")
         finished = cli(*shlex.split(example[1]), cwd=users_folder, timeout=120)
         assert finished.returncode in (0, 1), f"{example[1]}: {finished.stderr}"

@@ -1,0 +1,10 @@
+#include "common.h"
+
+uint64_t size = 1 << 20;
+tally_stream stream;
+void *block;
+
+void run_page(void) {
+    run_examples();
+    tally_default_free(block);
+}

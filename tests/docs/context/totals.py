@@ -1,0 +1,1 @@
+import tallyheap  # noqa: F401
