@@ -30,6 +30,7 @@ export CMAKE_GENERATOR ?= Ninja
 endif
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
+.PHONY: bench-answers
 .PHONY: build demo test test-c test-python test-asan test-tsan test-julia lint format bench peers \
 	bench-host bench-peers bench-docs clean checked-build bench-build frameworks tools promtool bench-totals \
 	bench-record check-gpu test-clang test-aarch64 api-baseline
@@ -115,13 +116,16 @@ api-baseline: build frameworks
 
 bench:
 	@scripts/install-packages build python bench
-	@$(MAKE) bench-peers bench-host bench-totals bench-record
+	@$(MAKE) bench-peers bench-host bench-totals bench-record bench-answers
 
 bench-peers: peers
 	$(compare) $(BENCH_FLAGS)
 
 bench-docs: peers
 	$(compare) --update-docs $(BENCH_FLAGS)
+
+bench-answers: bench-build
+	python3 bench/answers.py $(if $(TRACES),$(wildcard $(TRACES)/*.pickle)) $(BENCH_FLAGS)
 
 bench-totals: bench-build
 	python3 bench/totals.py

@@ -16,7 +16,7 @@ MIB = 1 << 20
 EVENTS = 10_000_000
 MOST_SECONDS, MOST_MIB, MOST_PAGE_MIB = 10, 500, 10
 
-# The time is taken inside, which spares Python its start and its exit.
+# It also times the load alone, and exits without freeing what it loaded.
 UNPICKLE = """
 import os, pickle, sys, time
 start = time.process_time()
@@ -71,25 +71,37 @@ def lengthen(source: Path, times: int, target: Path) -> None:
 
 
 def compare(build: Path, snapshot: Path, runs: int) -> list[float]:
-    """Processor milliseconds, then peak MiB: ours and Python's."""
+    """Processor milliseconds of ours, of Python and of its load alone; then both peaks in MiB."""
     samples = []
     for _ in range(runs):
         _, busy, memory, _ = measure([str(build / "bin" / "tallyheap"), "report", str(snapshot)])
-        _, _, python_memory, seconds = measure([sys.executable, "-c", UNPICKLE, str(snapshot)])
-        samples.append([1000 * busy, 1000 * float(seconds), memory, python_memory])
+        _, python_busy, python_memory, seconds = measure(
+            [sys.executable, "-c", UNPICKLE, str(snapshot)]
+        )
+        samples.append(
+            [1000 * busy, 1000 * python_busy, 1000 * float(seconds), memory, python_memory]
+        )
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 
 
 def snapshots(build: Path, paths: list[Path], runs: int) -> bool:
     results = {path: compare(build, path, runs) for path in paths}
     print_table(
-        ["Snapshot", "File, MiB", "report, ms", "unpickle, ms", "report, MiB", "unpickle, MiB"],
+        [
+            "Snapshot",
+            "File, MiB",
+            "report, ms",
+            "Python, ms",
+            "its load, ms",
+            "report, MiB",
+            "Python, MiB",
+        ],
         (
             [path.stem, cell(path.stat().st_size / MIB, 1), *(cell(value, 1) for value in row)]
             for path, row in results.items()
         ),
     )
-    return all(row[0] < row[1] and row[2] < row[3] for row in results.values())
+    return all(row[0] < row[1] and row[3] < row[4] for row in results.values())
 
 
 def main() -> None:

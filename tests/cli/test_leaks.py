@@ -37,6 +37,18 @@ def test_a_leak_is_named_with_its_rate(ask, save, builder, steps):
     assert kept == {"train.py:30 in step": 16 * MIB, "train.py:10 in step": 8 * MIB}
 
 
+def test_leaks_from_several_lines_name_their_common_caller(ask, save):
+    trace, caller = Recording(), stack_at(60)[1:]
+    train(
+        trace,
+        5,
+        lambda step: [trace.alloc(MIB, (("net.py", n, "f"), *stack_at(60))) for n in (1, 2)],
+    )
+    result = ask("leaks", save(trace), status=1)
+    assert "reached through train.py:60 in step" in result["summary"][1]
+    assert [tuple(frame.values()) for frame in result["leaks"][0]["frames"][1:]] == list(caller)
+
+
 def test_a_cycle_of_shapes_is_not_taken_for_the_step(ask, save):
     trace = leaky(Snapshot(), 40, width=lambda step: (1 + step % 5) * MIB)
     assert rates(ask("leaks", save(trace), status=1)) == {25: MIB}

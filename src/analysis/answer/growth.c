@@ -1,5 +1,9 @@
 #include "analysis/answer/growth.h"
 
+struct th_stack_growth {
+    int64_t bytes, blocks;
+};
+
 struct th_site_history {
     uint64_t bytes, blocks, bytes_at_last_step, bytes_at_last_alloc;
     uint64_t young_bytes; /* of the step under way */
@@ -12,7 +16,8 @@ th_growth th_growth_start(th_sites *sites) {
     const th_trace *trace = sites->trace;
     uint64_t stride = th_max(1, (trace->step_count + TH_MAX_SAMPLES - 1) / TH_MAX_SAMPLES);
     return (th_growth){.sites = sites,
-                       .stack_growth = th_zeroed(trace->names.stacks.count + 1, sizeof(int64_t)),
+                       .stack_growth =
+                           th_zeroed(trace->names.stacks.count + 1, sizeof(struct th_stack_growth)),
                        .steps_per_sample = stride,
                        .skipped_steps = trace->step_count % stride};
 }
@@ -28,8 +33,10 @@ static void change(th_growth *growth, const th_walk *walk, const th_trace_block 
     history->blocks += (uint64_t)sign;
     if (walk->held.items[walk->event.block].steps_before == (uint32_t)walk->steps_done)
         history->young_bytes += (uint64_t)bytes;
-    if (walk->steps_done && walk->steps_done < walk->trace->step_count)
-        growth->stack_growth[block->stack] += bytes;
+    if (walk->steps_done && walk->steps_done < walk->trace->step_count) {
+        growth->stack_growth[block->stack].bytes += bytes;
+        growth->stack_growth[block->stack].blocks += sign;
+    }
     if (!history->has_changed)
         TH_APPEND(growth->changed, site);
     history->has_changed = true;
@@ -79,15 +86,19 @@ void th_growth_observe(th_growth *growth, const th_walk *walk) {
             growth->histories.items[site].bytes_at_last_alloc = growth->histories.items[site].bytes;
 }
 
+static bool grew_more(struct th_stack_growth a, struct th_stack_growth b) {
+    return (a.blocks > 0) != (b.blocks > 0) ? a.blocks > 0 : a.bytes > b.bytes;
+}
+
 static void choose_stacks(th_growth *growth) {
-    const int64_t *grown = growth->stack_growth;
+    const struct th_stack_growth *grown = growth->stack_growth;
     for (uint32_t stack = 1; stack <= growth->sites->trace->names.stacks.count; stack++) {
-        if (grown[stack] <= 0)
+        if (grown[stack].bytes <= 0 && grown[stack].blocks <= 0)
             continue;
         uint32_t *best =
             &growth->histories.items[th_site_of(growth->sites, &(th_trace_block){.stack = stack})]
                  .stack;
-        if (!*best || grown[stack] > grown[*best])
+        if (!*best || grew_more(grown[stack], grown[*best]))
             *best = stack;
     }
 }

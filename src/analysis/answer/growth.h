@@ -23,7 +23,7 @@ typedef struct th_growth {
     th_sites *sites;
     TH_ARRAY(struct th_site_history) histories;
     TH_ARRAY(uint32_t) changed;
-    int64_t *stack_growth;
+    struct th_stack_growth *stack_growth;
     uint64_t steps_per_sample, skipped_steps;
 } th_growth;
 

@@ -190,6 +190,7 @@ size_t th_shown_frames(const th_sites *sites, uint32_t stack, bool from_site,
     rank best = rank_of(sites, site), lowest = best >= BACKWARD ? BACKWARD : best;
     size_t count = 0;
     stack = from_site ? site : stack;
+    lowest = from_site && best >= LIBRARY ? LIBRARY : lowest;
     for (size_t depth = 0; stack && depth < TH_MAX_STACK_DEPTH; depth++) {
         th_stack call = th_names_stack(&sites->trace->names, stack);
         if (rank_of(sites, stack) >= lowest)

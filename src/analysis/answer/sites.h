@@ -25,7 +25,8 @@ th_message th_site_label(const th_sites *sites, uint32_t site);
 th_message th_frame_label(const th_names *names, uint32_t frame);
 
 /* The frames worth showing, innermost first: Python's if there are any, and none of the allocator
- * or the interpreter. `from_site` leaves out those within the site. Returns their number. */
+ * or the interpreter. `from_site` leaves out those within the site, and the framework's among its
+ * callers. Returns their number. */
 size_t th_shown_frames(const th_sites *sites, uint32_t stack, bool from_site,
                        uint32_t frames[TH_MAX_STACK_DEPTH]);
 

@@ -11,7 +11,7 @@ function readPoints(numbers) {
 }
 
 // Every other step is shaded, and named where there is room.
-function shadeSteps(context, area, graph, points) {
+function shadeSteps(context, area, graph, points, steps) {
   const starts = points.filter((point, i) => !i || point.stepsDone !== points[i - 1].stepsDone);
   context.font = "11px system-ui, sans-serif";
   starts.forEach((start, i) => {
@@ -21,7 +21,8 @@ function shadeSteps(context, area, graph, points) {
     if (i % 2 && right - left >= 3) context.fillRect(left, area.y, right - left, area.h);
     context.fillStyle = themeColor("faint");
     const label = `${right - left > 64 ? "step " : ""}${start.stepsDone + 1}`;
-    if (right - left > context.measureText(label).width + 8) context.fillText(label, left + 4, area.y + 11);
+    const fits = right - left > context.measureText(label).width + 8;
+    if (fits && start.stepsDone < steps) context.fillText(label, left + 4, area.y + 11);
   });
 }
 
@@ -91,7 +92,7 @@ function drawTimeline(report, charts) {
     axisLineColor: themeColor("cached"),
     axes: { x: { drawGrid: false, axisLabelFormatter: count, pixelsPerLabel: 90 }, y: { ticker: sizeTicks, axisLabelWidth: 64 } },
     underlayCallback(context, area, graph) {
-      if (report.steps) shadeSteps(context, area, graph, points);
+      if (report.steps) shadeSteps(context, area, graph, points, report.steps);
       markEvent(context, area, graph, charts.peak_at, "peak", 1);
       if (charts.oom_at) markEvent(context, area, graph, charts.oom_at, "out of memory", 2);
     },

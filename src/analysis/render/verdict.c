@@ -62,6 +62,30 @@ static void say_failure(json_t *lines, const json_t *oom) {
             th_plural((uint64_t)later));
 }
 
+static const json_t *frame_from_outside(const json_t *leak, size_t depth) {
+    const json_t *frames = json_object_get(leak, "frames");
+    return json_array_get(frames, json_array_size(frames) - 1 - depth);
+}
+
+/* A graph that is kept leaks from many lines, and the line that keeps it calls them all. */
+static void say_common_caller(json_t *lines, const json_t *leaks) {
+    const json_t *common = NULL;
+    for (size_t depth = 0;; depth++) {
+        const json_t *frame = frame_from_outside(json_array_get(leaks, 0), depth);
+        size_t alike = 0;
+        while (json_equal(frame, frame_from_outside(json_array_get(leaks, alike), depth)))
+            alike++;
+        if (alike < json_array_size(leaks))
+            break;
+        common = frame;
+    }
+    const char *file = th_get_text(common, "file"), *slash = strrchr(file, '/');
+    if (th_get_number(common, "line"))
+        SAY(lines, "All of them are reached through %.200s:%" PRId64 " in %.200s.",
+            slash ? slash + 1 : file, th_get_number(common, "line"),
+            th_get_text(common, "function"));
+}
+
 static void say_leaks(json_t *lines, const json_t *document) {
     const json_t *leaks = json_object_get(document, "leaks"), *worst = json_array_get(leaks, 0);
     size_t count = json_array_size(leaks);
@@ -74,6 +98,8 @@ static void say_leaks(json_t *lines, const json_t *document) {
     else if (count)
         SAY(lines, "Leak: %zu sites keep %s more with each step, led by %.300s with %s.", count,
             TH_SIZE(total), th_get_text(worst, "site"), SIZE_AT(worst, "bytes_per_step"));
+    if (count > 1)
+        say_common_caller(lines, leaks);
 }
 
 static void say_no_leak(json_t *lines, const json_t *document) {
@@ -102,15 +128,10 @@ static void say_peak(json_t *lines, const json_t *report, const th_trace *trace)
     else
         SAY(lines, "The file has a state but no history: %s is live.%s", TH_SIZE(bytes),
             holder.text);
-    const json_t *split = json_object_get(report, "split_at_peak_committed");
-    int64_t committed = th_get_number(split, "committed_bytes"),
-            cached = th_get_number(split, "cached_bytes");
-    if (committed && 10 * cached >= committed)
-        SAY(lines,
-            "The allocator held up to %s, of which at least %s (%.0f%%) lay idle in its cache.",
-            TH_SIZE(committed), TH_SIZE(cached), percent(cached, committed));
-    else if (committed)
-        SAY(lines, "The allocator held up to %s.", TH_SIZE(committed));
+    int64_t committed = th_get_number(report, "peak_committed_bytes");
+    if (committed)
+        SAY(lines, "The allocator held up to %s, which is %s (%.0f%%) more.", TH_SIZE(committed),
+            TH_SIZE(committed - bytes), percent(committed - bytes, bytes));
 }
 
 json_t *th_report_verdict(const json_t *report, const th_trace *trace) {
