@@ -14,7 +14,7 @@ compare = $(python) bench/compare.py $(if $(TRACES),--traces "$(TRACES)")
 arm_cmocka := $(abspath $(CACHE))/cmocka-arm64
 checked := -DTALLYHEAP_BUILD_TESTS=ON -DTALLYHEAP_WERROR=ON
 asan := -DTALLYHEAP_SANITIZE=address,undefined
-quiet := --log-level=WARNING --no-warn-unused-cli -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF
+quiet := --log-level=WARNING
 # The sanitizer runtimes of GCC 12 can fail to start where addresses are randomised.
 fixed_addresses = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
@@ -27,6 +27,8 @@ export TALLYHEAP_BUILD_DIR = $(abspath $(BUILD))
 # This only affects new build folders.
 ifneq ($(shell command -v ninja),)
 export CMAKE_GENERATOR ?= Ninja
+else
+quiet += -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF
 endif
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:

@@ -81,7 +81,8 @@ void read_totals(step now) {
     if (WORKS(tally_get_budget(p.device, GIB, 0, &budget)))
         assert_is(budget.own_bytes, totals.footprint_bytes);
     int count = 0;
-    if (WORKS(tally_visit_processes(TALLY_RELATION_SELF | TALLY_RELATION_OTHERS, count_process, &count)))
+    if (WORKS(tally_visit_processes(TALLY_RELATION_SELF | TALLY_RELATION_OTHERS, count_process,
+                                    &count)))
         assert_is(count, 1);
 }
 

@@ -41,7 +41,7 @@ def repository(root, tmp_path_factory, output_of):
     folder = tmp_path_factory.mktemp("repository")
     git = ("git", "--git-dir", folder / ".git", "-c", "user.name=test", "-c", "user.email=")
     output_of("git", "init", "--initial-branch=main", folder)
-    output_of(*git, "--work-tree", root, "add", "--all", cwd=root)
+    output_of(*git, "--work-tree", root, "add", "--all", ":!shared", cwd=root)
     output_of(*git, "commit", "--no-gpg-sign", "--no-verify", "--message=Snapshot", cwd=folder)
     output_of(*git, "reset", "--hard", cwd=folder)
     return folder
