@@ -7,19 +7,9 @@ import zlib
 from trace_files import BASE, GIB, MIB, block, gap, segment, snapshot
 
 HEADER = b"\x89TALLY\r\n" + struct.pack("<II", 1, 16)
-STRING, STACK = 2, 3
-ALLOC, FREE, REUSABLE, TAG, OPEN, MAP, COMMIT, OOM, STEP, END = (
-    64,
-    65,
-    66,
-    68,
-    69,
-    73,
-    75,
-    77,
-    78,
-    80,
-)
+PROCESS, STRING, STACK = 1, 2, 3
+ALLOC, FREE, REUSABLE, TAG, OPEN = 64, 65, 66, 68, 69
+MAP, COMMIT, OOM, STEP, END = 73, 75, 77, 78, 80
 EARLIER, PENDING, AUTOMATIC = 1, 2, 8
 LIBRARY_FRAME = ("/env/lib/python3.11/site-packages/torch/nn/modules/linear.py", 125, "forward")
 

@@ -6,6 +6,7 @@ from recordings import (
     EARLIER,
     OOM,
     PENDING,
+    PROCESS,
     REUSABLE,
     TAG,
     Recording,
@@ -169,6 +170,14 @@ def test_the_odd_rank_is_pointed_out(ask, cli, save, odd, reason, status):
         file["peak_requested_bytes"] for file in result["files"]
     )
     assert f"* {paths[2]}\n" in cli("report", *paths).stdout
+
+
+def test_a_recording_gives_its_rank(ask, cli, save):
+    traces = [train(Recording(), 1) for _ in range(2)]
+    traces[1].add(PROCESS, 70, 1, 0, 6)
+    paths = [save(trace, f"job.{pid}") for pid, trace in enumerate(traces)]
+    assert [file["rank"] for file in ask("report", *paths)["files"]] == [None, 5]
+    assert "job.1 (rank 5)" in cli("report", *paths).stdout
 
 
 def test_ranks_that_are_alike_have_no_odd_one(ask, save):

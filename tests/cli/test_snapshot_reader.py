@@ -115,6 +115,7 @@ CONTRADICTIONS = {
     "uneven": (snapshot([{**FULL, "total_size": 1024}]), "do not add up"),
     "lost segment": (snapshot([FULL], [entry("segment_alloc", 0, GIB)]), "segment events"),
     "no room": (snapshot([], [ALLOC, FREE]), "reach 512 B, but its segments only 0 B"),
+    "unknown action": (snapshot([FULL], [{**ALLOC, "action": "Alloc"}]), "(first 'Alloc')"),
     "no state": ({"device_traces": [[ALLOC]]}, "no 'segments'"),
 }
 

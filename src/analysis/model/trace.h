@@ -80,8 +80,9 @@ typedef struct th_anchor {
 typedef struct th_trace {
     th_trace_format format;
     uint64_t device;
-    uint32_t device_name; /* a text, where the file has one */
-    size_t device_count;  /* those of the file that hold events or memory */
+    uint32_t device_name;   /* a text, where the file has one */
+    size_t device_count;    /* those of the file that hold events or memory */
+    uint64_t rank_plus_one; /* 0 if the file names none */
     th_names names;
     TH_ARRAY(th_trace_block) blocks;
     TH_ARRAY(th_trace_event) events;

@@ -46,8 +46,8 @@ static json_t *ranks_json(const json_t *document) {
     for (size_t i = 0; i < json_array_size(files); i++) {
         const json_t *file = json_array_get(files, i);
         json_t *row =
-            pick(file, (const char *[]){"file", "peak_requested_bytes", "peak_committed_bytes",
-                                        "steps", "leak_verdict", NULL});
+            pick(file, (const char *[]){"file", "rank", "peak_requested_bytes",
+                                        "peak_committed_bytes", "steps", "leak_verdict", NULL});
         json_object_set_new(row, "failures",
                             json_integer(th_get_number(json_object_get(file, "oom"), "count")));
         json_array_append_new(rows, row);

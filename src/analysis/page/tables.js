@@ -80,6 +80,7 @@ function addRanks(section, ranks, shownFile) {
   const odd = ranks.odd_one;
   const columns = [
     { title: "File", field: "file", isText: true },
+    { title: "Rank", field: "rank", show: (rank) => String(rank ?? "–") },
     sizeColumn("Peak requested", "peak_requested_bytes"),
     sizeColumn("Peak committed", "peak_committed_bytes"),
     { title: "Steps", field: "steps" },

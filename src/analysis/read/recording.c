@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { RECORDS_PER_PROGRESS = 1 << 16 };
+enum { RECORDS_PER_PROGRESS = 1 << 16, PROCESS_RANK = 3 };
 
 typedef struct device {
     uint32_t name;
@@ -129,6 +129,9 @@ static bool count_event(survey *s, const th_record *record) {
 
 static bool survey_record(survey *s, const th_record *record) {
     switch (record->kind) {
+    case TH_RECORD_PROCESS:
+        s->trace->rank_plus_one = record->fields[PROCESS_RANK] & UINT32_MAX;
+        return true;
     case TH_RECORD_STRING:
         return define_text(s, record);
     case TH_RECORD_STACK:

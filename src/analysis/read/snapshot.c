@@ -188,6 +188,15 @@ static void append_entry(th_snapshot *snapshot, th_snapshot_entry entry) {
     TH_APPEND(snapshot->history, entry);
 }
 
+static void note_unknown_action(th_snapshot *snapshot, const record *at, th_slice name) {
+    th_value size = th_value_get(at->fields, "size");
+    if (size.kind != TH_VALUE_NATURAL || !size.number || th_slice_is(name, "snapshot") ||
+        th_slice_is(name, "annotate"))
+        return;
+    if (snapshot->strange_entries++ == 0)
+        snapshot->first_strange_action = th_excerpt_of(name);
+}
+
 static bool read_entry(reader *r, const record *at) {
     static const struct {
         const char *name;
@@ -204,8 +213,10 @@ static bool read_entry(reader *r, const record *at) {
     size_t action = 0;
     while (action < TH_COUNT(actions) && !th_slice_is(name, actions[action].name))
         action++;
-    if (action == TH_COUNT(actions))
+    if (action == TH_COUNT(actions)) {
+        note_unknown_action(r->snapshot, at, name);
         return true;
+    }
     th_snapshot_entry entry = {.kind = actions[action].kind,
                                .was_mapped = th_slice_is(name, "segment_unmap"),
                                .position = (uint32_t)at->inner,

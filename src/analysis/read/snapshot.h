@@ -29,6 +29,8 @@ typedef struct th_snapshot {
     uint64_t final_committed_bytes;
     size_t uneven_segments; /* those whose blocks do not add up to their size */
     uint64_t first_uneven_segment;
+    size_t strange_entries; /* with a size, but an unknown action */
+    th_excerpt first_strange_action;
 } th_snapshot;
 
 /* `content_size` is that of the text behind `root`. Release the snapshot whatever the result. */

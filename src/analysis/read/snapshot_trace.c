@@ -252,6 +252,12 @@ void th_trace_from_snapshot(th_snapshot *snapshot, th_trace *trace) {
         th_trace_warn(trace, "the snapshot has no 'segments', so blocks that were live throughout "
                              "its history are missing");
     }
+    if (snapshot->strange_entries)
+        th_trace_warn(trace,
+                      "the history has an unknown action with a size %zu time%s (first '%s'); such "
+                      "an entry is skipped",
+                      snapshot->strange_entries, th_plural(snapshot->strange_entries),
+                      snapshot->first_strange_action.text);
     warn_of_contradictions(&b);
     th_key_map_release(&b.latest);
     free(b.is_live);

@@ -32,10 +32,16 @@ static void write_summary(FILE *out, const json_t *document) {
         end_line_with(out, json_string_value(json_array_get(lines, i)));
 }
 
+static void write_file_name(FILE *out, const json_t *document) {
+    write_name(out, th_get_text(document, "file"));
+    if (json_is_integer(json_object_get(document, "rank")))
+        fprintf(out, " (rank %" PRId64 ")", th_get_number(document, "rank"));
+}
+
 static void write_heading(FILE *out, const json_t *document) {
     uint64_t events = (uint64_t)th_get_number(document, "events"),
              steps = (uint64_t)th_get_number(document, "steps");
-    write_name(out, th_get_text(document, "file"));
+    write_file_name(out, document);
     fprintf(out, ": %s, %" PRIu64 " event%s", th_get_text(document, "description"), events,
             th_plural(events));
     if (steps)
@@ -225,7 +231,8 @@ void th_write_ranks_text(FILE *out, const json_t *ranks, size_t rows) {
                             : "-",
                 th_get_number(json_object_get(file, "oom"), "count"),
                 json_is_object(odd) && th_get_number(odd, "index") == (int64_t)i ? '*' : ' ');
-        end_line_with(out, th_get_text(file, "file"));
+        write_file_name(out, file);
+        fputc('\n', out);
     }
     if (!json_is_object(odd))
         return;
