@@ -35,7 +35,7 @@ MAKEFLAGS += --no-print-directory
 .PHONY: bench-answers
 .PHONY: build demo test test-c test-python test-asan test-tsan test-julia lint format bench peers \
 	bench-host bench-peers bench-docs clean checked-build bench-build frameworks tools promtool bench-totals \
-	bench-record check-gpu test-clang test-aarch64 api-baseline
+	bench-record check-gpu test-clang test-aarch64 api-baseline check-torch-cuda check-torch-cuda-oldest
 
 build:
 	@scripts/install-packages build
@@ -49,13 +49,22 @@ demo:
 # Asks for all packages at once, so that a user without root is given one command.
 test:
 	@scripts/install-packages build python test lint
-	@$(MAKE) --keep-going test-c test-asan test-tsan test-python lint
+	@$(MAKE) --keep-going test-c test-asan test-tsan test-python check-torch-cuda lint
 
 test-c: checked-build
 	$(call ctest,$(BUILD))
 
 test-python: checked-build frameworks tools promtool
-	$(pytest)
+	$(pytest) --ignore tests/torch_cuda
+
+check-torch-cuda: checked-build frameworks tools
+	$(pytest) tests/torch_cuda
+
+# Not part of `make test`, since a second PyTorch is a large download.
+check-torch-cuda-oldest: checked-build
+	@scripts/install-packages python
+	@scripts/make-venv $(VENV)-torch-oldest scripts/requirements-torch-oldest.txt
+	$(VENV)-torch-oldest/bin/python -m pytest -q tests/torch_cuda
 
 # A sanitizer's usual exit status, 1, would pass for a finding of the program's.
 test-asan: export ASAN_OPTIONS = exitcode=99

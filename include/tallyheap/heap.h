@@ -32,12 +32,12 @@ typedef struct tally_piece {
 } tally_piece;
 
 /* Runs with the pool locked, so it must not call the library. */
-typedef void (*tally_walk_callback)(void *context, const tally_piece *piece);
+typedef void (*tally_piece_visitor)(void *context, const tally_piece *piece);
 
 /* Shows one consistent state of a private pool, or with 0 of the whole heap. A run's pieces come in
  * address order and leave no gap. Memory with two addresses is shown once. */
-TALLY_API tally_status tally_walk(tally_allocator *allocator, tally_private_pool private_pool,
-                                  tally_walk_callback callback, void *context);
+TALLY_API tally_status tally_heap_walk(tally_allocator *allocator, tally_private_pool private_pool,
+                                       tally_piece_visitor callback, void *context);
 
 #ifdef __cplusplus
 }

@@ -58,8 +58,8 @@ TALLY_API tally_status tally_private_pool_alloc_at(tally_allocator *allocator,
                                                    tally_stream stream, void *address);
 /* These two are for a pool whose free memory no graph needs. While a pool lends, its cache is the
  * last resort of requests outside private pools. A trim gives back what no live block shares. */
-TALLY_API tally_status tally_private_pool_lend(tally_allocator *allocator, tally_private_pool pool,
-                                               int32_t lends);
+TALLY_API tally_status tally_private_pool_set_lending(tally_allocator *allocator,
+                                                      tally_private_pool pool, int32_t lends);
 TALLY_API tally_status tally_private_pool_trim(tally_allocator *allocator, tally_private_pool pool);
 
 /* TALLY_ENTER_TO_CAPTURE without a stream, for a caller that routes each request. Pairs may nest.

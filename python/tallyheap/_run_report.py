@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import functools
 import os
+import sys
 
 from tallyheap._allocator import stats
 from tallyheap._exits import before_abrupt_exit
@@ -12,10 +13,16 @@ _PEAKS = ("peak_requested_bytes", "peak_committed_bytes")
 _COUNTS = ("num_allocs", "num_cache_hits", "num_ooms")
 
 
+def _cuda_devices() -> list[str]:
+    adapter = sys.modules.get("tallyheap._torch_cuda")
+    return adapter.devices_in_use() if adapter is not None else []
+
+
 class _Report:
     def __init__(self, path: str) -> None:
         self._path = path
         self._inherited = dict.fromkeys(_COUNTS, 0)
+        self._parents_devices: list[str] = []
         self._ended = False
 
     def begin(self) -> None:
@@ -24,16 +31,22 @@ class _Report:
 
     def begin_after_fork(self) -> None:
         self._inherited = stats()
+        self._parents_devices = _cuda_devices()
         self.begin()
 
     def end(self) -> None:
         if self._ended:
             return
         self._ended = True
-        books = stats()
+        for device in _cuda_devices():
+            if device not in self._parents_devices:
+                self._append_books("cuda", stats(device), {})
+        self._append_books("end", stats(), self._inherited)
+
+    def _append_books(self, word: str, books: dict[str, int], inherited: dict[str, int]) -> None:
         peaks = [books.get(name, 0) for name in _PEAKS]
-        counts = [max(0, books.get(name, 0) - self._inherited.get(name, 0)) for name in _COUNTS]
-        self._append(" ".join(["end", *map(str, peaks + counts)]))
+        counts = [max(0, books.get(name, 0) - inherited.get(name, 0)) for name in _COUNTS]
+        self._append(" ".join([word, *map(str, peaks + counts)]))
 
     def _append(self, line: str) -> None:
         # The file is gone if this process has outlived `tallyheap run`.

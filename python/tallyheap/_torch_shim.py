@@ -1,4 +1,4 @@
-"""Builds torch_shim.cpp for the installed PyTorch, once, and loads it."""
+"""Builds a shim for the installed PyTorch, once, and loads it."""
 
 from __future__ import annotations
 
@@ -13,45 +13,74 @@ import shutil
 import subprocess
 import tempfile
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from tallyheap._library import LIBRARY_PATH, PACKAGE, Error
 
-_SOURCE = PACKAGE / "torch_shim.cpp"
-_OLDEST_TORCH = (2, 3)  # c10::Allocator::allocate lost its const, and copy_data appeared
 _COMPILER_LINES_SHOWN = 20
 _loading = threading.Lock()
+
+
+class Shim(NamedTuple):
+    """What one shim is built from. `find_flags` runs only if it has to be built."""
+
+    name: str
+    oldest_torch: tuple[int, int]
+    newest_torch: tuple[int, int] | None  # that it is known to build for, if that matters
+    sources: tuple[Path, ...]
+    libraries: tuple[str, ...]
+    find_flags: Callable[[], list[str]] = list
+
+
+CPU_SHIM = Shim(
+    name="torch",
+    oldest_torch=(2, 3),  # c10::Allocator::allocate lost its const, and copy_data appeared
+    newest_torch=None,
+    sources=(PACKAGE / "torch_shim.cpp",),
+    libraries=("c10",),
+)
 
 
 class _Torch(NamedTuple):
     version: str
     folder: Path
     flags: tuple[str, ...]
+    shim: Shim
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(int(part) for part in self.version.split(".")[:2])
 
 
-def _installed_torch() -> _Torch:
+def _dotted(release: tuple[int, int]) -> str:
+    return ".".join(map(str, release))
+
+
+def _installed_torch(shim: Shim) -> _Torch:
     import torch
 
-    version = str(torch.__version__)
-    if tuple(int(part) for part in version.split(".")[:2]) < _OLDEST_TORCH:
-        oldest = ".".join(map(str, _OLDEST_TORCH))
-        raise Error(f"PyTorch {version} is too old: tallyheap needs {oldest} or newer")
     abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
     # "c++2a" is C++20 by the name that older compilers know too.
     flags = ("-std=c++2a", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", abi)
-    return _Torch(version, Path(torch.__file__).parent, flags)
+    found = _Torch(str(torch.__version__), Path(torch.__file__).parent, flags, shim)
+    if found.release < shim.oldest_torch:
+        oldest = _dotted(shim.oldest_torch)
+        raise Error(f"PyTorch {found.version} is too old: upgrade it to {oldest} or newer")
+    return found
 
 
 def _shim_name(torch: _Torch) -> str:
     """Covers all that the shim depends on. Not the compiler: a cached shim works without one."""
-    digest = hashlib.sha256(repr((torch, os.uname().machine, LIBRARY_PATH.name)).encode())
+    facts = (torch.version, torch.folder, torch.flags, os.uname().machine, LIBRARY_PATH.name)
+    digest = hashlib.sha256(repr(facts).encode())
     with contextlib.suppress(FileNotFoundError):
         c10 = (torch.folder / "lib" / "libc10.so").stat()
         digest.update(f"{c10.st_size} {c10.st_mtime_ns}".encode())
-    for path in (_SOURCE, *sorted((PACKAGE / "include").rglob("*.h"))):
+    for path in (*torch.shim.sources, *sorted((PACKAGE / "include").rglob("*.h"))):
         digest.update(path.read_bytes())
-    return f"torch-{torch.version}-{digest.hexdigest()[:16]}.so"
+    return f"{torch.shim.name}-{torch.version}-{digest.hexdigest()[:16]}.so"
 
 
 def _find_compiler() -> list[str]:
@@ -66,17 +95,28 @@ def _find_compiler() -> list[str]:
     )
 
 
+def _advice(torch: _Torch) -> str:
+    newest = torch.shim.newest_torch
+    if newest is not None and torch.release > newest:
+        return f"It is known to build up to {_dotted(newest)}: use that, or upgrade tallyheap."
+    return "Set CXX to a C++20 compiler."
+
+
 def _compile(torch: _Torch, output: Path) -> None:
-    # No run path: both libraries are loaded before the shim is, and are found by their sonames.
+    # One translation unit, since reading PyTorch's headers takes most of the time.
+    *others, last = (str(path) for path in torch.shim.sources if path.suffix == ".cpp")
+    # No run path: the libraries are loaded before the shim is, and are found by their sonames.
     command = [
         *_find_compiler(),
         *torch.flags,
         f"-I{PACKAGE / 'include'}",
         f"-I{torch.folder / 'include'}",
-        str(_SOURCE),
+        *torch.shim.find_flags(),
+        *(word for path in others for word in ("-include", path)),
+        last,
         str(LIBRARY_PATH),
         f"-L{torch.folder / 'lib'}",
-        "-lc10",
+        *(f"-l{library}" for library in torch.shim.libraries),
         f"-o{output}",
     ]
     try:
@@ -85,9 +125,7 @@ def _compile(torch: _Torch, output: Path) -> None:
         raise Error(f"cannot start the C++ compiler: {error}") from error
     if compiler.returncode != 0:
         complaint = compiler.stderr.decode(errors="replace").splitlines()[:_COMPILER_LINES_SHOWN]
-        advice = (
-            f"cannot build the adapter for PyTorch {torch.version}. Set CXX to a C++20 compiler."
-        )
+        advice = f"cannot build the adapter for PyTorch {torch.version}. {_advice(torch)}"
         raise Error("\n".join([advice, shlex.join(command), *complaint]))
 
 
@@ -130,7 +168,7 @@ def _load_for(torch: _Torch) -> ctypes.CDLL:
         raise Error(f"cannot load the adapter for PyTorch {torch.version}: {error}") from error
 
 
-def load_shim() -> ctypes.CDLL:
-    torch = _installed_torch()
+def load_shim(shim: Shim) -> ctypes.CDLL:
+    torch = _installed_torch(shim)
     with _loading:
         return _load_for(torch)

@@ -1,4 +1,6 @@
-"""Puts the data of PyTorch's CPU tensors on tallyheap."""
+"""Puts the data of PyTorch's CPU and CUDA tensors on tallyheap."""
+
+from __future__ import annotations
 
 import ctypes
 
@@ -8,15 +10,45 @@ from tallyheap._recording import follow_optimizers
 __all__ = ["install"]
 
 
-def install() -> None:
-    """Replaces PyTorch's CPU allocator. A second call does nothing.
-
-    The first call for each build of PyTorch compiles a shim, which needs a C++ compiler.
-    """
-    from tallyheap._torch_shim import load_shim
+def _install_cpu() -> None:
+    from tallyheap._torch_shim import CPU_SHIM, load_shim
 
     default_allocator("cpu")
-    take_over = ctypes.PYFUNCTYPE(ctypes.c_bool)(("th_torch_install", load_shim()))
+    take_over = ctypes.PYFUNCTYPE(ctypes.c_bool)(("th_torch_install", load_shim(CPU_SHIM)))
     if not take_over():
         raise Error("another library has given PyTorch a CPU allocator of higher priority")
+
+
+def _install_cuda() -> None:
+    from tallyheap import _torch_cuda
+
+    _torch_cuda.install()
+
+
+def _has_cuda() -> bool:
+    """Unlike torch.cuda.is_available, this does not start the driver, which would forbid a fork."""
+    import torch
+
+    if torch.version.cuda is None:
+        return False
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def install(device_type: str | None = None) -> None:
+    """Replaces PyTorch's allocator for "cpu" or "cuda". A second call does nothing.
+
+    By default it replaces the CPU's, and CUDA's too if PyTorch is built for it and the machine has
+    NVIDIA's driver. The first call for each build of PyTorch needs a C++ compiler.
+    """
+    installers = {"cpu": _install_cpu, "cuda": _install_cuda}
+    if device_type is not None and device_type not in installers:
+        raise ValueError(f"device_type must be 'cpu', 'cuda' or None, not {device_type!r}")
+    # CUDA comes first: it is the likelier to be refused, and then nothing has changed.
+    if device_type is None and _has_cuda():
+        _install_cuda()
+    installers[device_type or "cpu"]()
     follow_optimizers()

@@ -34,7 +34,7 @@ static void add_process(summary *total, char *text) {
     }
 }
 
-static summary read_report(FILE *report) {
+static summary read_report(FILE *report, summary *cuda) {
     summary total = {0};
     char line[256];
     while (fgets(line, sizeof line, report)) {
@@ -42,6 +42,8 @@ static summary read_report(FILE *report) {
             total.begun++;
         else if (strncmp(line, "end ", strlen("end ")) == 0)
             add_process(&total, line + strlen("end "));
+        else if (strncmp(line, "cuda ", strlen("cuda ")) == 0)
+            add_process(cuda, line + strlen("cuda "));
     }
     return total;
 }
@@ -51,13 +53,13 @@ static double percent(uint64_t part, uint64_t whole) {
     return whole ? (double)(uint64_t)(1000.0 * (double)part / (double)whole) / 10 : 0;
 }
 
-static void print_figures(const summary *total) {
+static void print_figures(const summary *total, const char *kind, const char *parts) {
     const uint64_t *figures = total->figures;
     if (total->ended == 1)
-        fputs("tallyheap: cpu memory\n", stderr);
+        fprintf(stderr, "tallyheap: %s memory\n", kind);
     else
-        fprintf(stderr, "tallyheap: cpu memory of %" PRIu64 " processes (peaks of the largest)\n",
-                total->ended);
+        fprintf(stderr, "tallyheap: %s memory of %" PRIu64 " %s (peaks of the largest)\n", kind,
+                total->ended, parts);
     fprintf(stderr, "  peak requested  %s\n", TH_SIZE(figures[PEAK_REQUESTED]));
     fprintf(stderr, "  peak committed  %s\n", TH_SIZE(figures[PEAK_COMMITTED]));
     if (figures[PEAK_COMMITTED])
@@ -75,11 +77,14 @@ void th_print_run_summary(const char *report_path) {
         th_print_error("no summary: cannot read %s: %s", report_path, strerror(errno));
         return;
     }
-    summary total = read_report(report);
+    summary cuda = {0};
+    summary total = read_report(report, &cuda);
     fclose(report);
 
     if (total.ended)
-        print_figures(&total);
+        print_figures(&total, "cpu", "processes");
+    if (cuda.ended)
+        print_figures(&cuda, "cuda", "devices");
     if (total.begun > total.ended) {
         uint64_t silent = total.begun - total.ended;
         th_print_error("no figures from %" PRIu64

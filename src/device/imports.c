@@ -130,10 +130,10 @@ static tally_status open_to_device(const import *self) {
                : TALLY_OK;
 }
 
-static tally_status attach(import *self, uint64_t channel) {
+static tally_status attach(import *self, const th_export_handle *handle) {
     const th_driver *driver = self->driver;
     th_export_answer answer;
-    TH_TRY(reach(channel, &self->exporter));
+    TH_TRY(reach(handle->channel, &self->exporter));
     TH_TRY(ask(self, TH_ASK_OPEN, &answer, NULL));
     self->is_held = true;
     self->is_segment = answer.extent_count == 0;
@@ -152,7 +152,7 @@ static tally_status attach(import *self, uint64_t channel) {
         TH_TRY(map_next_extent(self, &address));
     }
     TH_TRY(open_to_device(self));
-    self->pointer = th_pointer_to(self->base + answer.offset);
+    self->pointer = th_pointer_to(self->base + answer.offset + handle->lead);
     return TALLY_OK;
 }
 
@@ -200,7 +200,7 @@ static tally_status open_import(const th_driver *driver, const th_export_handle 
     self->driver = driver;
     self->name = handle->name;
     th_list_append(&all.imports, &self->link);
-    const tally_status status = attach(self, handle->channel);
+    const tally_status status = attach(self, handle);
     *pointer = self->pointer;
     if (status != TALLY_OK) {
         (void)give_back_memory(self);

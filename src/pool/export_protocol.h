@@ -20,6 +20,7 @@ typedef struct th_export_handle {
     uint64_t magic;
     uint64_t channel;
     th_export_name name;
+    uint64_t lead; /* from the block to the caller's pointer, which a guard moves */
 } th_export_handle;
 
 enum { TH_ASK_OPEN, TH_ASK_EXTENT, TH_ASK_CLOSE };

@@ -115,10 +115,12 @@ tally_status tally_ipc_export(tally_allocator *allocator, void *pointer, tally_i
         return th_fail_null("handle");
     }
     (void)pthread_once(&once, guard_table);
-    th_export_handle made = {.magic = TH_EXPORT_MAGIC};
+    void *block = th_pointer_beneath(allocator, pointer);
+    th_export_handle made = {.magic = TH_EXPORT_MAGIC,
+                             .lead = th_address_of(pointer) - th_address_of(block)};
     th_pool *pool = NULL;
     TH_TRY(th_pool_enter(allocator, __func__, &pool));
-    TH_TRY(th_pool_unlock(pool, export_block(pool, pointer, &made.name)));
+    TH_TRY(th_pool_unlock(pool, export_block(pool, block, &made.name)));
     TH_TRY(th_export_server_start(&made.channel));
     *handle = (tally_ipc_handle){{0}};
     memcpy(handle->bytes, &made, sizeof made);

@@ -232,8 +232,8 @@ static tally_status lend(th_pool *pool, tally_private_pool id, bool lends) {
     return TALLY_OK;
 }
 
-tally_status tally_private_pool_lend(tally_allocator *allocator, tally_private_pool pool,
-                                     int32_t lends) {
+tally_status tally_private_pool_set_lending(tally_allocator *allocator, tally_private_pool pool,
+                                            int32_t lends) {
     th_pool *owner = NULL;
     TH_TRY(th_pool_enter(allocator, __func__, &owner));
     return th_pool_unlock(owner, lend(owner, pool, lends != 0));

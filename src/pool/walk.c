@@ -5,7 +5,7 @@
 #include <tallyheap/heap.h>
 
 typedef struct walk {
-    tally_walk_callback callback;
+    tally_piece_visitor callback;
     void *context;
     tally_piece piece; /* the one shown last */
 } walk;
@@ -76,8 +76,8 @@ static tally_status show_all(const th_pool *pool, tally_private_pool id, walk *s
     return TALLY_OK;
 }
 
-tally_status tally_walk(tally_allocator *allocator, tally_private_pool private_pool,
-                        tally_walk_callback callback, void *context) {
+tally_status tally_heap_walk(tally_allocator *allocator, tally_private_pool private_pool,
+                             tally_piece_visitor callback, void *context) {
     if (callback == NULL) {
         return th_fail_null("callback");
     }

@@ -23,7 +23,7 @@ static void count_piece(void *context, const tally_piece *piece) {
 
 static survey walk(const rig *self, tally_private_pool pool) {
     survey sums = {0};
-    assert_ok(tally_walk(self->pool, pool, count_piece, &sums));
+    assert_ok(tally_heap_walk(self->pool, pool, count_piece, &sums));
     return sums;
 }
 
@@ -102,8 +102,9 @@ static void only_the_routed_request_goes_to_the_pool(void **state) {
     assert_ok(tally_private_pool_release(self.pool, pool));
     assert_status(TALLY_ERROR_INVALID_ARGUMENT,
                   tally_private_pool_alloc(self.pool, pool, MIB, 0, S1, &routed));
-    assert_status(TALLY_ERROR_INVALID_ARGUMENT, tally_walk(self.pool, pool, count_piece, NULL));
-    assert_status(TALLY_ERROR_INVALID_ARGUMENT, tally_walk(self.pool, 0, NULL, NULL));
+    assert_status(TALLY_ERROR_INVALID_ARGUMENT,
+                  tally_heap_walk(self.pool, pool, count_piece, NULL));
+    assert_status(TALLY_ERROR_INVALID_ARGUMENT, tally_heap_walk(self.pool, 0, NULL, NULL));
     assert_ok(tally_allocator_destroy(counter));
     rig_close(&self);
 }
@@ -148,9 +149,9 @@ static void a_pool_lends_and_trims_only_when_told(void **state) {
     void *kept = alloc_in(self.pool, pool, 12 * MIB);
     assert_ok(tally_free(self.pool, alloc_in(self.pool, pool, 40 * MIB)));
     expect_oom(self.pool, 30 * MIB, S1, TALLY_OOM_FRAGMENTED);
-    assert_ok(tally_private_pool_lend(self.pool, pool, 1));
+    assert_ok(tally_private_pool_set_lending(self.pool, pool, 1));
     assert_ok(tally_free(self.pool, must_alloc_on(self.pool, 30 * MIB, S1)));
-    assert_ok(tally_private_pool_lend(self.pool, pool, 0));
+    assert_ok(tally_private_pool_set_lending(self.pool, pool, 0));
     expect_oom(self.pool, 30 * MIB, S1, TALLY_OOM_FRAGMENTED);
 
     warm_cache(self.pool, MIB);

@@ -10,6 +10,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <tallyheap/allocator.h>
 #include <tallyheap/ipc.h>
 #include <unistd.h>
 
@@ -229,6 +230,26 @@ static void a_handle_ends_with_its_block(void **state) {
     card_close();
 }
 
+static void an_importer_gets_the_pointer_that_a_guard_gave(void **state) {
+    (void)state;
+    const importer child = start_importer();
+    card_open(64 * MIB, NULL);
+    tally_allocator *guard = NULL;
+    assert_ok(tally_guard_create(card.pool, &guard));
+    void *block = must_alloc(guard, 1000);
+    card.standin_run_all();
+    memset(block, BYTE, 1000);
+    order opening = {.kind = OPEN};
+    assert_ok(tally_ipc_export(guard, block, &opening.handle));
+    assert_is(tell(child, opening), TALLY_OK);
+    assert_is(tell(child, (order){.kind = COUNT_BYTES, .size = 1000}), 1000);
+    assert_is(tell(child, (order){.kind = CLOSE}), TALLY_OK);
+    assert_ok(tally_free(guard, block));
+    assert_ok(tally_allocator_destroy(guard));
+    kill_importer(child);
+    card_close();
+}
+
 static void a_failed_open_holds_nothing(void **state) {
     (void)state;
     const importer child = start_importer();
@@ -281,6 +302,7 @@ int main(int argc, char **argv) {
         ON_CUDA(a_block_inside_a_page_is_shared_both_ways),
         ON_CUDA(a_block_waits_for_every_importer_and_stream),
         ON_CUDA(a_handle_ends_with_its_block),
+        ON_CUDA(an_importer_gets_the_pointer_that_a_guard_gave),
         ON_CUDA(a_failed_open_holds_nothing),
         ON_CUDA(bad_input_is_named),
         ON(ascend, a_driver_that_cannot_export_says_so),

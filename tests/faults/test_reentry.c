@@ -165,7 +165,7 @@ static void a_subscriber_or_walk_that_calls_back_is_refused(void **state) {
     (void)state;
     open_all(false);
     assert_intrudes(warm_cache(t.pool, KIB));
-    assert_intrudes(assert_ok(tally_walk(t.pool, 0, intruding_walker, NULL)));
+    assert_intrudes(assert_ok(tally_heap_walk(t.pool, 0, intruding_walker, NULL)));
     assert_intrudes(warm_cache(t.wrapper, 2 * MIB));
     assert_intrudes(assert_ok(tally_trim(t.pool)));
     tally_subscription *late = NULL;

@@ -75,7 +75,8 @@ typedef void (*standin_kernel)(void *memory, uint64_t size, const void *argument
     /* The graph that a stream is capturing into, or NULL. */                                      \
     X(void *, standin_graph_of, void *stream)                                                      \
     /* The device whose memory is at an address, STANDIN_PINNED or STANDIN_NO_DEVICE. */           \
-    X(int, standin_place_of, const void *address)
+    X(int, standin_place_of, const void *address)                                                  \
+    X(int, standin_is_plain, const void *address)
 
 #define STANDIN_EXPORT __attribute__((visibility("default")))
 #define STANDIN_DECLARE(result, name, ...) STANDIN_EXPORT result name(__VA_ARGS__);

@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from types import ModuleType
     from typing import Any
 
@@ -20,16 +20,33 @@ _REPORT_PATH = os.environ.get("_TALLYHEAP_RUN_REPORT", "")
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
-def _take_over(framework: str) -> None:
+def _attempt(install: Callable[[Any], None], consequence: str) -> None:
     try:
         import tallyheap
         from tallyheap import _run_report
 
-        getattr(tallyheap, framework).install()
+        install(tallyheap)
         _run_report.start(_REPORT_PATH)
     except Exception as error:
         if sys.stderr is not None:
-            sys.stderr.write(f"tallyheap: {_FRAMEWORKS[framework]} runs without it: {error}\n")
+            sys.stderr.write(f"tallyheap: {consequence}: {error}\n")
+
+
+def _take_over(framework: str) -> None:
+    consequence = f"{_FRAMEWORKS[framework]} runs without it"
+    if framework != "torch":
+        _attempt(lambda package: getattr(package, framework).install(), consequence)
+        return
+    _attempt(lambda package: package.torch.install("cpu"), consequence)
+    if _torch_sees_a_gpu_driver():
+        consequence = "PyTorch's CUDA memory stays on its own allocator"
+        _attempt(lambda package: package.torch.install("cuda"), consequence)
+
+
+def _torch_sees_a_gpu_driver() -> bool:
+    adapter = sys.modules.get("tallyheap.torch")
+    is_for_amd = getattr(sys.modules.get("torch.version"), "hip", None) is not None
+    return adapter is not None and (is_for_amd or adapter._has_cuda())
 
 
 class _FrameworkLoader:

@@ -171,3 +171,9 @@ int standin_place_of(const void *address) {
     CONTROL_DO(place = memory_place(address));
     return place;
 }
+
+int standin_is_plain(const void *address) {
+    bool is_plain = false;
+    CONTROL_DO(is_plain = memory_is_plain(address));
+    return is_plain;
+}

@@ -355,6 +355,11 @@ bool memory_is_pinned(const void *address) {
     return found != NULL && found->extent->place == PINNED;
 }
 
+bool memory_is_plain(const void *address) {
+    const piece *found = overlapping(&pieces, address, 1);
+    return found != NULL && found->is_plain;
+}
+
 int memory_place(const void *address) {
     const piece *found = overlapping(&pieces, address, 1);
     return found != NULL ? found->extent->place : STANDIN_NO_DEVICE;

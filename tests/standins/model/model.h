@@ -214,6 +214,7 @@ void memory_disable_peer(int device);
 result memory_check(int device, const void *address, uint64_t size);
 bool memory_is_pageable(const void *address);
 bool memory_is_pinned(const void *address);
+bool memory_is_plain(const void *address);
 int memory_place(const void *address);
 
 /* How another process finds the same bytes. It sees zeros once their owner has released them. */

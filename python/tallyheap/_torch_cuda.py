@@ -1,0 +1,89 @@
+"""Installs the shim in torch_cuda/ as PyTorch's CUDA allocator."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.multiprocessing import reductions
+
+from tallyheap._library import PACKAGE, Error
+from tallyheap._torch_shim import Shim, load_shim
+
+_FOLDER = PACKAGE / "torch_cuda"
+_HANDLE_PREFIX = b"tallyheap"  # as in torch_cuda/ipc.cpp
+_REFUSALS = {
+    b"late": "it is too late to replace PyTorch's CUDA allocator, as CUDA is in use already. Call "
+    "tallyheap.torch.install() right after `import torch`, or start the program with "
+    "`tallyheap run`.",
+    b"replaced": "change_current_allocator has replaced PyTorch's CUDA allocator already. Remove "
+    "that call, or pass device_type='cpu' to tallyheap.torch.install().",
+}
+_rebuild_with_any_allocator = reductions.rebuild_cuda_tensor
+_installed: ctypes.CDLL | None = None
+
+
+def header_flags() -> list[str]:
+    """Finds the CUDA runtime's headers, which pip installs beside PyTorch."""
+    wheels = Path(torch.__file__).parents[1] / "nvidia"
+    major = str(torch.version.cuda).partition(".")[0]
+    toolkits = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
+    roots = [
+        *(wheels / name for name in (f"cu{major}", "cuda_runtime")),
+        *(Path(toolkit) for toolkit in toolkits if toolkit),
+        *Path(sys.prefix).glob("targets/*"),  # conda
+        Path(sys.prefix),
+        Path("/usr/local/cuda"),
+        Path("/usr"),
+    ]
+    for root in roots:
+        if (root / "include" / "cuda_runtime_api.h").is_file():
+            return [f"-I{root / 'include'}", f"-idirafter{_FOLDER / 'fallback'}"]
+    raise Error(
+        "the PyTorch adapter needs the CUDA runtime's headers on first use, and none were found. "
+        f"Install the toolkit for CUDA {major}, or point CUDA_HOME at one."
+    )
+
+
+_SHIM = Shim(
+    name="torch-cuda",
+    oldest_torch=(2, 10),
+    newest_torch=(2, 16),
+    sources=tuple(sorted(path for path in _FOLDER.rglob("*") if path.is_file())),
+    libraries=("c10", "c10_cuda"),
+    find_flags=header_flags,
+)
+
+
+def install() -> None:
+    global _installed
+    if _installed is not None:
+        return
+    if torch.version.cuda is None:
+        raise Error(f"PyTorch {torch.__version__} is not built for NVIDIA's CUDA")
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        raise Error(_REFUSALS[b"late"], "in_use")
+    shim = load_shim(_SHIM)
+    refusal = ctypes.PYFUNCTYPE(ctypes.c_char_p)(("th_torch_cuda_install", shim))()
+    if refusal is not None:
+        raise Error(_REFUSALS[refusal], "in_use")
+    _installed = shim
+    reductions.rebuild_cuda_tensor = rebuild_cuda_tensor
+
+
+def rebuild_cuda_tensor(*arguments: Any, **named: Any) -> Any:
+    """Runs in the process that receives a tensor. PyTorch's allocator cannot open our handles."""
+    if any(isinstance(each, bytes) and each.startswith(_HANDLE_PREFIX) for each in arguments):
+        install()
+    return _rebuild_with_any_allocator(*arguments, **named)  # type: ignore[no-untyped-call]
+
+
+def devices_in_use() -> list[str]:
+    if _installed is None:
+        return []
+    bits = ctypes.PYFUNCTYPE(ctypes.c_uint64)(("th_torch_cuda_open_devices", _installed))()
+    return [f"cuda:{index}" for index in range(bits.bit_length()) if bits >> index & 1]

@@ -1,0 +1,239 @@
+// The library's events as PyTorch's trace entries. It listens only while somebody wants them.
+#include "shim.h"
+
+#include <tallyheap/events.h>
+
+#include <deque>
+
+namespace tallyheap::history {
+namespace {
+
+using caching::RecordContext;
+using caching::TraceEntry;
+using Contexts = std::unordered_map<uint64_t, Context>;
+
+struct Log {
+    std::mutex switching; // taken before the library's locks
+    tally_subscription *subscription = nullptr;
+
+    std::mutex mutex;
+    Settings settings;
+    std::vector<caching::AllocatorTraceTracker> trackers;
+    std::array<std::deque<TraceEntry>, C10_COMPILE_TIME_MAX_GPUS> entries;
+    Contexts of_blocks, of_runs;
+    std::unordered_map<tally_private_pool, MempoolId_t> pool_names;
+    c10::ApproximateClockToUnixTimeConverter clock;
+};
+
+std::atomic<RecordContext> wanted_stacks = RecordContext::NEVER;
+thread_local Context caller_context;
+
+template <typename Map> typename Map::mapped_type find_in(const Map &map, uint64_t key) {
+    const auto found = map.find(key);
+    return found != map.end() ? found->second : typename Map::mapped_type{};
+}
+
+// These three expect the log's mutex.
+
+void publish(Log &log, TraceEntry entry) {
+    for (const auto &tracker : log.trackers)
+        tracker(entry);
+    const auto &skipped = log.settings.skipped;
+    if (!log.settings.is_enabled ||
+        std::find(skipped.begin(), skipped.end(), entry.action_) != skipped.end())
+        return;
+    auto &ring = log.entries.at(entry.device_);
+    ring.push_back(std::move(entry));
+    while (ring.size() > log.settings.most_entries)
+        ring.pop_front();
+}
+
+void record(Log &log, Action action, DeviceIndex device, const tally_piece &piece, Context context,
+            std::optional<std::string> metadata = {}) {
+    const auto &compiling = compile_contexts();
+    publish(log,
+            TraceEntry(action, device, piece.address, piece.size,
+                       static_cast<cudaStream_t>(piece.stream),
+                       find_in(log.pool_names, piece.private_pool), c10::getApproximateTime(),
+                       log.settings.when >= RecordContext::ALLOC ? std::move(context) : nullptr,
+                       compiling.empty() ? "N/A" : compiling.back(),
+                       metadata ? *metadata : user_metadata()));
+}
+
+void translate(Log &log, DeviceIndex device, const tally_event &event) {
+    const bool is_segment = (event.flags & TALLY_EVENT_IS_SEGMENT) != 0;
+    const bool is_spare = (event.flags & TALLY_EVENT_IS_SPARE) != 0;
+    const auto add = [&](Action action, uint64_t address, uint64_t size, Context context) {
+        tally_piece piece{};
+        piece.address = address;
+        piece.size = size;
+        piece.stream = event.stream;
+        piece.private_pool = event.private_pool;
+        record(log, action, device, piece, std::move(context));
+    };
+    const auto add_free = [&](Action action) {
+        add(action, event.address, event.requested,
+            caller_context ? caller_context : find_in(log.of_blocks, event.address));
+    };
+    switch (event.kind) {
+    case TALLY_EVENT_ALLOC:
+        if (caller_context)
+            log.of_blocks[event.address] = caller_context;
+        return add(Action::ALLOC, event.address, event.requested, caller_context);
+    case TALLY_EVENT_FREE:
+        add_free(Action::FREE_REQUESTED);
+        if ((event.flags & TALLY_EVENT_IS_PENDING) != 0)
+            return;
+        [[fallthrough]];
+    case TALLY_EVENT_REUSABLE:
+        add_free(Action::FREE_COMPLETED);
+        log.of_blocks.erase(event.address);
+        return;
+    // PyTorch knows no memory with two addresses, so to its tools such memory moves.
+    case TALLY_EVENT_MAP:
+    case TALLY_EVENT_RESUME:
+        if (is_spare)
+            return;
+        if (caller_context)
+            log.of_runs[event.address] = caller_context;
+        return add(is_segment ? Action::SEGMENT_ALLOC : Action::SEGMENT_MAP, event.address,
+                   event.size, caller_context);
+    case TALLY_EVENT_UNMAP:
+    case TALLY_EVENT_SPARE:
+        log.of_runs.erase(event.address);
+        if (!is_spare)
+            add(is_segment ? Action::SEGMENT_FREE : Action::SEGMENT_UNMAP, event.address,
+                event.size, caller_context);
+        return;
+    case TALLY_EVENT_OOM:
+        return add(Action::OOM, std::max<int64_t>(event.oom->device_free_bytes, 0), event.requested,
+                   caller_context);
+    default:
+        return;
+    }
+}
+
+void on_event(void *, const tally_event *event) noexcept {
+    const auto device = static_cast<DeviceIndex>(event->device);
+    if (event->device != TALLY_DEVICE(TALLY_KIND_CUDA, device) ||
+        (event->flags & TALLY_EVENT_IS_EARLIER) != 0 || !devices::is_own_pool(device, event->pool))
+        return;
+    try {
+        Log &log = immortal<Log>();
+        const std::lock_guard lock(log.mutex);
+        translate(log, device, *event);
+    } catch (const std::exception &error) { // it must not unwind through the library
+        TORCH_WARN("tallyheap: a memory trace entry is lost: ", error.what());
+    }
+}
+
+// One subscription serves all devices, since a process has only a few.
+template <typename Change> void change_listeners(Change change) {
+    Log &log = immortal<Log>();
+    const std::lock_guard switching(log.switching);
+    std::unique_lock lock(log.mutex);
+    change(log);
+    const bool is_wanted = log.settings.is_enabled || !log.trackers.empty();
+    lock.unlock();
+    if (is_wanted && log.subscription == nullptr)
+        check(tally_subscribe(nullptr, on_event, nullptr, &log.subscription));
+    if (!is_wanted && log.subscription != nullptr) {
+        check(tally_unsubscribe(std::exchange(log.subscription, nullptr)));
+        lock.lock();
+        log.of_blocks.clear(); // nothing would tell of their frees
+        log.of_runs.clear();
+    }
+}
+
+template <typename Use> auto with_log(Use use) {
+    const std::lock_guard lock(immortal<Log>().mutex);
+    return use(immortal<Log>());
+}
+
+} // namespace
+
+Caller::Caller(RecordContext needed) {
+    if (C10_LIKELY(wanted_stacks.load(std::memory_order_relaxed) < needed))
+        return;
+    if (const auto gather = with_log([](Log &log) { return log.settings.gather; })) {
+        outer = std::exchange(caller_context, gather());
+        has_gathered = true;
+    }
+}
+
+Caller::~Caller() {
+    if (C10_UNLIKELY(has_gathered))
+        caller_context = std::move(outer);
+}
+
+void follow_native() {
+    native->attachAllocatorTraceTracker([](const TraceEntry &entry) {
+        if (entry.action_ != Action::SNAPSHOT)
+            with_log([&](Log &log) { publish(log, entry); });
+    });
+}
+
+void configure(Settings settings, bool clears) {
+    settings.most_entries = std::max<size_t>(settings.most_entries, 1);
+    settings.when = settings.is_enabled ? settings.when : RecordContext::NEVER;
+    change_listeners([&](Log &log) {
+        if (clears || !settings.is_enabled)
+            for (auto &ring : log.entries)
+                ring.clear();
+        wanted_stacks = settings.when;
+        log.settings = std::move(settings);
+    });
+}
+
+void add_tracker(caching::AllocatorTraceTracker tracker) {
+    change_listeners([&](Log &log) { log.trackers.push_back(std::move(tracker)); });
+}
+
+void note(Action action, DeviceIndex device, const tally_piece &piece,
+          std::optional<std::string> metadata) {
+    with_log([&](Log &log) { record(log, action, device, piece, caller_context, metadata); });
+}
+
+std::vector<TraceEntry> entries(DeviceIndex device) {
+    auto copy = with_log([&](Log &log) {
+        return std::vector<TraceEntry>(log.entries.at(device).begin(), log.entries[device].end());
+    });
+    if (!copy.empty()) {
+        const auto nanoseconds = immortal<Log>().clock.makeConverter();
+        for (TraceEntry &entry : copy)
+            entry.time_.t_ = nanoseconds(entry.time_.approx_t_) / 1000;
+    }
+    return copy;
+}
+
+Context context_of_block(uint64_t address) {
+    return with_log([&](Log &log) { return find_in(log.of_blocks, address); });
+}
+
+Context context_of_run(uint64_t address) {
+    return with_log([&](Log &log) { return find_in(log.of_runs, address); });
+}
+
+std::vector<std::string> &compile_contexts() {
+    thread_local std::vector<std::string> stack;
+    return stack;
+}
+
+std::string &user_metadata() {
+    thread_local std::string text;
+    return text;
+}
+
+void name_pool(tally_private_pool pool, MempoolId_t id) {
+    with_log([&](Log &log) { log.pool_names[pool] = id; });
+}
+
+void forget_pool(tally_private_pool pool) {
+    with_log([&](Log &log) { log.pool_names.erase(pool); });
+}
+
+MempoolId_t pool_name(tally_private_pool pool) {
+    return with_log([&](Log &log) { return find_in(log.pool_names, pool); });
+}
+
+} // namespace tallyheap::history

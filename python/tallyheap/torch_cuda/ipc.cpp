@@ -1,0 +1,56 @@
+// Tensors that cross to another process.
+#include "shim.h"
+
+#include <tallyheap/ipc.h>
+
+#include <cstring>
+
+namespace tallyheap::ipc {
+namespace {
+
+// _torch_cuda.py looks for it too. PyTorch's own allocator refuses it as a later version's handle.
+constexpr std::string_view handle_prefix = "tallyheap";
+
+std::atomic<bool> any_shared = false;
+
+void close_import(DeviceIndex device, void *pointer) noexcept {
+    try {
+        C10_CUDA_CHECK(devices::synchronize(device));
+        check(tally_ipc_close(pointer));
+    } catch (const c10::Error &error) {
+        TORCH_WARN("cannot close a shared tensor: ", error.what_without_backtrace());
+    }
+}
+
+} // namespace
+
+caching::ShareableHandle share(void *pointer) {
+    any_shared = true;
+    for (const DeviceIndex device : devices::all_open()) {
+        tally_ipc_handle handle;
+        const tally_status status = tally_ipc_export(devices::allocator(device), pointer, &handle);
+        if (status == TALLY_ERROR_UNKNOWN_POINTER)
+            continue;
+        check(status);
+        return {
+            0, std::string(handle_prefix).append(std::begin(handle.bytes), std::end(handle.bytes))};
+    }
+    return native->shareIpcHandle(pointer);
+}
+
+std::shared_ptr<void> open(std::string text) {
+    tally_ipc_handle handle;
+    if (!text.starts_with(handle_prefix) || text.size() != handle_prefix.size() + sizeof handle)
+        return native->getIpcDevPtr(std::move(text));
+    std::memcpy(&handle, text.data() + handle_prefix.size(), sizeof handle);
+    const DeviceIndex device = c10::cuda::current_device();
+    void *pointer = nullptr;
+    check(tally_ipc_open(TALLY_DEVICE(TALLY_KIND_CUDA, device), &handle, &pointer));
+    return {pointer, [device](void *opened) { close_import(device, opened); }};
+}
+
+bool has_shared() {
+    return any_shared.load(std::memory_order_relaxed);
+}
+
+} // namespace tallyheap::ipc

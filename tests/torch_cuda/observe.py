@@ -1,0 +1,72 @@
+"""Runs scenarios on one allocator, and writes what each of them saw as JSON.
+
+Usage: observe.py pytorch|tallyheap OUTPUT [SCENARIO...]
+
+Each scenario gets a forked process, so all start from a clean device and share one import.
+"""
+
+import ctypes
+import json
+import multiprocessing
+import sys
+import traceback
+from pathlib import Path
+
+import torch
+from scenarios import SCENARIOS, rig
+
+SECONDS_ALLOWED = 300
+
+
+def check_books():
+    from tallyheap import _library, _torch_cuda
+
+    _library.declare(tally_verify=[ctypes.c_void_p])
+    assert torch.cuda.get_allocator_backend() == "tallyheap"
+    for device in _torch_cuda.devices_in_use():
+        _library.library.tally_verify(_library.default_allocator(device))
+
+
+def run(name, allocator, results):
+    try:
+        seen = json.loads(json.dumps(dict(SCENARIOS[name]())))
+        assert seen, "the scenario saw nothing"
+        torch.cuda.synchronize()
+        rig.check_driver_rules()
+        if allocator == "tallyheap":
+            check_books()
+        results.send({"seen": seen})
+    except rig.Unavailable as reason:
+        results.send({"skipped": str(reason)})
+    except Exception:
+        results.send({"failed": traceback.format_exc()})
+
+
+def run_apart(name, allocator):
+    forking = multiprocessing.get_context("fork")
+    receiver, sender = forking.Pipe(duplex=False)
+    child = forking.Process(target=run, args=(name, allocator, sender))
+    child.start()
+    sender.close()
+    try:
+        result = receiver.recv() if receiver.poll(SECONDS_ALLOWED) else {"failed": "it hung"}
+    except EOFError:
+        result = {"failed": "it crashed"}
+    child.join(timeout=10)
+    child.kill()
+    return result
+
+
+def main(allocator, output, *names):
+    if allocator == "tallyheap":
+        import tallyheap
+
+        tallyheap.torch.install()
+    import torch._inductor.cudagraph_trees  # noqa: F401 (slow, and so done once)
+
+    results = {name: run_apart(name, allocator) for name in names or SCENARIOS}
+    Path(output).write_text(json.dumps(results, indent=1))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

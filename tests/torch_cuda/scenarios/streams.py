@@ -1,0 +1,75 @@
+"""Blocks that other streams and other devices use."""
+
+import torch
+
+from . import rig
+from .rig import MIB, block, blocks_in, contents, filled, held_up, requests, require, scenario
+
+
+def read_late_and_free(side):
+    """A late copy on `side` must see the block's bytes, though its owner asks for more at once."""
+    source, copy = filled(16 * MIB, 1), block(16 * MIB)
+    address = source.data_ptr()
+    torch.cuda.synchronize()
+    with held_up(side):
+        if side.device_index == 0:
+            with torch.cuda.stream(side):
+                copy.copy_(source)
+        source.record_stream(side)
+        del source
+        yield "pending", requests()
+        yield "snapshot", blocks_in(torch.cuda.memory_snapshot(), "active_pending_free")
+        successor = filled(16 * MIB, 2)
+        assert successor.data_ptr() != address
+    side.synchronize()
+    assert side.device_index != 0 or contents(copy) == [1]
+    torch.cuda.empty_cache()
+    yield "done", requests()
+
+
+@scenario
+def record_stream_holds_a_block_back():
+    yield from read_late_and_free(torch.cuda.Stream())
+    own = block(MIB)
+    own.record_stream(torch.cuda.current_stream())
+    block(0).record_stream(torch.cuda.Stream())
+    del own
+    yield "its own stream", requests()
+
+
+@scenario
+def record_stream_with_a_stream_of_another_device():
+    require(torch.cuda.device_count() > 1, "two devices")
+    yield from read_late_and_free(torch.cuda.Stream(1))
+
+
+def copy_between_devices():
+    require(torch.cuda.device_count() > 1, "two devices")
+    earlier = filled(5 * MIB, 3)
+    there = earlier.to(1)
+    back = filled(30 * MIB, 4, "cuda:1").to(0)
+    assert (contents(there), contents(back)) == ([3], [4])
+    yield "requested", [rig.stat("requested_bytes.all.current", device) for device in (0, 1)]
+
+
+@scenario
+def copies_between_peers():
+    yield from copy_between_devices()
+
+
+@scenario
+def copies_between_devices_that_are_not_peers():
+    require(rig.ON_STANDIN, "the stand-in")
+    rig.set_standin("peer_access", 0)
+    yield from copy_between_devices()
+
+
+@scenario
+def an_unused_device_gets_no_context():
+    require(torch.cuda.device_count() > 1, "two devices")
+    block(MIB)
+    torch.cuda.memory_stats(1), torch.cuda.reset_peak_memory_stats(1)
+    torch.cuda.memory_snapshot(), torch.cuda.empty_cache()
+    contexts = [torch._C._cuda_hasPrimaryContext(device) for device in (0, 1)]
+    assert contexts == [True, False]
+    yield "contexts", contexts

@@ -1,0 +1,162 @@
+"""Installing the adapter, and what it does that PyTorch's own allocator does not."""
+
+import sys
+
+import standin
+
+
+def test_pytorch_and_another_client_draw_on_one_pool(cuda_python):
+    cuda_python("""
+        from tallyheap import _library
+        tallyheap.torch.install()
+        cap(100 * MIB)
+        first, second, result = torch.cuda.Stream(), torch.cuda.Stream(), block(MIB)
+        pointer, number = ctypes.c_void_p, ctypes.c_uint64
+        _library.declare(tally_alloc=[pointer, number, number, pointer, ctypes.POINTER(pointer)])
+        with held_up(first):
+            with torch.cuda.stream(first), tallyheap.tag("x", device="cuda:0"):
+                tensor = filled(80 * MIB, 1)
+                result.copy_(tensor[:MIB])
+                del tensor
+            theirs, pool = pointer(), _library.default_allocator("cuda:0")
+            with tallyheap.tag("y", device="cuda:0"):
+                _library.library.tally_alloc(pool, 80 * MIB, 0, second.cuda_stream, theirs)
+            process.cudaMemsetAsync(theirs, 2, number(80 * MIB), pointer(second.cuda_stream))
+            second.synchronize()
+        first.synchronize()
+        assert contents(result) == [1]
+        tags = tallyheap.tag_stats("cuda:0")
+        assert (tags["x"].requested_bytes, tags["y"].requested_bytes) == (0, 80 * MIB)
+        assert torch.cuda.max_memory_reserved() <= 100 * MIB
+        check_driver_rules()
+    """)
+
+
+def test_what_goes_beyond_pytorchs_allocator(cuda_python):
+    cuda_python(
+        """
+        tallyheap.torch.install()
+        with raises(torch.OutOfMemoryError, match=r"tallyheap: .* on cuda:0 .over_limit."):
+            block(128 * MIB)
+
+        # Holes are stitched together.
+        kept = [filled(16 * MIB, byte) for byte in range(4)]
+        del kept[::2]
+        kept.append(filled(32 * MIB, 4))
+        assert [contents(each) for each in kept] == [[1], [3], [4]]
+        assert torch.cuda.memory_reserved() == tallyheap.stats("cuda:0").committed_bytes == 64 * MIB
+
+        # Another device's default stream has the same handle as this one's.
+        with held_up(torch.cuda.default_stream(1)):
+            kept.pop().record_stream(torch.cuda.default_stream(1))
+            block(16 * MIB, "cuda:1")
+            assert stat("active.all.current") == 3
+            process.standin_get.restype = ctypes.c_int64
+            waits = process.standin_get(b"host_waits")
+            torch.cuda.set_per_process_memory_fraction(1.0)
+            block(32 * MIB)
+            assert (stat("active.all.current"), process.standin_get(b"host_waits")) == (3, waits)
+
+        with raises(RuntimeError, match="invalid device pointer"):
+            torch.cuda.caching_allocator_delete(block(512).data_ptr())
+        check_driver_rules()
+        """,
+        PYTORCH_ALLOC_CONF="per_process_memory_fraction:0.0625",
+    )
+
+
+def test_a_wrapper_sees_the_requests_of_graphs(cuda_python):
+    cuda_python("""
+        from tallyheap import overrides
+        tallyheap.torch.install("cuda")
+        counter = overrides.counting(overrides.default("cuda:0"))
+        with overrides.override(counter, device="cuda:0"):
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                before = counter.counts().requested_bytes
+                output = block(3000).zero_()
+                assert counter.counts().requested_bytes - before == 3000
+            assert blocks_in(segments_of(graph.pool())) == [3000]
+    """)
+
+
+def test_each_refusal_says_what_to_do_and_changes_nothing(cuda_python, tmp_path):
+    cuda_python(
+        """
+        import os
+        def refused(message, *arguments):
+            with raises(tallyheap.Error, match=message):
+                tallyheap.torch.install(*arguments)
+
+        version, cuda = torch.__version__, torch.version.cuda
+        os.environ["CXX"] = "no-such-c++"
+        refused("needs a C.. compiler .* Install one")
+        os.environ["CXX"] = "false"
+        torch.__version__ = "2.9.1+cu128"
+        refused("2.9.1.cu128 is too old: upgrade it to 2.10 or newer")
+        torch.__version__ = "99.0.0"
+        refused(r"for PyTorch 99.0.0. It is known to build up to 2.\\d+: use that, or upgrade")
+        torch.__version__, torch.version.cuda = version, None
+        refused("is not built for NVIDIA's CUDA", "cuda")
+        torch.version.cuda = cuda
+        with raises(ValueError, match="must be 'cpu', 'cuda' or None"):
+            tallyheap.torch.install("gpu")
+        tensor = filled(100, 1)
+        refused("too late .* right after `import torch`")
+        assert torch.cuda.get_allocator_backend() == "native"
+        assert contents(tensor) == [1] and tallyheap.stats().num_allocs == 0
+        """,
+        XDG_CACHE_HOME=tmp_path,
+    )
+
+
+def test_an_allocator_that_the_user_chose_stays(cuda_python):
+    cuda_python("""
+        torch._C._cuda_changeCurrentAllocator(torch._C._cuda_customAllocator(1, 1))
+        with raises(tallyheap.Error, match="change_current_allocator has replaced"):
+            tallyheap.torch.install()
+    """)
+
+
+def test_a_tensor_of_a_process_without_tallyheap_can_be_received(cuda_python):
+    cuda_python("""
+        def lend(parent):
+            parent.send((torch.cuda.get_allocator_backend(), filled(MIB, 3)))
+            parent.recv()
+
+        if __name__ == "__main__":
+            tallyheap.torch.install()
+            spawning = torch.multiprocessing.get_context("spawn")
+            to_child, to_parent = spawning.Pipe()
+            spawning.Process(target=lend, args=(to_parent,), daemon=True).start()
+            to_parent.close()
+            backend, tensor = to_child.recv()
+            assert (backend, contents(tensor)) == ("native", [3])
+            del tensor
+            to_child.send("done")
+    """)
+
+
+PROGRAM = """
+import torch
+tensors = [torch.empty(size << 20, dtype=torch.uint8, device=n) for n, size in enumerate((6, 8))]
+print(torch.cuda.get_allocator_backend())
+"""
+
+
+def run_program(on_standin, program=PROGRAM, **variables):
+    command = (standin.build_folder() / "bin/tallyheap", "run", "--", sys.executable, "-c", program)
+    return on_standin.run(*command, **variables)
+
+
+def test_run_takes_over_cuda_and_sums_it_up(on_standin):
+    finished = run_program(on_standin)
+    assert finished.stdout == "tallyheap\n"
+    heading = "tallyheap: cuda memory of 2 devices (peaks of the largest)\n"
+    assert f"{heading}  peak requested  8.00 MiB\n" in finished.stderr
+
+
+def test_run_says_what_it_could_not_take_over(on_standin, tmp_path):
+    finished = run_program(on_standin, XDG_CACHE_HOME=tmp_path, CXX="no-such-c++")
+    assert finished.stdout == "native\n"
+    assert "PyTorch's CUDA memory stays on its own allocator: " in finished.stderr
+    assert "cuda memory" not in finished.stderr

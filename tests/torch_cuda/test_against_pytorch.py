@@ -1,0 +1,49 @@
+"""Runs every scenario on PyTorch's allocator and on ours, and compares what they saw."""
+
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import standin
+from machines import HAS_GPU, Machine
+from scenarios import SCENARIOS
+
+RUNS = {
+    "pytorch": ("pytorch", ""),
+    "virtual-memory": ("tallyheap", ""),
+    "segments": ("tallyheap", "virtual_memory:False"),
+}
+
+
+@pytest.fixture(scope="module")
+def results(machine, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("results")
+
+    def observe(run):
+        allocator, options = RUNS[run]
+        command = (sys.executable, standin.HERE / "observe.py", allocator, folder / run)
+        machine.run(*command, TALLYHEAP_CONF=options)
+        return json.loads((folder / run).read_text())
+
+    # Each process has a stand-in of its own, but they would disturb each other on a GPU.
+    with ThreadPoolExecutor(len(RUNS) if machine.variables else 1) as threads:
+        return dict(zip(RUNS, threads.map(observe, RUNS), strict=True))
+
+
+@pytest.mark.parametrize("run", ["virtual-memory", "segments"])
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_a_user_sees_the_same(results, name, run):
+    theirs, ours = results["pytorch"][name], results[run][name]
+    assert "failed" not in theirs, f"on PyTorch's own allocator: {theirs['failed']}"
+    assert "failed" not in ours, ours["failed"]
+    assert ours == theirs
+    if "skipped" in ours:
+        pytest.skip(ours["skipped"])
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+def test_training_gives_identical_losses(capsys):
+    report = Machine({}).run(sys.executable, standin.CHECKOUT / "bench/torch_cuda.py").stdout
+    with capsys.disabled():
+        print(f"\n{report}")
