@@ -45,7 +45,10 @@ static void remove_regions(nvtxDomainHandle_t domain,
     (void)ranges_remove(&tool.regions, (uintptr_t)batch->refElements[0].pointer);
 }
 
-TOOL_EXPORT int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table) {
+TOOL_EXPORT int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table);
+TOOL_EXPORT int InitializeInjectionNvtxExtension(nvtxExtModuleInfo_t *module);
+
+int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table) {
     const NvtxExportTableVersionInfo *version = get_table(NVTX_ETID_VERSIONINFO);
     require(version->struct_size == sizeof *version && version->version == NVTX_VERSION);
     version->SetInjectionNvtxVersion(NVTX_VERSION);
@@ -60,7 +63,7 @@ TOOL_EXPORT int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table) {
     return 1;
 }
 
-TOOL_EXPORT int InitializeInjectionNvtxExtension(nvtxExtModuleInfo_t *module) {
+int InitializeInjectionNvtxExtension(nvtxExtModuleInfo_t *module) {
     require(tool.attachments == 1 && module->structSize == sizeof *module);
     require(module->moduleId == NVTX_EXT_MODULEID_MEM && module->compatId == NVTX_EXT_COMPATID_MEM);
     require(module->segmentsCount == 1 && module->segments->slotCount == NVTX_EXT_MEM_SLOT_COUNT);
