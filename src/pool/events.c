@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static tally_event range_event(const th_pool *pool, uint32_t kind, const th_region *region,
-                               th_span span) {
+TH_INLINE tally_event range_event(const th_pool *pool, uint32_t kind, const th_region *region,
+                                  th_span span) {
     tally_event event = pool->emitter.blank;
     event.kind = kind;
     if (region != NULL) {

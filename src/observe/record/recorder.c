@@ -37,6 +37,7 @@ static struct {
     th_claim claim;
     settings settings;
     uint64_t began_at, flushed_at;
+    uint64_t time, cycles; /* at the latest reading of the clock */
     th_chunks chunks;
     th_names names;
     th_flight flight;
@@ -57,6 +58,20 @@ static uint64_t now(void) {
 }
 
 /* ---- Writing. All of this expects the lock to be held. ---- */
+
+/* The clock is the dearest part of an event, so a burst of events shares one reading. */
+TH_INLINE uint64_t event_time(void) {
+#ifdef __x86_64__
+    enum { CYCLES_PER_READING = 4096 };
+    const uint64_t cycles = __builtin_ia32_rdtsc();
+    if (cycles - recorder.cycles < CYCLES_PER_READING) {
+        return recorder.time;
+    }
+    recorder.cycles = cycles;
+#endif
+    recorder.time = now() - recorder.began_at;
+    return recorder.time;
+}
 
 static tally_status report(int error) {
     char text[128];
@@ -136,7 +151,7 @@ static void take(const tally_event *event) {
     if (!th_record_event(&record, event, has_site ? current_site.stack : 0, &recorder.names)) {
         return;
     }
-    record.time = now() - recorder.began_at;
+    record.time = event_time();
     recorder.is_awake |= !is_earlier && event->kind != TALLY_EVENT_STEP;
     if (recorder.settings.last > 0) {
         if (!th_flight_add(&recorder.flight, &record, is_earlier)) {
@@ -223,7 +238,7 @@ static bool begin(th_claim claim) {
     recorder.pid = getpid();
     recorder.claim = claim;
     recorder.began_at = now();
-    recorder.flushed_at = 0;
+    recorder.flushed_at = recorder.time = recorder.cycles = 0;
     recorder.process = th_record_process(chosen->stacks, chosen->last, &recorder.names);
     atomic_store(&recorder.stacks, chosen->stacks);
     return (chosen->last == 0 || th_flight_init(&recorder.flight, chosen->last) ||
