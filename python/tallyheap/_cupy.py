@@ -51,6 +51,18 @@ declare(
 )
 
 
+@functools.cache
+def _device_number(device: int) -> int:
+    return find_device(f"cuda:{device}")
+
+
+def _default(device: int) -> int:
+    """Only a live block keeps an override from being destroyed, so nothing else remembers one."""
+    allocator = c_void_p()
+    library.tally_default_allocator(_device_number(device), allocator)
+    return allocator.value or 0
+
+
 @contextlib.contextmanager
 def _if_supported() -> Iterator[None]:
     """A foreign allocator, set as an override, may lack tags and streams."""
@@ -90,28 +102,29 @@ def _catch_up() -> None:
 #
 # A pool records events on a stream long after its last free, so it must hear of the stream's end.
 
-_users: dict[int, dict[int, None]] = {}  # for each handle, the allocators that have seen it
+_users: dict[int, dict[int, None]] = {}  # for each handle, the devices that have seen it
 _owners: dict[int, int] = {}  # for each handle, the id of the object whose end destroys it
 _kept_alive: dict[int, object] = {}  # streams whose end we would not hear of
 
 
-def _current_stream(device: int, allocator: int) -> Any:
+def _current_stream(device: int) -> Any:
     stream = cupy.cuda.get_current_stream(device)
     if stream.ptr > _LAST_DEFAULT_STREAM:
-        _users.setdefault(stream.ptr, {})[allocator] = None
+        _users.setdefault(stream.ptr, {})[device] = None
         if stream.ptr not in _owners:
             _kept_alive.setdefault(stream.ptr, stream)
     return stream
 
 
 def _retire(handle: int) -> None:
-    for allocator in list(_users.get(handle, ())):
+    for device in list(_users.get(handle, ())):
         with _if_supported():
-            library.tally_retire_stream(allocator, handle)
+            library.tally_retire_stream(_default(device), handle)
     _users.pop(handle, None)
 
 
 def retire_stream(stream: Any) -> None:
+    _catch_up()
     _retire(stream.ptr)
     _kept_alive.pop(stream.ptr, None)
 
@@ -147,21 +160,22 @@ def _watch_streams() -> None:
 
 # ---- Graphs ----
 
-_graph_pools: dict[int, int] = {}  # by allocator
+_graph_pools: dict[int, int] = {}  # by device
 
 
-def _graph_pool(allocator: int) -> int:
-    if allocator not in _graph_pools:
+def _graph_pool(device: int) -> int:
+    if device not in _graph_pools:
         created = c_uint64()
-        library.tally_private_pool_create(allocator, created)
-        if _graph_pools.setdefault(allocator, created.value) != created.value:
-            library.tally_private_pool_release(allocator, created)
-    return _graph_pools[allocator]
+        library.tally_private_pool_create(_default(device), created)
+        if _graph_pools.setdefault(device, created.value) != created.value:
+            library.tally_private_pool_release(_default(device), created)
+    return _graph_pools[device]
 
 
 def release_graph_memory() -> None:
     while _graph_pools:
-        library.tally_private_pool_release(*_graph_pools.popitem())
+        device, pool = _graph_pools.popitem()
+        library.tally_private_pool_release(_default(device), pool)
 
 
 # ---- Blocks ----
@@ -175,18 +189,16 @@ class _Block:
     def __init__(self, device: int) -> None:
         self.address = c_void_p()
         self.device = device
-        allocator = c_void_p()
-        library.tally_default_allocator(_device_number(device), allocator)
-        self.allocator = allocator.value or 0
+        self.allocator = _default(device)
 
     def fill(self, size: int) -> None:
         allocator = self.allocator
-        stream = _current_stream(self.device, allocator)
+        stream = _current_stream(self.device)
         # The null stream cannot capture, and asking it during another's capture is an error.
         if stream.ptr < _LAST_DEFAULT_STREAM or not stream.is_capturing():
             library.tally_alloc(allocator, size, 0, stream.ptr, self.address)
             return
-        pool = _graph_pool(allocator)
+        pool = _graph_pool(self.device)
         library.tally_capture_begin(allocator)
         try:
             library.tally_private_pool_alloc(allocator, pool, size, 0, stream.ptr, self.address)
@@ -198,15 +210,14 @@ class _Block:
             return
         # CuPy has no record_stream, as its own pool never passes memory between streams. The stream
         # that is current now is the likeliest other user.
-        stream = _current_stream(self.device, self.allocator)
-        with _if_supported():
-            library.tally_declare_use(self.allocator, self.address, stream.ptr)
-        _attempt(functools.partial(library.tally_free, self.allocator, self.address))
+        stream = _current_stream(self.device)
+        _attempt(functools.partial(_free, self.allocator, self.address, stream))
 
 
-@functools.cache
-def _device_number(device: int) -> int:
-    return find_device(f"cuda:{device}")
+def _free(allocator: int, address: c_void_p, last_user: Any) -> None:
+    with _if_supported():
+        library.tally_declare_use(allocator, address, last_user.ptr)
+    library.tally_free(allocator, address)
 
 
 def _fill_or_explain(block: _Block, size: int, *, may_retry: bool = True) -> None:

@@ -28,7 +28,7 @@ static _Atomic(late_free *) late_frees;
 
 static bool may_pass(tally_status status) {
     return status == TALLY_ERROR_DRIVER || status == TALLY_ERROR_HOST_MEMORY ||
-           status == TALLY_ERROR_OUT_OF_MEMORY;
+           status == TALLY_ERROR_OUT_OF_MEMORY || status == TALLY_ERROR_IN_USE;
 }
 
 static void put_off(late_free *late) {

@@ -1,6 +1,7 @@
 """An install lasts as long as its process, so each test runs its code in a new Python."""
 
 import os
+import runpy
 import subprocess
 import sys
 import textwrap
@@ -52,5 +53,38 @@ def python(build, succeed):
     def run(code, **variables):
         script = "import tallyheap\nfrom pytest import raises\n" + textwrap.dedent(code)
         return succeed(sys.executable, "-c", script, PYTHONPATH=build / "python", **variables)
+
+    return run
+
+
+ON_STANDIN = f"""
+import ctypes, sys
+sys.path.append({str(Path(__file__).with_name("adapters"))!r})
+MIB = 1 << 20
+standin = ctypes.CDLL("libcuda.so.1")
+standin.standin_set.argtypes = [ctypes.c_char_p, ctypes.c_int64]
+standin.standin_fail.argtypes = [ctypes.c_int64, ctypes.c_int64, ctypes.c_int]
+def stats(device="cuda:0"):
+    return tallyheap.stats(device)
+"""
+NO_RULE_BROKEN = """
+standin.standin_run_all()
+assert standin.standin_get(b"violations") == 0
+"""
+
+
+@pytest.fixture(scope="session")
+def standin_variables(checkout, tmp_path_factory):
+    standin = runpy.run_path(checkout / "tests" / "torch_cuda" / "standin.py")
+    return standin["environment"](tmp_path_factory.mktemp("runtime"))
+
+
+@pytest.fixture
+def on_standin(python, standin_variables):
+    """Runs pieces of code on the stand-in drivers and CUDA runtime, and checks that they agree."""
+
+    def run(*pieces, **variables):
+        code = "\n".join([ON_STANDIN, *map(textwrap.dedent, pieces), NO_RULE_BROKEN])
+        return python(code, **standin_variables, **variables)
 
     return run

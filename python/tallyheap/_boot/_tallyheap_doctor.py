@@ -68,7 +68,7 @@ def _try_numpy(numpy: Any) -> str:
 
 
 def _try_torch_cpu(torch: Any) -> str:
-    _tallyheap().torch.install()
+    _tallyheap().torch.install("cpu")
     _expect_in_books("cpu", lambda: torch.empty(_BYTES, dtype=torch.uint8))
     return "tallyheap.torch.install()"
 
@@ -79,7 +79,7 @@ def _try_torch_cuda(torch: Any) -> str:
             "this PyTorch is not built for CUDA", "For NVIDIA GPUs, install one that is."
         )
     _need_device("cuda:0")
-    _tallyheap().torch.install()
+    _tallyheap().torch.install("cuda")
     _expect_in_books("cuda:0", lambda: torch.empty(_BYTES, dtype=torch.uint8, device="cuda:0"))
     return "tallyheap.torch.install()"
 
