@@ -6,6 +6,7 @@ from tallyheap import cupy as cupy
 from tallyheap import numpy as numpy
 from tallyheap import overrides as overrides
 from tallyheap import pluggable as pluggable
+from tallyheap import privateuse1 as privateuse1
 from tallyheap import torch as torch
 from tallyheap._allocator import (
     Stats,

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Mapping
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint64, c_void_p
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 PACKAGE = Path(__file__).resolve().parent
 LIBRARY_PATH = PACKAGE / "lib" / "libtallyheap.so.0"
@@ -116,12 +116,16 @@ def _load() -> ctypes.CDLL:
 library = _load()
 
 
+def status_call(function: Any, parameters: list[type]) -> Any:
+    function.argtypes = parameters
+    function.restype = _check
+    return function
+
+
 def declare(**status_calls: list[type]) -> None:
     """Gives the parameters of further calls, which then raise Error when they fail."""
     for name, parameters in status_calls.items():
-        function = getattr(library, name)
-        function.argtypes = parameters
-        function.restype = _check
+        status_call(getattr(library, name), parameters)
 
 
 def c_string(text: str, what: str) -> bytes:

@@ -53,7 +53,7 @@ _SHIM = Shim(
     name="torch-cuda",
     oldest_torch=(2, 10),
     newest_torch=(2, 16),
-    sources=tuple(sorted(path for path in _FOLDER.rglob("*") if path.is_file())),
+    sources=(PACKAGE / "torch_stats.h", *sorted(filter(Path.is_file, _FOLDER.rglob("*")))),
     libraries=("c10", "c10_cuda"),
     find_flags=header_flags,
 )
