@@ -6,6 +6,8 @@ VENV ?= $(CACHE)/venv
 JULIA ?= $(or $(shell command -v julia),$(CACHE)/julia/bin/julia)
 BUILD ?= build
 JOBS ?= $(shell nproc)
+STRESS_OPERATIONS ?= 100000000
+FUZZ_SECONDS ?= 60
 TRACES ?= $(wildcard ../shared/traces/bench)
 
 python := $(VENV)/bin/python
@@ -15,6 +17,8 @@ arm_cmocka := $(abspath $(CACHE))/cmocka-arm64
 checked := -DTALLYHEAP_BUILD_TESTS=ON -DTALLYHEAP_WERROR=ON
 asan := -DTALLYHEAP_SANITIZE=address,undefined
 quiet := --log-level=WARNING
+tsan := -DTALLYHEAP_SANITIZE=thread -DTALLYHEAP_BUILD_CLI=OFF
+fuzzing := $(asan),fuzzer-no-link -DCMAKE_C_COMPILER=clang
 # The sanitizer runtimes of GCC 12 can fail to start where addresses are randomised.
 fixed_addresses = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
@@ -32,7 +36,7 @@ quiet += -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF
 endif
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: bench-answers
+.PHONY: bench-answers stress fuzz
 .PHONY: build demo test test-c test-python test-asan test-tsan test-julia lint format bench peers \
 	bench-host bench-peers bench-docs clean checked-build bench-build frameworks tools promtool bench-totals \
 	bench-record check-gpu test-clang test-aarch64 api-baseline check-torch-cuda check-torch-cuda-oldest
@@ -77,8 +81,19 @@ test-asan: tools promtool
 
 test-tsan:
 	@scripts/install-packages build test
-	$(call cmake_build,$(BUILD)-tsan,$(checked) -DTALLYHEAP_SANITIZE=thread -DTALLYHEAP_BUILD_CLI=OFF)
+	$(call cmake_build,$(BUILD)-tsan,$(checked) $(tsan))
 	$(fixed_addresses) $(call ctest,$(BUILD)-tsan)
+
+stress: checked-build
+	$(BUILD)/tests/test_stress $(STRESS_OPERATIONS)
+	$(BUILD)/tests/test_killed_workers 5000
+	$(call cmake_build,$(BUILD)-tsan,$(checked) $(tsan)) --target test_stress
+	$(fixed_addresses) $(BUILD)-tsan/tests/test_stress $$(($(STRESS_OPERATIONS) / 50))
+
+fuzz:
+	@scripts/install-packages build test fuzz
+	$(call cmake_build,$(BUILD)-fuzz,$(checked) $(fuzzing)) --target fuzzers
+	$(fixed_addresses) scripts/fuzz $(BUILD)-fuzz $(CACHE)/fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 test-clang:
 	@scripts/install-packages build test
@@ -148,7 +163,7 @@ bench-host: bench-build frameworks
 	$(python) bench/host.py
 
 clean:
-	rm -rf $(BUILD) $(addprefix $(BUILD)-,asan tsan gpu clang aarch64)
+	rm -rf $(BUILD) $(addprefix $(BUILD)-,asan tsan gpu clang aarch64 fuzz)
 
 checked-build:
 	@scripts/install-packages build test

@@ -8,7 +8,8 @@ foreach(name malloc calloc realloc reallocarray strdup free mmap opendir)
   target_link_options(fault_support INTERFACE LINKER:--wrap=${name})
 endforeach()
 
-if(NOT TALLYHEAP_SANITIZE MATCHES thread) # it has only one
+# It has one thread, and thousands of processes.
+if(NOT TALLYHEAP_SANITIZE MATCHES thread AND NOT CMAKE_CROSSCOMPILING)
   tallyheap_add_test(test_sweeps test_sweeps.c)
   target_link_libraries(test_sweeps PRIVATE fault_support)
 endif()

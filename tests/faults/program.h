@@ -61,6 +61,9 @@ typedef struct outcome {
     tally_sim_report device;
 } outcome;
 
+/* What the library keeps as long as the process, such as a device's list of pools. */
+enum { MOST_LASTING_ALLOCATIONS = 4 };
+
 /* Leaves nothing open. Faults of the host that are set beforehand apply too. */
 outcome run_program(const char *device_options, driver_fault fault, const step *steps,
                     size_t count);

@@ -53,7 +53,7 @@ static size_t lasting_allocations(const scenario *chosen) {
     }
     const int status = status_of_child(child);
     assert_true(WIFEXITED(status));
-    assert_at_most(WEXITSTATUS(status), 4);
+    assert_at_most(WEXITSTATUS(status), MOST_LASTING_ALLOCATIONS);
     return WEXITSTATUS(status);
 }
 

@@ -19,12 +19,6 @@
 enum { THREADS = 8, STREAMS = 5, SLOTS = 32, MAILBOXES = 64, ROUNDS = 10, WARM_ROUNDS = 3 };
 enum { DEFAULT_OPERATIONS = 400000, RARE_ONE_IN = 1024, FORK_ONE_IN = 16 };
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-enum { IS_SANITIZED = 1 };
-#else
-enum { IS_SANITIZED = 0 };
-#endif
-
 typedef struct target {
     tally_device device;
     tally_allocator *built_in, *second_pool, *wrapper;
@@ -287,7 +281,7 @@ static void give_everything_back(void) {
 
 static void host_memory_stays_flat_and_the_books_true(void **state) {
     (void)state;
-    assert_ok(tally_sim_open("capacity:64MiB,lag:64", &sim.device));
+    assert_ok(tally_sim_open("capacity:20MiB,lag:64", &sim.device));
     open_target(&cpu);
     open_target(&sim);
     require(pthread_barrier_init(&together, NULL, THREADS) == 0);

@@ -7,7 +7,7 @@
 #define STACK_KEY (UINT64_C(1) << 63)
 
 static void put(th_pickler *p, enum opcode opcode, uint64_t operand, size_t width) {
-    putc_unlocked(opcode, p->out);
+    putc_unlocked((int)opcode, p->out);
     for (; width; width--, operand >>= 8)
         putc_unlocked((int)(operand & 0xff), p->out);
 }

@@ -1,0 +1,31 @@
+# With fuzzer-no-link among the sanitizers these are libFuzzer programs. Otherwise each is a test
+# that runs its folder of seeds, where past findings are kept too.
+function(tallyheap_add_fuzzer name source)
+  set(program fuzz_${name})
+  add_executable(${program} ${source} ../support/check.c ../support/scratch.c)
+  tallyheap_target_defaults(${program})
+  set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  target_include_directories(${program} PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${program} PRIVATE ${ARGN} PkgConfig::CMOCKA)
+  add_dependencies(fuzzers ${program})
+  if(TALLYHEAP_SANITIZE MATCHES fuzzer-no-link)
+    target_link_options(${program} PRIVATE -fsanitize=fuzzer)
+  else()
+    target_sources(${program} PRIVATE replay.c)
+    file(GLOB seeds CONFIGURE_DEPENDS seeds/${name}/*)
+    add_test(NAME ${program} COMMAND ${program} ${seeds})
+    set_tests_properties(${program} PROPERTIES
+      TIMEOUT 300
+      ENVIRONMENT "TALLYHEAP_CONF=;CMOCKA_TEST_ABORT=1")
+  endif()
+endfunction()
+
+add_custom_target(fuzzers)
+tallyheap_add_fuzzer(calls calls.c fault_support)
+tallyheap_add_fuzzer(options options.c tallyheap::static)
+tallyheap_add_fuzzer(board board.c tallyheap::static)
+if(TARGET tallyheap_commands)
+  foreach(format snapshots tables traces)
+    tallyheap_add_fuzzer(${format} files.c tallyheap_commands)
+  endforeach()
+endif()
