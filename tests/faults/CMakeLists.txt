@@ -8,10 +8,12 @@ foreach(name malloc calloc realloc reallocarray strdup free mmap opendir)
   target_link_options(fault_support INTERFACE LINKER:--wrap=${name})
 endforeach()
 
-# It has one thread, and thousands of processes.
+# These have one thread, and would take too long in an emulator.
 if(NOT TALLYHEAP_SANITIZE MATCHES thread AND NOT CMAKE_CROSSCOMPILING)
   tallyheap_add_test(test_sweeps test_sweeps.c)
   target_link_libraries(test_sweeps PRIVATE fault_support)
+  tallyheap_add_test(test_random_programs test_random_programs.c)
+  target_link_libraries(test_random_programs PRIVATE fault_support)
 endif()
 
 tallyheap_add_test(test_reentry test_reentry.c)

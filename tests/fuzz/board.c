@@ -74,7 +74,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
             : scratch_file(name, slots, seal(slots, data + 1, size - 1, data[0] & IS_A_WORKER));
     const int alive = open(path, O_RDONLY);
     require(alive >= 0 && flock(alive, LOCK_EX) == 0);
-    require_ok(tally_visit_processes(TALLY_WORKERS | TALLY_OTHERS, check_process, NULL));
+    require_ok(
+        tally_visit_processes(TALLY_RELATION_WORKERS | TALLY_RELATION_OTHERS, check_process, NULL));
     tally_budget budget = TALLY_INIT(tally_budget);
     require_ok(tally_get_budget(TALLY_CPU, GIB, 0, &budget));
     require(budget.available_bytes >= 0 && budget.available_bytes <= GIB &&

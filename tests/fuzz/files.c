@@ -24,26 +24,29 @@ static void mend_checksums(uint8_t *bytes, size_t size) {
     }
 }
 
+static char path[256];
+
+static const struct question {
+    int (*command)(int argc, char **argv);
+    char *words[6];
+    bool may_be_refused; /* the file may lack the steps or the addresses that it needs */
+} questions[] = {
+    {th_report_command, {"report", path, "--html", "/dev/null"}, false},
+    {th_report_command, {"report", path, path, "--json"}, false},
+    {th_leaks_command, {"leaks", path}, true},
+    {th_diff_command, {"diff", path, path}, true},
+    {th_export_command, {"export", path, "/dev/null", "--format", "snapshot"}, true},
+    {th_export_command, {"export", path, "/dev/null", "--format", "perfetto"}, true},
+    {th_export_command, {"export", path, "/dev/null", "--format", "csv"}, true},
+    {th_replay_command, {"replay", path, "--capacity", "1GiB"}, true},
+};
+
 /* A command reorders its arguments, so it gets a copy. */
-#define ANSWERS(command, ...) answers(command, (char *[]){"fuzz", __VA_ARGS__, NULL})
-
-static bool answers(int (*command)(int argc, char **argv), char **argv) {
-    int argc = 0;
-    while (argv[argc] != NULL)
-        argc++;
-    return command(argc, argv) != TH_EXIT_BAD_INPUT;
-}
-
-static void ask_everything(char *path) {
-    require(ANSWERS(th_report_command, path, "--html", "/dev/null"));
-    require(ANSWERS(th_report_command, path, path, "--json"));
-    /* These may lack the steps or the addresses that they need. */
-    (void)ANSWERS(th_leaks_command, path);
-    (void)ANSWERS(th_diff_command, path, path);
-    (void)ANSWERS(th_export_command, path, "/dev/null", "--format", "snapshot");
-    (void)ANSWERS(th_export_command, path, "/dev/null", "--format", "perfetto");
-    (void)ANSWERS(th_export_command, path, "/dev/null", "--format", "csv");
-    (void)ANSWERS(th_replay_command, path, "--capacity", "1GiB");
+static void ask(struct question copy) {
+    int count = 0;
+    while (copy.words[count] != NULL)
+        count++;
+    require(copy.command(count, copy.words) != TH_EXIT_BAD_INPUT || copy.may_be_refused);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -53,7 +56,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     memcpy(bytes, data, size);
     if (size % 8 != 0)
         mend_checksums(bytes, size);
-    char path[256];
     snprintf(path, sizeof path, "%s", scratch_file("input", bytes, size));
     free(bytes);
 
@@ -64,6 +66,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         return 0;
     }
     th_trace_release(&trace);
-    ask_everything(path);
+    /* A search gets further with one command an input. */
+    const size_t chosen = adler32(1, data, (uInt)size) % COUNT_OF(questions);
+    for (size_t i = 0; i < COUNT_OF(questions); i++)
+        if (i == chosen || !IS_SEARCHING)
+            ask(questions[i]);
     return 0;
 }
