@@ -21,3 +21,9 @@ set_target_properties(tallyheap_cli PROPERTIES
   OUTPUT_NAME tallyheap
   BUILD_RPATH_USE_ORIGIN ON
   INSTALL_RPATH "$ORIGIN/../lib")
+
+pkg_check_modules(LIBDW IMPORTED_TARGET libdw)
+if(LIBDW_FOUND)
+  set_source_files_properties(../analysis/read/symbols.c PROPERTIES COMPILE_DEFINITIONS TH_HAS_LIBDW)
+  target_link_libraries(tallyheap_cli PRIVATE PkgConfig::LIBDW)
+endif()

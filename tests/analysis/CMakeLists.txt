@@ -10,3 +10,9 @@ list(APPEND reader_sources csv.c csv_header.c lifetimes.c memscope.c memscope_ro
   snapshot.c snapshot_stacks.c snapshot_trace.c value.c)
 list(TRANSFORM reader_sources PREPEND ${analysis}/read/)
 tallyheap_add_test(test_damaged_traces test_damaged_traces.c ${model_sources} ${reader_sources})
+
+add_executable(leaky_program ../cli/leaky_program.c)
+tallyheap_target_defaults(leaky_program)
+target_compile_options(leaky_program PRIVATE -g)
+target_link_libraries(leaky_program PRIVATE tallyheap::tallyheap)
+set_target_properties(leaky_program PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

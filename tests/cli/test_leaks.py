@@ -3,11 +3,15 @@ import os
 import pty
 import random
 import resource
+import shutil
 import signal
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
 from recordings import AUTOMATIC, Recording, Snapshot, leaky, stack_at, train
+from test_replay import PUBLIC_TRACES, needs_public_traces
 from trace_files import MIB, lifetimes
 
 with_and_without_marks = pytest.mark.parametrize("builder", [Recording, Snapshot])
@@ -155,14 +159,14 @@ def test_marks_of_the_program_outrank_automatic_ones(ask, save):
 
 def test_an_optimizers_annotations_mark_the_steps_of_a_snapshot(ask, save):
     data = leaky(Snapshot(), 3).data()
-    for time, entry in enumerate(data["device_traces"][0], start=100):
-        entry["time_us"] = time
+    for now, entry in enumerate(data["device_traces"][0], start=100):
+        entry["time_us"] = now
     ends = [entry["time_us"] for entry in data["device_traces"][0] if entry["size"] == MIB // 4][
         2::3
     ]
     data["external_annotations"] = [
-        {"name": f"Optimizer.step#{name}.step", "stage": stage, "time_us": time}
-        for time in [1, *ends]
+        {"name": f"Optimizer.step#{name}.step", "stage": stage, "time_us": end}
+        for end in [1, *ends]
         for name in ("Adam", "SGD")
         for stage in ("START", "END")
     ]
@@ -190,6 +194,39 @@ def test_the_layers_of_one_pass_do_not_leak(ask, save):
         trace.free(address)
     trace.alloc(4, stack_at(30))
     assert ask("leaks", save(trace))["leaks"] == []
+
+
+def test_no_steps_are_found_in_random_allocations(ask, save):
+    rng = random.Random(0)
+    buffers = [(t, t + rng.randint(1, 40), rng.randint(1, 2000)) for t in range(6000)]
+    assert ask("leaks", save(lifetimes(*buffers)))["leak_verdict"] == "unknown"
+
+
+def test_a_c_program_gets_its_source_line_until_it_is_rebuilt(ask, program, tmp_path):
+    built, trace = (
+        shutil.copy(program.parents[1] / "tests" / "leaky_program", tmp_path),
+        tmp_path / "c",
+    )
+    subprocess.run([built, trace], check=True)
+    frame = ask("leaks", trace, status=1)["leaks"][0]["frames"][0]
+    source = Path(__file__).with_name("leaky_program.c")
+    assert (Path(frame["file"]).name, frame["function"]) == (source.name, "keep_a_block")
+    assert source.read_text().splitlines()[frame["line"] - 1].endswith("/* leaks */")
+    os.utime(built, (0, time.time() + 60))
+    frame = ask("leaks", trace, status=1)["leaks"][0]["frames"][0]
+    assert (frame["file"], frame["line"], frame["function"][:2]) == (built, 0, "0x")
+
+
+@needs_public_traces
+def test_only_the_public_demonstration_of_a_leak_leaks(cli):
+    paths = (PUBLIC_TRACES / "bench").glob("*.pickle")
+    found = {path.stem: json.loads(cli("leaks", path, "--json").stdout)["leaks"] for path in paths}
+    [leak] = found.pop("npu-expandable")
+    assert (leak["site"], leak["bytes_per_step"]) == (
+        "memory_leaks_demo.py:12 in train_one_step",
+        40 * MIB,
+    )
+    assert found and not any(found.values())
 
 
 def test_lifetimes_leak_by_size(ask, save):

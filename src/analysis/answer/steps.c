@@ -53,10 +53,12 @@ static void meet(census *c, const th_walk *walk, uint64_t size) {
 /* A loop that frees next to nothing builds a model, and is not its steps. */
 static bool is_regular(const census *c, const candidate *met) {
     uint64_t span = met->last - met->first;
-    if (met->count == MIN_RECURRENCES &&
-        (span < met->longest + met->longest / 2 || span > 3 * met->longest))
+    /* A size that recurs a few times is weak evidence, so its distances must be all but equal. */
+    uint64_t slack =
+        met->shortest / (met->anchor.size && met->count < MIN_LONE_RECURRENCES ? 32 : 2) + 1;
+    if (met->count == MIN_RECURRENCES && (2 * span < 3 * met->longest || span > 3 * met->longest))
         return false;
-    return met->count >= MIN_RECURRENCES && met->longest <= met->shortest + met->shortest / 2 + 1 &&
+    return met->count >= MIN_RECURRENCES && met->longest - met->shortest <= slack &&
            5 * (span + met->longest) >= 3 * c->allocs &&
            10 * (met->frees_at_last - met->frees_at_first) >= span;
 }
@@ -81,15 +83,31 @@ static size_t count_support(const candidate *sorted, size_t left, size_t *length
     return th_max(with_size, *length - with_size);
 }
 
+/* Among many allocations, a few will recur a few times by chance. */
+static bool may_be_chance(const census *c, const candidate *first, size_t support) {
+    return first->count < MIN_LONE_RECURRENCES && 100 * support * first->count < c->allocs;
+}
+
 /* People often record just three steps. Those are three samples only if each is taken as late in
- * its step as can be, and so few recurrences need many allocations that agree. */
-static th_anchor choose_among_fewest(const candidate *sorted, size_t count) {
-    size_t length = 0;
-    if (!count || count_support(sorted, count, &length) < MIN_SUPPORT_OF_FEWEST)
+ * its step as can be, and so few recurrences need many allocations with the very same period. */
+static th_anchor choose_among_fewest(const census *c, const candidate *all, size_t count) {
+    th_key_map votes = {0};
+    size_t support = 0;
+    uint64_t period = 0;
+    for (size_t i = 0; i < count; i++) {
+        size_t before = th_key_map_get(&votes, all[i].longest);
+        size_t now = before == TH_NOWHERE ? 1 : before + 1;
+        th_key_map_set(&votes, all[i].longest, now);
+        period = now > support ? all[i].longest : period;
+        support = th_max(support, now);
+    }
+    th_key_map_release(&votes);
+    const candidate *latest = NULL;
+    for (size_t i = 0; i < count; i++)
+        if (all[i].longest == period && (!latest || all[i].last > latest->last))
+            latest = &all[i];
+    if (!latest || support < MIN_SUPPORT_OF_FEWEST || may_be_chance(c, latest, support))
         return (th_anchor){0};
-    const candidate *latest = sorted;
-    for (size_t i = 0; i < length; i++)
-        latest = sorted[i].last > latest->last ? &sorted[i] : latest;
     th_anchor anchor = latest->anchor;
     anchor.first_ends_a_step = true;
     return anchor;
@@ -104,16 +122,18 @@ static bool is_convincing(const candidate *first, size_t support, size_t most) {
            (10 * support >= most && first->longest <= first->shortest + first->shortest / 8);
 }
 
-static th_anchor choose_among(const candidate *sorted, size_t count) {
+static th_anchor choose_among(const census *c, const candidate *sorted, size_t count) {
     size_t fewest = 0, most = 0, length;
     while (fewest < count && sorted[fewest].count == MIN_RECURRENCES)
         fewest++;
     for (size_t i = fewest; i < count; i += length)
         most = th_max(most, count_support(sorted + i, count - i, &length));
-    for (size_t i = fewest; i < count; i += length)
-        if (is_convincing(&sorted[i], count_support(sorted + i, count - i, &length), most))
+    for (size_t i = fewest; i < count; i += length) {
+        size_t support = count_support(sorted + i, count - i, &length);
+        if (is_convincing(&sorted[i], support, most) && !may_be_chance(c, &sorted[i], support))
             return sorted[i].anchor;
-    return choose_among_fewest(sorted, fewest);
+    }
+    return choose_among_fewest(c, sorted, fewest);
 }
 
 static th_anchor choose(const census *c, bool by_size) {
@@ -123,7 +143,7 @@ static th_anchor choose(const census *c, bool by_size) {
             is_regular(c, &c->candidates.items[i]))
             TH_APPEND(regular, c->candidates.items[i]);
     th_sort(regular.items, regular.count, sizeof(candidate), rarest_first);
-    th_anchor anchor = choose_among(regular.items, regular.count);
+    th_anchor anchor = choose_among(c, regular.items, regular.count);
     free(regular.items);
     return anchor;
 }

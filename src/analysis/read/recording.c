@@ -1,12 +1,13 @@
 #include "analysis/read/recording.h"
 
 #include "analysis/read/recording_source.h"
+#include "analysis/read/symbols.h"
 #include "analysis/support/progress.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { RECORDS_PER_PROGRESS = 1 << 16, PROCESS_RANK = 3 };
+enum { RECORDS_PER_PROGRESS = 1 << 16, PROCESS_START = 2, PROCESS_RANK = 3 };
 
 typedef struct device {
     uint32_t name;
@@ -21,6 +22,8 @@ typedef struct survey {
     TH_ARRAY(device) devices;
     TH_ARRAY(uint64_t) pools;
     th_key_map device_by_pool, device_by_name;
+    th_symbols symbols;
+    th_key_map native_frames; /* by file and offset */
     uint64_t dropped_events;
     bool has_end;
 } survey;
@@ -47,7 +50,24 @@ static bool define_text(survey *s, const th_record *record) {
     return true;
 }
 
-/* A native frame has an offset for a line, which joins its name so that call sites stay apart. */
+/* Where no line is known, the offset joins the name, so that call sites stay apart. */
+static uint32_t add_native_frame(survey *s, th_frame frame, uint64_t offset) {
+    th_names *names = &s->trace->names;
+    uint64_t key = (uint64_t)frame.file << 40 ^ offset;
+    size_t number = th_key_map_get(&s->native_frames, key);
+    if (number != TH_NOWHERE)
+        return (uint32_t)number;
+    th_symbolize(&s->symbols, names, offset, &frame);
+    if (!frame.line) {
+        const char *function = th_names_text(names, frame.function);
+        th_message name =
+            th_message_of("%.400s%s0x%" PRIx64, function, *function ? " at " : "", offset);
+        frame.function = th_names_add_text(names, th_slice_of(name.text));
+    }
+    th_key_map_set(&s->native_frames, key, number = th_names_add_frame(names, frame));
+    return (uint32_t)number;
+}
+
 static bool define_stack(survey *s, const uint64_t *fields) {
     enum { ID, CALLER, PATH, FUNCTION, LINE, OFFSET };
     th_recording_source *source = s->source;
@@ -58,14 +78,9 @@ static bool define_stack(survey *s, const uint64_t *fields) {
         return false;
     th_frame frame = {source->texts.items[fields[PATH]], source->texts.items[fields[FUNCTION]],
                       (uint32_t)th_min(fields[LINE], INT32_MAX)};
-    if (!frame.line && fields[OFFSET]) {
-        const char *function = th_names_text(names, frame.function);
-        th_message name =
-            th_message_of("%.400s%s0x%" PRIx64, function, *function ? " at " : "", fields[OFFSET]);
-        frame.function = th_names_add_text(names, th_slice_of(name.text));
-    }
-    uint32_t stack = th_names_add_call(names, source->stacks.items[fields[CALLER]],
-                                       th_names_add_frame(names, frame));
+    uint32_t number = !frame.line && fields[OFFSET] ? add_native_frame(s, frame, fields[OFFSET])
+                                                    : th_names_add_frame(names, frame);
+    uint32_t stack = th_names_add_call(names, source->stacks.items[fields[CALLER]], number);
     TH_APPEND(source->stacks, stack);
     return true;
 }
@@ -130,6 +145,7 @@ static bool count_event(survey *s, const th_record *record) {
 static bool survey_record(survey *s, const th_record *record) {
     switch (record->kind) {
     case TH_RECORD_PROCESS:
+        s->symbols.recorded_at_ns = record->fields[PROCESS_START];
         s->trace->rank_plus_one = record->fields[PROCESS_RANK] & UINT32_MAX;
         return true;
     case TH_RECORD_STRING:
@@ -228,6 +244,8 @@ bool th_read_recording(th_records records, const char *wanted, th_trace *trace, 
                 choose_device(&s, wanted);
     free(s.devices.items);
     free(s.pools.items);
+    th_symbols_release(&s.symbols);
+    th_key_map_release(&s.native_frames);
     th_key_map_release(&s.device_by_pool);
     th_key_map_release(&s.device_by_name);
     return done;
