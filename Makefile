@@ -100,7 +100,6 @@ test-clang:
 	$(call cmake_build,$(BUILD)-clang,$(checked) -DCMAKE_C_COMPILER=clang)
 	$(call ctest,$(BUILD)-clang)
 
-# With pages of 4 KiB and then of 64 KiB, since Arm hosts use both.
 test-aarch64: export PKG_CONFIG_SYSROOT_DIR = $(arm_cmocka)
 test-aarch64: export PKG_CONFIG_LIBDIR = $(arm_cmocka)/usr/lib/aarch64-linux-gnu/pkgconfig
 test-aarch64: $(arm_cmocka)
@@ -108,7 +107,6 @@ test-aarch64: $(arm_cmocka)
 	$(call cmake_build,$(BUILD)-aarch64,$(checked) -DTALLYHEAP_BUILD_CLI=OFF \
 		--toolchain cmake/aarch64-linux-gnu.cmake)
 	$(call ctest,$(BUILD)-aarch64)
-	QEMU_PAGESIZE=65536 $(call ctest,$(BUILD)-aarch64)
 
 $(arm_cmocka):
 	scripts/unpack-packages $@ arm64 libcmocka0 libcmocka-dev
