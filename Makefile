@@ -68,7 +68,8 @@ check-torch-cuda: checked-build frameworks tools
 check-torch-cuda-oldest: checked-build
 	@scripts/install-packages python
 	@scripts/make-venv $(VENV)-torch-oldest scripts/requirements-torch-oldest.txt
-	$(VENV)-torch-oldest/bin/python -m pytest -q tests/torch_cuda
+	$(VENV)-torch-oldest/bin/python -m pytest -q tests/torch_cuda \
+		tests/python/test_pluggable_hooks.py tests/python/test_privateuse1.py
 
 # A sanitizer's usual exit status, 1, would pass for a finding of the program's.
 test-asan: export ASAN_OPTIONS = exitcode=99

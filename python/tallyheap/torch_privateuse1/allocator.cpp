@@ -22,8 +22,9 @@ void check(tally_status status) {
 }
 
 void release(void *pointer) {
-    if (tally_default_free(pointer) != TALLY_OK)
+    if (tally_default_free(pointer) != TALLY_OK) {
         TORCH_WARN("tallyheap: cannot free a block: ", tally_last_error());
+    }
 }
 
 // PyTorch 2.10 has no native handles.
@@ -166,7 +167,8 @@ class Allocator final : public c10::DeviceAllocator {
 extern "C" TALLY_API bool th_privateuse1_install(const tally_device *devices, size_t count,
                                                  StreamHandle stream_handle) {
     // Never destroyed: tensors are still freed while static destructors run.
-    auto *const allocator = new Allocator({devices, devices + count}, stream_handle);
+    static Allocator *allocator;
+    allocator = new Allocator({devices, devices + count}, stream_handle);
     c10::SetAllocator(kType, allocator);
     return c10::GetAllocator(kType) == allocator;
 }
