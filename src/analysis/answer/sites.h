@@ -22,7 +22,7 @@ uint32_t th_part_of(const th_sites *sites, uint32_t stack);
 
 /* Such as "train.py:33 in forward". It is the same on another machine or in another checkout. */
 th_message th_site_label(const th_sites *sites, uint32_t site);
-th_message th_frame_label(const th_names *names, uint32_t frame);
+th_message th_frame_label(const th_names *names, uint32_t number);
 
 /* The frames worth showing, innermost first: Python's if there are any, and none of the allocator
  * or the interpreter. `from_site` leaves out those within the site, and the framework's among its

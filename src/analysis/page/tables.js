@@ -2,99 +2,130 @@ const FIRST_ROWS = 12;
 
 // A column has a `title`, the `field` that it sorts by, and perhaps `show` and `isText`.
 function sortableTable(columns, rows, isOdd = () => false) {
-  const body = element("tbody");
-  const more = element("button", { className: "more" }, `Show all ${count(rows.length)}`);
-  const align = (column) => ({ className: column.isText ? "" : "number" });
-  const cell = (column, row) =>
-    element("td", align(column), column.show ? column.show(row[column.field], row) : String(row[column.field]));
-  const line = (row) => element("tr", { className: isOdd(row) ? "odd" : "" }, ...columns.map((column) => cell(column, row)));
-  const fill = () => body.replaceChildren(...(more.hidden ? rows : rows.slice(0, FIRST_ROWS)).map(line));
+    const body = element("tbody");
+    const more = element("button", {className : "more"}, `Show all ${count(rows.length)}`);
+    const align = (column) => ({className : column.isText ? "" : "number"});
+    const cell = (column, row) =>
+        element("td", align(column),
+                column.show ? column.show(row[column.field], row) : String(row[column.field]));
+    const line = (row) => element("tr", {className : isOdd(row) ? "odd" : ""},
+                                  ...columns.map((column) => cell(column, row)));
+    const fill = () =>
+        body.replaceChildren(...(more.hidden ? rows : rows.slice(0, FIRST_ROWS)).map(line));
 
-  const heads = columns.map((column) => {
-    const head = element("th", align(column), element("button", {}, column.title));
-    head.onclick = () => {
-      const first = column.isText ? "ascending" : "descending";
-      const second = column.isText ? "descending" : "ascending";
-      const order = head.ariaSort === first ? second : first;
-      for (const other of heads) other.ariaSort = other === head ? order : null;
-      const compare = column.isText ? (a, b) => (a ?? "").localeCompare(b ?? "", "en", { numeric: true }) : (a, b) => a - b;
-      const sign = order === "ascending" ? 1 : -1;
-      rows = [...rows].sort((a, b) => sign * compare(a[column.field], b[column.field]));
-      fill();
+    const heads = columns.map((column) => {
+        const head = element("th", align(column), element("button", {}, column.title));
+        head.onclick = () => {
+            const first = column.isText ? "ascending" : "descending";
+            const second = column.isText ? "descending" : "ascending";
+            const order = head.ariaSort === first ? second : first;
+            for (const other of heads)
+                other.ariaSort = other === head ? order : null;
+            const compare = column.isText
+                                ? (a, b) => (a ?? "").localeCompare(b ?? "", "en", {numeric : true})
+                                : (a, b) => a - b;
+            const sign = order === "ascending" ? 1 : -1;
+            rows = [...rows ].sort((a, b) => sign * compare(a[column.field], b[column.field]));
+            fill();
+        };
+        return head;
+    });
+    more.hidden = rows.length <= FIRST_ROWS || rows.some(isOdd);
+    more.onclick = () => {
+        more.hidden = true;
+        fill();
     };
-    return head;
-  });
-  more.hidden = rows.length <= FIRST_ROWS || rows.some(isOdd);
-  more.onclick = () => {
-    more.hidden = true;
     fill();
-  };
-  fill();
-  return [element("table", {}, element("thead", {}, element("tr", {}, ...heads)), body), more];
+    return [ element("table", {}, element("thead", {}, element("tr", {}, ...heads)), body), more ];
 }
 
 function siteCell(label, row) {
-  if (!row.frames?.length) return label;
-  const parts = (row.parts ?? []).map((part) => note(`${size(part.bytes)} within ${part.site}`));
-  const frames = row.frames.map((frame, depth) =>
-    note(`${depth ? "from" : "at"} ${frame.file}${frame.line ? `:${frame.line}` : ""} in ${frame.function}`));
-  return element("details", {}, element("summary", {}, label), ...parts, ...frames);
+    if (!row.frames?.length)
+        return label;
+    const parts = (row.parts ?? []).map((part) => note(`${size(part.bytes)} within ${part.site}`));
+    const frames = row.frames.map((frame, depth) => note(`${depth ? "from" : "at"} ${frame.file}${
+                                      frame.line ? `:${frame.line}` : ""} in ${frame.function}`));
+    return element("details", {}, element("summary", {}, label), ...parts, ...frames);
 }
 
-const SITE = { title: "Site", field: "site", show: siteCell, isText: true };
-const TAG = { title: "Tag", field: "tag", show: (tag) => tag ?? "(none)", isText: true };
-const sizeColumn = (title, field) => ({ title, field, show: size });
+const SITE = {
+    title : "Site",
+    field : "site",
+    show : siteCell,
+    isText : true
+};
+const TAG = {
+    title : "Tag",
+    field : "tag",
+    show : (tag) => tag ?? "(none)",
+    isText : true
+};
+const sizeColumn = (title, field) => ({title, field, show : size});
 
 function addTable(section, title, columns, rows) {
-  if (!rows.length) return;
-  section.hidden = false;
-  section.append(element("h2", {}, title), ...sortableTable(columns, rows));
+    if (!rows.length)
+        return;
+    section.hidden = false;
+    section.append(element("h2", {}, title), ...sortableTable(columns, rows));
 }
 
 function addHolders(section, title, moment) {
-  const amounts = [
-    sizeColumn("Requested", "bytes"),
-    { title: "Share", field: "bytes", show: (bytes) => percent(bytes, moment.requested_bytes) },
-    { title: "Blocks", field: "blocks", show: count },
-  ];
-  addTable(section, `${title}, by site`, [SITE, ...amounts], moment.sites);
-  addTable(section, `${title}, by tag`, [TAG, ...amounts], moment.tags);
+    const amounts = [
+        sizeColumn("Requested", "bytes"),
+        {
+            title : "Share",
+            field : "bytes",
+            show : (bytes) => percent(bytes, moment.requested_bytes)
+        },
+        {title : "Blocks", field : "blocks", show : count},
+    ];
+    addTable(section, `${title}, by site`, [ SITE, ...amounts ], moment.sites);
+    addTable(section, `${title}, by tag`, [ TAG, ...amounts ], moment.tags);
 }
 
 function addGrowth(section, report) {
-  const rates = [
-    sizeColumn("Per step", "bytes_per_step"),
-    { title: "Blocks per step", field: "blocks_per_step", show: (rate) => count(+rate.toPrecision(3)) },
-    sizeColumn("Live after the last step", "live_bytes"),
-  ];
-  const ending = {
-    title: "Then",
-    field: "until_step",
-    show: (step, row) => `${row.pattern === "levelled" ? "levels off at" : "released after"} step ${step}`,
-  };
-  addTable(section, "Leaks", [SITE, ...rates], report.leaks);
-  addTable(section, "Not leaks: growth that ends", [SITE, ...rates, ending], report.bounded);
+    const rates = [
+        sizeColumn("Per step", "bytes_per_step"),
+        {
+            title : "Blocks per step",
+            field : "blocks_per_step",
+            show : (rate) => count(+rate.toPrecision(3))
+        },
+        sizeColumn("Live after the last step", "live_bytes"),
+    ];
+    const ending = {
+        title : "Then",
+        field : "until_step",
+        show : (step, row) =>
+            `${row.pattern === "levelled" ? "levels off at" : "released after"} step ${step}`,
+    };
+    addTable(section, "Leaks", [ SITE, ...rates ], report.leaks);
+    addTable(section, "Not leaks: growth that ends", [ SITE, ...rates, ending ], report.bounded);
 }
 
 function addRanks(section, ranks, shownFile) {
-  const odd = ranks.odd_one;
-  const columns = [
-    { title: "File", field: "file", isText: true },
-    { title: "Rank", field: "rank", show: (rank) => String(rank ?? "–") },
-    sizeColumn("Peak requested", "peak_requested_bytes"),
-    sizeColumn("Peak committed", "peak_committed_bytes"),
-    { title: "Steps", field: "steps" },
-    { title: "Out of memory", field: "failures" },
-    { title: "Leaks", field: "leak_verdict", isText: true },
-  ];
-  section.hidden = false;
-  section.append(
-    ...ranks.summary.map((line) => element("p", {}, line)),
-    ...sortableTable(columns, ranks.files, (row) => row === ranks.files[odd?.index]),
-  );
-  if (odd) {
-    const change = [sizeColumn("Typical", "a_bytes"), sizeColumn("Odd one", "b_bytes"), sizeColumn("Change", "change_bytes")];
-    addTable(section, `Its peak against that of ${odd.compared_with}`, [SITE, ...change], odd.sites);
-  }
-  section.append(note(`The rest of this page is about ${shownFile}.`));
+    const odd = ranks.odd_one;
+    const columns = [
+        {title : "File", field : "file", isText : true},
+        {title : "Rank", field : "rank", show : (rank) => String(rank ?? "–")},
+        sizeColumn("Peak requested", "peak_requested_bytes"),
+        sizeColumn("Peak committed", "peak_committed_bytes"),
+        {title : "Steps", field : "steps"},
+        {title : "Out of memory", field : "failures"},
+        {title : "Leaks", field : "leak_verdict", isText : true},
+    ];
+    section.hidden = false;
+    section.append(
+        ...ranks.summary.map((line) => element("p", {}, line)),
+        ...sortableTable(columns, ranks.files, (row) => row === ranks.files[odd?.index]),
+    );
+    if (odd) {
+        const change = [
+            sizeColumn("Typical", "a_bytes"), sizeColumn("Odd one", "b_bytes"),
+            sizeColumn("Change", "change_bytes")
+        ];
+        addTable(section, `Its peak against that of ${odd.compared_with}`, [ SITE, ...change ],
+                 odd.sites);
+    }
+    section.append(note(`The rest of this page is about ${shownFile}.`));
 }
