@@ -1,5 +1,8 @@
 #include "base/status.h"
 
+#include "base/write.h"
+
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -17,12 +20,17 @@ void th_set_message(const char *format, ...) {
 }
 
 void th_warn(const char *format, ...) {
+    const int callers_errno = errno;
     char text[TH_MESSAGE_SIZE];
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    (void)dprintf(STDERR_FILENO, "tallyheap: %s\n", text);
+    char line[sizeof "tallyheap: \n" + sizeof text];
+    (void)snprintf(line, sizeof line, "tallyheap: %s\n", text);
+    /* What ended a recording may well have hit the program's log too. */
+    (void)th_write_quietly(STDERR_FILENO, line, strlen(line));
+    errno = callers_errno;
 }
 
 void th_clear_message(void) {

@@ -12,7 +12,7 @@
 /* PyTorch ignores a NULL block, and the job would die later of an illegal address, unexplained. */
 static void report(tally_status status, const char *action) {
     if (status != TALLY_OK) {
-        (void)fprintf(stderr, "tallyheap: cannot %s: %s\n", action, tally_last_error());
+        th_warn("cannot %s: %s", action, tally_last_error());
     }
 }
 

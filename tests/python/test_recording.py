@@ -272,6 +272,31 @@ def test_a_file_that_fails_stops_the_recording_and_not_the_program(with_numpy, c
     assert not Path("own").exists() or Path("own").read_bytes() == b""
 
 
+BROKEN_LOGS = {
+    "too large": """
+        os.dup2(os.open("log", os.O_WRONLY | os.O_CREAT), 2)
+        os.write(2, bytes(200000))
+    """,
+    "without a reader": """
+        reader, writer = os.pipe()
+        os.dup2(writer, 2)
+        os.close(reader)
+    """,
+}
+
+
+@pytest.mark.parametrize("log", BROKEN_LOGS)
+def test_a_warning_that_cannot_be_written_does_not_end_the_program(with_numpy, log):
+    afterwards = """
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        for _ in range(20000):
+            np.empty(7001, np.uint8)
+        with raises(tallyheap.Error, match="File too large"):
+            recording.stop()
+    """
+    with_numpy(BROKEN_LOGS[log] + BREAKAGES["File too large"] + afterwards)
+
+
 def test_a_flight_recorder_names_old_blocks_when_memory_runs_out(run, monkeypatch):
     monkeypatch.setenv("TALLYHEAP_CONF", "limit:64MiB")
     code = """

@@ -1,8 +1,9 @@
 #include "observe/record/output.h"
 
+#include "base/write.h"
+
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -85,43 +86,11 @@ int th_output_rewind(th_output *output) {
     return 0;
 }
 
-static int write_all(int descriptor, const char *bytes, size_t size) {
-    while (size > 0) {
-        const ssize_t written = write(descriptor, bytes, size);
-        if (written < 0 && errno == EINTR) {
-            continue;
-        }
-        if (written <= 0) {
-            return written < 0 ? errno : ENOSPC;
-        }
-        bytes += written;
-        size -= (size_t)written;
-    }
-    return 0;
-}
-
-/* A limit on file size, or a pipe without a reader, raises a signal that ends the process. */
-static int write_quietly(int descriptor, const char *bytes, size_t size) {
-    sigset_t signals;
-    sigset_t former;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGXFSZ);
-    sigaddset(&signals, SIGPIPE);
-    (void)pthread_sigmask(SIG_BLOCK, &signals, &former);
-    const int error = write_all(descriptor, bytes, size);
-    if (error == EFBIG || error == EPIPE) {
-        sigdelset(&signals, error == EFBIG ? SIGPIPE : SIGXFSZ);
-        (void)sigtimedwait(&signals, NULL, &(struct timespec){0});
-    }
-    (void)pthread_sigmask(SIG_SETMASK, &former, NULL);
-    return error;
-}
-
 int th_output_write(th_output *output, const void *bytes, size_t size) {
     if (!is_still_ours(output)) {
         return EBADF;
     }
-    const int error = write_quietly(output->descriptor, bytes, size);
+    const int error = th_write_quietly(output->descriptor, bytes, size);
     if (error == 0) {
         output->size += (off_t)size;
     } else if (ftruncate(output->descriptor, output->size) != 0) {
