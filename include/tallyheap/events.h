@@ -89,6 +89,7 @@ TALLY_API tally_status tally_step(uint32_t flags);
  *   stacks:MODE   auto, which asks the stack callback and is native without one; native; none
  *   last:COUNT    0; any more keeps only so many events, in memory, and writes them when a request
  *                 fails for lack of memory, or else at the end
+ * A trace at `path` is replaced, and other data is refused with TALLY_ERROR_FILE.
  * If the file cannot be written later on, the recording ends with a line on standard error. */
 TALLY_API tally_status tally_record_start(const char *path, const char *options);
 /* TALLY_ERROR_FILE means that the recording had ended early. It is stopped either way. */

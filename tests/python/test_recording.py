@@ -328,6 +328,30 @@ def test_two_processes_that_name_one_file_both_keep_their_traces(with_numpy, bui
     assert [child.end() for child in children()] == [EXITED]
 
 
+def test_only_a_trace_is_replaced(run, python):
+    Path("train.py").write_text("print()")
+    done = run("--record", "train.py", "touch", "started")
+    assert (done.returncode, "is not a trace" in done.stderr) == (2, True)
+    python("""
+        with raises(tallyheap.Error, match="is not a trace"):
+            tallyheap.record("train.py")
+        for _ in range(2):
+            tallyheap.record("t").stop()
+    """)
+    assert (Path("train.py").read_text(), sorted(os.listdir())) == ("print()", ["t", "train.py"])
+    assert len(Trace("t").of("END")) == 1
+
+
+def test_a_flight_recorder_refuses_a_pipe(python):
+    python("""
+        import os
+        os.mkfifo("pipe")
+        reader = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
+        with raises(tallyheap.Error, match="a pipe does not allow"):
+            tallyheap.record("pipe", last=10)
+    """)
+
+
 def test_mistakes_are_refused_at_once(python):
     python("""
         with raises(tallyheap.Error, match="missing/t: No such file"):

@@ -1,10 +1,12 @@
 #include "observe/record/output.h"
 
 #include "base/write.h"
+#include "observe/trace_format.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -49,6 +51,27 @@ static int open_beside(th_output *output) {
         error = adopt(output, open(output->path, FLAGS | O_EXCL, MODE));
     }
     return error;
+}
+
+bool th_output_holds_other_data(const th_output *output) {
+    struct stat file;
+    if (stat(output->named, &file) != 0 || !S_ISREG(file.st_mode)) {
+        return false;
+    }
+    char start[TH_FILE_MAGIC_SIZE];
+    const int descriptor = open(output->named, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0) {
+        return file.st_size > 0;
+    }
+    /* Another rank may be writing its header just now, so any part of the magic will do. */
+    const ssize_t size = read(descriptor, start, sizeof start);
+    (void)close(descriptor);
+    return size < 0 || memcmp(start, TH_FILE_MAGIC, (size_t)size) != 0;
+}
+
+bool th_output_is_pipe(const th_output *output) {
+    struct stat file;
+    return stat(output->named, &file) == 0 && S_ISFIFO(file.st_mode);
 }
 
 int th_output_open(th_output *output, th_claim claim) {

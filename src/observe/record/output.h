@@ -31,4 +31,8 @@ int th_output_write(th_output *output, const void *bytes, size_t size);
 int th_output_rewind(th_output *output);
 int th_output_close(th_output *output);
 
+/* These two look at the named file, before it is opened. */
+bool th_output_holds_other_data(const th_output *output);
+bool th_output_is_pipe(const th_output *output);
+
 #endif

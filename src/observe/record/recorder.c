@@ -315,6 +315,19 @@ static tally_status read_settings(const char *text, settings *chosen) {
                    given.stacks);
 }
 
+static tally_status check_file(settings chosen) {
+    const char *obstacle = NULL;
+    /* `--record train.py`, with the trace's name forgotten, must not cost the script. */
+    if (th_output_holds_other_data(&recorder.output)) {
+        obstacle = "it exists and is not a trace, so it is not replaced";
+    } else if (chosen.last > 0 && th_output_is_pipe(&recorder.output)) {
+        obstacle = "a flight recorder rewrites its file, which a pipe does not allow";
+    }
+    return obstacle == NULL ? TALLY_OK
+                            : th_fail(TALLY_ERROR_FILE, "cannot record to %s: %s",
+                                      recorder.output.path, obstacle);
+}
+
 static tally_status prepare(const char *path, settings chosen, th_claim claim) {
     if (recorder.phase != IDLE) {
         return th_fail(TALLY_ERROR_IN_USE, "this process is recording already, to %s",
@@ -324,6 +337,7 @@ static tally_status prepare(const char *path, settings chosen, th_claim claim) {
     if (error != 0) {
         return report(error);
     }
+    TH_TRY(claim == TH_CLAIM_REPLACE ? check_file(chosen) : TALLY_OK);
     recorder.phase = CHANGING;
     recorder.number++;
     recorder.settings = chosen;
