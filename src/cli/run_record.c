@@ -3,6 +3,7 @@
 #include "cli/arguments.h"
 #include "cli/output.h"
 #include "observe/record/recorder.h"
+#include "observe/trace_format.h"
 
 #include <tallyheap/events.h>
 
@@ -28,28 +29,42 @@ static bool write_empty_trace(const char *path, const char *options) {
     return tally_record_start(path, options) == TALLY_OK && tally_record_stop() == TALLY_OK;
 }
 
-/* Processes claim the file by finding it empty, and put their own files beside it. */
-static const char *clear_file(th_run_record *record, const char *options) {
+static bool holds_trace_or_nothing(int descriptor) {
+    char start[TH_FILE_MAGIC_SIZE];
+    const ssize_t size = pread(descriptor, start, sizeof start, 0);
+    return size >= 0 && memcmp(start, TH_FILE_MAGIC, (size_t)size) == 0;
+}
+
+/* Each rank may have a `tallyheap run` of its own, so all of this happens under the file's lock. */
+static const char *clear_open_file(th_run_record *record, int descriptor) {
+    if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        th_print_error("%s is in use by another process, so expect this trace in %s.PID",
+                       record->path, record->path);
+    } else if (!holds_trace_or_nothing(descriptor)) {
+        return "it exists and is not a trace, so it is not replaced";
+    } else if (ftruncate(descriptor, 0) != 0 ||
+               /* A trial finds a full disk now, and not after a long job. */
+               write(descriptor, TH_FILE_MAGIC, 1) != 1 || ftruncate(descriptor, 0) != 0) {
+        return strerror(errno);
+    }
     struct stat file;
-    if (stat(record->path, &file) == 0 && !S_ISREG(file.st_mode))
-        return "it is not a regular file";
-    /* A trial finds a mistake now, and not after a long job. */
-    if (!write_empty_trace(record->path, options))
-        return tally_last_error();
-    if (truncate(record->path, 0) != 0 || stat(record->path, &file) != 0)
+    if (fstat(descriptor, &file) != 0)
         return strerror(errno);
     record->began = file.st_mtim;
     return NULL;
 }
 
-/* A trace that another job is writing must not be emptied. */
-static bool is_being_written(const char *path) {
-    const int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+/* Processes claim the file by finding it empty, and put their own files beside it. */
+static const char *clear_file(th_run_record *record) {
+    struct stat file;
+    if (stat(record->path, &file) == 0 && !S_ISREG(file.st_mode))
+        return "it is not a regular file";
+    const int descriptor = open(record->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (descriptor < 0)
-        return false;
-    const bool is_locked = flock(descriptor, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+        return strerror(errno);
+    const char *obstacle = clear_open_file(record, descriptor);
     close(descriptor);
-    return is_locked;
+    return obstacle;
 }
 
 static const char *set_order(const char *path, const char *options) {
@@ -77,8 +92,8 @@ bool th_run_record_prepare(th_run_record *record) {
     snprintf(options, sizeof options, "stacks:%s,last:%" PRIu64, mode, record->last);
     /* The library reads its order once, at the trial, so this process obeys none. */
     unsetenv(TH_RECORD_VARIABLE);
-    const char *obstacle = is_being_written(record->path) ? "another process is recording to it"
-                                                          : clear_file(record, options);
+    const char *obstacle =
+        write_empty_trace("/dev/null", options) ? clear_file(record) : tally_last_error();
     if (!obstacle)
         obstacle = set_order(record->path, options);
     if (obstacle)

@@ -322,10 +322,27 @@ def test_two_processes_that_name_one_file_both_keep_their_traces(with_numpy, bui
             np.empty(7001, np.uint8)
             subprocess.run([sys.executable, "-c", "import tallyheap; tallyheap.record('t')"])
             run = ["{build}/bin/tallyheap", "run", "--record", "t", "true"]
-            assert subprocess.run(run).returncode == 2
+            assert subprocess.run(run).returncode == 0
     """)
     assert (sizes(Trace("t")), Trace("t").end()) == ([7001], STOPPED)
     assert [child.end() for child in children()] == [EXITED]
+
+
+def test_ranks_that_each_have_a_run_of_their_own_share_the_name(build):
+    code = "import sys, numpy as np; np.empty(7001, np.uint8); print(flush=True); sys.stdin.read()"
+    command = [build / "bin" / "tallyheap", "run", "--record", "t", sys.executable, "-c", code]
+    ranks = []
+    for rank in range(3):
+        environment = os.environ | {"RANK": str(rank)}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        ranks.append(subprocess.Popen(command, env=environment, **pipes))
+        ranks[-1].stdout.readline()
+    for rank in ranks:
+        rank.communicate()
+    assert [rank.returncode for rank in ranks] == [0, 0, 0]
+    traces = [Trace("t"), *children()]
+    assert sorted(trace.process.rank - 1 for trace in traces) == [0, 1, 2]
+    assert all(7001 in sizes(trace) for trace in traces)
 
 
 def test_only_a_trace_is_replaced(run, python):
@@ -374,6 +391,7 @@ def test_mistakes_are_refused_at_once(python):
         (["--record", "missing/t"], "No such file"),
         (["--record", "."], "not a regular file"),
         (["--record", "t", "--stacks", "all"], "python, native or none"),
+        (["--record", "t", "--last", "2000000000"], "at most 2^30"),
         (["--last", "5"], "need --record"),
     ],
 )

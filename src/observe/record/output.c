@@ -39,6 +39,7 @@ static int adopt(th_output *output, int descriptor) {
     output->device = file.st_dev;
     output->inode = file.st_ino;
     output->size = file.st_size;
+    output->is_device = S_ISCHR(file.st_mode);
     return error;
 }
 
@@ -82,7 +83,9 @@ int th_output_open(th_output *output, th_claim claim) {
     if (error != 0) {
         return error;
     }
-    const bool is_taken = flock(output->descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    /* /dev/null has room for everyone. */
+    const bool is_taken = !output->is_device && flock(output->descriptor, LOCK_EX | LOCK_NB) != 0 &&
+                          errno == EWOULDBLOCK;
     if (is_taken || (claim == TH_CLAIM_IF_EMPTY && output->size > 0)) {
         (void)th_output_close(output);
         return open_beside(output);

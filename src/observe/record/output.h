@@ -16,7 +16,7 @@ typedef enum th_claim {
 typedef struct th_output {
     char named[PATH_MAX]; /* absolute, as the program may change its folder */
     char path[PATH_MAX + 32];
-    bool is_open;
+    bool is_open, is_device;
     int descriptor;
     dev_t device;
     ino_t inode;
