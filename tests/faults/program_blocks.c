@@ -185,9 +185,9 @@ void check_blocks(void) {
 }
 
 void end_blocks(void) {
-    for (uint8_t i = 0; i < SLOTS; i++)
+    for (uint8_t i = 0; i < (uint8_t)SLOTS; i++)
         release((step){.slot = i});
-    for (uint8_t i = 0; i < STREAMS; i++)
+    for (uint8_t i = 0; i < (uint8_t)STREAMS; i++)
         if (p.workspaces[i].size > 0)
             toggle_workspace((step){.stream = i});
     if (p.is_entered)

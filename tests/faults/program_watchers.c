@@ -107,7 +107,7 @@ void check_watchers(int64_t committed_by_pools) {
 }
 
 void end_watchers(void) {
-    for (uint8_t i = 0; i < SCOPES; i++)
+    for (uint8_t i = 0; i < (uint8_t)SCOPES; i++)
         if (p.scopes[i] != NULL)
             toggle_scope((step){.slot = i});
     if (p.subscription != NULL)

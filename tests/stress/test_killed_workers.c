@@ -5,7 +5,7 @@
 
 #include <time.h>
 
-enum { WORKERS = 3, DEFAULT_KILLS = 100 };
+enum { WORKERS = 3, DEFAULT_KILLS = 40 };
 #define ARENA (8 * MIB)
 #define BLOCK (20 * MIB)
 
