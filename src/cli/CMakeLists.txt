@@ -25,5 +25,5 @@ set_target_properties(tallyheap_cli PROPERTIES
 pkg_check_modules(LIBDW IMPORTED_TARGET libdw)
 if(LIBDW_FOUND)
   set_source_files_properties(../analysis/read/symbols.c PROPERTIES COMPILE_DEFINITIONS TH_HAS_LIBDW)
-  target_link_libraries(tallyheap_cli PRIVATE PkgConfig::LIBDW)
+  target_link_libraries(tallyheap_commands PRIVATE PkgConfig::LIBDW)
 endif()
