@@ -73,6 +73,7 @@ static int64_t survive_failures(const tally_ipc_handle *handle) {
 
 static int64_t obey(const order *given) {
     static void *block;
+    require(block != NULL || (given->kind != COUNT_BYTES && given->kind != FILL));
     switch (given->kind) {
     case OPEN:
         return tally_ipc_open(card.device, &given->handle, &block);

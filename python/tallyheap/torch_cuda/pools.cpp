@@ -104,7 +104,7 @@ std::vector<MempoolId_t> unused(const Locked &table, std::optional<MempoolId_t> 
 void drain(const Locked &table, const std::vector<MempoolId_t> &ids) {
     C10_CUDA_CHECK(devices::synchronize(table.device));
     recount_grown(table);
-    for (const MempoolId_t id : ids) {
+    for (const MempoolId_t &id : ids) {
         Pool &pool = *table.at(id);
         check(tally_private_pool_trim(devices::allocator(table.device), pool.own));
         if (recount(table, id, pool)) {
