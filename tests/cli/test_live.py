@@ -22,7 +22,8 @@ def board(tmp_path, monkeypatch):
     folder = tmp_path / "board"
     folder.mkdir()
     monkeypatch.setenv("TALLYHEAP_BOARD", str(folder))
-    monkeypatch.delenv("TALLYHEAP_CONF", raising=False)
+    # Under ASan, red zones would add to the sizes.
+    monkeypatch.setenv("TALLYHEAP_CONF", "annotate:none")
     return folder
 
 
