@@ -22,8 +22,7 @@ def board(tmp_path, monkeypatch):
     folder = tmp_path / "board"
     folder.mkdir()
     monkeypatch.setenv("TALLYHEAP_BOARD", str(folder))
-    # Under ASan, red zones would add to the sizes.
-    monkeypatch.setenv("TALLYHEAP_CONF", "annotate:none")
+    monkeypatch.delenv("TALLYHEAP_CONF", raising=False)
     return folder
 
 
@@ -37,6 +36,8 @@ def hold(program):
             [program.parents[1] / "tests" / "holder", *words],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            # Under ASan, red zones would add to the sizes.
+            env=os.environ | {"TALLYHEAP_CONF": "annotate:none"},
         )
         started.append(holder)
         assert holder.stdout.readline() == b"ready\n"
