@@ -1,8 +1,13 @@
-/* A stack callback for CPython. It includes none of Python's headers and uses only public calls
- * that every release since 3.9 has, so one build suits them all. */
-#include <tallyheap/events.h>
+/* A stack callback for CPython. It includes none of Python's headers, so one build suits every
+ * release since 3.9. Where it cannot read the frames by itself, it takes the GIL and asks. */
+#include "python_frames.h"
 
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
+#include <string.h>
 
 typedef struct python_object object;
 
@@ -55,11 +60,7 @@ static uint64_t walk(void *thread, tally_frame *frames, uint64_t capacity) {
     return count;
 }
 
-static uint64_t python_stack(tally_frame *frames, uint64_t capacity) {
-    /* A framework's own worker has no frames, and its master may hold the GIL while it waits. */
-    void *thread = Py_IsInitialized() ? PyGILState_GetThisThreadState() : NULL;
-    if (!thread)
-        return 0;
+static uint64_t walk_with_gil(void *thread, tally_frame *frames, uint64_t capacity) {
     const int former = PyGILState_Ensure();
     object *type = NULL, *value = NULL, *traceback = NULL;
     PyErr_Fetch(&type, &value, &traceback);
@@ -73,12 +74,66 @@ static uint64_t python_stack(tally_frame *frames, uint64_t capacity) {
     return count;
 }
 
-/* The caller holds the GIL. */
+static const th_python_layout *layout;
+/* As Python ends, it frees the frames of its daemon threads, which may still be running. */
+static atomic_int readers;
+static atomic_bool is_ending;
+static pthread_t ending_thread;
+
+static uint64_t python_stack(tally_frame *frames, uint64_t capacity) {
+    /* A framework's own worker has no frames, and its master may hold the GIL while it waits. */
+    void *thread = Py_IsInitialized() ? PyGILState_GetThisThreadState() : NULL;
+    if (!thread)
+        return 0;
+    if (!layout)
+        return walk_with_gil(thread, frames, capacity);
+    readers++;
+    const bool is_safe = !is_ending || pthread_equal(ending_thread, pthread_self());
+    const uint64_t count = is_safe ? th_python_frames_read(layout, thread, frames, capacity) : 0;
+    readers--;
+    return count;
+}
+
+static void forget_readers(void) {
+    readers = 0;
+}
+
+static bool is_same_text(const char *one, const char *other) {
+    return !one || !other || strcmp(one, other) == 0;
+}
+
+/* A vendor's build of Python may differ from the release that it is named after. */
+static bool agrees_with_python(const th_python_layout *candidate) {
+    enum { DEPTH = 8 };
+    tally_frame read[DEPTH], told[DEPTH];
+    void *thread = PyGILState_GetThisThreadState();
+    const uint64_t count = walk_with_gil(thread, told, DEPTH);
+    bool agrees = th_python_frames_read(candidate, thread, read, DEPTH) == count;
+    for (uint64_t i = 0; i < count && agrees; i++)
+        agrees = read[i].line == told[i].line && is_same_text(read[i].file, told[i].file) &&
+                 is_same_text(read[i].function, told[i].function);
+    return agrees;
+}
+
+/* The caller of these holds the GIL. The second runs among Python's exit handlers. */
 TALLY_API void th_python_stack_install(void);
+TALLY_API void th_python_stack_end(void);
 
 void th_python_stack_install(void) {
     file_attribute = PyUnicode_InternFromString("co_filename");
     function_attribute = PyUnicode_InternFromString("co_name");
-    if (file_attribute && function_attribute)
-        (void)tally_set_stack_callback(python_stack);
+    if (!file_attribute || !function_attribute)
+        return;
+    const th_python_layout *candidate = th_python_layout_find();
+    if (candidate && agrees_with_python(candidate) &&
+        pthread_atfork(NULL, NULL, forget_readers) == 0)
+        layout = candidate;
+    (void)tally_set_stack_callback(python_stack);
+}
+
+void th_python_stack_end(void) {
+    ending_thread = pthread_self();
+    is_ending = true;
+    while (readers > 0)
+        sched_yield();
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import ctypes
 import functools
@@ -68,6 +69,7 @@ def _finish_file() -> None:
 def _prepare() -> None:
     native = ctypes.PyDLL(str(PACKAGE / "lib" / "libtallyheap_stack.so"))
     ctypes.PYFUNCTYPE(None)(("th_python_stack_install", native))()
+    atexit.register(ctypes.PYFUNCTYPE(None)(("th_python_stack_end", native)))
     before_abrupt_exit(_finish_file)
     _Steps.are_wanted = True
 

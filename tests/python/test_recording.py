@@ -422,3 +422,46 @@ def test_python_threads_allocate_and_free_together_while_stacks_are_taken(with_n
     """)
     blocks = Trace("t").of("ALLOC", requested=7001)
     assert [block.stack[0].function for block in blocks] == ["without_the_gil"] * 4000
+
+
+def test_stacks_are_those_that_python_reports(build, succeed, checkout):
+    succeed(sys.executable, checkout / "tests/python/stack_check.py", PYTHONPATH=build / "python")
+
+
+LOCKED_ALLOCATOR = """
+    #include <pthread.h>
+    #include <tallyheap/tallyheap.h>
+    #include <unistd.h>
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    _Atomic int is_held, is_wanted;
+    void allocate(void) {
+        void *block;
+        pthread_mutex_lock(&mutex);
+        for (is_held = 1; !is_wanted;) usleep(1000);
+        tally_default_alloc(TALLY_CPU, 7001, 0, 0, &block);
+        pthread_mutex_unlock(&mutex);
+    }
+    void want(void) { is_wanted = 1; pthread_mutex_lock(&mutex); }
+"""
+
+
+def test_code_may_allocate_under_a_lock_that_the_holder_of_the_gil_wants(python, build, succeed):
+    """As torch.multinomial does, while another thread calls manual_seed."""
+    Path("locked.c").write_text(LOCKED_ALLOCATOR)
+    package = build / "python" / "tallyheap"
+    linking = (f"-L{build}/lib", f"-Wl,-rpath,{build}/lib", "-ltallyheap")
+    succeed("cc", "-shared", "-fPIC", f"-I{package}/include", "locked.c", "-olocked.so", *linking)
+    python("""
+        import ctypes, faulthandler, threading, time
+        faulthandler.dump_traceback_later(60, exit=True)
+        without_gil, with_gil = ctypes.CDLL("./locked.so"), ctypes.PyDLL("./locked.so")
+        with tallyheap.record("t"):
+            thread = threading.Thread(target=without_gil.allocate)
+            thread.start()
+            while not ctypes.c_int.in_dll(with_gil, "is_held"):
+                time.sleep(0.001)
+            with_gil.want()
+            thread.join()
+    """)
+    [block] = Trace("t").of("ALLOC", requested=7001)
+    assert block.stack[0].function == "run"
