@@ -10,6 +10,7 @@ from ctypes import c_char_p, c_int, c_int32, c_void_p
 from typing import Any
 
 from tallyheap._library import library
+from tallyheap._recording import follow_optimizers
 
 __all__ = ["cuda_allocator", "npu_allocator"]
 
@@ -40,6 +41,7 @@ def _plug_in(kind: Any, prefix: str) -> Any:
     allocator = kind(_library_path(), f"{prefix}_alloc", f"{prefix}_free")
     allocator.allocator().set_reset_fn(_address_of(f"{prefix}_empty_cache"))
     allocator.allocator().set_memory_fraction_fn(_address_of(f"{prefix}_set_memory_fraction"))
+    follow_optimizers()
     return allocator
 
 

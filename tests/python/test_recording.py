@@ -272,6 +272,35 @@ def test_a_file_that_fails_stops_the_recording_and_not_the_program(with_numpy, c
     assert not Path("own").exists() or Path("own").read_bytes() == b""
 
 
+def test_a_disk_that_fills_up_leaves_whole_chunks(build, succeed):
+    Path("disk").mkdir()
+    private = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    mount = "mount -t tmpfs -o size=128k none disk"
+    if subprocess.run([*private, mount], capture_output=True, check=False).returncode != 0:
+        pytest.skip("this system does not let a user mount a private tmpfs")
+    job = '"$0/bin/tallyheap" run --record disk/t "$0/tests/recorded" sim && cp disk/t t'
+    done = succeed(*private, f"{mount} && {job}", build)
+    assert done.stderr.count("has stopped: No space left on device") == 1
+    trace = Trace("t")
+    assert (trace.end(), len(trace.of("ALLOC")) > 100) == (None, True)
+    assert trace.replay()
+
+
+def test_a_pluggable_allocator_brings_steps_to_a_recording_that_began_before_torch(python):
+    python("""
+        import sys
+        from unittest import mock
+        with tallyheap.record("t"):
+            optimizers = mock.Mock()
+            sys.modules.update({"torch": mock.Mock(), "torch.optim.optimizer": optimizers})
+            import tallyheap.pluggable
+            tallyheap.pluggable.cuda_allocator()
+            [hook] = optimizers.register_optimizer_step_post_hook.call_args.args
+            hook(mock.Mock())
+    """)
+    assert [step.flags for step in Trace("t").of("STEP")] == [AUTOMATIC]
+
+
 BROKEN_LOGS = {
     "too large": """
         os.dup2(os.open("log", os.O_WRONLY | os.O_CREAT), 2)
