@@ -49,6 +49,9 @@ static tally_status query_until(th_pool *pool, th_stream *stream, uint64_t clock
         const th_fence *oldest = TH_LIST_FIRST(th_fence, &stream->fences);
         int32_t is_done = 0;
         TH_TRY(TH_DRIVER_CALL(pool->driver, event_query, oldest->event, &is_done));
+        if (is_done && oldest->covers_default) {
+            TH_TRY(TH_DRIVER_CALL(pool->driver, event_query, oldest->default_event, &is_done));
+        }
         if (!is_done) {
             break;
         }
@@ -83,6 +86,9 @@ static tally_status ask_if_capturing(th_pool *pool, const th_stream *stream, boo
 
 static tally_status synchronize(th_pool *pool, th_stream *stream, const th_fence *fence) {
     TH_TRY(TH_DRIVER_CALL(pool->driver, event_synchronize, fence->event));
+    if (fence->covers_default) {
+        TH_TRY(TH_DRIVER_CALL(pool->driver, event_synchronize, fence->default_event));
+    }
     advance(pool, stream, fence->clock);
     return TALLY_OK;
 }
@@ -110,6 +116,28 @@ static bool is_fenced(const th_stream *stream, uint64_t clock) {
     return stream->done >= clock || (newest != NULL && newest->clock >= clock);
 }
 
+/* A stream that only uses others' blocks has no cache that the default stream could be using. */
+static tally_status cover_default_stream(th_pool *pool, const th_stream *stream, th_fence *fence) {
+    fence->covers_default = false;
+    if (!pool->options.follow_default_stream || stream->handle == NULL ||
+        stream->own_lane == NULL) {
+        return TALLY_OK;
+    }
+    bool is_capturing = false;
+    TH_TRY(ask_if_capturing(pool, &(th_stream){0}, &is_capturing));
+    if (is_capturing) {
+        return TALLY_OK;
+    }
+    if (fence->default_event == NULL) {
+        void *event = NULL;
+        TH_TRY(TH_DRIVER_CALL(pool->driver, event_create, &event));
+        fence->default_event = event;
+    }
+    TH_TRY(TH_DRIVER_CALL(pool->driver, event_record, fence->default_event, NULL));
+    fence->covers_default = true;
+    return TALLY_OK;
+}
+
 tally_status th_stream_fence_now(th_pool *pool, th_stream *stream, uint64_t clock) {
     /* Whoever retires a stream vouches that the driver has all of its work. */
     clock = clock == UINT64_MAX ? clock : th_min(clock, pool->submitted);
@@ -125,6 +153,7 @@ tally_status th_stream_fence_now(th_pool *pool, th_stream *stream, uint64_t cloc
     TH_TRY(pool->spare_fences.first == NULL ? query_until(pool, stream, clock) : TALLY_OK);
     TH_TRY(pool->spare_fences.first == NULL ? make_spare(pool) : TALLY_OK);
     th_fence *fence = TH_LIST_FIRST(th_fence, &pool->spare_fences);
+    TH_TRY(cover_default_stream(pool, stream, fence));
     TH_TRY(TH_DRIVER_CALL(pool->driver, event_record, fence->event, th_stream_handle(stream)));
     fence->clock = th_max(th_min(pool->clock, pool->submitted), clock);
     th_list_remove(&pool->spare_fences, &fence->link);
@@ -174,7 +203,11 @@ tally_status th_stream_follow(th_pool *pool, th_stream *stream, th_stream *earli
         return TALLY_ERROR_OUT_OF_MEMORY;
     }
     if (pool->driver->table.stream_wait != NULL) {
-        return TH_DRIVER_CALL(pool->driver, stream_wait, th_stream_handle(stream), fence->event);
+        tally_stream handle = th_stream_handle(stream);
+        if (fence->covers_default) {
+            TH_TRY(TH_DRIVER_CALL(pool->driver, stream_wait, handle, fence->default_event));
+        }
+        return TH_DRIVER_CALL(pool->driver, stream_wait, handle, fence->event);
     }
     return pool->options.host_wait ? synchronize(pool, earlier, fence) : TALLY_ERROR_OUT_OF_MEMORY;
 }
@@ -185,6 +218,10 @@ void th_stream_forget(th_pool *pool, th_stream *stream) {
 
 tally_status th_fences_destroy_spares(th_pool *pool) {
     TH_LIST_EACH(th_fence, fence, &pool->spare_fences) {
+        if (fence->default_event != NULL) {
+            TH_TRY(TH_DRIVER_CALL(pool->driver, event_destroy, fence->default_event));
+            fence->default_event = NULL;
+        }
         TH_TRY(TH_DRIVER_CALL(pool->driver, event_destroy, fence->event));
         th_list_remove(&pool->spare_fences, &fence->link);
         free(fence);

@@ -23,6 +23,7 @@ static const th_option option_table[] = {
     {"host_wait", TH_OPTION_FLAG, offsetof(th_pool_options, host_wait)},
     {"record_at_free", TH_OPTION_FLAG, offsetof(th_pool_options, record_at_free)},
     {"stitch", TH_OPTION_FLAG, offsetof(th_pool_options, stitch)},
+    {"follow_default_stream", TH_OPTION_FLAG, offsetof(th_pool_options, follow_default_stream)},
     {"annotate", TH_OPTION_NAME, offsetof(th_pool_options, annotate)},
     {"red_zone", TH_OPTION_SIZE, offsetof(th_pool_options, red_zone)},
     {0},

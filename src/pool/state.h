@@ -21,6 +21,8 @@ typedef struct th_fence {
     th_link link;
     void *event;
     uint64_t clock;
+    void *default_event; /* NULL until first needed */
+    bool covers_default; /* `default_event` marks the default stream's work, and counts too */
 } th_fence;
 
 typedef enum th_stream_state {
@@ -142,7 +144,7 @@ typedef struct th_idle {
 
 typedef struct th_pool_options {
     uint64_t limit, cache_limit;
-    bool virtual_memory, host_wait, record_at_free, stitch;
+    bool virtual_memory, host_wait, record_at_free, stitch, follow_default_stream;
     uint64_t red_zone; /* TH_NO_BOUND leaves it to the tool */
     char annotate[TH_OPTION_NAME_SIZE];
 } th_pool_options;

@@ -281,6 +281,11 @@ static void patterns_hold_when_the_host_may_not_wait(void **state) {
     run_programs((scenario){.capacity = SHORT, .options = "host_wait:False,cache_limit:16MiB"});
 }
 
+static void patterns_hold_when_the_default_stream_is_followed(void **state) {
+    (void)state;
+    run_programs((scenario){SHORT, "follow_default_stream:True", .driver_fails = true});
+}
+
 static void patterns_hold_in_pinned_memory(void **state) {
     (void)state;
     run_programs((scenario){SHORT, .is_pinned = true, .driver_fails = true});
@@ -386,6 +391,7 @@ int main(int argc, char **argv) {
         ON_EACH_CARD(patterns_hold_when_driver_calls_fail),
         ON_EACH_VENDOR(patterns_hold_when_events_are_recorded_at_the_free),
         ON_EACH_VENDOR(patterns_hold_when_the_host_may_not_wait),
+        ON_EACH_VENDOR(patterns_hold_when_the_default_stream_is_followed),
         ON_EACH_VENDOR(patterns_hold_in_pinned_memory),
         ON_EACH_VENDOR(patterns_hold_when_threads_share_the_pool),
         ON_PER_THREAD_CARDS(patterns_hold_when_blocks_outlive_their_threads_stream),

@@ -22,6 +22,24 @@ static void an_undeclared_use_by_another_stream_is_corrupted(void **state) {
     }
 }
 
+static void free_under_the_default_streams_work(void) {
+    void *block = alloc_on(card.s1, BLOCK);
+    queue_write(card.s1, block, BLOCK, 1);
+    finish(card.s1);
+    queue_check(NULL, block, BLOCK, 1);
+    assert_ok(tally_free(card.pool, block));
+}
+
+static void follow_default_stream_covers_an_undeclared_use_there(void **state) {
+    (void)state;
+    card_open(BLOCK, "follow_default_stream:True");
+    free_under_the_default_streams_work();
+    assert_ok(tally_free(card.pool, overwrite_new_block(card.s2, BLOCK)));
+    assert_ok(tally_trim(card.pool));
+    free_under_the_default_streams_work(); /* for the trim in card_close */
+    card_close();
+}
+
 static void reuse_on_the_same_stream_needs_no_event_and_no_wait(void **state) {
     (void)state;
     card_open(64 * MIB, NULL);
@@ -325,6 +343,7 @@ int main(int argc, char **argv) {
     (void)argc;
     const struct CMUnitTest tests[] = {
         ON_EACH_CARD(an_undeclared_use_by_another_stream_is_corrupted),
+        ON_EACH_CARD(follow_default_stream_covers_an_undeclared_use_there),
         ON_EACH_CARD(reuse_on_the_same_stream_needs_no_event_and_no_wait),
         ON_EACH_CARD(a_declared_use_keeps_the_block_pending_until_that_stream_is_done),
         ON_EACH_CARD(a_host_far_ahead_of_the_device_does_not_pile_up_memory),
