@@ -5,6 +5,7 @@
 #include "support/scratch.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -31,13 +32,18 @@ static bool fail_once_or_more(const scenario *chosen, driver_fault fault, size_t
     return host_failures() > 0 || result.device.injected_failures > 0;
 }
 
-static int in_a_child(const scenario *chosen, driver_fault fault, size_t lasting) {
+/* A host fault needs a new process, so that what the library does only once can fail too. */
+static int in_a_child(const scenario *chosen, driver_fault *fault, size_t lasting) {
     const pid_t child = fork_mortal();
-    if (child == 0) {
-        require(setenv("CMOCKA_TEST_ABORT", "1", 1) == 0);
-        _exit(fail_once_or_more(chosen, fault, lasting) ? 0 : NOT_REACHED);
+    if (child != 0)
+        return status_of_child(child);
+    require(setenv("CMOCKA_TEST_ABORT", "1", 1) == 0);
+    while (fail_once_or_more(chosen, *fault, lasting)) {
+        fault->nth++;
+        if (fault->status == TALLY_ERROR_HOST_MEMORY)
+            _exit(0);
     }
-    return status_of_child(child);
+    _exit(NOT_REACHED);
 }
 
 /* How many allocations last as long as the process. This also shows that the scenario does what it
@@ -57,17 +63,20 @@ static size_t lasting_allocations(const scenario *chosen) {
     return WEXITSTATUS(status);
 }
 
-/* Each run has a new process, so that what the library does only once can fail too. */
 static void sweep(const scenario *chosen, tally_status failure, uint64_t count) {
     const size_t lasting = lasting_allocations(chosen);
-    driver_fault fault = {1, count, failure};
+    driver_fault *fault =
+        mmap(NULL, sizeof *fault, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    require(fault != MAP_FAILED);
+    *fault = (driver_fault){1, count, failure};
     int status = 0;
-    while ((status = in_a_child(chosen, fault, lasting)) == 0)
-        fault.nth++;
+    while (status == 0)
+        status = in_a_child(chosen, fault, lasting);
     if (!WIFEXITED(status) || WEXITSTATUS(status) != NOT_REACHED)
         fail_msg("%d failure(s) with %s from call %d", (int)count, tally_status_name(failure),
-                 (int)fault.nth);
-    assert_at_least((int64_t)fault.nth, 8);
+                 (int)fault->nth);
+    assert_at_least((int64_t)fault->nth, 8);
+    munmap(fault, sizeof *fault);
 }
 
 static void nothing_is_lost(void **state) {
