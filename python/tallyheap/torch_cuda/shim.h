@@ -167,7 +167,7 @@ std::optional<Finding> find(const void *pointer);
 
 namespace ipc {
 caching::ShareableHandle share(void *pointer);
-std::shared_ptr<void> open(std::string handle);
+std::shared_ptr<void> open(std::string text);
 bool has_shared();
 } // namespace ipc
 
