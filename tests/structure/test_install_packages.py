@@ -36,7 +36,7 @@ def install(root, tmp_path):
 
 @pytest.mark.parametrize(("user", "sudo"), [(0, False), (1000, True)], ids=["root", "sudo"])
 def test_only_the_missing_packages_of_the_groups_are_installed(install, user, sudo):
-    finished, commands = install("build", "test", user=user, sudo=sudo)
+    finished, commands = install("build", "lint", user=user, sudo=sudo)
     assert finished.returncode == 0
     assert commands == ["update -qq", "install -y --no-install-recommends cmake -qq"]
 
