@@ -61,14 +61,14 @@ def _dotted(release: tuple[int, int]) -> str:
 def _installed_torch(shim: Shim) -> _Torch:
     import torch
 
-    abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
-    # "c++2a" is C++20 by the name that older compilers know too.
-    flags = ("-std=c++2a", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", abi)
-    found = _Torch(str(torch.__version__), Path(torch.__file__).parent, flags, shim)
+    found = _Torch(str(torch.__version__), Path(torch.__file__).parent, (), shim)
     if found.release < shim.oldest_torch:
         oldest = _dotted(shim.oldest_torch)
         raise Error(f"PyTorch {found.version} is too old: upgrade it to {oldest} or newer")
-    return found
+    abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
+    # "c++2a" is C++20 by the name that older compilers know too.
+    flags = ("-std=c++2a", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", abi)
+    return found._replace(flags=flags)
 
 
 def _shim_name(torch: _Torch) -> str:

@@ -45,8 +45,9 @@ def _take_over(framework: str) -> None:
 
 def _torch_sees_a_gpu_driver() -> bool:
     adapter = sys.modules.get("tallyheap.torch")
-    is_for_amd = getattr(sys.modules.get("torch.version"), "hip", None) is not None
-    return adapter is not None and (is_for_amd or adapter._has_cuda())
+    version = sys.modules.get("torch.version")
+    is_for_amd = getattr(version, "hip", None) is not None
+    return adapter is not None and version is not None and (is_for_amd or adapter._has_cuda())
 
 
 class _FrameworkLoader:
