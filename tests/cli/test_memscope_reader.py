@@ -83,6 +83,13 @@ FORMS = {
     "title and blank rows": "My dump,,\n\n" + dump([[], *ROWS, [""] * 12]),
     "other order and case": dump([r[::-1] for r in ROWS], [name.upper() for name in HEADER[::-1]]),
     "rounded times": dump([[*r[:4], "1.76475E+18", *r[5:]] for r in ROWS]),
+    "no-break spaces": dump(ROWS).replace(" ", "\u00a0").replace("train\u00a0", "train "),
+    "a Windows code page": dump(ROWS).replace("step start", "step\u00a0start").encode("cp1252"),
+    "a retyped mark": dump(ROWS).replace("step start", "Step  Start"),
+    "full-width marks": dump(ROWS)
+    .replace("(12):", "\uff0812\uff09\uff1a")
+    .replace("(Python)", "\uff08Python\uff09"),
+    "a note at the end": dump(ROWS) + "from the night run",
 }
 
 
@@ -113,6 +120,7 @@ REFUSALS = {
     "no rows": (dump([]), "dump is empty"),
     "no column": (dump([], HEADER[:9]), "no column 'Attr'"),
     "cut": (dump(ROWS[:2])[:-12], "line 3: a quote never closes, or the file is cut off"),
+    "cut in a word": (dump(ROWS[:2]) + "62,MAL", "line 4: the file is cut off"),
     "no size": (dump([row(1, "MALLOC", "PTA", "{addr:1}")]), "line 2: Attr '{addr:1}' lacks"),
     "no order": (dump([["", *r[1:4], "", *r[5:]] for r in ROWS]), "cannot be put in order"),
 }

@@ -5,15 +5,21 @@
 
 enum { HEADER_SEARCH_LINES = 100, HEADER_SEARCH_BYTES = 1 << 20 };
 
-/* Letter case plays no part, and an underscore stands for a space. */
-static bool names_column(th_slice field, const char *name) {
-    if (field.size != strlen(name))
-        return false;
-    for (size_t i = 0; i < field.size; i++)
-        if (tolower((unsigned char)field.data[i]) != tolower((unsigned char)name[i]) &&
-            (field.data[i] != '_' || name[i] != ' '))
+bool th_csv_skip_words(th_slice *text, const char *words) {
+    th_slice rest = *text;
+    for (; *words; words++) {
+        char c = th_slice_take_plain(&rest);
+        if (c != (char)tolower((unsigned char)*words) && (c != '_' || *words != ' '))
             return false;
+        if (*words == ' ')
+            rest = th_slice_trim(rest);
+    }
+    *text = rest;
     return true;
+}
+
+static bool names_column(th_slice field, const char *name) {
+    return th_csv_skip_words(&field, name) && !field.size;
 }
 
 static th_csv_header as_header(const th_csv *csv, const th_csv_schema *schema) {

@@ -35,4 +35,8 @@ th_csv th_csv_below(th_slice content, const th_csv_header *header);
 bool th_csv_check_quotes(const th_csv *csv, th_message *error);
 bool th_csv_check_width(const th_csv *csv, const th_csv_header *header, th_message *error);
 
+/* Steps over `words` if the text starts with them, however they were typed: in any letter case or
+ * width, and with an underscore or several spaces for a space. */
+bool th_csv_skip_words(th_slice *text, const char *words);
+
 #endif

@@ -69,16 +69,33 @@ static int64_t level_or_unset(const reader *r, const char *key) {
                : TALLY_UNSET;
 }
 
+/* Steps over "(12):" if the text starts with that. */
+static bool skip_line_number(th_slice *text, uint32_t *line) {
+    th_slice rest = *text;
+    if (!th_csv_skip_words(&rest, "("))
+        return false;
+    uint64_t number = 0;
+    size_t digits = 0;
+    char c = th_slice_take_plain(&rest);
+    for (; c >= '0' && c <= '9'; c = th_slice_take_plain(&rest), digits++)
+        number = th_min(number * 10 + (uint64_t)(c - '0'), INT32_MAX);
+    if (!digits || c != ')' || !th_csv_skip_words(&rest, ":"))
+        return false;
+    *line = (uint32_t)number;
+    *text = rest;
+    return true;
+}
+
 /* "train.py(12): step". Any other line is taken for the name of a function. */
 static uint32_t read_frame(th_names *names, th_slice line) {
     th_frame frame = {0};
-    const char *close = memmem(line.data, line.size, "):", 2);
-    const char *open = close ? memrchr(line.data, '(', (size_t)(close - line.data)) : NULL;
-    uint64_t number;
-    if (open && parse_magnitude((th_slice){open + 1, (size_t)(close - open - 1)}, &number)) {
-        frame.file = th_names_add_text(names, (th_slice){line.data, (size_t)(open - line.data)});
-        frame.line = (uint32_t)th_min(number, INT32_MAX);
-        line = th_slice_trim(th_slice_after(line, (size_t)(close + 2 - line.data)));
+    for (size_t at = 0; at < line.size; at++) {
+        th_slice rest = th_slice_after(line, at);
+        if (skip_line_number(&rest, &frame.line)) {
+            frame.file = th_names_add_text(names, (th_slice){line.data, at});
+            line = th_slice_trim(rest);
+            break;
+        }
     }
     frame.function = th_names_add_text(names, line);
     return th_names_add_frame(names, frame);
@@ -124,10 +141,19 @@ static bool read_block(reader *r, th_memscope_row *row) {
 }
 
 static bool starts_a_step(const reader *r) {
-    th_slice name = field(r, NAME), mark = TH_SLICE("step start");
-    return th_slice_is_word(field(r, EVENT), "MSTX") &&
-           th_slice_is_word(field(r, TYPE), "Range_start") &&
-           memmem(name.data, name.size, mark.data, mark.size);
+    if (!th_slice_is_word(field(r, EVENT), "MSTX") ||
+        !th_slice_is_word(field(r, TYPE), "Range_start"))
+        return false;
+    for (th_slice name = field(r, NAME); name.size; name = th_slice_after(name, 1))
+        if (th_csv_skip_words(&name, "step start"))
+            return true;
+    return false;
+}
+
+/* Every row that the tool writes has a Device Id, if only "N/A". A note below the table has no ID.
+ */
+static bool is_cut_off(const reader *r) {
+    return !r->csv.has_line_end && !field(r, DEVICE).size && number_or_unset(r, ID) != TALLY_UNSET;
 }
 
 static bool read_row(reader *r) {
@@ -135,6 +161,8 @@ static bool read_row(reader *r) {
     bool is_memory = allocates || th_slice_is_word(field(r, EVENT), "FREE");
     if (!th_csv_check_quotes(&r->csv, r->error))
         return false;
+    if (is_cut_off(r))
+        return th_refuse(r->error, "line %" PRIu64 ": the file is cut off", r->csv.line);
     if (!is_memory && !starts_a_step(r))
         return true;
     int64_t time = number_or_unset(r, TIME);

@@ -1,5 +1,6 @@
 #include "analysis/support/text.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <strings.h>
@@ -40,6 +41,30 @@ th_slice th_slice_take_line(th_slice *text) {
 
 bool th_slice_is_word(th_slice slice, const char *word) {
     return slice.size == strlen(word) && strncasecmp(slice.data, word, slice.size) == 0;
+}
+
+char th_slice_take_plain(th_slice *text) {
+    enum { FULL_WIDTH_OFFSET = 0xfee0 };
+    if (!text->size)
+        return 0;
+    const uint8_t *bytes = (const uint8_t *)text->data;
+    unsigned plain = bytes[0];
+    size_t size = 1;
+    if (plain == 0xa0) { /* in a Windows code page */
+        plain = ' ';
+    } else if (th_slice_starts(*text, TH_SLICE("\xc2\xa0"))) {
+        plain = ' ';
+        size = 2;
+    } else if (plain >> 4 == 0xe && text->size >= 3) {
+        unsigned code = (plain & 0xfU) << 12 | (bytes[1] & 0x3fU) << 6 | (bytes[2] & 0x3fU);
+        bool is_space = code == 0x3000 || code == 0x202f || (code >= 0x2000 && code <= 0x200a);
+        if (is_space || (code >= 0xff01 && code <= 0xff5e)) {
+            plain = is_space ? ' ' : code - FULL_WIDTH_OFFSET;
+            size = 3;
+        }
+    }
+    *text = th_slice_after(*text, size);
+    return (char)tolower((int)plain);
 }
 
 /* The length of the character that starts the text, or 0 if it is none. */

@@ -46,6 +46,9 @@ th_slice th_slice_trim(th_slice slice);
 /* Removes a line and its line feed from the front of `text`, and returns the line. */
 th_slice th_slice_take_line(th_slice *text);
 bool th_slice_is_word(th_slice slice, const char *word); /* in any letter case */
+/* Removes the first byte and returns it in lower case. A no-break or wide space, or a full-width
+ * form, is removed whole and becomes its ASCII twin. 0 at the end of the text. */
+char th_slice_take_plain(th_slice *text);
 
 /* Copies what fits, with a terminator, and returns the length. Bytes that are not UTF-8, and NUL,
  * become U+FFFD. */
