@@ -7,12 +7,15 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define ZLIB_CONST
 #include <zlib.h>
 
 #define MAX_CONTENT_BYTES (64 * TH_GIB)
+#define ENOUGH_TO_TELL (4 * TH_MIB)
+#define UTF8_MARK TH_SLICE("\xef\xbb\xbf")
 #define GZIP_MAGIC TH_SLICE("\x1f\x8b")
 
 enum {
@@ -36,74 +39,6 @@ static void replace(th_content *content, th_content by) {
     *content = by;
 }
 
-static bool read_all(FILE *file, th_content *content, th_message *error) {
-    uint64_t limit = content_limit();
-    do {
-        make_room(content, TH_MIB);
-        content->count += fread(content->items + content->count, 1, TH_MIB, file);
-        if (ferror(file))
-            return th_refuse(error, "cannot read it: %s", strerror(errno));
-        if (content->count > limit)
-            return th_refuse(error, "it exceeds the limit of %s", TH_SIZE(limit));
-    } while (!feof(file));
-    return true;
-}
-
-static bool read_path(const char *path, th_content *content, th_message *error) {
-    if (strcmp(path, "-") == 0)
-        return read_all(stdin, content, error);
-    FILE *file = fopen(path, "rb");
-    if (!file)
-        return th_refuse(error, "cannot open it: %s", strerror(errno));
-    bool done = read_all(file, content, error);
-    (void)fclose(file);
-    return done;
-}
-
-static bool inflate_members(z_stream *stream, th_slice packed, uint64_t limit, th_content *plain,
-                            th_message *error) {
-    for (;;) {
-        make_room(plain, TH_MIB);
-        stream->next_out = (Bytef *)plain->items + plain->count;
-        stream->avail_out = TH_MIB;
-        stream->next_in = (const Bytef *)packed.data;
-        stream->avail_in = (uInt)th_min(packed.size, UINT_MAX);
-        int status = inflate(stream, Z_NO_FLUSH);
-        plain->count += TH_MIB - stream->avail_out;
-        packed = th_slice_after(packed, (size_t)((const char *)stream->next_in - packed.data));
-        if (plain->count > limit)
-            return th_refuse(error, "the gzip data expands beyond the limit of %s", TH_SIZE(limit));
-        if (status == Z_STREAM_END && !th_slice_starts(packed, GZIP_MAGIC))
-            return true;
-        if (status == Z_STREAM_END)
-            status = inflateReset(stream);
-        if (status == Z_BUF_ERROR)
-            return th_refuse(error, "the gzip data is cut off");
-        if (status != Z_OK)
-            return th_refuse(error, "the gzip data is damaged: %s",
-                             stream->msg ? stream->msg : zError(status));
-    }
-}
-
-static bool gunzip(th_content *content, th_message *error) {
-    uint64_t limit = th_min(content_limit(), content->count * MAX_EXPANSION);
-    for (int layers = 0; th_slice_starts(th_content_slice(content), GZIP_MAGIC); layers++) {
-        if (layers == MAX_GZIP_LAYERS)
-            return th_refuse(error, "it has more than %d layers of gzip", MAX_GZIP_LAYERS);
-        z_stream stream = {0};
-        int status = inflateInit2(&stream, GZIP_WINDOW_BITS);
-        if (status != Z_OK)
-            return th_refuse(error, "cannot start zlib: %s", zError(status));
-        th_content plain = {0};
-        bool inflated = inflate_members(&stream, th_content_slice(content), limit, &plain, error);
-        inflateEnd(&stream);
-        replace(content, plain);
-        if (!inflated)
-            return false;
-    }
-    return true;
-}
-
 /* NULL for single bytes. Without a mark, UTF-16 shows in the zero halves of ASCII characters. */
 static const char *wide_encoding(th_slice text) {
     if (th_slice_starts(text, TH_SLICE("\xff\xfe\0\0")))
@@ -118,6 +53,96 @@ static const char *wide_encoding(th_slice text) {
     if (text.size >= 4 && !c[0] && c[1] && !c[2] && c[3])
         return "UTF-16BE";
     return NULL;
+}
+
+/* Looks once, when the content has grown from `before` to enough. A checkpoint or a log that is
+ * passed by mistake may be larger than the machine's memory. */
+static bool turns_out_unwanted(const th_content *content, size_t before, th_content_test *wanted) {
+    if (before >= ENOUGH_TO_TELL || content->count < ENOUGH_TO_TELL)
+        return false;
+    th_slice start = th_content_slice(content), text = th_slice_trim(start);
+    bool is_wrapped = th_slice_starts(start, GZIP_MAGIC) || th_slice_starts(start, UTF8_MARK) ||
+                      wide_encoding(start) || !text.size || th_slice_starts(text, TH_SLICE("<"));
+    return !is_wrapped && !wanted(start);
+}
+
+static bool read_all(FILE *file, th_content_test *wanted, th_content *content, th_message *error) {
+    uint64_t limit = content_limit();
+    struct stat facts;
+    uint64_t size =
+        fstat(fileno(file), &facts) == 0 && S_ISREG(facts.st_mode) ? (uint64_t)facts.st_size : 0;
+    do {
+        make_room(content, TH_MIB);
+        size_t before = content->count;
+        content->count += fread(content->items + content->count, 1, TH_MIB, file);
+        if (ferror(file))
+            return th_refuse(error, "cannot read it: %s", strerror(errno));
+        if (turns_out_unwanted(content, before, wanted))
+            return true;
+        if (content->count > limit || (size > limit && content->count >= ENOUGH_TO_TELL))
+            return th_refuse(error, "it exceeds the limit of %s", TH_SIZE(limit));
+    } while (!feof(file));
+    return true;
+}
+
+static bool read_path(const char *path, th_content_test *wanted, th_content *content,
+                      th_message *error) {
+    if (strcmp(path, "-") == 0)
+        return read_all(stdin, wanted, content, error);
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        return th_refuse(error, "cannot open it: %s", strerror(errno));
+    bool done = read_all(file, wanted, content, error);
+    (void)fclose(file);
+    return done;
+}
+
+static bool inflate_members(z_stream *stream, th_slice packed, uint64_t limit,
+                            th_content_test *wanted, th_content *plain, th_message *error) {
+    for (;;) {
+        make_room(plain, TH_MIB);
+        stream->next_out = (Bytef *)plain->items + plain->count;
+        stream->avail_out = TH_MIB;
+        stream->next_in = (const Bytef *)packed.data;
+        stream->avail_in = (uInt)th_min(packed.size, UINT_MAX);
+        int status = inflate(stream, Z_NO_FLUSH);
+        size_t before = plain->count;
+        plain->count += TH_MIB - stream->avail_out;
+        packed = th_slice_after(packed, (size_t)((const char *)stream->next_in - packed.data));
+        if (plain->count > limit)
+            return th_refuse(error, "the gzip data expands beyond the limit of %s", TH_SIZE(limit));
+        if (turns_out_unwanted(plain, before, wanted))
+            return true;
+        if (status == Z_STREAM_END && !th_slice_starts(packed, GZIP_MAGIC))
+            return true;
+        if (status == Z_STREAM_END)
+            status = inflateReset(stream);
+        if (status == Z_BUF_ERROR)
+            return th_refuse(error, "the gzip data is cut off");
+        if (status != Z_OK)
+            return th_refuse(error, "the gzip data is damaged: %s",
+                             stream->msg ? stream->msg : zError(status));
+    }
+}
+
+static bool gunzip(th_content_test *wanted, th_content *content, th_message *error) {
+    uint64_t limit = th_min(content_limit(), content->count * MAX_EXPANSION);
+    for (int layers = 0; th_slice_starts(th_content_slice(content), GZIP_MAGIC); layers++) {
+        if (layers == MAX_GZIP_LAYERS)
+            return th_refuse(error, "it has more than %d layers of gzip", MAX_GZIP_LAYERS);
+        z_stream stream = {0};
+        int status = inflateInit2(&stream, GZIP_WINDOW_BITS);
+        if (status != Z_OK)
+            return th_refuse(error, "cannot start zlib: %s", zError(status));
+        th_content plain = {0};
+        bool inflated =
+            inflate_members(&stream, th_content_slice(content), limit, wanted, &plain, error);
+        inflateEnd(&stream);
+        replace(content, plain);
+        if (!inflated)
+            return false;
+    }
+    return true;
 }
 
 static bool convert_to_utf8(th_content *content, const char *encoding, th_message *error) {
@@ -142,7 +167,7 @@ static bool decode_text(th_content *content, th_message *error) {
     if (encoding && !convert_to_utf8(content, encoding, error))
         return false;
     th_slice text = th_content_slice(content);
-    if (th_slice_skip(&text, TH_SLICE("\xef\xbb\xbf"))) {
+    if (th_slice_skip(&text, UTF8_MARK)) {
         memmove(content->items, text.data, text.size);
         content->count = text.size;
     }
@@ -183,8 +208,9 @@ static bool unwrap_page(th_content *content, th_message *error) {
     return th_refuse(error, "the HTML page is cut off in the middle of its snapshot");
 }
 
-bool th_load_content(const char *path, th_content *content, th_message *error) {
+bool th_load_content(const char *path, th_content_test *wanted, th_content *content,
+                     th_message *error) {
     *content = (th_content){0};
-    return read_path(path, content, error) && gunzip(content, error) &&
+    return read_path(path, wanted, content, error) && gunzip(wanted, content, error) &&
            decode_text(content, error) && unwrap_page(content, error);
 }

@@ -72,6 +72,11 @@ static bool refuse_stranger(th_slice content, th_message *error) {
                      verdict, TH_EXCERPT(th_slice_trim(line)));
 }
 
+static bool may_be_a_trace(th_slice start) {
+    return th_slice_starts(start, MAGIC) || th_is_pickle(start) || th_is_json(start) ||
+           th_is_memscope(start) || th_is_lifetimes(start);
+}
+
 static bool read_foreign(th_content *loaded, uint64_t device, th_trace *trace, th_message *error) {
     th_slice content = th_content_slice(loaded);
     if (!th_slice_trim(content).size)
@@ -126,7 +131,7 @@ bool th_open_trace(const char *path, const char *device, th_trace *trace, th_mes
     th_content content = {0};
     bool opened = open_for_streaming(path, &records)
                       ? th_read_recording(records, device, trace, error)
-                      : th_load_content(path, &content, error) &&
+                      : th_load_content(path, may_be_a_trace, &content, error) &&
                             read_content(&content, device, trace, error);
     free(content.items);
     if (opened && th_trace_measure(trace, error))
