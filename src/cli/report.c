@@ -1,10 +1,14 @@
 /* tallyheap report: what held the peak, why a job failed, and which rank is the odd one. */
 #include "analysis/page/page.h"
+#include "analysis/read/open.h"
 #include "analysis/render/answers_json.h"
 #include "analysis/render/answers_text.h"
 #include "cli/commands.h"
 #include "cli/draft.h"
 #include "cli/inputs.h"
+#include "cli/output.h"
+
+#include <sys/stat.h>
 
 typedef struct request {
     char **paths;
@@ -17,6 +21,21 @@ typedef struct request {
 static bool write_page(const char *path, const json_t *document, th_report *shown, size_t index) {
     FILE *out = th_draft_open(path);
     return out && th_draft_close(out, path, th_write_page(out, document, shown, index));
+}
+
+/* The shell turns `--html rank*.tally` into a page over the first rank's trace. */
+static bool check_page(const char *path, char *const *inputs) {
+    struct stat facts;
+    th_trace trace;
+    th_message error;
+    if (!th_check_output(path, inputs))
+        return false;
+    if (strcmp(path, "-") == 0 || stat(path, &facts) != 0 || !S_ISREG(facts.st_mode) ||
+        !th_open_trace(path, NULL, &trace, &error))
+        return true;
+    th_trace_release(&trace);
+    th_print_error("will not write %s: it is a trace; --html takes the name of the page", path);
+    return false;
 }
 
 static int answer(const request *asked, th_report *reports) {
@@ -80,6 +99,6 @@ int th_report_command(int argc, char **argv) {
     if (asked.page && asked.json && strcmp(asked.page, "-") == 0)
         return th_usage_error(argv[0], "--html - and --json cannot share standard output");
     asked.count = (size_t)operands;
-    return asked.page && !th_check_output(asked.page, asked.paths) ? TH_EXIT_BAD_INPUT
-                                                                   : report_on(&asked);
+    return asked.page && !check_page(asked.page, asked.paths) ? TH_EXIT_BAD_INPUT
+                                                              : report_on(&asked);
 }

@@ -150,3 +150,14 @@ def test_a_failed_write_keeps_the_older_file(cli, save, tmp_path, command):
 def test_the_format_has_to_be_known(cli, save):
     assert "--format" in cli("export", save(TRACES["lifetimes"]), "out.txt").stderr
     assert "not 'xml'" in cli("export", save(TRACES["lifetimes"]), "-", "--format=xml").stderr
+
+
+@pytest.mark.parametrize("trace", TRACES.values(), ids=TRACES)
+def test_a_page_without_a_name_does_not_replace_the_first_rank(cli, save, trace):
+    ranks = [save(trace, f"rank{rank}") for rank in range(2)]
+    done = cli("report", "--html", *ranks)
+    assert (done.returncode, "it is a trace" in done.stderr) == (2, True)
+    assert ranks[0].read_bytes() == ranks[1].read_bytes()
+    page = ranks[0].with_name("page.html")
+    assert cli("report", ranks[0], "--html", page).returncode < 2
+    assert cli("report", ranks[0], "--html", page).returncode < 2
