@@ -130,6 +130,26 @@ def test_a_failed_job_gets_a_cause_and_a_capacity(ask, cli, save, trace, verdict
     )
 
 
+@pytest.mark.parametrize(("early_peak", "lowest"), [(1, 112), (500, 564)])
+def test_a_job_that_fails_late_gets_a_capacity(ask, save, early_peak, lowest):
+    trace = Recording()
+    trace.alloc(64 * MIB)
+    trace.free(trace.alloc(early_peak * MIB))
+    freed_late = trace.alloc(MIB)
+    trace.flush()
+    for _ in range(1000):
+        trace.free(trace.alloc(512))
+    trace.flush()
+    trace.chunks += trace.chunks[-1:] * 110
+    trace.free(freed_late)
+    trace.alloc(16 * MIB)
+    trace.add(OOM, 1, 0, 0, 1, 32 * MIB, 80 * MIB, 0, 0, 80 * MIB, 0, 0)
+    result = ask("report", save(trace), status=1)
+    assert result["events"] > 220_000
+    assert lowest * MIB <= result["oom"]["min_capacity_bytes"] <= (lowest + 4) * MIB
+    assert "fits the last part of the trace" in result["summary"][1]
+
+
 def test_a_recording_keeps_the_allocators_own_verdict(ask, save):
     trace = Recording(8 * MIB)
     for _ in range(2):

@@ -3,9 +3,6 @@
 #include "analysis/answer/steps.h"
 #include "analysis/replay/replay.h"
 
-/* The search replays a trace some twenty times. */
-enum { MAX_EVENTS_FOR_CAPACITY = 200000 };
-
 /* PyTorch asks the driver for up to this much more than the request. */
 #define SEGMENT_SLACK (20 * TH_MIB)
 
@@ -64,14 +61,14 @@ void th_make_report(th_trace *trace, th_report *report) {
 
 void th_report_find_capacity(th_report *report) {
     th_trace *trace = report->trace;
-    if (!trace->oom_count || trace->last_oom_position > MAX_EVENTS_FOR_CAPACITY)
+    if (!trace->oom_count)
         return;
     uint64_t recorded_peak = trace->peak_requested_bytes, capacity;
     th_message error;
-    th_prepare_replay(trace, true);
+    uint64_t earlier_peak = th_round_up(th_prepare_replay(trace, true), TH_MIB);
     th_replay_options options = {.virtual_memory = true, .passes = 1, .lag = TH_DEFAULT_LAG};
     if (th_find_capacity(trace, options, &capacity, &error))
-        report->failure.min_capacity_bytes = (int64_t)capacity;
+        report->failure.min_capacity_bytes = (int64_t)th_max(capacity, earlier_peak);
     th_trace_drop_events(trace);
     trace->peak_requested_bytes = recorded_peak;
 }

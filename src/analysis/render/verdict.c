@@ -1,6 +1,7 @@
 #include "analysis/render/verdict.h"
 
 #include "analysis/render/json_parts.h"
+#include "analysis/replay/replay.h"
 #include "base/size_text.h"
 
 #include <inttypes.h>
@@ -37,7 +38,7 @@ static th_message in_step(const json_t *moment) {
     return step ? th_message_of(" in step %" PRId64, step) : (th_message){""};
 }
 
-static void say_failure(json_t *lines, const json_t *oom) {
+static void say_failure(json_t *lines, const json_t *oom, const th_trace *trace) {
     bool has_stack = json_array_size(json_object_get(oom, "frames")) > 0;
     SAY(lines, "Out of memory%s: a request for %s failed%s%.300s, and %s.", in_step(oom).text,
         SIZE_AT(oom, "request_bytes"), has_stack ? " at " : "",
@@ -50,8 +51,11 @@ static void say_failure(json_t *lines, const json_t *oom) {
         room = th_message_of(", where the allocator held %s and the device had %s more",
                              SIZE_AT(oom, "committed_bytes"), SIZE_AT(oom, "device_free_bytes"));
     if (th_get_number(oom, "min_capacity_bytes"))
-        replayed = th_message_of(" On tallyheap, a capacity of %s fits the trace up to there.",
-                                 SIZE_AT(oom, "min_capacity_bytes"));
+        replayed = th_message_of(" On tallyheap, a capacity of %s fits %s up to there.",
+                                 SIZE_AT(oom, "min_capacity_bytes"),
+                                 trace->last_oom_position > TH_EVENTS_BEFORE_FAILURE
+                                     ? "the last part of the trace"
+                                     : "the trace");
     SAY(lines, "Getting past it takes at least %s%s.%s", SIZE_AT(oom, "needed_bytes"), room.text,
         replayed.text);
     int64_t count = th_get_number(oom, "count"), later = th_get_number(oom, "later_allocations");
@@ -137,7 +141,7 @@ static void say_peak(json_t *lines, const json_t *report, const th_trace *trace)
 json_t *th_report_verdict(const json_t *report, const th_trace *trace) {
     json_t *lines = json_array();
     if (trace->oom_count)
-        say_failure(lines, json_object_get(report, "oom"));
+        say_failure(lines, json_object_get(report, "oom"), trace);
     say_leaks(lines, report);
     say_peak(lines, report, trace);
     say_no_leak(lines, report);

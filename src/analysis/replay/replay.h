@@ -10,6 +10,8 @@
 #include <tallyheap/sim.h>
 
 enum { TH_DEFAULT_LAG = 1000 };
+/* A search for a capacity replays a trace some twenty times. */
+enum { TH_EVENTS_BEFORE_FAILURE = 200000 };
 
 typedef struct th_replay_options {
     bool virtual_memory;
@@ -43,8 +45,9 @@ typedef struct th_replay {
 
 /* A replay needs every allocation and free stored, and no other event. This leaves the trace so.
  * With `grant_failed_request`, the last request that failed becomes an allocation, and the last
- * event. */
-void th_prepare_replay(th_trace *trace, bool grant_failed_request);
+ * event; of what precedes the TH_EVENTS_BEFORE_FAILURE, only the blocks still live are kept.
+ * Returns the peak of requested and rounding in the part that is left out. */
+uint64_t th_prepare_replay(th_trace *trace, bool grant_failed_request);
 
 /* A capacity that puts no pressure on the allocator. */
 uint64_t th_roomy_capacity(const th_trace *trace);
