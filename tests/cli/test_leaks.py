@@ -120,6 +120,33 @@ def test_a_leak_need_not_be_in_every_step(ask, save, leaks_in, rate):
     assert rates(ask("leaks", save(trace), status=1)) == {25: rate}
 
 
+SHAPES = {
+    "in each of three epochs": (35, lambda step: step // 10, 0.1),
+    "after a cache has filled": (100, lambda step: min(step, 60) + step // 5, 0.2),
+    "after a large warm-up is freed": (40, lambda step: 100 if step < 5 else step, 1),
+    "after one cleanup": (100, lambda step: step if step < 35 else step - 35, 1),
+    "beneath collected garbage": (120, lambda step: step % 7 * 10 + step // 4, 0.25),
+    "a list that each epoch clears": (39, lambda step: step % 20, None),
+    "the same over many epochs": (119, lambda step: step % 20, None),
+    "garbage that waits longer": (10, lambda step: step if step < 5 else step - 4, None),
+    "a cache that fills at a beat": (50, lambda step: min(step // 5, 8), None),
+}
+
+
+@pytest.mark.parametrize(("steps", "blocks_in", "rate"), SHAPES.values(), ids=SHAPES)
+def test_a_leak_is_told_from_what_else_its_line_does(ask, save, steps, blocks_in, rate):
+    trace, held = Recording(), []
+
+    def hold(step):
+        while len(held) < blocks_in(step):
+            held.append(trace.alloc(MIB, stack_at(25)))
+        while len(held) > blocks_in(step):
+            trace.free(held.pop(0))
+
+    result = ask("leaks", save(train(trace, steps, hold)), status=int(bool(rate)))
+    assert rates(result) == ({25: pytest.approx(rate * MIB, rel=0.1)} if rate else {})
+
+
 def test_one_block_that_keeps_growing_is_a_leak(ask, save):
     trace = Recording()
     held = [trace.alloc(1)]

@@ -2,6 +2,7 @@
 
 struct th_stack_growth {
     int64_t bytes, blocks;
+    bool has_changed;
 };
 
 struct th_site_history {
@@ -36,6 +37,7 @@ static void change(th_growth *growth, const th_walk *walk, const th_trace_block 
     if (walk->steps_done && walk->steps_done < walk->trace->step_count) {
         growth->stack_growth[block->stack].bytes += bytes;
         growth->stack_growth[block->stack].blocks += sign;
+        growth->stack_growth[block->stack].has_changed = true;
     }
     if (!history->has_changed)
         TH_APPEND(growth->changed, site);
@@ -93,7 +95,7 @@ static bool grew_more(struct th_stack_growth a, struct th_stack_growth b) {
 static void choose_stacks(th_growth *growth) {
     const struct th_stack_growth *grown = growth->stack_growth;
     for (uint32_t stack = 1; stack <= growth->sites->trace->names.stacks.count; stack++) {
-        if (grown[stack].bytes <= 0 && grown[stack].blocks <= 0)
+        if (!grown[stack].has_changed)
             continue;
         uint32_t *best =
             &growth->histories.items[th_site_of(growth->sites, &(th_trace_block){.stack = stack})]

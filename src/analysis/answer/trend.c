@@ -2,9 +2,11 @@
  * the bytes. Bytes alone must grow more plainly: that is one block that is replaced by a larger. */
 #include "analysis/answer/trend.h"
 
-enum { MIN_RUN = 3, MIN_SCATTERED_RISES = 4, MIN_UNEQUAL_RISES = 5 };
+enum { MIN_RUN = 3, MIN_SCATTERED_RISES = 4, MIN_UNEQUAL_RISES = 5, MIN_LATE_RISES = 5 };
 /* The samples needed to tell growth from noise, where a series also falls. */
 enum { NOISY_BLOCK_SAMPLES = 6, NOISY_BYTE_SAMPLES = 24 };
+/* Fewer may be one tooth of garbage, whose collections come at uneven times. */
+enum { MIN_RISES_SINCE_FALL = 10 };
 
 typedef struct series {
     const uint64_t *values;
@@ -14,6 +16,7 @@ typedef struct series {
 /* A rise is known by the sample that it leads to. */
 typedef struct rises {
     size_t count, first, last, longest_gap;
+    size_t paced, pace; /* how many of the last rises are equally far apart, and how far */
     bool has_fall, are_equal;
 } rises;
 
@@ -25,6 +28,8 @@ static rises find_rises(series s) {
         if (v[i] <= v[i - 1])
             continue;
         if (found.count++) {
+            found.paced = i - found.last == found.pace ? found.paced + 1 : 2;
+            found.pace = i - found.last;
             found.longest_gap = th_max(found.longest_gap, i - found.last);
             found.are_equal &= v[i] - v[i - 1] == v[found.last] - v[found.last - 1];
         } else {
@@ -39,6 +44,13 @@ static th_trend between(th_trend_kind kind, size_t from, size_t to) {
     return (th_trend){.kind = kind, .from = from, .to = to};
 }
 
+/* The last rises keep to a beat, and the next one is not yet due. */
+static th_trend judge_pace(series s, rises all, size_t needed) {
+    if (all.paced < needed || s.end - 1 - all.last >= all.pace)
+        return (th_trend){0};
+    return between(TH_TREND_LEAK, all.last - (all.paced - 1) * all.pace, all.last);
+}
+
 /* For a series that never falls. A cache that fills up rises ever more rarely, then not at all. */
 static th_trend judge_steady(series s, rises all) {
     size_t middle = (all.first - 1 + s.end - 1) / 2;
@@ -49,6 +61,9 @@ static th_trend judge_steady(series s, rises all) {
     if (all.count >= MIN_SCATTERED_RISES && late.count >= 2 && 3 * late.count >= all.count &&
         idle + 1 < 2 * late.longest_gap)
         return between(TH_TREND_LEAK, late.first, late.last);
+    th_trend paced = judge_pace(s, all, MIN_LATE_RISES);
+    if (paced.kind)
+        return paced;
     return between(all.count >= MIN_RUN && idle ? TH_TREND_LEVELLED : TH_TREND_NONE, all.first - 1,
                    all.last);
 }
@@ -73,6 +88,34 @@ static th_trend judge_noisy(series s) {
     return between(grows ? TH_TREND_LEAK : TH_TREND_NONE, middle, late);
 }
 
+/* A leak beneath a sawtooth that is taller than itself. Six floors in order are no accident. */
+static th_trend judge_floors(series s) {
+    size_t sixth = (s.end - s.start) / 6, first = lowest(s.values, s.end - 6 * sixth, sixth);
+    size_t floor = first;
+    for (size_t start = s.end - 5 * sixth; start < s.end; start += sixth) {
+        size_t next = lowest(s.values, start, sixth);
+        if (s.values[next] <= s.values[floor])
+            return (th_trend){0};
+        floor = next;
+    }
+    return between(TH_TREND_LEAK, first, floor);
+}
+
+/* Growth since the last fall is a leak once it has clearly outlasted every earlier stretch. */
+static th_trend judge_since_last_fall(series s) {
+    size_t longest = 0;
+    for (size_t i = s.start + 1; i < s.end; i++)
+        if (s.values[i] < s.values[i - 1]) {
+            longest = th_max(longest, i - s.start);
+            s.start = i;
+        }
+    rises since = find_rises(s);
+    if (since.count < MIN_RISES_SINCE_FALL || 2 * (s.end - s.start) <= 3 * longest)
+        return (th_trend){0};
+    th_trend trend = judge_steady(s, since);
+    return trend.kind == TH_TREND_LEAK ? trend : (th_trend){0};
+}
+
 /* The longest run of rises that ends in a fall. */
 static th_trend find_tooth(series s) {
     th_trend longest = {0};
@@ -93,6 +136,10 @@ static th_trend judge_blocks(series s) {
     if (!all.has_fall)
         return judge_steady(s, all);
     th_trend trend = s.end - s.start >= NOISY_BLOCK_SAMPLES ? judge_noisy(s) : (th_trend){0};
+    if (!trend.kind)
+        trend = judge_since_last_fall(s);
+    if (!trend.kind && s.end - s.start >= NOISY_BYTE_SAMPLES)
+        trend = judge_floors(s);
     return trend.kind ? trend : find_tooth(s);
 }
 
@@ -102,7 +149,11 @@ static th_trend judge_bytes(series s) {
         return s.end - s.start >= NOISY_BYTE_SAMPLES ? judge_noisy(s) : (th_trend){0};
     bool is_plain =
         all.are_equal || (all.count >= MIN_UNEQUAL_RISES && 2 * all.count > all.last - all.first);
-    return all.count && is_plain ? judge_steady(s, all) : (th_trend){0};
+    th_trend trend = all.count && is_plain ? judge_steady(s, all) : (th_trend){0};
+    /* The same bytes at the same beat, as in each epoch, need fewer rises to be believed. */
+    th_trend paced =
+        judge_pace(s, all, all.are_equal && all.paced == all.count ? MIN_RUN : MIN_LATE_RISES);
+    return trend.kind != TH_TREND_LEAK && paced.kind ? paced : trend;
 }
 
 static double rate(const uint64_t *values, th_trend trend) {
