@@ -62,8 +62,6 @@ def main(allocator, output, *names):
         import tallyheap
 
         tallyheap.torch.install()
-    import torch._inductor.cudagraph_trees  # noqa: F401 (slow, and so done once)
-
     results = {name: run_apart(name, allocator) for name in names or SCENARIOS}
     Path(output).write_text(json.dumps(results, indent=1))
 

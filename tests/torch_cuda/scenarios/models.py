@@ -4,7 +4,6 @@ import ctypes
 import os
 
 import torch
-from torch._inductor import config, cudagraph_trees
 
 from . import rig
 from .rig import MIB, block, blocks_in, requests, require, scenario, segments_of
@@ -22,6 +21,9 @@ def training_with_changing_sequence_lengths():
 
 
 def tree_manager():
+    # In some releases this import starts CUDA, so it has to come after the fork.
+    from torch._inductor import cudagraph_trees
+
     return cudagraph_trees.get_manager(0, create_if_none_exists=False)
 
 
@@ -43,6 +45,8 @@ def a_compiled_model_holds_its_memory_steady():
 
 @scenario
 def graph_trees_branch_from_a_checkpoint():
+    from torch._inductor import config, cudagraph_trees
+
     config.triton.slow_path_cudagraph_asserts = True  # the trees then audit the pool at each step
 
     source = block(4 * MIB)
