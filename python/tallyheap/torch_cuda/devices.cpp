@@ -56,6 +56,10 @@ void open(DeviceIndex device, tally_allocator *pool) {
     if (state.is_open)
         return;
     check(tally_set_pressure_callback(pool, relieve, reinterpret_cast<void *>(intptr_t{device})));
+    // FSDP frees gradients of its own streams while the optimizer's kernels are still queued.
+    if (const auto status = tally_configure(pool, "follow_default_stream:True");
+        status != TALLY_ERROR_UNSUPPORTED)
+        check(status);
     learn_pool_number(pool, state);
     if (state.fraction < 1)
         apply_fraction(device, pool, state.fraction);

@@ -43,6 +43,22 @@ def record_stream_with_a_stream_of_another_device():
     yield from read_late_and_free(torch.cuda.Stream(1))
 
 
+@scenario
+def the_default_stream_may_use_a_side_streams_block_undeclared():
+    """FSDP's gradients are freed like this, while the optimizer is still queued."""
+    rig.cap(80 * MIB)
+    result, side, third = block(32 * MIB), torch.cuda.Stream(), torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        gradient = filled(32 * MIB, 1)
+    with held_up(torch.cuda.default_stream()):
+        result.copy_(gradient)
+        del gradient
+        with torch.cuda.stream(third):
+            successor = filled(32 * MIB, 2)
+    assert (contents(result), contents(successor)) == ([1], [2])
+    yield "errors", rig.stat("num_ooms")
+
+
 def copy_between_devices():
     require(torch.cuda.device_count() > 1, "two devices")
     earlier = filled(5 * MIB, 3)
