@@ -22,6 +22,8 @@ _REFUSALS = {
     "`tallyheap run`.",
     b"replaced": "change_current_allocator has replaced PyTorch's CUDA allocator already. Remove "
     "that call, or pass device_type='cpu' to tallyheap.torch.install().",
+    b"backend": "PYTORCH_ALLOC_CONF or PYTORCH_CUDA_ALLOC_CONF chooses another CUDA allocator. "
+    "Remove its `backend` key, or pass device_type='cpu' to tallyheap.torch.install().",
 }
 _rebuild_with_any_allocator = reductions.rebuild_cuda_tensor
 _installed: ctypes.CDLL | None = None

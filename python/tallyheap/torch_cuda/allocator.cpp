@@ -1,6 +1,7 @@
 // The class that PyTorch calls. Every difference between releases is in this file.
 #include "shim.h"
 
+#include <c10/util/ScopeExit.h>
 #include <torch/headeronly/version.h>
 
 #define TORCH_SINCE(minor) (TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= (minor))
@@ -19,12 +20,18 @@ using SegmentSource = caching::CUDAAllocator *;
 // Older releases do not say when a capture begins, and treat every route as one.
 constexpr bool marks_captures = TORCH_SINCE(13);
 
+// PyTorch parses its settings at first use, and asserts that their `backend` is the allocator's
+// name.
+thread_local bool is_parsing_settings = false;
+
 struct Allocator final : caching::CUDAAllocator {
     std::string name() override {
-        return "tallyheap";
+        return is_parsing_settings ? native->name() : "tallyheap";
     }
 
     void init(int device_count) override {
+        is_parsing_settings = true;
+        const auto restore = c10::make_scope_exit([] { is_parsing_settings = false; });
         native->init(device_count);
         if (!initialized()) {
             history::follow_native();
@@ -364,6 +371,8 @@ extern "C" TALLY_API const char *th_torch_cuda_install() {
         return nullptr;
     if (current->name() == "pluggable")
         return "replaced";
+    if (current->name() != "native")
+        return "backend";
     if (current->initialized())
         return "late";
     native = current;

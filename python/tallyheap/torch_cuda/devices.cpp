@@ -55,6 +55,9 @@ void open(DeviceIndex device, tally_allocator *pool) {
     const std::lock_guard lock(state.opening);
     if (state.is_open)
         return;
+    // The first cudaMalloc leaves the context current, and users of the driver's API count on it.
+    // The library restores the thread's context, so any call of the runtime's has to do that.
+    native->getMemoryInfo(device);
     check(tally_set_pressure_callback(pool, relieve, reinterpret_cast<void *>(intptr_t{device})));
     // FSDP frees gradients of its own streams while the optimizer's kernels are still queued.
     if (const auto status = tally_configure(pool, "follow_default_stream:True");

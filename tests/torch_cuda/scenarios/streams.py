@@ -1,5 +1,8 @@
 """Blocks that other streams and other devices use."""
 
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+
 import torch
 
 from . import rig
@@ -78,6 +81,19 @@ def copies_between_devices_that_are_not_peers():
     require(rig.ON_STANDIN, "the stand-in")
     rig.set_standin("peer_access", 0)
     yield from copy_between_devices()
+
+
+@scenario
+def the_first_tensor_leaves_a_context_for_users_of_the_driver():
+    def has_context():
+        block(MIB)
+        context = ctypes.c_void_p()
+        ctypes.CDLL("libcuda.so.1").cuCtxGetCurrent(ctypes.byref(context))
+        return context.value is not None
+
+    torch.cuda.current_stream()
+    with ThreadPoolExecutor(1) as new_thread:
+        yield "current", new_thread.submit(has_context).result()
 
 
 @scenario
