@@ -117,6 +117,34 @@ def test_an_allocator_that_the_user_chose_stays(cuda_python):
     """)
 
 
+def test_the_backend_key_of_pytorchs_settings_does_not_stop_the_program(on_standin):
+    finished = run_program(on_standin, PYTORCH_ALLOC_CONF="backend:native")
+    assert finished.stdout == "tallyheap\n"
+    program = "import torch; torch.cuda.init(); print(torch.cuda.get_allocator_backend())"
+    finished = run_program(on_standin, program, PYTORCH_ALLOC_CONF="backend:cudaMallocAsync")
+    assert finished.stdout == "cudaMallocAsync\n"
+    assert "Remove its `backend` key" in finished.stderr
+
+
+def test_a_mempool_may_get_its_segments_from_tallyheap(cuda_python):
+    cuda_python("""
+        tallyheap.torch.install("cuda")
+        source = tallyheap.pluggable.cuda_allocator()
+        pool = torch.cuda.MemPool(source.allocator())
+        with torch.cuda.use_mem_pool(pool):
+            first, second = filled(4 * MIB, 1), filled(4 * MIB, 2)
+        first.record_stream(torch.cuda.Stream())
+        del first  # which has the segment's address
+        assert tallyheap.stats("cuda:0").num_frees == 0
+        torch.cuda.empty_cache()
+        assert contents(second) == [2]
+        del second, pool
+        torch.cuda.empty_cache()
+        assert torch.cuda.memory_reserved() == 0
+        check_driver_rules()
+    """)
+
+
 def test_a_tensor_of_a_process_without_tallyheap_can_be_received(cuda_python):
     cuda_python("""
         def lend(parent):

@@ -8,7 +8,17 @@ struct Shared {
     std::mutex mutex;
     std::vector<caching::OutOfMemoryObserver> observers;
     std::array<cudaStream_t, C10_COMPILE_TIME_MAX_GPUS> default_stream_followers{};
+    std::unordered_set<void *> native_blocks;
 };
+
+std::atomic<bool> has_native_blocks = false;
+
+bool is_native(void *pointer) {
+    if (C10_LIKELY(!has_native_blocks))
+        return false;
+    const std::lock_guard lock(immortal<Shared>().mutex);
+    return immortal<Shared>().native_blocks.contains(pointer);
+}
 
 [[noreturn]] void throw_out_of_memory(DeviceIndex device, size_t size) {
     const std::string verdict = tally_last_error();
@@ -111,7 +121,7 @@ void *allocate(DeviceIndex device, size_t size, cudaStream_t stream, void *addre
     if (pool == nullptr)
         return allocate_in(device, 0, size, stream, nullptr);
     if (pool->own == 0)
-        return native->raw_alloc_with_stream(size, stream);
+        return add_native(native->raw_alloc_with_stream(size, stream));
     void *pointer = allocate_in(device, pool->own, size, stream, address);
     pool->may_have_grown = true;
     return pointer;
@@ -126,6 +136,8 @@ void *restore(DeviceIndex device, const tally_piece &former) {
 void release(void *pointer) {
     if (pointer == nullptr)
         return;
+    if (remove_native(pointer))
+        return native->raw_delete(pointer);
     const history::Caller caller(caching::RecordContext::ALL);
     const tally_status status = C10_UNLIKELY(c10::memoryProfilingEnabled())
                                     ? free_and_report(pointer)
@@ -145,18 +157,33 @@ c10::DataPtr own(DeviceIndex device, void *pointer) {
     return {pointer, pointer, &release, {c10::kCUDA, device}};
 }
 
+void *add_native(void *pointer) {
+    const std::lock_guard lock(immortal<Shared>().mutex);
+    immortal<Shared>().native_blocks.insert(pointer);
+    has_native_blocks = true;
+    return pointer;
+}
+
+bool remove_native(void *pointer) {
+    if (C10_LIKELY(!has_native_blocks))
+        return false;
+    const std::lock_guard lock(immortal<Shared>().mutex);
+    const bool was_native = immortal<Shared>().native_blocks.erase(pointer) != 0;
+    has_native_blocks = !immortal<Shared>().native_blocks.empty();
+    return was_native;
+}
+
 void record_stream(const c10::DataPtr &block, c10::cuda::CUDAStream stream) {
     if (block.get() == nullptr || block.get_deleter() != &release)
         return native->recordStream(block, stream); // which ignores all but its own
+    if (is_native(block.get()))                     // no context, so this frees nothing
+        return native->recordStream({block.get(), nullptr, native->raw_deleter(), block.device()},
+                                    stream);
     const DeviceIndex device = block.device().index();
     cudaStream_t handle = stream.stream();
     if (handle == nullptr && stream.device_index() != device)
         handle = follower_of_default_stream(stream.device_index());
-    const tally_status status = tally_declare_use(devices::allocator(device), block.get(), handle);
-    if (status != TALLY_ERROR_UNKNOWN_POINTER)
-        return check(status);
-    // No context, so this frees nothing.
-    native->recordStream({block.get(), nullptr, native->raw_deleter(), block.device()}, stream);
+    check(tally_declare_use(devices::allocator(device), block.get(), handle));
 }
 
 void add_observer(caching::OutOfMemoryObserver observer) {

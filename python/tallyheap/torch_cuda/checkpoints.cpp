@@ -9,6 +9,15 @@ struct Checkpoint final : caching::AllocatorState {
     std::vector<tally_piece> blocks;
 };
 
+// Every tensor has our deleter, whichever allocator its block is from.
+caching::CheckpointDelta adopt(DeviceIndex device, caching::CheckpointDelta delta) {
+    for (void *pointer : delta.ptrs_freed)
+        blocks::remove_native(pointer);
+    for (c10::DataPtr &block : delta.dataptrs_allocd)
+        block = blocks::own(device, blocks::add_native(block.release_context()));
+    return delta;
+}
+
 } // namespace
 
 std::shared_ptr<caching::AllocatorState> take(DeviceIndex device, MempoolId_t id) {
@@ -24,7 +33,7 @@ caching::CheckpointDelta restore(DeviceIndex device,
                                  std::shared_ptr<caching::AllocatorState> state) {
     const auto *checkpoint = dynamic_cast<const Checkpoint *>(state.get());
     if (checkpoint == nullptr)
-        return native->setCheckpointPoolState(device, std::move(state));
+        return adopt(device, native->setCheckpointPoolState(device, std::move(state)));
     TORCH_CHECK(pools::use_count(device, checkpoint->id) > 0,
                 "Not expected to checkpoint freeable graph");
     caching::CheckpointDelta delta;

@@ -62,6 +62,10 @@ void *allocate(DeviceIndex device, size_t size, cudaStream_t stream, void *addre
 void *restore(DeviceIndex device, const tally_piece &former);
 void release(void *pointer);
 c10::DataPtr own(DeviceIndex device, void *pointer);
+// Which live blocks are in the native allocator's pools. An address alone does not tell, since a
+// pool's custom allocator may get its segments from tallyheap.
+void *add_native(void *pointer);
+bool remove_native(void *pointer);
 void record_stream(const c10::DataPtr &block, c10::cuda::CUDAStream stream);
 void add_observer(caching::OutOfMemoryObserver observer);
 // PyTorch's registered ways to free memory. True if any did.

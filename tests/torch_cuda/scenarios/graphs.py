@@ -108,8 +108,18 @@ def running_out_of_memory_does_not_ruin_a_capture():
 
 @scenario
 def a_checkpoint_brings_blocks_back_at_their_addresses():
+    yield from restore_a_checkpoint()
+
+
+@scenario
+def a_checkpoint_works_in_a_pool_with_no_split():
+    pool = torch.cuda.MemPool(no_split=True)
+    yield from restore_a_checkpoint(pool=pool.id)
+
+
+def restore_a_checkpoint(**options):
     graph, sizes = torch.cuda.CUDAGraph(), [100, 3 * MIB, 5120, 30 * MIB]
-    with torch.cuda.graph(graph):
+    with torch.cuda.graph(graph, **options):
         outputs = [block(size).zero_() for size in sizes]
         del outputs[0]
     pool, addresses = graph.pool(), [each.data_ptr() for each in outputs]
