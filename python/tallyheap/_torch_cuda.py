@@ -75,6 +75,22 @@ def install() -> None:
         raise Error(_REFUSALS[refusal], "in_use")
     _installed = shim
     reductions.rebuild_cuda_tensor = rebuild_cuda_tensor
+    _announce_sharing(shim)
+
+
+def _announce_sharing(shim: ctypes.CDLL) -> None:
+    """The allocator hears when PyTorch starts to share a storage, but not when it has done."""
+    storage_type: Any = torch.UntypedStorage
+    share = storage_type._share_cuda_
+
+    def share_and_tell(storage: Any) -> Any:
+        shim.th_torch_cuda_begin_sharing()
+        try:
+            return share(storage)
+        finally:
+            shim.th_torch_cuda_end_sharing()
+
+    storage_type._share_cuda_ = share_and_tell
 
 
 def rebuild_cuda_tensor(*arguments: Any, **named: Any) -> Any:

@@ -164,6 +164,30 @@ def test_a_tensor_of_a_process_without_tallyheap_can_be_received(cuda_python):
     """)
 
 
+def test_one_thread_shares_tensors_while_another_allocates(cuda_python):
+    """As a queue's feeder does. PyTorch 2.10 can crash if the two are not kept apart."""
+    cuda_python("""
+        import threading, time
+        tallyheap.torch.install("cuda")
+        kept, done = torch.empty(10, device="cuda"), threading.Event()
+
+        def allocate():
+            while not done.is_set():
+                torch._foreach_neg([kept] * 2000)  # which lets go of Python's lock
+
+        worker = threading.Thread(target=allocate, daemon=True)
+        worker.start()
+        for _ in range(3000):
+            counter = block(10).untyped_storage()._share_cuda_()[4:6]
+            torch.UntypedStorage._release_ipc_counter_cuda(*counter)
+            time.sleep(0.0005)
+        done.set()
+        worker.join()
+        block(10)
+        assert stat("allocation.all.current") == 1
+    """)
+
+
 PROGRAM = """
 import torch
 tensors = [torch.empty(size << 20, dtype=torch.uint8, device=n) for n, size in enumerate((6, 8))]

@@ -111,9 +111,7 @@ cudaStream_t follower_of_default_stream(DeviceIndex device) {
 void *allocate(DeviceIndex device, size_t size, cudaStream_t stream, void *address) {
     if (size == 0)
         return nullptr;
-    // PyTorch frees a shared tensor only when these find that its readers have let go.
-    if (C10_UNLIKELY(ipc::has_shared()))
-        run_free_callbacks();
+    ipc::collect();
     const auto pool = pools::route(device, stream);
     TORCH_CHECK(address == nullptr || (pool != nullptr && pool->own != 0),
                 "tallyheap allocates at a given address only inside a graph's pool or a MemPool "

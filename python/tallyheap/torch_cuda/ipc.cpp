@@ -4,6 +4,7 @@
 #include <tallyheap/ipc.h>
 
 #include <cstring>
+#include <shared_mutex>
 
 namespace tallyheap::ipc {
 namespace {
@@ -12,6 +13,10 @@ namespace {
 constexpr std::string_view handle_prefix = "tallyheap";
 
 std::atomic<bool> any_shared = false;
+
+// Collecting drops PyTorch's file of reference counts, which some releases use without its lock
+// while they share a tensor. A queue does that on a thread of its own.
+struct Sharing : std::shared_mutex {};
 
 void close_import(DeviceIndex device, void *pointer) noexcept {
     try {
@@ -49,8 +54,20 @@ std::shared_ptr<void> open(std::string text) {
     return {pointer, [device](void *opened) { close_import(device, opened); }};
 }
 
-bool has_shared() {
-    return any_shared.load(std::memory_order_relaxed);
+void collect() {
+    if (C10_LIKELY(!any_shared.load(std::memory_order_relaxed)))
+        return;
+    if (const std::unique_lock lock(immortal<Sharing>(), std::try_to_lock); lock)
+        blocks::run_free_callbacks();
+}
+
+// Called without Python's lock, which a collection may need for a stack.
+extern "C" TALLY_API void th_torch_cuda_begin_sharing() {
+    immortal<Sharing>().lock_shared();
+}
+
+extern "C" TALLY_API void th_torch_cuda_end_sharing() {
+    immortal<Sharing>().unlock_shared();
 }
 
 } // namespace tallyheap::ipc

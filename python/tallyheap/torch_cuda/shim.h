@@ -172,7 +172,8 @@ std::optional<Finding> find(const void *pointer);
 namespace ipc {
 caching::ShareableHandle share(void *pointer);
 std::shared_ptr<void> open(std::string text);
-bool has_shared();
+// PyTorch frees a shared tensor only when somebody looks whether its readers have let go.
+void collect();
 } // namespace ipc
 
 } // namespace tallyheap
