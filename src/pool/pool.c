@@ -177,6 +177,12 @@ static tally_status reopen(th_pool *pool) {
     return TALLY_OK;
 }
 
+void th_pool_follow_default_stream(th_pool *pool) {
+    th_lock_acquire(&pool->lock);
+    pool->options.follow_default_stream = true;
+    th_lock_release(&pool->lock);
+}
+
 tally_status th_pool_reopen(th_pool *pool) {
     th_lock_acquire(&pool->lock);
     return th_pool_unlock(pool, reopen(pool));

@@ -40,6 +40,9 @@ typedef struct th_host_queue {
  * work. Until the next, their memory serves only its own stream, at its own address. */
 void th_pool_expect_host_queue(th_pool *pool, th_host_queue queue);
 
+/* Sets that option, cheaply enough to repeat for each request. */
+void th_pool_follow_default_stream(th_pool *pool);
+
 /* Repeats set_access on all mapped memory, after the backend has gained a peer. */
 tally_status th_pool_reopen(th_pool *pool);
 /* Gives back idle memory for another pool's sake. True if there was any. */

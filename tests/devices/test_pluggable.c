@@ -57,6 +57,20 @@ static void zero_bytes_and_foreign_memory_are_no_errors(void **state) {
     assert_null(nothing);
 }
 
+static void the_default_stream_may_use_a_block_unrecorded(void **state) {
+    (void)state;
+    open_default(16 * MIB);
+    void *gradient = cuda_block(16 * MIB, card.s1);
+    queue_write(card.s1, gradient, 16 * MIB, 1);
+    finish(card.s1);
+    queue_check(NULL, gradient, 16 * MIB, 1);
+    cuda_free(gradient);
+    overwrite_new_block(card.s2, 16 * MIB);
+    finish(NULL);
+    assert_is(take_corruptions(), 0);
+    card_verify();
+}
+
 static void each_failure_is_explained_on_standard_error(void **state) {
     (void)state;
     open_default(64 * MIB);
@@ -321,6 +335,7 @@ int main(int argc, char **argv) {
         ON(cuda, zero_bytes_and_foreign_memory_are_no_errors),
         ON(cuda, each_failure_is_explained_on_standard_error),
         ON(cuda, a_recorded_stream_keeps_its_block_on_any_device),
+        ON(cuda, the_default_stream_may_use_a_block_unrecorded),
         ON(cuda, a_free_that_the_driver_fails_is_made_up_for),
         ON(cuda, a_graph_keeps_the_memory_that_it_captured),
         ON(cuda_plain, a_graph_keeps_the_memory_that_it_captured),
