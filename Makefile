@@ -80,10 +80,12 @@ test-asan: tools promtool
 	$(fixed_addresses) $(call ctest,$(BUILD)-asan)
 	TALLYHEAP_BUILD_DIR=$(abspath $(BUILD)-asan) $(fixed_addresses) $(pytest) tests/cli
 
+# These are long and have one thread, so there is no race to find.
+single_threaded := ^test_(damaged_traces|driver_failures|placement|random|random_streams|stitching|gpu_scenarios)$$
 test-tsan:
 	@scripts/install-packages build test
 	$(call cmake_build,$(BUILD)-tsan,$(checked) $(tsan))
-	$(fixed_addresses) $(call ctest,$(BUILD)-tsan)
+	$(fixed_addresses) $(call ctest,$(BUILD)-tsan) -E '$(single_threaded)'
 
 stress: checked-build
 	$(BUILD)/tests/test_stress $(STRESS_OPERATIONS)
