@@ -12,6 +12,8 @@ import tempfile
 from dataclasses import is_dataclass
 from pathlib import Path
 
+import json_answers
+
 ROOT = Path(__file__).resolve().parents[2]
 BASELINE = Path(__file__).with_name("public_api.txt")
 UNPROMISED_MACROS = {"TALLY_API", "TALLY_VERSION"}
@@ -100,6 +102,21 @@ def of_program(program):
     return lines
 
 
+def _key_paths(path, values):
+    """The keys that every object at `path` has, so that a loss in any one outcome shows."""
+    if objects := [value for value in values if isinstance(value, dict)]:
+        for key in set.intersection(*map(set, objects)):
+            inner = f"{path}.{key}" if path else key
+            yield inner
+            yield from _key_paths(inner, [value[key] for value in objects])
+    if items := [item for value in values if isinstance(value, list) for item in value]:
+        yield from _key_paths(f"{path}[]", items)
+
+
+def of_answers(answers):
+    return {f"json {form} {path}" for form in answers for path in _key_paths("", answers[form])}
+
+
 def _python_facts(name, value):
     yield f"python {name}"
     if inspect.isclass(value):
@@ -139,6 +156,7 @@ def of_build(build):
         of_headers(ROOT / "include")
         | of_library(build / "lib" / "libtallyheap.so")
         | of_program(build / "bin" / "tallyheap")
+        | of_answers(json_answers.collect(build))
         | of_python_package(build / "python")
     )
 

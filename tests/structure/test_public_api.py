@@ -2,6 +2,7 @@
 
 import shutil
 
+import json_answers
 import public_api
 import pytest
 
@@ -9,7 +10,7 @@ import pytest
 def test_every_promise_of_the_baseline_is_kept(build_folder):
     promised = set(public_api.BASELINE.read_text().splitlines())
     kinds = {line.split()[0] for line in promised}
-    assert kinds >= {"symbol", "function", "field", "constant", "flag", "python"}
+    assert kinds >= {"symbol", "function", "field", "constant", "flag", "json", "python"}
     broken = sorted(promised - public_api.of_build(build_folder))
     assert not broken, "Gone or changed. If that is meant, run `make api-baseline`:\n" + "\n".join(
         broken
@@ -49,3 +50,35 @@ def test_a_change_is_seen(broken_by, old, new, promise):
 
 def test_a_field_at_the_end_of_a_sized_struct_is_no_change(broken_by):
     assert broken_by("} tally_stats;", "int64_t more; } tally_stats;") == set()
+
+
+def test_every_command_that_takes_json_is_asked(build_folder):
+    lines = map(str.split, public_api.of_program(build_folder / "bin" / "tallyheap"))
+    asked = {form.split()[0] for form in json_answers.OUTCOMES}
+    assert {words[1] for words in lines if words[-1] == "--json"} == asked
+
+
+def lost_keys(answers):
+    forms = {f"json {form}" for form in answers}
+    lines = public_api.BASELINE.read_text().splitlines()
+    promised = {line for line in lines if line.rpartition(" ")[0] in forms}
+    return promised - public_api.of_answers(answers)
+
+
+def test_a_key_that_is_renamed_in_the_program_is_seen(build_folder, tmp_path):
+    program = shutil.copytree(build_folder / "bin", tmp_path / "bin") / "tallyheap"
+    program.write_bytes(program.read_bytes().replace(b"until_step\0", b"until_stop\0"))
+    for name in ("lib", "python"):
+        (tmp_path / name).symlink_to(build_folder / name)
+    assert lost_keys(json_answers.collect(tmp_path, ["leaks", "report (ranks)"])) == {
+        "json leaks bounded[].until_step",
+        "json report (ranks) files[].bounded[].until_step",
+    }
+
+
+def test_a_key_that_is_dropped_from_one_outcome_is_seen_and_a_new_one_passes(build_folder):
+    answers = json_answers.collect(build_folder, ["replay"])
+    fitting, _, failing = answers["replay"]
+    del failing["oom"]["verdict"], fitting["min_capacity_bytes"]
+    fitting["more"] = 1
+    assert lost_keys(answers) == {"json replay oom.verdict", "json replay min_capacity_bytes"}
