@@ -1,0 +1,1 @@
+tallyheap_add_test(test_ranges test_ranges.c)
