@@ -1,14 +1,14 @@
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
-  base/*.c place/*.c ledger/*.c backend/*.c observe/*.c pool/*.c wrap/*.c device/*.c)
+  base/*.c place/*.c ledger/*.c backend/*.c observe/*.c ipc/*.c pool/*.c wrap/*.c device/*.c)
 
 add_library(tallyheap_objects OBJECT ${library_sources})
 tallyheap_target_defaults(tallyheap_objects)
 target_include_directories(tallyheap_objects PRIVATE . ../include)
 target_compile_options(tallyheap_objects PRIVATE -fno-semantic-interposition)
 # Pairing pointer stores in vector registers makes the warm path longer, and stalls later loads.
-set_source_files_properties(pool/hit.c PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
+set_source_files_properties(pool/serve/hit.c PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
 
 add_library(tallyheap SHARED $<TARGET_OBJECTS:tallyheap_objects>)
 add_library(tallyheap_static STATIC $<TARGET_OBJECTS:tallyheap_objects>)

@@ -74,8 +74,7 @@ th_device *th_devices_ever_opened(void);
 tally_status th_device_open_pools(th_device *device);
 tally_status th_device_close_pools(th_device *device);
 tally_status th_device_check_no_arena(const th_device *device);
-tally_status th_device_check_no_import(const th_device *device);
-tally_status th_device_reopen_imports(const th_device *device);
+
 /* Has all pools but `asking`, which may be NULL, give back idle memory. True if any did. */
 bool th_device_relieve(th_device *device, const th_pool *asking);
 

@@ -1,5 +1,6 @@
 /* Access from one device to another's memory. */
 #include "device/device.h"
+#include "ipc/imports.h"
 
 #include <tallyheap/streams.h>
 
@@ -15,7 +16,7 @@ static tally_status open_to(th_device *device, const th_device *peer) {
     for (size_t i = 0; i < device->other_pools.count; i++) {
         TH_TRY(th_pool_reopen(device->other_pools.items[i]));
     }
-    return th_device_reopen_imports(device);
+    return th_imports_reopen(driver);
 }
 
 tally_status tally_enable_peer_access(tally_device device, tally_device peer) {

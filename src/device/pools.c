@@ -1,5 +1,6 @@
 /* The pools of one device. */
 #include "device/device.h"
+#include "ipc/imports.h"
 
 #include <stdlib.h>
 
@@ -61,7 +62,7 @@ tally_status th_device_close_pools(th_device *device) {
                        device->name, device->other_pools.count);
     }
     TH_TRY(th_device_check_no_arena(device));
-    TH_TRY(th_device_check_no_import(device));
+    TH_TRY(th_imports_check_none(&device->driver));
     TH_TRY(th_pool_destroy(device->built_in));
     th_account_close(&device->account);
     atomic_store_explicit(&device->default_allocator, NULL, memory_order_release);

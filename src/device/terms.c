@@ -3,7 +3,6 @@
 #include "base/oom.h"
 #include "base/sized.h"
 #include "device/device.h"
-#include "pool/fences.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -156,7 +155,7 @@ static tally_status release_arena(th_device *device, const char *name) {
 tally_status tally_arena_release(tally_device id, const char *name, tally_stream stream) {
     th_device *device = NULL;
     TH_TRY(th_device_get(id, &device));
-    if (th_is_capturing(device->built_in)) {
+    if (th_pool_is_capturing(device->built_in)) {
         return th_fail(TALLY_ERROR_IN_USE,
                        "cannot release an arena of %s while a graph is being captured",
                        device->name);

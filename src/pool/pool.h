@@ -4,7 +4,11 @@
 
 #include "backend/driver.h"
 #include "base/allocator.h"
+#include "base/lock.h"
 #include "ledger/board.h"
+#include "ledger/books.h"
+
+#include <tallyheap/views.h>
 
 typedef struct th_pool th_pool;
 
@@ -53,5 +57,20 @@ bool th_pool_try_free(th_pool *pool, void *pointer);
  * all that a `size` of 0 asks for. */
 tally_status th_pool_resize(th_pool *pool, void *pointer, uint64_t size, uint64_t *former_size,
                             bool *is_resized);
+
+/* The pool's books in other projects' terms. */
+tally_xla_stats th_pool_xla_stats(th_pool *pool);
+void th_pool_clear_xla_stats(th_pool *pool);
+tally_torch_stats th_pool_torch_stats(th_pool *pool);
+/* For scopes, which hold the lock while they touch the books. */
+th_books *th_pool_books(th_pool *pool, th_lock **lock);
+
+/* As th_pool_beneath, for a public call named `call`, which fails if there is no pool. */
+tally_status th_pool_find(tally_allocator *allocator, const char *call, th_pool **pool);
+const th_driver *th_pool_driver(const th_pool *pool);
+const th_pool_owner *th_pool_owner_of(const th_pool *pool);
+bool th_pool_is_capturing(const th_pool *pool);
+/* False during a capture, and if the stream has been retired and so may no longer exist. */
+bool th_pool_may_queue_on(th_pool *pool, tally_stream stream);
 
 #endif

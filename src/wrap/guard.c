@@ -1,7 +1,7 @@
 /* The guard wrapper: red zones around each block, and poison in each block that is freed. */
-#include "pool/fences.h"
-#include "pool/operations.h"
-#include "pool/streams.h"
+#include "base/array.h"
+#include "base/lookup.h"
+#include "pool/pool.h"
 #include "wrap/owners.h"
 #include "wrap/wrappers.h"
 
@@ -14,6 +14,7 @@ enum { ZONE_SIZE = 256, ZONE_BYTE = 0xA5, POISON_BYTE = 0xFF };
 
 typedef struct guard {
     th_pool *pool;
+    const th_driver *driver;
     bool is_host;
     th_lookup blocks; /* under the owners' lock */
 } guard;
@@ -32,7 +33,7 @@ typedef struct guarded {
 static tally_status fill(const guard *self, tally_stream stream, uint64_t address, uint8_t byte,
                          uint64_t size) {
     if (!self->is_host) {
-        return TH_DRIVER_CALL(self->pool->driver, fill, stream, address, byte, size);
+        return TH_DRIVER_CALL(self->driver, fill, stream, address, byte, size);
     }
     memset(th_pointer_to(address), byte, size);
     return TALLY_OK;
@@ -42,7 +43,7 @@ static tally_status fill(const guard *self, tally_stream stream, uint64_t addres
 static tally_status read_zone(const guard *self, tally_stream stream, uint64_t address,
                               uint8_t zone[ZONE_SIZE]) {
     if (!self->is_host) {
-        return TH_DRIVER_CALL(self->pool->driver, read, stream, zone, address, ZONE_SIZE);
+        return TH_DRIVER_CALL(self->driver, read, stream, zone, address, ZONE_SIZE);
     }
     memcpy(zone, th_pointer_to(address), ZONE_SIZE);
     return TALLY_OK;
@@ -54,28 +55,18 @@ static tally_status wait_for(const guard *self, const guarded *block, tally_stre
 }
 
 /* Another thread may free the block, and the default stream runs in order with every thread's. */
-static tally_stream lasting(const guard *self, tally_stream stream) {
-    return stream == self->pool->driver->table.per_thread_stream ? NULL : stream;
+static tally_stream shared_handle(const guard *self, tally_stream stream) {
+    return stream == self->driver->table.per_thread_stream ? NULL : stream;
 }
 
 /* A capture would take our work into its graph, and a retired stream may no longer exist. */
 static bool may_use_streams(const guard *self, const guarded *block) {
-    const tally_backend *table = &self->pool->driver->table;
-    if (!th_driver_has_events(self->pool->driver)) {
-        return true;
+    for (size_t i = 0; i < block->streams.count && th_driver_has_events(self->driver); i++) {
+        if (!th_pool_may_queue_on(self->pool, block->streams.items[i])) {
+            return false;
+        }
     }
-    th_lock_acquire(&self->pool->lock);
-    bool may = !th_is_capturing(self->pool);
-    for (size_t i = 0; i < block->streams.count && may; i++) {
-        tally_stream stream = block->streams.items[i];
-        int32_t is_capturing = 0;
-        may = (stream == NULL || th_stream_find(self->pool, stream) != NULL) &&
-              (table->stream_is_capturing == NULL ||
-               table->stream_is_capturing(table->context, stream, &is_capturing) == TALLY_OK) &&
-              is_capturing == 0;
-    }
-    th_lock_release(&self->pool->lock);
-    return may;
+    return true;
 }
 
 static tally_status paint_zones(const guard *self, const guarded *block) {
@@ -90,11 +81,11 @@ static tally_status check_zone(const guard *self, const guarded *block, uint64_t
     for (uint64_t i = 0; i < ZONE_SIZE; i++) {
         if (zone[i] != ZONE_BYTE) {
             TH_TRY(paint_zones(self, block));
-            th_set_message("%s: byte %" PRId64 " of the %" PRIu64
-                           "-byte block %p on %s was written",
-                           address < block->entry.key ? "underrun" : "overrun",
-                           (int64_t)(address + i - block->entry.key), block->size,
-                           th_pointer_to(block->entry.key), self->pool->owner.device_name);
+            th_set_message(
+                "%s: byte %" PRId64 " of the %" PRIu64 "-byte block %p on %s was written",
+                address < block->entry.key ? "underrun" : "overrun",
+                (int64_t)(address + i - block->entry.key), block->size,
+                th_pointer_to(block->entry.key), th_pool_owner_of(self->pool)->device_name);
             /* A framework's deleter has no way to pass a failure on. */
             th_warn("%s", tally_last_error());
             return TALLY_ERROR_CORRUPT;
@@ -123,7 +114,7 @@ static void discard(guarded *block) {
 }
 
 static tally_status add_stream(const guard *self, guarded *block, tally_stream stream) {
-    stream = lasting(self, stream);
+    stream = shared_handle(self, stream);
     for (size_t i = 0; i < block->streams.count; i++) {
         if (block->streams.items[i] == stream) {
             return TALLY_OK;
@@ -154,9 +145,9 @@ static tally_status surround(guard *self, guarded *block, tally_stream stream) {
 static tally_status obtain(th_tracker *tracker, uint64_t size, uint64_t alignment,
                            tally_stream stream, void **pointer) {
     guard *self = tracker->source_state;
-    const uint64_t front = th_max(th_max(alignment, self->pool->alignment), ZONE_SIZE);
+    const uint64_t front = th_max(th_max(alignment, self->driver->table.alignment), ZONE_SIZE);
     /* Such a device works in units of its padding, and may touch one more. */
-    const uint64_t padding = self->pool->driver->table.padding;
+    const uint64_t padding = self->driver->table.padding;
     const uint64_t reach = padding > 0 ? (size + 2 * padding - 1) / padding * padding : size;
     guarded *block = calloc(1, sizeof *block);
     if (block == NULL) {
@@ -235,14 +226,14 @@ static void on_close(th_tracker *tracker) {
 }
 
 static tally_status check_device(const th_pool *pool) {
-    const tally_backend *table = &pool->driver->table;
+    const tally_backend *table = &th_pool_driver(pool)->table;
     const bool can_touch =
         table->fill != NULL && table->read != NULL && (table->flags & TALLY_BACKEND_HANDLES) == 0;
-    return can_touch || pool->owner.device == TALLY_CPU
+    return can_touch || th_pool_owner_of(pool)->device == TALLY_CPU
                ? TALLY_OK
                : th_fail(TALLY_ERROR_UNSUPPORTED,
                          "cannot guard %s: its backend cannot fill and read memory by address",
-                         pool->owner.device_name);
+                         th_pool_owner_of(pool)->device_name);
 }
 
 tally_status tally_guard_create(tally_allocator *inner, tally_allocator **wrapper) {
@@ -256,15 +247,16 @@ tally_status tally_guard_create(tally_allocator *inner, tally_allocator **wrappe
     }
     *wrapper = NULL;
     th_pool *pool = NULL;
-    TH_TRY(th_pool_enter(inner, __func__, &pool));
-    TH_TRY(th_pool_unlock(pool, check_device(pool)));
+    TH_TRY(th_pool_find(inner, __func__, &pool));
+    TH_TRY(check_device(pool));
     guard *self = calloc(1, sizeof *self);
     if (self == NULL || th_lookup_init(&self->blocks) != TALLY_OK) {
         free(self);
         return th_fail_host_memory();
     }
     self->pool = pool;
-    self->is_host = pool->owner.device == TALLY_CPU;
+    self->driver = th_pool_driver(pool);
+    self->is_host = th_pool_owner_of(pool)->device == TALLY_CPU;
     const th_tracker details = {.source = &source, .source_state = self, .limit = TH_NO_LIMIT};
     const tally_status status = th_wrapper_create(inner, "the guard", &details, wrapper);
     if (status != TALLY_OK) {

@@ -2,39 +2,39 @@
 #include "ledger/scopes.h"
 
 #include "base/sized.h"
-#include "pool/state.h"
+#include "pool/pool.h"
 #include "wrap/owners.h"
 
 #include <stdlib.h>
 
 struct tally_scope {
     th_scope measurement;
-    th_pool *pool; /* NULL for a tracker's books */
+    th_lock *pool_lock; /* NULL for a tracker's books */
     bool is_over_a_foreign_cache;
 };
 
 static void lock_books(const tally_scope *scope) {
-    if (scope->pool == NULL) {
+    if (scope->pool_lock == NULL) {
         th_owners_lock();
     } else if (scope->measurement.books != NULL) {
-        th_lock_acquire(&scope->pool->lock);
+        th_lock_acquire(scope->pool_lock);
     }
 }
 
 static void unlock_books(const tally_scope *scope) {
-    if (scope->pool == NULL) {
+    if (scope->pool_lock == NULL) {
         th_owners_unlock();
     } else if (scope->measurement.books != NULL) {
-        th_lock_release(&scope->pool->lock);
+        th_lock_release(scope->pool_lock);
     }
 }
 
 static tally_status find_books(tally_allocator *allocator, tally_scope *scope) {
     TH_TRY(th_check_not_in_callout());
     TH_TRY(th_allocator_check_alive(allocator));
-    scope->pool = th_pool_beneath(allocator);
-    if (scope->pool != NULL) {
-        scope->measurement.books = &scope->pool->books;
+    th_pool *pool = th_pool_beneath(allocator);
+    if (pool != NULL) {
+        scope->measurement.books = th_pool_books(pool, &scope->pool_lock);
         return TALLY_OK;
     }
     while (allocator->inner != NULL) {

@@ -1,5 +1,5 @@
 /* The public calls on views: from the pool beneath an allocator, or else from its statistics. */
-#include "pool/views.h"
+#include "pool/pool.h"
 
 #include "base/sized.h"
 #include "ledger/torch.h"

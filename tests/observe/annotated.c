@@ -1,6 +1,6 @@
 /* `annotated TOOL [OPTIONS]` runs pools under a stand-in tool, and aborts unless the tool's totals
  * are the books' after every call. It prints what the tool has heard. */
-#include "pool/state.h"
+#include "pool/core/state.h"
 #include "tool_model.h"
 #include "workload.h"
 
@@ -36,13 +36,13 @@ static const tool_model *find_tool(void) {
 static int64_t unmapped_bytes(const rig *r) {
     int64_t bytes = 0;
     const th_pool *pool = th_pool_beneath(r->pool);
-    TH_LIST_EACH(th_region, region, &pool->regions) {
+    TH_LIST_EACH(th_region, region, &pool->memory.regions) {
         TH_SPANS_EACH(th_mapping, mapping, &region->mappings, region->span) {
             if (mapping->extent->holder == mapping && !mapping->is_accessible)
                 bytes += (int64_t)mapping->span.size;
         }
     }
-    TH_LIST_EACH(th_extent, extent, &pool->loose_extents) {
+    TH_LIST_EACH(th_extent, extent, &pool->memory.loose_extents) {
         bytes += (int64_t)extent->size;
     }
     return bytes;

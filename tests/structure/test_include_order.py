@@ -1,7 +1,8 @@
-"""Each layer includes only itself and the layers before it."""
+"""Each layer includes only itself and the layers before it, and so does each folder of the pool."""
 
 import re
 
+POOL_FOLDERS = ["core", "order", "account", "memory", "cache", "reclaim", "policy", "serve", "api"]
 LAYERS = [
     "include/tallyheap",
     "src/base",
@@ -9,7 +10,9 @@ LAYERS = [
     "src/ledger",
     "src/backend",
     "src/observe",
-    "src/pool",
+    "src/ipc",
+    "src/pool/pool.h",
+    *(f"src/pool/{folder}" for folder in POOL_FOLDERS),
     "src/wrap",
     "src/device",
     "src/analysis",
@@ -67,3 +70,38 @@ def test_an_include_out_of_order_is_found_however_it_is_spelled(tmp_path):
         "src/base/one.c includes src/pool/pool.h",
         "src/base/two.c includes src/pool/pool.h",
     ]
+
+
+def test_other_layers_see_one_header_of_the_pool(root):
+    pool = root / "src/pool"
+    seen = {
+        header.relative_to(pool).as_posix()
+        for source, header in own_includes(root)
+        if header.is_relative_to(pool) and not source.is_relative_to(pool)
+    }
+    assert seen == {"pool.h"}
+
+
+def foreign_writes(folder, text):
+    """The structs of other folders that a source assigns to, or whose containers it changes."""
+    field = rf"pool->({'|'.join(POOL_FOLDERS)})\."
+    changers = r"th_list_(?:append|remove)|th_lookup_(?:insert|remove)|th_books_(?:rise|fall|move)"
+    writes = (
+        rf"{field}[\w.\[\]]+\s*(?:[-+|&]?=(?!=)|\+\+|--)",
+        rf"(?:\+\+|--){field}",
+        rf"(?:{changers})\(\s*&{field}",
+    )
+    return {owner for write in writes for owner in re.findall(write, text)} - {folder}
+
+
+def test_each_folder_of_the_pool_alone_writes_its_struct(root):
+    sources = sorted((root / "src/pool").glob("*/*.[ch]"))
+    assert sources
+    found = {path.name: foreign_writes(path.parent.name, path.read_text()) for path in sources}
+    assert {name: owners for name, owners in found.items() if owners} == {}
+
+
+def test_a_foreign_write_is_found():
+    assert foreign_writes("cache", "pool->order.clock++; pool->cache.uses = 0;") == {"order"}
+    assert foreign_writes("api", "th_list_append(&pool->memory.pins, link)") == {"memory"}
+    assert foreign_writes("api", "if (pool->order.clock == 0)") == set()

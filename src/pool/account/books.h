@@ -1,0 +1,37 @@
+/* The ways in which later folders change the books. */
+#ifndef TH_POOL_ACCOUNT_BOOKS_H
+#define TH_POOL_ACCOUNT_BOOKS_H
+
+#include "pool/core/state.h"
+
+TH_INLINE void th_book_alloc(th_pool *pool, th_column *column, uint64_t requested, uint64_t size) {
+    th_books_alloc(&pool->account.books, column, requested, size);
+    if (TH_UNLIKELY(size > pool->account.notes.xla.largest_block)) {
+        pool->account.notes.xla.largest_block = size;
+    }
+}
+
+/* `into` is TH_CACHED or TH_PENDING. */
+TH_INLINE void th_book_free(th_pool *pool, th_column *column, uint64_t requested, uint64_t size,
+                            th_quantity into) {
+    th_books_free(&pool->account.books, column, requested, size, into);
+}
+
+static inline void th_book_reusable(th_pool *pool, th_column *column, uint64_t size) {
+    th_books_fall(&pool->account.books, column, TH_PENDING, size);
+    th_books_rise(&pool->account.books, column, TH_CACHED, size);
+}
+
+static inline void th_book_transfer(th_pool *pool, th_column *from, th_column *to, uint64_t size) {
+    th_books_transfer(&pool->account.books, from, to, size);
+}
+
+/* `counter` is a field of th_counts. */
+#define TH_BOOK_COUNT(pool, counter, amount) ((pool)->account.books.counts.counter += (amount))
+
+static inline void th_set_slow_path_reason(th_pool *pool, uint8_t reason, bool holds) {
+    pool->account.extras =
+        (uint8_t)(holds ? pool->account.extras | reason : pool->account.extras & ~reason);
+}
+
+#endif

@@ -1,0 +1,132 @@
+#include "pool/account/emit.h"
+
+TH_INLINE tally_event range_event(const th_pool *pool, uint32_t kind, const th_region *region,
+                                  th_span span) {
+    tally_event event = pool->api.emitter.blank;
+    event.kind = kind;
+    if (region != NULL) {
+        const th_lane *lane = region->arena->lane;
+        event.flags = region->is_segment ? TALLY_EVENT_IS_SEGMENT : 0;
+        event.stream = lane->stream->handle;
+        event.private_pool = lane->private_pool != NULL ? lane->private_pool->id : 0;
+    }
+    event.address = span.address;
+    event.size = span.size;
+    return event;
+}
+
+TH_INLINE tally_event block_event(const th_pool *pool, uint32_t kind, const th_block *block) {
+    tally_event event = range_event(pool, kind, block->region, th_block_span(block));
+    event.requested = block->used.requested;
+    if ((block->duties & TH_DUTY_NOTES) != 0) {
+        event.tag = th_tags_name(&pool->account.notes.tags, block->tag);
+    }
+    return event;
+}
+
+static tally_event mapping_event(const th_pool *pool, uint32_t kind, const th_mapping *mapping) {
+    tally_event event = range_event(pool, kind, mapping->region, mapping->span);
+    event.flags |= mapping->extent->holder != mapping ? TALLY_EVENT_IS_SPARE : 0;
+    return event;
+}
+
+static void send(const th_pool *pool, tally_event event) {
+    th_emitter_send(&pool->api.emitter, &event);
+}
+
+void th_emit_block(th_pool *pool, uint32_t kind, uint32_t flags, const th_block *block) {
+    tally_event event = block_event(pool, kind, block);
+    event.flags |= flags;
+    th_emitter_send(&pool->api.emitter, &event);
+}
+
+void th_emit_resize(th_pool *pool, const th_block *block, uint64_t former_size, uint64_t size,
+                    uint64_t requested) {
+    tally_event event = block_event(pool, TALLY_EVENT_FREE, block);
+    event.size = former_size;
+    send(pool, event);
+    event.kind = TALLY_EVENT_ALLOC;
+    event.size = size;
+    event.requested = requested;
+    send(pool, event);
+}
+
+void th_emit_use(th_pool *pool, const th_block *block, const th_stream *stream) {
+    tally_event event = block_event(pool, TALLY_EVENT_USE, block);
+    event.stream = stream->handle;
+    send(pool, event);
+}
+
+void th_emit_memory(th_pool *pool, uint32_t kind, uint64_t size) {
+    send(pool, range_event(pool, kind, NULL, (th_span){0, size}));
+}
+
+void th_emit_mapping(th_pool *pool, uint32_t kind, const th_mapping *mapping) {
+    if (mapping->is_accessible) {
+        send(pool, mapping_event(pool, kind, mapping));
+    }
+}
+
+void th_emit_region(th_pool *pool, const th_region *region, bool is_added) {
+    if (is_added) {
+        send(pool, range_event(pool, TALLY_EVENT_RESERVE, region, region->span));
+    }
+    if (region->is_segment) {
+        const uint32_t kind = is_added ? TALLY_EVENT_MAP : TALLY_EVENT_UNMAP;
+        send(pool, range_event(pool, kind, region, region->span));
+    }
+    if (!is_added) {
+        send(pool, range_event(pool, TALLY_EVENT_UNRESERVE, region, region->span));
+    }
+}
+
+void th_emit_oom(th_pool *pool, tally_stream stream, const tally_oom *oom) {
+    tally_event event = range_event(pool, TALLY_EVENT_OOM, NULL, (th_span){0});
+    event.requested = (uint64_t)oom->request_bytes;
+    event.stream = stream;
+    event.oom = oom;
+    send(pool, event);
+}
+
+static void retell(const th_sink *sink, tally_event event) {
+    event.flags |= TALLY_EVENT_IS_EARLIER;
+    th_sink_send(sink, &event);
+}
+
+static void describe_block(const th_pool *pool, const th_sink *sink, const th_block *block) {
+    if (block->state == TH_BLOCK_LIVE || block->state == TH_BLOCK_PENDING) {
+        retell(sink, block_event(pool, TALLY_EVENT_ALLOC, block));
+    }
+    if (block->state == TH_BLOCK_PENDING) {
+        tally_event event = block_event(pool, TALLY_EVENT_FREE, block);
+        event.flags |= TALLY_EVENT_IS_PENDING;
+        retell(sink, event);
+    }
+}
+
+static void describe_region(const th_pool *pool, const th_sink *sink, const th_region *region) {
+    retell(sink, range_event(pool, TALLY_EVENT_RESERVE, region, region->span));
+    if (region->is_segment) {
+        retell(sink, range_event(pool, TALLY_EVENT_MAP, region, region->span));
+    }
+    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, region->span) {
+        if (mapping->is_accessible) {
+            retell(sink, mapping_event(pool, TALLY_EVENT_MAP, mapping));
+        }
+    }
+    for (const th_block *block = region->edge.after; block != &region->edge; block = block->after) {
+        describe_block(pool, sink, block);
+    }
+}
+
+void th_emit_state(th_emitter *emitter, const th_sink *sink) {
+    const th_pool *pool = TH_CONTAINER(emitter, th_pool, api.emitter);
+    const th_span committed = {0, th_current(pool, TH_COMMITTED)};
+    retell(sink, range_event(pool, TALLY_EVENT_OPEN, NULL, (th_span){0}));
+    if (committed.size > 0) {
+        retell(sink, range_event(pool, TALLY_EVENT_COMMIT, NULL, committed));
+    }
+    TH_LIST_EACH(th_region, region, &pool->memory.regions) {
+        describe_region(pool, sink, region);
+    }
+}

@@ -1,0 +1,128 @@
+#include "pool/account/view_counters.h"
+
+#include "ledger/scopes.h"
+#include "pool/account/books.h"
+#include "pool/account/emit.h"
+#include "pool/account/inactive_split.h"
+#include "pool/account/tags.h"
+
+#include <inttypes.h>
+
+void th_notes_review(th_pool *pool) {
+    const th_notes *notes = &pool->account.notes;
+    const bool is_needed = notes->taggers.first != NULL || th_torch_has_pending(&notes->torch);
+    th_set_slow_path_reason(pool, TH_EXTRA_NOTES, is_needed);
+    th_set_slow_path_reason(pool, TH_EXTRA_PIECES,
+                            th_books_current(&notes->torch.segments, TH_BLOCKS) != 0);
+}
+
+static void note_pending(th_pool *pool, const th_block *block, int64_t sign) {
+    th_torch_count_pending(&pool->account.notes.torch, th_class_of(block->size), sign,
+                           block->used.requested, block->size);
+    th_notes_review(pool);
+}
+
+void th_note_handed_out(th_pool *pool, th_block *block) {
+    th_notes *notes = &pool->account.notes;
+    th_note_pieces(pool, block, false);
+    if (th_torch_has_pending(&notes->torch)) {
+        th_torch_raise_peaks(&notes->torch, &pool->account.books);
+    }
+    if (notes->taggers.first != NULL) {
+        th_tagging_apply(pool, block);
+    }
+    TH_EMIT(block, pool, TALLY_EVENT_ALLOC, 0, block);
+}
+
+void th_note_freed(th_pool *pool, const th_block *block, bool becomes_pending) {
+    TH_EMIT(block, pool, TALLY_EVENT_FREE, becomes_pending ? TALLY_EVENT_IS_PENDING : 0, block);
+    if ((block->duties & TH_DUTY_NOTES) != 0) {
+        th_tagging_remove(pool, block);
+    }
+    if (becomes_pending) {
+        note_pending(pool, block, 1);
+    }
+}
+
+void th_note_reusable(th_pool *pool, const th_block *block) {
+    th_note_pieces(pool, block, true);
+    if (block->state == TH_BLOCK_PENDING) {
+        note_pending(pool, block, -1);
+        TH_EMIT(block, pool, TALLY_EVENT_REUSABLE, 0, block);
+    }
+}
+
+void th_note_segment(th_pool *pool, th_size_class size_class, bool is_added) {
+    th_books *segments = &pool->account.notes.torch.segments;
+    th_books_move(segments, &segments->classes[size_class], TH_BLOCKS, 1, is_added);
+    th_notes_review(pool);
+}
+
+void th_notes_close(th_pool *pool) {
+    th_scopes_detach(&pool->account.books);
+    th_tagging_close(pool);
+}
+
+typedef struct recount {
+    int64_t segments, pieces, piece_bytes, pending_blocks, pending_requested;
+    int64_t untagged_blocks, untagged_bytes;
+} recount;
+
+static void recount_block(const th_block *block, recount *count) {
+    if (block->state == TH_BLOCK_PENDING) {
+        count->pending_blocks++;
+        count->pending_requested += (int64_t)block->used.requested;
+    } else if (block->state == TH_BLOCK_LIVE && (block->duties & TH_DUTY_NOTES) == 0) {
+        count->untagged_blocks++;
+        count->untagged_bytes += (int64_t)block->size;
+    } else if (block->state == TH_BLOCK_FREE && block->region->is_segment &&
+               !th_block_fills_region(block)) {
+        count->pieces++;
+        count->piece_bytes += (int64_t)block->size;
+    }
+}
+
+static int64_t noted_now(const th_books *books, th_quantity quantity) {
+    return (int64_t)th_books_current(books, quantity);
+}
+
+static tally_status expect_noted(const char *name, int64_t noted, int64_t found) {
+    return noted == found ? TALLY_OK
+                          : th_fail(TALLY_ERROR_CORRUPT,
+                                    "corrupt notes: %s: %" PRId64 " noted, %" PRId64 " found", name,
+                                    noted, found);
+}
+
+tally_status th_notes_verify(const th_pool *pool) {
+    recount count = {0};
+    TH_LIST_EACH(th_region, region, &pool->memory.regions) {
+        count.segments += region->is_segment;
+        for (th_block *block = region->edge.after; block != &region->edge; block = block->after) {
+            recount_block(block, &count);
+        }
+    }
+    const th_torch_notes *torch = &pool->account.notes.torch;
+    const th_active *active = torch->active[TH_ACTIVE_ALL];
+    const tally_tag_stats untagged =
+        th_tags_read(&pool->account.notes.tags, &pool->account.books, 0);
+    TH_TRY(expect_noted("segments", noted_now(&torch->segments, TH_BLOCKS), count.segments));
+    TH_TRY(expect_noted("split blocks", noted_now(&torch->pieces, TH_BLOCKS), count.pieces));
+    TH_TRY(expect_noted("split bytes", noted_now(&torch->pieces, TH_CACHED), count.piece_bytes));
+    TH_TRY(expect_noted("pending blocks", active[TH_BLOCKS].pending, count.pending_blocks));
+    TH_TRY(expect_noted("pending requests", active[TH_REQUESTED].pending, count.pending_requested));
+    TH_TRY(expect_noted("untagged blocks", untagged.blocks, count.untagged_blocks));
+    return expect_noted("untagged bytes", untagged.allocated_bytes, count.untagged_bytes);
+}
+
+void th_reset_peaks(th_pool *pool) {
+    th_books_reset_peaks(&pool->account.books);
+    th_torch_reset_peaks(&pool->account.notes.torch, &pool->account.books);
+    th_xla_reset_peak(&pool->account.notes.xla, &pool->account.books);
+    th_tags_reset_peaks(&pool->account.notes.tags);
+}
+
+void th_reset_cumulative(th_pool *pool) {
+    th_books_reset_cumulative(&pool->account.books);
+    th_torch_reset_cumulative(&pool->account.notes.torch);
+    th_xla_reset_count(&pool->account.notes.xla);
+}

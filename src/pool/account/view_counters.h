@@ -1,0 +1,26 @@
+/* Figures beyond the books, and the moments at which a pool lets them be updated. */
+#ifndef TH_POOL_ACCOUNT_VIEW_COUNTERS_H
+#define TH_POOL_ACCOUNT_VIEW_COUNTERS_H
+
+#include "pool/core/state.h"
+
+/* Sets TH_EXTRA_NOTES and TH_EXTRA_PIECES only while something needs them. */
+void th_notes_review(th_pool *pool);
+/* The warm path skips these three, unless the pool has TH_EXTRA_NOTES or the block TH_DUTY_NOTES.
+ */
+/* After the books have counted the block. */
+void th_note_handed_out(th_pool *pool, th_block *block);
+/* Before the books count the free. */
+void th_note_freed(th_pool *pool, const th_block *block, bool becomes_pending);
+/* Before the block merges with its neighbours. Its state is still live, or pending. */
+void th_note_reusable(th_pool *pool, const th_block *block);
+void th_note_segment(th_pool *pool, th_size_class size_class, bool is_added);
+/* When the pool is destroyed. */
+void th_notes_close(th_pool *pool);
+/* Recounts the notes from the heap. */
+tally_status th_notes_verify(const th_pool *pool);
+/* Both reset the books too. */
+void th_reset_peaks(th_pool *pool);
+void th_reset_cumulative(th_pool *pool);
+
+#endif

@@ -1,0 +1,105 @@
+/* The public calls that end a block after an event, and that end a stream. */
+#include "pool/order/streams.h"
+#include "pool/api/enter.h"
+#include "pool/cache/blocks.h"
+#include "pool/cache/lanes.h"
+#include "pool/cache/pending.h"
+#include "pool/cache/workspace.h"
+#include "pool/order/capture.h"
+#include "pool/order/fences.h"
+#include "pool/order/host_queue.h"
+#include "pool/reclaim/cache_limit.h"
+
+/* The stream behind which the block's next owner is sure to run. */
+static tally_status find_gatekeeper(th_pool *pool, th_block *block, th_stream **stream) {
+    const th_use *use = (block->duties & TH_DUTY_USES) != 0 ? block->used.uses : NULL;
+    const bool is_lent = use != NULL && (block->duties & TH_DUTY_LENT) != 0;
+    *stream = is_lent ? use->stream : th_region_stream(block->region);
+    for (; use != NULL && (*stream)->state != TH_STREAM_OPEN; use = use->next_of_block) {
+        *stream = use->stream;
+    }
+    if ((*stream)->state != TH_STREAM_OPEN) {
+        TH_TRY(th_use_reserve(pool));
+        TH_TRY(th_stream_open(pool, NULL, stream));
+        th_use_add(pool, block, *stream);
+    }
+    return TALLY_OK;
+}
+
+static tally_status order_after(th_pool *pool, void *pointer, void *event) {
+    th_block *block = NULL;
+    TH_TRY(th_block_find(pool, pointer, &block));
+    if (!th_driver_has_events(pool->driver)) {
+        return th_fail(TALLY_ERROR_UNSUPPORTED, "%s has no events", pool->driver->name);
+    }
+    if (pool->driver->table.stream_wait == NULL) {
+        TH_TRY(th_check_may_wait(pool));
+        return TH_DRIVER_CALL(pool->driver, event_synchronize, event);
+    }
+    th_stream *stream = NULL;
+    TH_TRY(find_gatekeeper(pool, block, &stream));
+    return TH_DRIVER_CALL(pool->driver, stream_wait, th_stream_handle(stream), event);
+}
+
+tally_status tally_free_after(tally_allocator *allocator, void *pointer, void *event) {
+    void *block = th_pointer_beneath(allocator, pointer);
+    th_pool *pool = NULL;
+    TH_TRY(th_pool_enter(allocator, __func__, &pool));
+    TH_TRY(th_pool_unlock(pool, block != NULL ? order_after(pool, block, event) : TALLY_OK));
+    return tally_free(allocator, pointer);
+}
+
+static tally_status retire(th_pool *pool, tally_stream handle) {
+    th_stream *stream = th_stream_find(pool, handle);
+    if (stream == NULL || !th_driver_has_events(pool->driver)) {
+        return TALLY_OK;
+    }
+    th_lane *lane = stream->own_lane;
+    if (stream->entered_lane != NULL || th_holds_workspace(pool, stream)) {
+        return th_fail(TALLY_ERROR_IN_USE, "cannot retire stream %p: %s", handle,
+                       stream->entered_lane != NULL ? "it has not left its private pool"
+                                                    : "its workspace has not been released");
+    }
+    /* This event also stands for every free that is yet to come. */
+    TH_TRY(th_stream_fence_now(pool, stream, UINT64_MAX));
+    const th_fence *last = TH_LIST_ITEM(th_fence, stream->fences.last);
+    if (last == NULL || last->clock != UINT64_MAX) {
+        return th_fail(TALLY_ERROR_IN_USE, "cannot retire stream %p: it is capturing", handle);
+    }
+    if (lane != NULL) {
+        th_workspace_drop(pool, lane);
+        (void)th_idle_apply_cache_limit(pool, NULL);
+    }
+    stream->state = TH_STREAM_RETIRED;
+    th_set_recent_lane(pool, NULL);
+    return TALLY_OK;
+}
+
+tally_status tally_retire_stream(tally_allocator *allocator, tally_stream stream) {
+    th_pool *pool = NULL;
+    TH_TRY(th_pool_enter(allocator, __func__, &pool));
+    return th_pool_unlock(pool, retire(pool, stream));
+}
+
+void th_pool_expect_host_queue(th_pool *pool, th_host_queue queue) {
+    th_lock_acquire(&pool->lock);
+    th_host_queue_set(pool, queue);
+    th_lock_release(&pool->lock);
+}
+
+bool th_pool_is_capturing(const th_pool *pool) {
+    return th_is_capturing(pool);
+}
+
+bool th_pool_may_queue_on(th_pool *pool, tally_stream stream) {
+    const tally_backend *table = &pool->driver->table;
+    int32_t is_capturing = 0;
+    th_lock_acquire(&pool->lock);
+    const bool may =
+        !th_is_capturing(pool) && (stream == NULL || th_stream_find(pool, stream) != NULL) &&
+        (table->stream_is_capturing == NULL ||
+         table->stream_is_capturing(table->context, stream, &is_capturing) == TALLY_OK) &&
+        is_capturing == 0;
+    th_lock_release(&pool->lock);
+    return may;
+}

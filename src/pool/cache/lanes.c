@@ -1,0 +1,123 @@
+#include "pool/cache/lanes.h"
+
+#include "pool/order/fences.h"
+#include "pool/order/streams.h"
+
+#include <stdlib.h>
+
+tally_status th_lane_add(th_pool *pool, th_stream *stream, th_lane **lane) {
+    *lane = calloc(1, sizeof **lane);
+    if (*lane == NULL) {
+        return th_fail_host_memory();
+    }
+    (*lane)->stream = stream;
+    stream->references++;
+    for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++) {
+        th_arena *arena = &(*lane)->arenas[size_class];
+        arena->column = &pool->account.books.classes[size_class];
+        arena->lane = *lane;
+        arena->size_class = size_class;
+    }
+    th_list_append(&pool->cache.lanes, &(*lane)->link);
+    return TALLY_OK;
+}
+
+static void detach(th_lane *lane) {
+    if (lane->stream->own_lane == lane) {
+        lane->stream->own_lane = NULL;
+    }
+    lane->stream->references--;
+}
+
+/* Whether nobody is likely to allocate from the lane again. `last_use` is its latest stamp. */
+static bool is_abandoned(const th_pool *pool, const th_lane *lane, uint64_t *last_use) {
+    const th_stream *stream = lane->stream;
+    if (lane->private_pool != NULL || lane->workspace.block != NULL) {
+        return false;
+    }
+    const bool is_retired = stream->state == TH_STREAM_RETIRED;
+    /* Live blocks go with the lane, unless their frees would record on a stream that may be gone.
+     */
+    if (is_retired && !pool->options.record_at_free) {
+        *last_use = UINT64_MAX;
+        return true;
+    }
+    /* Some streams end unannounced, and a released private pool leaves its lanes behind. */
+    const bool is_kept = stream->own_lane == lane && !th_records_at_free(pool, stream);
+    if (!is_retired && (stream->state != TH_STREAM_OPEN || is_kept)) {
+        return false;
+    }
+    *last_use = 0;
+    TH_LIST_EACH(th_region, region, &pool->memory.regions) {
+        const th_block *first = region->edge.after;
+        if (region->arena->lane != lane) {
+            continue;
+        }
+        if (first->state != TH_BLOCK_FREE || !th_block_fills_region(first)) {
+            return false;
+        }
+        *last_use = th_max(*last_use, first->free.freed_at);
+    }
+    return true;
+}
+
+/* Taking over a finished lane keeps a program that makes streams without end from piling up lanes,
+ * each with its addresses and its cache. */
+static tally_status find_own_lane(th_pool *pool, th_stream *stream) {
+    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
+        uint64_t last_use = 0;
+        if (!is_abandoned(pool, lane, &last_use)) {
+            continue;
+        }
+        TH_TRY(th_stream_poll(pool, lane->stream, last_use));
+        if (lane->stream->done >= last_use) {
+            /* The lane's stamps will be read against the new stream's events. */
+            TH_TRY(pool->options.record_at_free
+                       ? th_stream_fence_now(pool, stream, pool->order.clock)
+                       : TALLY_OK);
+            detach(lane);
+            lane->stream = stream;
+            stream->own_lane = lane;
+            stream->references++;
+            return TALLY_OK;
+        }
+    }
+    return th_lane_add(pool, stream, &stream->own_lane);
+}
+
+tally_status th_lane_open(th_pool *pool, tally_stream handle, th_lane **lane) {
+    const bool is_for_host = th_has_flag(pool, TALLY_BACKEND_HOST_ACCESS);
+    th_stream *stream = NULL;
+    TH_TRY(is_for_host ? th_stream_open_host(pool, &stream)
+                       : th_stream_open(pool, handle, &stream));
+    if (stream->entered_lane == NULL && stream->own_lane == NULL) {
+        TH_TRY(find_own_lane(pool, stream));
+    }
+    *lane = stream->entered_lane != NULL ? stream->entered_lane : stream->own_lane;
+    const bool is_warm =
+        !is_for_host && !th_records_at_free(pool, stream) && pool->cache.bypasses == 0;
+    th_set_recent_lane(pool, is_warm ? *lane : NULL);
+    pool->cache.recent_handle = th_address_of(stream->handle);
+    return TALLY_OK;
+}
+
+tally_status th_streams_prune(th_pool *pool) {
+    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
+        if (lane->region_count == 0 && lane->private_pool == NULL &&
+            lane->workspace.block == NULL) {
+            detach(lane);
+            th_list_remove(&pool->cache.lanes, &lane->link);
+            free(lane);
+        }
+    }
+    th_set_recent_lane(pool, NULL);
+    th_streams_drop_unused(pool);
+    return th_fences_destroy_spares(pool);
+}
+
+void th_streams_inherit(th_pool *pool) {
+    TH_LIST_EACH(th_stream, stream, &pool->order.streams) {
+        stream->state = stream->entered_lane == NULL ? TH_STREAM_INHERITED : stream->state;
+    }
+    th_set_recent_lane(pool, NULL);
+}

@@ -1,0 +1,27 @@
+/* The lanes that hold the blocks of each stream. */
+#ifndef TH_POOL_CACHE_LANES_H
+#define TH_POOL_CACHE_LANES_H
+
+#include "pool/core/state.h"
+
+tally_status th_lane_add(th_pool *pool, th_stream *stream, th_lane **lane);
+/* The lane to which the stream's requests go now. */
+tally_status th_lane_open(th_pool *pool, tally_stream handle, th_lane **lane);
+/* Drops lanes that have no region, streams that nothing refers to, and unused events. */
+tally_status th_streams_prune(th_pool *pool);
+/* In a forked child, keeps new requests out of the pages that it shares with its parent. */
+void th_streams_inherit(th_pool *pool);
+
+/* Chooses the lane that the warm path serves, which may be none. */
+static inline void th_set_recent_lane(th_pool *pool, th_lane *lane) {
+    pool->cache.recent_arenas[TH_SMALL] = lane != NULL ? &lane->arenas[TH_SMALL] : NULL;
+    pool->cache.recent_arenas[TH_LARGE] = lane != NULL ? &lane->arenas[TH_LARGE] : NULL;
+}
+
+/* Between a +1 and its -1, every request passes the warm path by. */
+static inline void th_bypass_warm_path(th_pool *pool, int change) {
+    pool->cache.bypasses += (uint64_t)change;
+    th_set_recent_lane(pool, NULL);
+}
+
+#endif

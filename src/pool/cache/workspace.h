@@ -1,0 +1,14 @@
+/* One scratch block for each lane. It is an ordinary block, so stream order keeps it safe. */
+#ifndef TH_POOL_CACHE_WORKSPACE_H
+#define TH_POOL_CACHE_WORKSPACE_H
+
+#include "pool/core/state.h"
+
+/* These free a workspace only if it is released, and the second only outside private pools. */
+void th_workspace_drop(th_pool *pool, th_lane *lane);
+void th_workspaces_drop(th_pool *pool);
+th_lane *th_workspace_holder(const th_pool *pool, const th_stream *stream);
+/* In any of the stream's lanes. */
+bool th_holds_workspace(const th_pool *pool, const th_stream *stream);
+
+#endif

@@ -1,0 +1,155 @@
+/* The records that all folders of the pool share. */
+#ifndef TH_POOL_CORE_RECORDS_H
+#define TH_POOL_CORE_RECORDS_H
+
+#include "base/array.h"
+#include "ledger/books.h"
+#include "place/carve.h"
+
+#include <tallyheap/streams.h>
+
+/* What to do about memory whose stream has not finished with it. */
+typedef enum th_patience { TH_SKIP_BUSY, TH_WAIT } th_patience;
+
+typedef struct th_lane th_lane;
+typedef struct th_mapping th_mapping;
+
+/* An event that marks the end of all work queued up to a reading of the pool's clock. */
+typedef struct th_fence {
+    th_link link;
+    void *event;
+    uint64_t clock;
+    void *default_event; /* NULL until first needed */
+    bool covers_default; /* `default_event` marks the default stream's work, and counts too */
+} th_fence;
+
+typedef enum th_stream_state {
+    TH_STREAM_OPEN,      /* only an open stream is found by its handle */
+    TH_STREAM_RETIRED,   /* its last event has been recorded */
+    TH_STREAM_INHERITED, /* from before a fork */
+    TH_STREAM_HOST       /* stands for the host itself, which is never behind */
+} th_stream_state;
+
+typedef struct th_stream {
+    th_link link;
+    tally_stream handle;
+    uint64_t thread; /* whose stream it is, if the handle is a per-thread one; else 0 */
+    th_stream_state state;
+    bool is_capturing;
+    th_lane *own_lane;     /* NULL until its first request */
+    th_lane *entered_lane; /* of a private pool, or NULL */
+    uint64_t done;         /* its work up to this reading of the clock has finished */
+    th_list fences;        /* oldest first */
+    th_list uses;          /* of pending blocks, oldest first */
+    size_t references;     /* from lanes and uses */
+} th_stream;
+
+typedef struct th_private_pool {
+    th_link link;
+    tally_private_pool id;
+    uint64_t references;
+    uint64_t entered;     /* streams */
+    uint64_t released_at; /* 0 until its last reference and its last stream have gone */
+    bool was_entered;
+    bool lends;
+} th_private_pool;
+
+typedef struct th_workspace {
+    th_block *block;
+    uint64_t released_at;
+    bool is_held;
+} th_workspace;
+
+/* A block's use by a stream other than its lane's. */
+typedef struct th_use {
+    th_link link; /* in the stream's list, once the block is pending */
+    struct th_use *next_of_block;
+    th_stream *stream;
+    th_block *block;
+    uint64_t freed_at;
+} th_use;
+
+/* The free blocks of one size class in one lane. */
+typedef struct th_arena {
+    th_column *column;
+    th_lane *lane;
+    th_size_class size_class;
+    th_index index;
+} th_arena;
+
+/* The blocks that a stream may reuse without waiting. */
+struct th_lane {
+    th_link link;
+    th_stream *stream;
+    th_private_pool *private_pool; /* NULL for a stream's own lane, or once released */
+    uint64_t launches_end;         /* a released graph may have work queued up to this stamp */
+    size_t region_count;
+    th_workspace workspace;
+    th_arena arenas[TH_CLASS_COUNT];
+};
+
+/* Reserved addresses, or a whole segment. */
+typedef struct th_region {
+    th_arena *arena;
+    th_link link;
+    th_span span;
+    th_block edge;
+    uint64_t handle; /* what the driver calls it */
+    bool is_segment;
+    uint32_t pins; /* of a segment */
+    uint32_t generation;
+    th_spans mappings;
+    uint64_t backed_end;         /* no address beyond this ever had memory */
+    TH_ARRAY(uint8_t) conflicts; /* for each page, how often it gave up its extent */
+} th_region;
+
+/* Physical memory. */
+typedef struct th_extent {
+    th_link link; /* among the pool's loose extents, while it has no mapping */
+    uint64_t handle, size;
+    th_size_class size_class;
+    uint32_t generation;
+    th_list mappings;
+    th_mapping *holder; /* the one mapping through which it may be in use */
+} th_extent;
+
+struct th_mapping {
+    th_span span;
+    th_link link; /* among its extent's */
+    th_extent *extent;
+    th_region *region;
+    bool is_accessible;
+    uint32_t pins;
+    /* Set while the extent has other mappings. Only then are the next two kept. */
+    bool is_watched;
+    uint32_t users; /* the blocks on it that are not free */
+    uint64_t used_at;
+};
+
+typedef struct th_pin {
+    th_link link;
+    th_span span;
+    th_region *region;
+} th_pin;
+
+/* A segment, or the holder of an extent, that lies inside one free block. */
+typedef struct th_idle {
+    th_block *block;
+    th_mapping *mapping; /* NULL for a segment */
+    th_span span;
+    uint64_t freed_at;
+} th_idle;
+
+/* th_block.duties */
+enum {
+    TH_DUTY_USES = 1 << 0,      /* other streams use it */
+    TH_DUTY_BORROWED = 1 << 1,  /* it lies in an arena that is not its own */
+    TH_DUTY_NOTES = 1 << 2,     /* th_note_freed must see it */
+    TH_DUTY_WATCHED = 1 << 3,   /* it is counted among the users of a mapping */
+    TH_DUTY_RECORD = 1 << 4,    /* its free records an event */
+    TH_DUTY_WORKSPACE = 1 << 5, /* only the pool frees it */
+    TH_DUTY_LENT = 1 << 6,      /* its lane's stream does not use it, and may be gone */
+    TH_DUTY_EXPORTED = 1 << 7   /* other processes may hold it */
+};
+
+#endif

@@ -1,0 +1,183 @@
+/* The state of a pool.
+ *
+ * The folders of src/pool are ordered: core, order, account, memory, cache, reclaim, policy, serve,
+ * api. Each calls only those before it, and alone writes the struct that bears its name. A function
+ * outside api/ expects the pool's lock to be held, unless it says otherwise. */
+#ifndef TH_POOL_CORE_STATE_H
+#define TH_POOL_CORE_STATE_H
+
+#include "base/fork.h"
+#include "base/options.h"
+#include "ledger/tags.h"
+#include "ledger/torch.h"
+#include "ledger/xla.h"
+#include "observe/tools/tools.h"
+#include "pool/core/records.h"
+#include "pool/pool.h"
+
+#include <pthread.h>
+
+typedef struct th_pool_options {
+    uint64_t limit, cache_limit;
+    bool virtual_memory, host_wait, record_at_free, stitch, follow_default_stream;
+    uint64_t red_zone; /* TH_NO_BOUND leaves it to the tool */
+    char annotate[TH_OPTION_NAME_SIZE];
+} th_pool_options;
+
+/* th_pool.extras: reasons why every block takes the longer path. */
+enum {
+    TH_EXTRA_CACHE_LIMIT = 1 << 0,
+    TH_EXTRA_NOTES = 1 << 1,
+    TH_EXTRA_EVENTS = 1 << 2,
+    TH_EXTRA_PIECES = 1 << 3
+};
+
+/* Zero goes with a new pool. */
+typedef struct th_notes {
+    th_xla_notes xla;
+    th_torch_notes torch;
+    th_tags tags;
+    th_list taggers; /* the threads that have a tag set */
+    pthread_key_t tagger_key;
+    bool has_tagger_key;
+} th_notes;
+
+/* In each of the next three, what a cache hit needs comes first. */
+typedef struct th_pool_cache {
+    th_arena *recent_arenas[TH_CLASS_COUNT]; /* of the lane that was used last, or NULL */
+    uint64_t recent_handle;
+    th_lookup live;
+    uint64_t bypasses; /* while there are any, no lane is recent */
+    th_records uses;
+    th_list lanes, private_pools, freed_exports;
+} th_pool_cache;
+
+typedef struct th_pool_order {
+    uint64_t clock;     /* ticks with each free */
+    uint64_t submitted; /* the driver has been given all work up to this reading of the clock */
+    uint64_t captures;  /* from tally_capture_begin */
+    th_host_queue host_queue;
+    th_list streams, spare_fences;
+} th_pool_order;
+
+typedef struct th_pool_account {
+    uint8_t extras;
+    th_books books;
+    th_notes notes;
+    uint64_t inherited_bytes; /* committed before a fork, by the parent */
+    uint64_t workspace_bytes;
+    struct {
+        uint64_t pools, workspaces; /* what the device's account has been told */
+        uint64_t inherited_workspaces;
+    } share;
+    uint32_t generation; /* forks since the pool was created */
+} th_pool_account;
+
+typedef struct th_pool_memory {
+    th_list regions, loose_extents, pins;
+    uint64_t memory_calls;
+    TH_ARRAY(th_idle) idle;
+} th_pool_memory;
+
+typedef struct th_pool_reclaim {
+    bool was_short;           /* of memory, since the last trim */
+    uint32_t shed_generation; /* the latest whose inherited cache has been given back */
+} th_pool_reclaim;
+
+typedef struct th_pool_api {
+    th_fork_guard fork_guard;
+    th_emitter emitter;
+    th_annotation annotation;
+    const th_allocator_ops *plain_ops;
+    th_allocator_ops site_ops;
+    tally_pressure_callback pressure_callback;
+    void *pressure_context;
+} th_pool_api;
+
+struct th_pool {
+    tally_allocator allocator;
+    th_lock lock;
+    th_records blocks;
+    uint64_t stream_mask; /* zero where streams are ignored */
+    uint64_t alignment;
+    uint64_t round_up_by;
+    th_pool_cache cache;
+    th_pool_order order;
+    th_pool_account account;
+    th_pool_memory memory;
+    th_pool_reclaim reclaim;
+    th_pool_api api;
+
+    /* api/ sets these, and the three figures above. */
+    th_driver *driver;
+    th_pool_owner owner;
+    th_pool_options options;
+    uint64_t device_total; /* or TH_NO_BOUND */
+
+    uint32_t requests_outside; /* that have dropped the lock to ask for help */
+};
+
+static inline th_patience th_allowed_patience(const th_pool *pool) {
+    return pool->options.host_wait ? TH_WAIT : TH_SKIP_BUSY;
+}
+
+/* For the driver calls that handle memory, as opposed to events. */
+#define TH_MEMORY_CALL(pool, ...)                                                                  \
+    ((pool)->memory.memory_calls++, TH_DRIVER_CALL((pool)->driver, __VA_ARGS__))
+
+TH_INLINE th_pool *th_pool_from(tally_allocator *allocator) {
+    return TH_CONTAINER(allocator, th_pool, allocator);
+}
+
+static inline th_pool *th_pool_lock(tally_allocator *allocator) {
+    th_pool *pool = th_pool_from(allocator);
+    th_lock_acquire(&pool->lock);
+    return pool;
+}
+
+static inline tally_status th_pool_unlock(th_pool *pool, tally_status status) {
+    th_lock_release(&pool->lock);
+    return status;
+}
+
+/* Drop and retake the lock around a callback, which cannot destroy the pool meanwhile. */
+static inline void th_pool_step_out(th_pool *pool) {
+    pool->requests_outside++;
+    th_lock_release(&pool->lock);
+}
+
+static inline void th_pool_step_in(th_pool *pool) {
+    th_lock_acquire(&pool->lock);
+    pool->requests_outside -= pool->requests_outside > 0; /* a fork may have cleared it */
+}
+
+TH_INLINE uint64_t th_block_size_for(const th_pool *pool, uint64_t requested) {
+    return (requested + pool->round_up_by) & -pool->alignment;
+}
+
+TH_INLINE th_size_class th_class_of(uint64_t size) {
+    return size > TH_SMALL_LIMIT ? TH_LARGE : TH_SMALL;
+}
+
+/* A block is booked by its own size, wherever it lies. */
+static inline th_column *th_block_column(th_pool *pool, const th_block *block) {
+    return &pool->account.books.classes[th_class_of(block->size)];
+}
+
+static inline th_stream *th_region_stream(const th_region *region) {
+    return region->arena->lane->stream;
+}
+
+static inline uint64_t th_current(const th_pool *pool, th_quantity quantity) {
+    return th_books_current(&pool->account.books, quantity);
+}
+
+static inline bool th_has_flag(const th_pool *pool, uint64_t backend_flag) {
+    return (pool->driver->table.flags & backend_flag) != 0;
+}
+
+static inline bool th_uses_virtual_memory(const th_pool *pool) {
+    return pool->options.virtual_memory && th_driver_has_virtual_memory(pool->driver);
+}
+
+#endif

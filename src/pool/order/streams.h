@@ -1,0 +1,22 @@
+/* The pool's clock, and its records of streams. */
+#ifndef TH_POOL_ORDER_STREAMS_H
+#define TH_POOL_ORDER_STREAMS_H
+
+#include "pool/core/state.h"
+
+/* A number that no other thread has had or will have. Never 0. */
+uint64_t th_thread_serial(void);
+/* The handle through which this thread reaches the stream's work. */
+tally_stream th_stream_handle(const th_stream *stream);
+/* NULL if the pool has no record of the stream. */
+th_stream *th_stream_find(const th_pool *pool, tally_stream handle);
+void th_streams_drop_unused(th_pool *pool);
+tally_status th_stream_open(th_pool *pool, tally_stream handle, th_stream **stream);
+tally_status th_stream_open_host(th_pool *pool, th_stream **host);
+
+/* A new stamp, later than all others. */
+TH_INLINE uint64_t th_clock_tick(th_pool *pool) {
+    return ++pool->order.clock;
+}
+
+#endif

@@ -1,0 +1,118 @@
+#include "pool/serve/hit.h"
+
+#include "pool/account/books.h"
+#include "pool/account/inactive_split.h"
+#include "pool/account/view_counters.h"
+#include "pool/cache/blocks.h"
+#include "pool/order/streams.h"
+#include "pool/reclaim/cache_limit.h"
+#include "pool/serve/miss.h"
+
+static TH_NOINLINE tally_status note_and_unlock(th_pool *pool, th_block *block) {
+    th_note_handed_out(pool, block);
+    th_lock_release(&pool->lock);
+    return TALLY_OK;
+}
+
+static TH_NOINLINE tally_status note_pieces_and_unlock(th_pool *pool, const th_block *block) {
+    th_note_pieces(pool, block, false);
+    return th_pool_unlock(pool, TALLY_OK);
+}
+
+/* The holder may be this very thread, in a callback. Asking only here spares the warm path. */
+static TH_COLD tally_status contend(th_pool *pool) {
+    TH_TRY(th_check_not_in_callout());
+    th_lock_contend(&pool->lock);
+    return TALLY_OK;
+}
+
+TH_INLINE tally_status lock(th_pool *pool) {
+    return TH_LIKELY(th_lock_try(&pool->lock)) ? TALLY_OK : contend(pool);
+}
+
+tally_status th_pool_alloc(tally_allocator *self, uint64_t requested, uint64_t alignment,
+                           tally_stream stream, void **pointer) {
+    th_pool *pool = th_pool_from(self);
+    TH_TRY(lock(pool));
+    const uint64_t size = th_block_size_for(pool, requested);
+    th_arena *arena = pool->cache.recent_arenas[th_class_of(size)];
+    if (TH_UNLIKELY(arena == NULL ||
+                    pool->cache.recent_handle != (th_address_of(stream) & pool->stream_mask) ||
+                    alignment > pool->alignment || pool->cache.live.room == 0 ||
+                    !th_records_has_spare(&pool->blocks))) {
+        return th_pool_serve(pool, requested, alignment, stream, pointer);
+    }
+
+    th_block *block = th_index_fit(&arena->index, size);
+    if (TH_UNLIKELY(block == NULL || block->free.ready < size)) {
+        return th_pool_serve(pool, requested, 0, stream, pointer);
+    }
+    *pointer = th_pointer_to(block->address);
+    block = th_carve(&arena->index, &pool->blocks, block, size);
+    block->duties = 0;
+    th_block_hand_out(pool, arena->column, block, requested);
+    if (TH_UNLIKELY(pool->account.extras != 0)) {
+        return pool->account.extras == TH_EXTRA_PIECES ? note_pieces_and_unlock(pool, block)
+                                                       : note_and_unlock(pool, block);
+    }
+    th_lock_release(&pool->lock);
+    return TALLY_OK;
+}
+
+TH_INLINE tally_status free_plainly(th_pool *pool, th_entry **slot, th_block *block) {
+    th_block_unlist(pool, slot);
+    th_arena *arena = block->region->arena;
+    th_book_free(pool, arena->column, block->used.requested, block->size, TH_CACHED);
+    th_merge(&arena->index, &pool->blocks, block, block->size)->free.freed_at = th_clock_tick(pool);
+    return th_pool_unlock(pool, TALLY_OK);
+}
+
+/* If this fails, the block is still live. */
+static TH_NOINLINE tally_status free_fully(th_pool *pool, th_block *block) {
+    if ((block->duties & TH_DUTY_WORKSPACE) != 0) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
+                       "%p is a workspace: release it instead of freeing it",
+                       th_pointer_to(block->address));
+    }
+    const uint64_t freed_at = th_clock_tick(pool);
+    TH_TRY(th_block_record(pool, block, freed_at));
+    /* The free has succeeded. What the driver will not take back stays cached. */
+    (void)th_idle_apply_cache_limit(pool, th_block_end(pool, block, freed_at));
+    return TALLY_OK;
+}
+
+static TH_NOINLINE tally_status free_with_duties(th_pool *pool, th_entry **slot, th_block *block) {
+    /* Every free of a pool of segments comes here, so that case is kept short. */
+    if (block->duties == 0 && (pool->account.extras & ~(TH_EXTRA_NOTES | TH_EXTRA_PIECES)) == 0) {
+        th_note_pieces(pool, block, true);
+        return free_plainly(pool, slot, block);
+    }
+    return th_pool_unlock(pool, free_fully(pool, block));
+}
+
+static TH_COLD tally_status explain(th_pool *pool, const void *pointer) {
+    th_block *block = NULL;
+    return th_pool_unlock(pool, th_block_find(pool, pointer, &block));
+}
+
+TH_INLINE tally_status free_block(th_pool *pool, void *pointer, bool explains) {
+    TH_TRY(lock(pool));
+    th_entry **slot = th_lookup_slot(&pool->cache.live, th_address_of(pointer));
+    th_block *block = (th_block *)*slot;
+    if (TH_UNLIKELY(block == NULL)) {
+        return explains ? explain(pool, pointer)
+                        : th_pool_unlock(pool, TALLY_ERROR_UNKNOWN_POINTER);
+    }
+    if (TH_UNLIKELY((block->duties | pool->account.extras) != 0)) {
+        return free_with_duties(pool, slot, block);
+    }
+    return free_plainly(pool, slot, block);
+}
+
+tally_status th_pool_free(tally_allocator *self, void *pointer) {
+    return free_block(th_pool_from(self), pointer, true);
+}
+
+bool th_pool_try_free(th_pool *pool, void *pointer) {
+    return free_block(pool, pointer, false) == TALLY_OK;
+}
