@@ -26,7 +26,7 @@ typedef struct late_free {
 /* Taken only as a whole, so it needs no lock. */
 static _Atomic(late_free *) late_frees;
 
-static bool may_pass(tally_status status) {
+static bool is_transient(tally_status status) {
     return status == TALLY_ERROR_DRIVER || status == TALLY_ERROR_HOST_MEMORY ||
            status == TALLY_ERROR_OUT_OF_MEMORY || status == TALLY_ERROR_IN_USE;
 }
@@ -42,7 +42,7 @@ static void retry_late_frees(void) {
     while (next != NULL) {
         late_free *late = next;
         next = late->next;
-        if (may_pass(tally_default_free(late->pointer))) {
+        if (is_transient(tally_default_free(late->pointer))) {
             put_off(late);
         } else {
             free(late);
@@ -52,7 +52,7 @@ static void retry_late_frees(void) {
 
 static void free_block(void *pointer) {
     const tally_status status = tally_default_free(pointer);
-    late_free *late = may_pass(status) ? malloc(sizeof *late) : NULL;
+    late_free *late = is_transient(status) ? malloc(sizeof *late) : NULL;
     report(status, late != NULL ? "free a block yet" : "free a block");
     if (late != NULL) {
         late->pointer = pointer;

@@ -27,7 +27,7 @@ struct th_block {
     th_block *before, *after;
     struct th_region *region;
     uint8_t state;
-    uint8_t duties; /* not while free: what its owner must do besides freeing it */
+    uint8_t flags; /* not while free: its owner's own */
     uint16_t bin;
     uint32_t tag;
     union {

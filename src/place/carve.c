@@ -23,7 +23,7 @@ th_block *th_carve_span(th_index *index, th_records *records, th_block *block, t
     }
     th_block *claimed = th_carve(index, records, block, span.size);
     claimed->state = TH_BLOCK_CLAIMED;
-    claimed->duties = 0;
+    claimed->flags = 0;
     return claimed;
 }
 

@@ -38,11 +38,11 @@ static int64_t unmapped_bytes(const rig *r) {
     const th_pool *pool = th_pool_beneath(r->pool);
     TH_LIST_EACH(th_region, region, &pool->memory.regions) {
         TH_SPANS_EACH(th_mapping, mapping, &region->mappings, region->span) {
-            if (mapping->extent->holder == mapping && !mapping->is_accessible)
+            if (mapping->extent->active_mapping == mapping && !mapping->is_accessible)
                 bytes += (int64_t)mapping->span.size;
         }
     }
-    TH_LIST_EACH(th_extent, extent, &pool->memory.loose_extents) {
+    TH_LIST_EACH(th_extent, extent, &pool->memory.unmapped_extents) {
         bytes += (int64_t)extent->size;
     }
     return bytes;

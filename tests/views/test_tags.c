@@ -119,7 +119,7 @@ static void each_thread_has_its_own_tag(void **state) {
     assert_is(tag_of(r.pool, "a").peak_requested_bytes, 4096);
     assert_is(tag_of(r.pool, "b").peak_requested_bytes, 4096);
     assert_is(tag_of(r.pool, TALLY_UNTAGGED).requested_bytes, 4096);
-    assert_is(th_pool_beneath(r.pool)->account.extras, 0);
+    assert_is(th_pool_beneath(r.pool)->account.slow_path_reasons, 0);
     for (size_t i = 0; i < COUNT_OF(workers); i++)
         assert_ok(tally_free(r.pool, workers[i].kept));
     rig_close(&r);
@@ -130,17 +130,17 @@ static void the_warm_path_is_left_only_while_a_tag_is_set_or_a_block_is_pending(
     const th_pool *pool = th_pool_beneath(r.pool);
     tally_scope *scope = NULL;
     assert_ok(tally_scope_open(r.pool, &scope));
-    assert_is(pool->account.extras, 0);
+    assert_is(pool->account.slow_path_reasons, 0);
     assert_ok(tally_set_thread_tag(r.pool, "a", NULL));
     void *block = must_alloc_on(r.pool, MIB, S1);
-    assert_is(pool->account.extras, TH_EXTRA_NOTES);
+    assert_is(pool->account.slow_path_reasons, TH_SLOW_VIEW_COUNTERS);
     assert_ok(tally_set_thread_tag(r.pool, NULL, NULL));
-    assert_is(pool->account.extras, 0);
+    assert_is(pool->account.slow_path_reasons, 0);
     assert_ok(tally_declare_use(r.pool, block, S2));
     assert_ok(tally_free(r.pool, block));
-    assert_is(pool->account.extras, TH_EXTRA_NOTES);
+    assert_is(pool->account.slow_path_reasons, TH_SLOW_VIEW_COUNTERS);
     assert_ok(tally_trim(r.pool));
-    assert_is(pool->account.extras, 0);
+    assert_is(pool->account.slow_path_reasons, 0);
     assert_ok(tally_scope_close(scope, NULL));
     rig_close(&r);
 }

@@ -2,11 +2,11 @@
 
 #include "base/fork.h"
 #include "base/options.h"
-#include "observe/hub.h"
 #include "observe/record/flight.h"
 #include "observe/record/output.h"
 #include "observe/record/stacks.h"
 #include "observe/record/translate.h"
+#include "observe/subscriptions.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -357,7 +357,7 @@ static tally_status start(const char *path, const char *options, th_claim claim)
     TH_TRY(read_settings(options, &chosen));
     lock();
     TH_TRY(unlock(prepare(path, chosen, claim)));
-    const tally_status status = th_hub_add_sink(&recorder.sink);
+    const tally_status status = th_subscriptions_add_sink(&recorder.sink);
     const bool has_failed = status != TALLY_OK;
     lock();
     recorder.phase = RUNNING;
@@ -383,7 +383,7 @@ tally_status tally_record_stop(void) {
     }
     recorder.phase = CHANGING;
     th_lock_release(&recorder.lock);
-    (void)th_hub_remove_sink(&recorder.sink);
+    (void)th_subscriptions_remove_sink(&recorder.sink);
     lock();
     return unlock(clear_away(TH_END_STOPPED));
 }

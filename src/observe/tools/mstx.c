@@ -126,7 +126,7 @@ static void start_totals(void) {
     totals_domain = create_domain("ptaCaching");
     if (mstx->range_start != NULL && mstx->range_end != NULL) {
         begin_step();
-        th_hub_follow_steps(next_step);
+        th_subscriptions_follow_steps(next_step);
     }
 }
 

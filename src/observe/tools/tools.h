@@ -2,7 +2,7 @@
 #ifndef TH_OBSERVE_TOOLS_TOOLS_H
 #define TH_OBSERVE_TOOLS_TOOLS_H
 
-#include "observe/hub.h"
+#include "observe/subscriptions.h"
 #include "observe/tools/heaps.h"
 
 /* Zero is no tool. */

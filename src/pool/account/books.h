@@ -6,8 +6,8 @@
 
 TH_INLINE void th_book_alloc(th_pool *pool, th_column *column, uint64_t requested, uint64_t size) {
     th_books_alloc(&pool->account.books, column, requested, size);
-    if (TH_UNLIKELY(size > pool->account.notes.xla.largest_block)) {
-        pool->account.notes.xla.largest_block = size;
+    if (TH_UNLIKELY(size > pool->account.view_counters.xla.largest_block)) {
+        pool->account.view_counters.xla.largest_block = size;
     }
 }
 
@@ -30,8 +30,8 @@ static inline void th_book_transfer(th_pool *pool, th_column *from, th_column *t
 #define TH_BOOK_COUNT(pool, counter, amount) ((pool)->account.books.counts.counter += (amount))
 
 static inline void th_set_slow_path_reason(th_pool *pool, uint8_t reason, bool holds) {
-    pool->account.extras =
-        (uint8_t)(holds ? pool->account.extras | reason : pool->account.extras & ~reason);
+    pool->account.slow_path_reasons = (uint8_t)(holds ? pool->account.slow_path_reasons | reason
+                                                      : pool->account.slow_path_reasons & ~reason);
 }
 
 #endif

@@ -18,15 +18,15 @@ TH_INLINE tally_event range_event(const th_pool *pool, uint32_t kind, const th_r
 TH_INLINE tally_event block_event(const th_pool *pool, uint32_t kind, const th_block *block) {
     tally_event event = range_event(pool, kind, block->region, th_block_span(block));
     event.requested = block->used.requested;
-    if ((block->duties & TH_DUTY_NOTES) != 0) {
-        event.tag = th_tags_name(&pool->account.notes.tags, block->tag);
+    if ((block->flags & TH_BLOCK_TAGGED) != 0) {
+        event.tag = th_tags_name(&pool->account.view_counters.tags, block->tag);
     }
     return event;
 }
 
 static tally_event mapping_event(const th_pool *pool, uint32_t kind, const th_mapping *mapping) {
     tally_event event = range_event(pool, kind, mapping->region, mapping->span);
-    event.flags |= mapping->extent->holder != mapping ? TALLY_EVENT_IS_SPARE : 0;
+    event.flags |= mapping->extent->active_mapping != mapping ? TALLY_EVENT_IS_SPARE : 0;
     return event;
 }
 
@@ -88,30 +88,30 @@ void th_emit_oom(th_pool *pool, tally_stream stream, const tally_oom *oom) {
     send(pool, event);
 }
 
-static void retell(const th_sink *sink, tally_event event) {
+static void replay_state(const th_sink *sink, tally_event event) {
     event.flags |= TALLY_EVENT_IS_EARLIER;
     th_sink_send(sink, &event);
 }
 
 static void describe_block(const th_pool *pool, const th_sink *sink, const th_block *block) {
     if (block->state == TH_BLOCK_LIVE || block->state == TH_BLOCK_PENDING) {
-        retell(sink, block_event(pool, TALLY_EVENT_ALLOC, block));
+        replay_state(sink, block_event(pool, TALLY_EVENT_ALLOC, block));
     }
     if (block->state == TH_BLOCK_PENDING) {
         tally_event event = block_event(pool, TALLY_EVENT_FREE, block);
         event.flags |= TALLY_EVENT_IS_PENDING;
-        retell(sink, event);
+        replay_state(sink, event);
     }
 }
 
 static void describe_region(const th_pool *pool, const th_sink *sink, const th_region *region) {
-    retell(sink, range_event(pool, TALLY_EVENT_RESERVE, region, region->span));
+    replay_state(sink, range_event(pool, TALLY_EVENT_RESERVE, region, region->span));
     if (region->is_segment) {
-        retell(sink, range_event(pool, TALLY_EVENT_MAP, region, region->span));
+        replay_state(sink, range_event(pool, TALLY_EVENT_MAP, region, region->span));
     }
     TH_SPANS_EACH(th_mapping, mapping, &region->mappings, region->span) {
         if (mapping->is_accessible) {
-            retell(sink, mapping_event(pool, TALLY_EVENT_MAP, mapping));
+            replay_state(sink, mapping_event(pool, TALLY_EVENT_MAP, mapping));
         }
     }
     for (const th_block *block = region->edge.after; block != &region->edge; block = block->after) {
@@ -122,9 +122,9 @@ static void describe_region(const th_pool *pool, const th_sink *sink, const th_r
 void th_emit_state(th_emitter *emitter, const th_sink *sink) {
     const th_pool *pool = TH_CONTAINER(emitter, th_pool, api.emitter);
     const th_span committed = {0, th_current(pool, TH_COMMITTED)};
-    retell(sink, range_event(pool, TALLY_EVENT_OPEN, NULL, (th_span){0}));
+    replay_state(sink, range_event(pool, TALLY_EVENT_OPEN, NULL, (th_span){0}));
     if (committed.size > 0) {
-        retell(sink, range_event(pool, TALLY_EVENT_COMMIT, NULL, committed));
+        replay_state(sink, range_event(pool, TALLY_EVENT_COMMIT, NULL, committed));
     }
     TH_LIST_EACH(th_region, region, &pool->memory.regions) {
         describe_region(pool, sink, region);

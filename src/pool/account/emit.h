@@ -17,7 +17,7 @@ void th_emit_oom(th_pool *pool, tally_stream stream, const tally_oom *oom);
 void th_emit_state(th_emitter *emitter, const th_sink *sink);
 /* With no sink, each of these is one branch. The warm path reaches none of them. */
 #define TH_EMIT(what, pool, ...)                                                                   \
-    (TH_UNLIKELY(((pool)->account.extras & TH_EXTRA_EVENTS) != 0)                                  \
+    (TH_UNLIKELY(((pool)->account.slow_path_reasons & TH_SLOW_EVENTS) != 0)                        \
          ? th_emit_##what(pool, __VA_ARGS__)                                                       \
          : (void)0)
 

@@ -7,12 +7,12 @@
 /* Books what freeing the block does to the pieces of its segment, or else what cutting it out did.
  * Every call of a pool of segments comes here, so each case touches only the figure that it moves.
  */
-TH_INLINE void th_note_pieces(th_pool *pool, const th_block *block, bool is_freed) {
+TH_INLINE void th_count_inactive_split(th_pool *pool, const th_block *block, bool is_freed) {
     const th_region *region = block->region;
     if (!region->is_segment) {
         return;
     }
-    th_books *pieces = &pool->account.notes.torch.pieces;
+    th_books *pieces = &pool->account.view_counters.torch.pieces;
     th_column *column = &pieces->classes[region->arena->size_class];
     uint64_t neighbours = 0;
     uint64_t beside = 0;

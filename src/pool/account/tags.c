@@ -13,14 +13,15 @@ typedef struct tagger {
 } tagger;
 
 static tagger *this_thread(const th_pool *pool) {
-    return pool->account.notes.has_tagger_key ? pthread_getspecific(pool->account.notes.tagger_key)
-                                              : NULL;
+    return pool->account.view_counters.has_tagger_key
+               ? pthread_getspecific(pool->account.view_counters.tagger_key)
+               : NULL;
 }
 
 void th_tagging_add(th_pool *pool, th_block *block, uint32_t tag) {
     block->tag = tag;
-    block->duties |= TH_DUTY_NOTES;
-    th_tags_count(&pool->account.notes.tags, tag, 1, block->used.requested, block->size);
+    block->flags |= TH_BLOCK_TAGGED;
+    th_tags_count(&pool->account.view_counters.tags, tag, 1, block->used.requested, block->size);
 }
 
 void th_tagging_apply(th_pool *pool, th_block *block) {
@@ -31,18 +32,19 @@ void th_tagging_apply(th_pool *pool, th_block *block) {
 }
 
 void th_tagging_remove(th_pool *pool, const th_block *block) {
-    th_tags_count(&pool->account.notes.tags, block->tag, -1, block->used.requested, block->size);
+    th_tags_count(&pool->account.view_counters.tags, block->tag, -1, block->used.requested,
+                  block->size);
 }
 
 static void drop_tagger(th_pool *pool, tagger *thread) {
-    th_list_remove(&pool->account.notes.taggers, &thread->link);
-    th_notes_review(pool);
+    th_list_remove(&pool->account.view_counters.taggers, &thread->link);
+    th_view_counters_refresh(pool);
     free(thread);
 }
 
 static void drop_if_held(th_emitter *emitter, void *record) {
     th_pool *pool = TH_CONTAINER(emitter, th_pool, api.emitter);
-    TH_LIST_EACH(tagger, thread, &pool->account.notes.taggers) {
+    TH_LIST_EACH(tagger, thread, &pool->account.view_counters.taggers) {
         if (thread == record && thread->serial == th_thread_serial()) {
             drop_tagger(pool, thread);
         }
@@ -51,39 +53,40 @@ static void drop_if_held(th_emitter *emitter, void *record) {
 
 /* Another thread may be destroying the pool, and the record with it, so it is looked for. */
 static void on_thread_exit(void *record) {
-    th_hub_visit(drop_if_held, record);
+    th_subscriptions_visit(drop_if_held, record);
 }
 
 static tally_status add_tagger(th_pool *pool, uint32_t tag) {
-    th_notes *notes = &pool->account.notes;
-    if (!notes->has_tagger_key && pthread_key_create(&notes->tagger_key, on_thread_exit) != 0) {
+    th_view_counters *counters = &pool->account.view_counters;
+    if (!counters->has_tagger_key &&
+        pthread_key_create(&counters->tagger_key, on_thread_exit) != 0) {
         return th_fail(TALLY_ERROR_HOST_MEMORY, "the process has no thread-specific key left");
     }
-    notes->has_tagger_key = true;
+    counters->has_tagger_key = true;
     tagger *thread = malloc(sizeof *thread);
-    if (thread == NULL || pthread_setspecific(notes->tagger_key, thread) != 0) {
+    if (thread == NULL || pthread_setspecific(counters->tagger_key, thread) != 0) {
         free(thread);
         return th_fail_host_memory();
     }
     *thread = (tagger){.serial = th_thread_serial(), .tag = tag};
-    th_list_append(&notes->taggers, &thread->link);
-    th_notes_review(pool);
+    th_list_append(&counters->taggers, &thread->link);
+    th_view_counters_refresh(pool);
     return TALLY_OK;
 }
 
 void th_tagging_close(th_pool *pool) {
-    if (pool->account.notes.has_tagger_key) {
-        pthread_key_delete(pool->account.notes.tagger_key);
+    if (pool->account.view_counters.has_tagger_key) {
+        pthread_key_delete(pool->account.view_counters.tagger_key);
     }
-    TH_LIST_EACH(tagger, thread, &pool->account.notes.taggers) {
+    TH_LIST_EACH(tagger, thread, &pool->account.view_counters.taggers) {
         free(thread);
     }
-    th_tags_destroy(&pool->account.notes.tags);
+    th_tags_destroy(&pool->account.view_counters.tags);
 }
 
 tally_status th_tagging_set_thread(th_pool *pool, const char *name, const char **previous) {
     uint32_t tag = 0;
-    TH_TRY(th_tags_intern(&pool->account.notes.tags, name, &tag));
+    TH_TRY(th_tags_intern(&pool->account.view_counters.tags, name, &tag));
     tagger *thread = this_thread(pool);
     const uint32_t former = thread != NULL ? thread->tag : 0;
     if (thread == NULL) {
@@ -91,11 +94,11 @@ tally_status th_tagging_set_thread(th_pool *pool, const char *name, const char *
     } else if (tag != 0) {
         thread->tag = tag;
     } else {
-        pthread_setspecific(pool->account.notes.tagger_key, NULL);
+        pthread_setspecific(pool->account.view_counters.tagger_key, NULL);
         drop_tagger(pool, thread);
     }
     if (previous != NULL) {
-        *previous = th_tags_name(&pool->account.notes.tags, former);
+        *previous = th_tags_name(&pool->account.view_counters.tags, former);
     }
     return TALLY_OK;
 }

@@ -8,57 +8,58 @@
 
 #include <inttypes.h>
 
-void th_notes_review(th_pool *pool) {
-    const th_notes *notes = &pool->account.notes;
-    const bool is_needed = notes->taggers.first != NULL || th_torch_has_pending(&notes->torch);
-    th_set_slow_path_reason(pool, TH_EXTRA_NOTES, is_needed);
-    th_set_slow_path_reason(pool, TH_EXTRA_PIECES,
-                            th_books_current(&notes->torch.segments, TH_BLOCKS) != 0);
+void th_view_counters_refresh(th_pool *pool) {
+    const th_view_counters *counters = &pool->account.view_counters;
+    const bool is_needed =
+        counters->taggers.first != NULL || th_torch_has_pending(&counters->torch);
+    th_set_slow_path_reason(pool, TH_SLOW_VIEW_COUNTERS, is_needed);
+    th_set_slow_path_reason(pool, TH_SLOW_INACTIVE_SPLIT,
+                            th_books_current(&counters->torch.segments, TH_BLOCKS) != 0);
 }
 
-static void note_pending(th_pool *pool, const th_block *block, int64_t sign) {
-    th_torch_count_pending(&pool->account.notes.torch, th_class_of(block->size), sign,
+static void count_pending(th_pool *pool, const th_block *block, int64_t sign) {
+    th_torch_count_pending(&pool->account.view_counters.torch, th_class_of(block->size), sign,
                            block->used.requested, block->size);
-    th_notes_review(pool);
+    th_view_counters_refresh(pool);
 }
 
-void th_note_handed_out(th_pool *pool, th_block *block) {
-    th_notes *notes = &pool->account.notes;
-    th_note_pieces(pool, block, false);
-    if (th_torch_has_pending(&notes->torch)) {
-        th_torch_raise_peaks(&notes->torch, &pool->account.books);
+void th_count_handed_out(th_pool *pool, th_block *block) {
+    th_view_counters *counters = &pool->account.view_counters;
+    th_count_inactive_split(pool, block, false);
+    if (th_torch_has_pending(&counters->torch)) {
+        th_torch_raise_peaks(&counters->torch, &pool->account.books);
     }
-    if (notes->taggers.first != NULL) {
+    if (counters->taggers.first != NULL) {
         th_tagging_apply(pool, block);
     }
     TH_EMIT(block, pool, TALLY_EVENT_ALLOC, 0, block);
 }
 
-void th_note_freed(th_pool *pool, const th_block *block, bool becomes_pending) {
+void th_count_freed(th_pool *pool, const th_block *block, bool becomes_pending) {
     TH_EMIT(block, pool, TALLY_EVENT_FREE, becomes_pending ? TALLY_EVENT_IS_PENDING : 0, block);
-    if ((block->duties & TH_DUTY_NOTES) != 0) {
+    if ((block->flags & TH_BLOCK_TAGGED) != 0) {
         th_tagging_remove(pool, block);
     }
     if (becomes_pending) {
-        note_pending(pool, block, 1);
+        count_pending(pool, block, 1);
     }
 }
 
-void th_note_reusable(th_pool *pool, const th_block *block) {
-    th_note_pieces(pool, block, true);
+void th_count_reusable(th_pool *pool, const th_block *block) {
+    th_count_inactive_split(pool, block, true);
     if (block->state == TH_BLOCK_PENDING) {
-        note_pending(pool, block, -1);
+        count_pending(pool, block, -1);
         TH_EMIT(block, pool, TALLY_EVENT_REUSABLE, 0, block);
     }
 }
 
-void th_note_segment(th_pool *pool, th_size_class size_class, bool is_added) {
-    th_books *segments = &pool->account.notes.torch.segments;
+void th_count_segment(th_pool *pool, th_size_class size_class, bool is_added) {
+    th_books *segments = &pool->account.view_counters.torch.segments;
     th_books_move(segments, &segments->classes[size_class], TH_BLOCKS, 1, is_added);
-    th_notes_review(pool);
+    th_view_counters_refresh(pool);
 }
 
-void th_notes_close(th_pool *pool) {
+void th_view_counters_close(th_pool *pool) {
     th_scopes_detach(&pool->account.books);
     th_tagging_close(pool);
 }
@@ -72,7 +73,7 @@ static void recount_block(const th_block *block, recount *count) {
     if (block->state == TH_BLOCK_PENDING) {
         count->pending_blocks++;
         count->pending_requested += (int64_t)block->used.requested;
-    } else if (block->state == TH_BLOCK_LIVE && (block->duties & TH_DUTY_NOTES) == 0) {
+    } else if (block->state == TH_BLOCK_LIVE && (block->flags & TH_BLOCK_TAGGED) == 0) {
         count->untagged_blocks++;
         count->untagged_bytes += (int64_t)block->size;
     } else if (block->state == TH_BLOCK_FREE && block->region->is_segment &&
@@ -93,7 +94,7 @@ static tally_status expect_noted(const char *name, int64_t noted, int64_t found)
                                     noted, found);
 }
 
-tally_status th_notes_verify(const th_pool *pool) {
+tally_status th_view_counters_verify(const th_pool *pool) {
     recount count = {0};
     TH_LIST_EACH(th_region, region, &pool->memory.regions) {
         count.segments += region->is_segment;
@@ -101,10 +102,10 @@ tally_status th_notes_verify(const th_pool *pool) {
             recount_block(block, &count);
         }
     }
-    const th_torch_notes *torch = &pool->account.notes.torch;
+    const th_torch_notes *torch = &pool->account.view_counters.torch;
     const th_active *active = torch->active[TH_ACTIVE_ALL];
     const tally_tag_stats untagged =
-        th_tags_read(&pool->account.notes.tags, &pool->account.books, 0);
+        th_tags_read(&pool->account.view_counters.tags, &pool->account.books, 0);
     TH_TRY(expect_noted("segments", noted_now(&torch->segments, TH_BLOCKS), count.segments));
     TH_TRY(expect_noted("split blocks", noted_now(&torch->pieces, TH_BLOCKS), count.pieces));
     TH_TRY(expect_noted("split bytes", noted_now(&torch->pieces, TH_CACHED), count.piece_bytes));
@@ -116,13 +117,13 @@ tally_status th_notes_verify(const th_pool *pool) {
 
 void th_reset_peaks(th_pool *pool) {
     th_books_reset_peaks(&pool->account.books);
-    th_torch_reset_peaks(&pool->account.notes.torch, &pool->account.books);
-    th_xla_reset_peak(&pool->account.notes.xla, &pool->account.books);
-    th_tags_reset_peaks(&pool->account.notes.tags);
+    th_torch_reset_peaks(&pool->account.view_counters.torch, &pool->account.books);
+    th_xla_reset_peak(&pool->account.view_counters.xla, &pool->account.books);
+    th_tags_reset_peaks(&pool->account.view_counters.tags);
 }
 
 void th_reset_cumulative(th_pool *pool) {
     th_books_reset_cumulative(&pool->account.books);
-    th_torch_reset_cumulative(&pool->account.notes.torch);
-    th_xla_reset_count(&pool->account.notes.xla);
+    th_torch_reset_cumulative(&pool->account.view_counters.torch);
+    th_xla_reset_count(&pool->account.view_counters.xla);
 }

@@ -4,21 +4,22 @@
 
 #include "pool/core/state.h"
 
-/* Sets TH_EXTRA_NOTES and TH_EXTRA_PIECES only while something needs them. */
-void th_notes_review(th_pool *pool);
-/* The warm path skips these three, unless the pool has TH_EXTRA_NOTES or the block TH_DUTY_NOTES.
+/* Sets TH_SLOW_VIEW_COUNTERS and TH_SLOW_INACTIVE_SPLIT only while something needs them. */
+void th_view_counters_refresh(th_pool *pool);
+/* The warm path skips these three, unless the pool has TH_SLOW_VIEW_COUNTERS or the block
+ * TH_BLOCK_TAGGED.
  */
 /* After the books have counted the block. */
-void th_note_handed_out(th_pool *pool, th_block *block);
+void th_count_handed_out(th_pool *pool, th_block *block);
 /* Before the books count the free. */
-void th_note_freed(th_pool *pool, const th_block *block, bool becomes_pending);
+void th_count_freed(th_pool *pool, const th_block *block, bool becomes_pending);
 /* Before the block merges with its neighbours. Its state is still live, or pending. */
-void th_note_reusable(th_pool *pool, const th_block *block);
-void th_note_segment(th_pool *pool, th_size_class size_class, bool is_added);
+void th_count_reusable(th_pool *pool, const th_block *block);
+void th_count_segment(th_pool *pool, th_size_class size_class, bool is_added);
 /* When the pool is destroyed. */
-void th_notes_close(th_pool *pool);
+void th_view_counters_close(th_pool *pool);
 /* Recounts the notes from the heap. */
-tally_status th_notes_verify(const th_pool *pool);
+tally_status th_view_counters_verify(const th_pool *pool);
 /* Both reset the books too. */
 void th_reset_peaks(th_pool *pool);
 void th_reset_cumulative(th_pool *pool);

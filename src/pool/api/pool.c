@@ -40,7 +40,7 @@ static const th_option option_table[] = {
 
 static void adopt_options(th_pool *pool, const th_pool_options *options) {
     pool->options = *options;
-    th_set_slow_path_reason(pool, TH_EXTRA_CACHE_LIMIT, options->cache_limit != TH_NO_BOUND);
+    th_set_slow_path_reason(pool, TH_SLOW_CACHE_LIMIT, options->cache_limit != TH_NO_BOUND);
 }
 
 static tally_status empty_out(th_pool *pool, const char *purpose) {
@@ -93,7 +93,7 @@ static tally_status configure(th_pool *pool, const char *text) {
     /* The options hold from here on. What the driver will not take back now goes later. */
     const uint64_t committed = th_current(pool, TH_COMMITTED);
     if (committed > options.limit) {
-        (void)th_idle_release(pool, NULL, committed - options.limit, th_allowed_patience(pool));
+        (void)th_idle_release(pool, NULL, committed - options.limit, th_allowed_wait_mode(pool));
     }
     (void)th_idle_apply_cache_limit(pool, NULL);
     return TALLY_OK;
@@ -185,7 +185,7 @@ bool th_pool_relieve(th_pool *pool) {
     th_lock_acquire(&pool->lock);
     const uint64_t committed = th_current(pool, TH_COMMITTED);
     const size_t regions = count_regions(pool);
-    (void)th_trim(pool, th_allowed_patience(pool));
+    (void)th_trim(pool, th_allowed_wait_mode(pool));
     const bool gave = th_current(pool, TH_COMMITTED) < committed || count_regions(pool) < regions;
     th_lock_release(&pool->lock);
     return gave;
@@ -254,7 +254,7 @@ tally_status th_pool_destroy(th_pool *pool) {
     TH_TRY(th_pool_unlock(pool, prepare_to_end(pool)));
     th_events_close(pool);
     th_fork_guard_remove(&pool->api.fork_guard);
-    th_notes_close(pool);
+    th_view_counters_close(pool);
     th_lookup_destroy(&pool->cache.live);
     th_records_destroy(&pool->blocks);
     th_records_destroy(&pool->cache.uses);

@@ -11,10 +11,10 @@
 #include "pool/reclaim/cache_limit.h"
 
 /* The stream behind which the block's next owner is sure to run. */
-static tally_status find_gatekeeper(th_pool *pool, th_block *block, th_stream **stream) {
-    const th_use *use = (block->duties & TH_DUTY_USES) != 0 ? block->used.uses : NULL;
-    const bool is_lent = use != NULL && (block->duties & TH_DUTY_LENT) != 0;
-    *stream = is_lent ? use->stream : th_region_stream(block->region);
+static tally_status next_owner_stream(th_pool *pool, th_block *block, th_stream **stream) {
+    const th_use *use = (block->flags & TH_BLOCK_HAS_USES) != 0 ? block->used.uses : NULL;
+    const bool is_borrowed = use != NULL && (block->flags & TH_BLOCK_OWNER_STREAM_UNUSED) != 0;
+    *stream = is_borrowed ? use->stream : th_region_stream(block->region);
     for (; use != NULL && (*stream)->state != TH_STREAM_OPEN; use = use->next_of_block) {
         *stream = use->stream;
     }
@@ -37,7 +37,7 @@ static tally_status order_after(th_pool *pool, void *pointer, void *event) {
         return TH_DRIVER_CALL(pool->driver, event_synchronize, event);
     }
     th_stream *stream = NULL;
-    TH_TRY(find_gatekeeper(pool, block, &stream));
+    TH_TRY(next_owner_stream(pool, block, &stream));
     return TH_DRIVER_CALL(pool->driver, stream_wait, th_stream_handle(stream), event);
 }
 

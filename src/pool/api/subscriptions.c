@@ -18,9 +18,9 @@ static tally_status alloc_at_site(tally_allocator *self, uint64_t requested, uin
     return status;
 }
 
-static void review(th_emitter *emitter) {
+static void on_sinks_changed(th_emitter *emitter) {
     th_pool *pool = TH_CONTAINER(emitter, th_pool, api.emitter);
-    th_set_slow_path_reason(pool, TH_EXTRA_EVENTS, emitter->sink_count > 0);
+    th_set_slow_path_reason(pool, TH_SLOW_EVENTS, emitter->sink_count > 0);
     bool wants_sites = false;
     for (size_t i = 0; i < emitter->sink_count; i++) {
         wants_sites |= emitter->sinks[i]->wants_sites;
@@ -60,16 +60,16 @@ void th_events_open(th_pool *pool) {
     pool->api.emitter = (th_emitter){
         .lock = &pool->lock,
         .describe = th_emit_state,
-        .review = review,
+        .on_sinks_changed = on_sinks_changed,
         .blank = {.device = pool->owner.device, .device_name = pool->owner.device_name}};
-    th_hub_add_emitter(&pool->api.emitter);
+    th_subscriptions_add_emitter(&pool->api.emitter);
     th_lock_acquire(&pool->lock);
     th_events_annotate(pool);
     th_lock_release(&pool->lock);
 }
 
 void th_events_close(th_pool *pool) {
-    th_hub_remove_emitter(&pool->api.emitter);
+    th_subscriptions_remove_emitter(&pool->api.emitter);
     th_annotation_close(&pool->api.annotation);
 }
 
@@ -96,7 +96,7 @@ tally_status tally_subscribe(tally_allocator *allocator, tally_event_callback ca
         return th_fail_host_memory();
     }
     created->sink = sink;
-    const tally_status status = th_hub_add_sink(&created->sink);
+    const tally_status status = th_subscriptions_add_sink(&created->sink);
     if (status != TALLY_OK) {
         free(created);
         return status;
@@ -110,7 +110,7 @@ tally_status tally_unsubscribe(tally_subscription *subscription) {
     if (subscription == NULL) {
         return th_fail_null("subscription");
     }
-    if (!th_hub_remove_sink(&subscription->sink)) {
+    if (!th_subscriptions_remove_sink(&subscription->sink)) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "the subscription has ended already");
     }
     free(subscription);

@@ -18,10 +18,10 @@ static tally_status set_block_tag(th_pool *pool, const void *pointer, const char
     th_block *block = NULL;
     uint32_t tag = 0;
     TH_TRY(th_block_find(pool, pointer, &block));
-    TH_TRY(th_tags_intern(&pool->account.notes.tags, name, &tag));
-    if ((block->duties & TH_DUTY_NOTES) != 0) {
+    TH_TRY(th_tags_intern(&pool->account.view_counters.tags, name, &tag));
+    if ((block->flags & TH_BLOCK_TAGGED) != 0) {
         th_tagging_remove(pool, block);
-        block->duties &= (uint8_t)~TH_DUTY_NOTES;
+        block->flags &= (uint8_t)~TH_BLOCK_TAGGED;
     }
     if (tag != 0) {
         th_tagging_add(pool, block, tag);
@@ -46,7 +46,7 @@ static tally_status write_tags(const th_pool *pool, char *next, uint64_t count) 
             memcpy(next, &stride, sizeof stride);
         }
         const tally_tag_stats whole =
-            th_tags_read(&pool->account.notes.tags, &pool->account.books, tag);
+            th_tags_read(&pool->account.view_counters.tags, &pool->account.books, tag);
         TH_TRY(th_sized_write(next, &whole, sizeof whole, "tags"));
         memcpy(&stride, next, sizeof stride);
     }
@@ -60,6 +60,6 @@ tally_status tally_get_tag_stats(tally_allocator *allocator, tally_tag_stats *ta
     }
     th_pool *pool = NULL;
     TH_TRY(th_pool_enter(allocator, __func__, &pool));
-    *count = pool->account.notes.tags.count + 1;
+    *count = pool->account.view_counters.tags.count + 1;
     return th_pool_unlock(pool, write_tags(pool, (char *)tags, th_min(capacity, *count)));
 }

@@ -65,9 +65,9 @@ static tally_status check_users(const th_region *region) {
             users += block->state != TH_BLOCK_FREE;
         }
         const th_list *aliases = &mapping->extent->mappings;
-        TH_TRY(
-            expect(mapping->is_watched ? mapping->users == users : aliases->first == aliases->last,
-                   mapping->span.address, "the users of a shared extent are miscounted"));
+        TH_TRY(expect(mapping->counts_users ? mapping->users == users
+                                            : aliases->first == aliases->last,
+                      mapping->span.address, "the users of a shared extent are miscounted"));
     }
     return TALLY_OK;
 }
@@ -145,11 +145,11 @@ static tally_status verify(const th_pool *pool) {
         TH_TRY(check_blocks(pool, region, &count));
         TH_TRY(check_users(region));
     }
-    TH_LIST_EACH(th_extent, extent, &pool->memory.loose_extents) {
+    TH_LIST_EACH(th_extent, extent, &pool->memory.unmapped_extents) {
         count.totals[extent->size_class][TH_COMMITTED] += extent->size;
     }
     TH_TRY(check_books(pool, &count));
-    return th_notes_verify(pool);
+    return th_view_counters_verify(pool);
 }
 
 tally_status th_pool_verify(tally_allocator *self) {

@@ -35,7 +35,7 @@ static void show_free(walk *self, const th_block *block) {
     const th_span whole = th_block_span(block);
     th_span backed = block->region->is_segment ? whole : (th_span){0};
     TH_SPANS_EACH(th_mapping, mapping, &block->region->mappings, whole) {
-        if (mapping->extent->holder != mapping) {
+        if (mapping->extent->active_mapping != mapping) {
             continue;
         }
         if (mapping->span.address != th_span_end(&backed)) {

@@ -31,7 +31,7 @@ static tally_status grow(th_pool *pool, tally_stream stream, uint64_t size, th_l
         th_block_end(pool, block, pool->order.clock);
         return fail_held(stream);
     }
-    block->duties |= TH_DUTY_WORKSPACE;
+    block->flags |= TH_BLOCK_IS_WORKSPACE;
     (*lane)->workspace.block = block;
     th_book_workspace(pool, (int64_t)block->size);
     return TALLY_OK;
@@ -85,7 +85,7 @@ static tally_status release(th_pool *pool, tally_stream handle) {
     TH_TRY(th_block_record(pool, block, pool->order.clock));
     lane->workspace.is_held = false;
     /* Later it would need a new stamp, and so new events on streams that may be gone. */
-    if ((block->duties & TH_DUTY_USES) != 0 && (block->duties & TH_DUTY_RECORD) != 0) {
+    if ((block->flags & TH_BLOCK_HAS_USES) != 0 && (block->flags & TH_BLOCK_RECORDS_EVENT) != 0) {
         th_workspace_drop(pool, lane);
         (void)th_idle_apply_cache_limit(pool, NULL);
     }

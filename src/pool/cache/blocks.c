@@ -12,19 +12,19 @@
 th_block *th_block_recycle(th_pool *pool, th_block *block, uint64_t freed_at) {
     th_arena *arena = block->region->arena;
     freed_at = th_max(freed_at, arena->lane->launches_end);
-    th_note_reusable(pool, block);
+    th_count_reusable(pool, block);
     th_book_transfer(pool, th_block_column(pool, block), arena->column, block->size);
     const uint64_t ready =
-        (block->duties & TH_DUTY_WATCHED) != 0 ? th_sharing_leave(block, freed_at) : block->size;
+        (block->flags & TH_BLOCK_ON_ALIAS) != 0 ? th_alias_leave(block, freed_at) : block->size;
     return th_merge_stamped(&arena->index, &pool->blocks, block, ready, freed_at);
 }
 
 th_block *th_block_end(th_pool *pool, th_block *block, uint64_t freed_at) {
     th_lookup_remove(&pool->cache.live, th_lookup_slot(&pool->cache.live, block->address));
     const bool is_imported =
-        (block->duties & TH_DUTY_EXPORTED) != 0 && th_export_outlives(pool, block, freed_at);
-    const bool must_wait = is_imported || (block->duties & TH_DUTY_USES) != 0;
-    th_note_freed(pool, block, must_wait);
+        (block->flags & TH_BLOCK_EXPORTED) != 0 && th_export_outlives(pool, block, freed_at);
+    const bool must_wait = is_imported || (block->flags & TH_BLOCK_HAS_USES) != 0;
+    th_count_freed(pool, block, must_wait);
     th_book_free(pool, th_block_column(pool, block), block->used.requested, block->size,
                  must_wait ? TH_PENDING : TH_CACHED);
     if (must_wait) {
@@ -37,14 +37,14 @@ th_block *th_block_end(th_pool *pool, th_block *block, uint64_t freed_at) {
 }
 
 tally_status th_block_record(th_pool *pool, const th_block *block, uint64_t freed_at) {
-    if ((block->duties & TH_DUTY_RECORD) == 0 || pool->driver->is_lost) {
+    if ((block->flags & TH_BLOCK_RECORDS_EVENT) == 0 || pool->driver->is_lost) {
         return TALLY_OK;
     }
     th_stream *own = th_region_stream(block->region);
-    if (th_records_at_free(pool, own) && (block->duties & TH_DUTY_LENT) == 0) {
+    if (th_records_at_free(pool, own) && (block->flags & TH_BLOCK_OWNER_STREAM_UNUSED) == 0) {
         TH_TRY(th_stream_fence_now(pool, own, freed_at));
     }
-    const th_use *use = (block->duties & TH_DUTY_USES) != 0 ? block->used.uses : NULL;
+    const th_use *use = (block->flags & TH_BLOCK_HAS_USES) != 0 ? block->used.uses : NULL;
     for (; use != NULL; use = use->next_of_block) {
         TH_TRY(th_stream_fence_now(pool, use->stream, freed_at));
     }

@@ -37,18 +37,18 @@ static tally_status create(const th_pool *pool, const th_block *block, th_export
 }
 
 tally_status th_block_export(const th_pool *pool, th_block *block, th_export_name *name) {
-    if ((block->duties & TH_DUTY_WORKSPACE) != 0) {
+    if ((block->flags & TH_BLOCK_IS_WORKSPACE) != 0) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "%p is a workspace, which cannot be exported",
                        th_pointer_to(block->address));
     }
-    if ((block->duties & TH_DUTY_EXPORTED) == 0) {
+    if ((block->flags & TH_BLOCK_EXPORTED) == 0) {
         th_export *created = NULL;
         const tally_status status = create(pool, block, &created);
         if (status != TALLY_OK) {
             free(created);
             return status;
         }
-        block->duties |= TH_DUTY_EXPORTED;
+        block->flags |= TH_BLOCK_EXPORTED;
     }
     name->key = th_address_of(block);
     memcpy(name->secret, th_export_find(name->key)->secret, sizeof name->secret);

@@ -11,10 +11,10 @@ tally_status th_use_reserve(th_pool *pool) {
 
 void th_use_add(th_pool *pool, th_block *block, th_stream *stream) {
     if (stream == th_region_stream(block->region) || !th_driver_has_events(pool->driver)) {
-        block->duties &= (uint8_t)~TH_DUTY_LENT;
+        block->flags &= (uint8_t)~TH_BLOCK_OWNER_STREAM_UNUSED;
         return;
     }
-    th_use *first = (block->duties & TH_DUTY_USES) != 0 ? block->used.uses : NULL;
+    th_use *first = (block->flags & TH_BLOCK_HAS_USES) != 0 ? block->used.uses : NULL;
     for (const th_use *use = first; use != NULL; use = use->next_of_block) {
         if (use->stream == stream) {
             return;
@@ -23,14 +23,15 @@ void th_use_add(th_pool *pool, th_block *block, th_stream *stream) {
     th_use *use = th_records_take(&pool->cache.uses);
     *use = (th_use){.next_of_block = first, .stream = stream, .block = block};
     block->used.uses = use;
-    block->duties |= TH_DUTY_USES | (th_records_at_free(pool, stream) ? TH_DUTY_RECORD : 0);
+    block->flags |=
+        TH_BLOCK_HAS_USES | (th_records_at_free(pool, stream) ? TH_BLOCK_RECORDS_EVENT : 0);
     stream->references++;
 }
 
 void th_pending_begin(th_pool *pool, th_block *block, uint64_t freed_at) {
     block->state = TH_BLOCK_PENDING;
     block->used.waits = 0;
-    th_use *use = (block->duties & TH_DUTY_USES) != 0 ? block->used.uses : NULL;
+    th_use *use = (block->flags & TH_BLOCK_HAS_USES) != 0 ? block->used.uses : NULL;
     for (; use != NULL; use = use->next_of_block) {
         use->freed_at = freed_at;
         th_list_append(&use->stream->uses, &use->link);
@@ -44,7 +45,8 @@ void th_pending_end_wait(th_pool *pool, th_block *block, uint64_t freed_at) {
     if (--block->used.waits == 0) {
         th_book_reusable(pool, th_block_column(pool, block), block->size);
         /* A borrower ran after the lender's work, so no work at all is left. */
-        th_block_recycle(pool, block, (block->duties & TH_DUTY_LENT) != 0 ? 0 : freed_at);
+        th_block_recycle(pool, block,
+                         (block->flags & TH_BLOCK_OWNER_STREAM_UNUSED) != 0 ? 0 : freed_at);
     }
 }
 
@@ -57,15 +59,15 @@ static void end_use(th_pool *pool, th_use *use) {
     th_pending_end_wait(pool, block, freed_at);
 }
 
-tally_status th_pending_collect(th_pool *pool, th_patience patience) {
-    TH_BOOK_COUNT(pool, full_syncs, patience == TH_WAIT);
+tally_status th_pending_collect(th_pool *pool, th_wait_mode wait_mode) {
+    TH_BOOK_COUNT(pool, full_syncs, wait_mode == TH_WAIT);
     th_exports_collect(pool);
     TH_LIST_EACH(th_stream, stream, &pool->order.streams) {
         const th_use *newest = TH_LIST_ITEM(th_use, stream->uses.last);
         if (newest == NULL) {
             continue;
         }
-        TH_TRY(th_stream_reach(pool, stream, newest->freed_at, patience));
+        TH_TRY(th_stream_reach(pool, stream, newest->freed_at, wait_mode));
         TH_LIST_EACH(th_use, use, &stream->uses) {
             if (use->freed_at > stream->done) {
                 break;

@@ -12,6 +12,6 @@ void th_pending_begin(th_pool *pool, th_block *block, uint64_t freed_at);
 /* With its last wait, a pending block becomes cached. */
 void th_pending_end_wait(th_pool *pool, th_block *block, uint64_t freed_at);
 /* Moves the pending blocks whose streams are done into the cache. */
-tally_status th_pending_collect(th_pool *pool, th_patience patience);
+tally_status th_pending_collect(th_pool *pool, th_wait_mode wait_mode);
 
 #endif

@@ -81,11 +81,11 @@ static void end_if_unused(th_pool *pool, th_private_pool *private_pool) {
     }
 }
 
-static tally_status end_if_done(th_pool *pool, th_private_pool *released, th_patience patience) {
+static tally_status end_if_done(th_pool *pool, th_private_pool *released, th_wait_mode wait_mode) {
     bool is_done = true;
     TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
         if (lane->private_pool == released) {
-            TH_TRY(th_stream_reach(pool, lane->stream, released->released_at, patience));
+            TH_TRY(th_stream_reach(pool, lane->stream, released->released_at, wait_mode));
             is_done &= lane->stream->done >= released->released_at;
         }
     }
@@ -95,9 +95,9 @@ static tally_status end_if_done(th_pool *pool, th_private_pool *released, th_pat
     return TALLY_OK;
 }
 
-tally_status th_private_pools_collect(th_pool *pool, th_patience patience) {
+tally_status th_private_pools_collect(th_pool *pool, th_wait_mode wait_mode) {
     TH_LIST_EACH(th_private_pool, private_pool, &pool->cache.private_pools) {
-        TH_TRY(private_pool->released_at != 0 ? end_if_done(pool, private_pool, patience)
+        TH_TRY(private_pool->released_at != 0 ? end_if_done(pool, private_pool, wait_mode)
                                               : TALLY_OK);
     }
     return TALLY_OK;

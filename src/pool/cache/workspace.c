@@ -13,7 +13,7 @@ void th_workspace_drop(th_pool *pool, th_lane *lane) {
          */
         const uint64_t released_at = lane->workspace.released_at;
         const bool is_stale =
-            (block->duties & TH_DUTY_USES) != 0 && released_at < pool->order.clock;
+            (block->flags & TH_BLOCK_HAS_USES) != 0 && released_at < pool->order.clock;
         th_block_end(pool, block, is_stale ? th_clock_tick(pool) : released_at);
     }
 }

@@ -9,7 +9,7 @@
 #include <tallyheap/streams.h>
 
 /* What to do about memory whose stream has not finished with it. */
-typedef enum th_patience { TH_SKIP_BUSY, TH_WAIT } th_patience;
+typedef enum th_wait_mode { TH_SKIP_BUSY, TH_WAIT } th_wait_mode;
 
 typedef struct th_lane th_lane;
 typedef struct th_mapping th_mapping;
@@ -105,12 +105,12 @@ typedef struct th_region {
 
 /* Physical memory. */
 typedef struct th_extent {
-    th_link link; /* among the pool's loose extents, while it has no mapping */
+    th_link link; /* among the pool's unmapped extents, while it has no mapping */
     uint64_t handle, size;
     th_size_class size_class;
     uint32_t generation;
     th_list mappings;
-    th_mapping *holder; /* the one mapping through which it may be in use */
+    th_mapping *active_mapping; /* the one mapping through which it may be in use */
 } th_extent;
 
 struct th_mapping {
@@ -121,7 +121,7 @@ struct th_mapping {
     bool is_accessible;
     uint32_t pins;
     /* Set while the extent has other mappings. Only then are the next two kept. */
-    bool is_watched;
+    bool counts_users;
     uint32_t users; /* the blocks on it that are not free */
     uint64_t used_at;
 };
@@ -132,7 +132,7 @@ typedef struct th_pin {
     th_region *region;
 } th_pin;
 
-/* A segment, or the holder of an extent, that lies inside one free block. */
+/* A segment, or the active mapping of an extent, that lies inside one free block. */
 typedef struct th_idle {
     th_block *block;
     th_mapping *mapping; /* NULL for a segment */
@@ -140,16 +140,16 @@ typedef struct th_idle {
     uint64_t freed_at;
 } th_idle;
 
-/* th_block.duties */
+/* th_block.flags */
 enum {
-    TH_DUTY_USES = 1 << 0,      /* other streams use it */
-    TH_DUTY_BORROWED = 1 << 1,  /* it lies in an arena that is not its own */
-    TH_DUTY_NOTES = 1 << 2,     /* th_note_freed must see it */
-    TH_DUTY_WATCHED = 1 << 3,   /* it is counted among the users of a mapping */
-    TH_DUTY_RECORD = 1 << 4,    /* its free records an event */
-    TH_DUTY_WORKSPACE = 1 << 5, /* only the pool frees it */
-    TH_DUTY_LENT = 1 << 6,      /* its lane's stream does not use it, and may be gone */
-    TH_DUTY_EXPORTED = 1 << 7   /* other processes may hold it */
+    TH_BLOCK_HAS_USES = 1 << 0,            /* other streams use it */
+    TH_BLOCK_IN_OTHER_ARENA = 1 << 1,      /* it lies in an arena that is not its own */
+    TH_BLOCK_TAGGED = 1 << 2,              /* it has a tag */
+    TH_BLOCK_ON_ALIAS = 1 << 3,            /* it is counted among the users of a mapping */
+    TH_BLOCK_RECORDS_EVENT = 1 << 4,       /* its free records an event */
+    TH_BLOCK_IS_WORKSPACE = 1 << 5,        /* only the pool frees it */
+    TH_BLOCK_OWNER_STREAM_UNUSED = 1 << 6, /* its lane's stream does not use it, and may be gone */
+    TH_BLOCK_EXPORTED = 1 << 7             /* other processes may hold it */
 };
 
 #endif

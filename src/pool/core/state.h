@@ -24,23 +24,23 @@ typedef struct th_pool_options {
     char annotate[TH_OPTION_NAME_SIZE];
 } th_pool_options;
 
-/* th_pool.extras: reasons why every block takes the longer path. */
+/* th_pool.slow_path_reasons: reasons why every block takes the longer path. */
 enum {
-    TH_EXTRA_CACHE_LIMIT = 1 << 0,
-    TH_EXTRA_NOTES = 1 << 1,
-    TH_EXTRA_EVENTS = 1 << 2,
-    TH_EXTRA_PIECES = 1 << 3
+    TH_SLOW_CACHE_LIMIT = 1 << 0,
+    TH_SLOW_VIEW_COUNTERS = 1 << 1,
+    TH_SLOW_EVENTS = 1 << 2,
+    TH_SLOW_INACTIVE_SPLIT = 1 << 3
 };
 
 /* Zero goes with a new pool. */
-typedef struct th_notes {
+typedef struct th_view_counters {
     th_xla_notes xla;
     th_torch_notes torch;
     th_tags tags;
     th_list taggers; /* the threads that have a tag set */
     pthread_key_t tagger_key;
     bool has_tagger_key;
-} th_notes;
+} th_view_counters;
 
 /* In each of the next three, what a cache hit needs comes first. */
 typedef struct th_pool_cache {
@@ -61,9 +61,9 @@ typedef struct th_pool_order {
 } th_pool_order;
 
 typedef struct th_pool_account {
-    uint8_t extras;
+    uint8_t slow_path_reasons;
     th_books books;
-    th_notes notes;
+    th_view_counters view_counters;
     uint64_t inherited_bytes; /* committed before a fork, by the parent */
     uint64_t workspace_bytes;
     struct {
@@ -74,13 +74,13 @@ typedef struct th_pool_account {
 } th_pool_account;
 
 typedef struct th_pool_memory {
-    th_list regions, loose_extents, pins;
+    th_list regions, unmapped_extents, pins;
     uint64_t memory_calls;
     TH_ARRAY(th_idle) idle;
 } th_pool_memory;
 
 typedef struct th_pool_reclaim {
-    bool was_short;           /* of memory, since the last trim */
+    bool under_pressure;      /* of memory, since the last trim */
     uint32_t shed_generation; /* the latest whose inherited cache has been given back */
 } th_pool_reclaim;
 
@@ -117,7 +117,7 @@ struct th_pool {
     uint32_t requests_outside; /* that have dropped the lock to ask for help */
 };
 
-static inline th_patience th_allowed_patience(const th_pool *pool) {
+static inline th_wait_mode th_allowed_wait_mode(const th_pool *pool) {
     return pool->options.host_wait ? TH_WAIT : TH_SKIP_BUSY;
 }
 
@@ -141,12 +141,12 @@ static inline tally_status th_pool_unlock(th_pool *pool, tally_status status) {
 }
 
 /* Drop and retake the lock around a callback, which cannot destroy the pool meanwhile. */
-static inline void th_pool_step_out(th_pool *pool) {
+static inline void th_pool_unlock_for_callback(th_pool *pool) {
     pool->requests_outside++;
     th_lock_release(&pool->lock);
 }
 
-static inline void th_pool_step_in(th_pool *pool) {
+static inline void th_pool_lock_after_callback(th_pool *pool) {
     th_lock_acquire(&pool->lock);
     pool->requests_outside -= pool->requests_outside > 0; /* a fork may have cleared it */
 }

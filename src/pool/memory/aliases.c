@@ -7,10 +7,10 @@
 #include "pool/order/streams.h"
 
 /* Leaves the mapping in place if its work has not finished. */
-tally_status th_alias_try_to_unmap(th_pool *pool, th_mapping *mapping, th_patience patience,
+tally_status th_alias_try_to_unmap(th_pool *pool, th_mapping *mapping, th_wait_mode wait_mode,
                                    bool *is_gone) {
     th_stream *stream = th_region_stream(mapping->region);
-    TH_TRY(th_stream_reach(pool, stream, mapping->used_at, patience));
+    TH_TRY(th_stream_reach(pool, stream, mapping->used_at, wait_mode));
     *is_gone = stream->done >= mapping->used_at && !th_is_capturing(pool);
     return *is_gone ? th_mapping_remove(pool, mapping) : TALLY_OK;
 }
@@ -35,9 +35,9 @@ tally_status th_count_conflict(const th_pool *pool, const th_mapping *mapping) {
     return TALLY_OK;
 }
 
-/* The stamp carries the old holder's work along, even if no block comes to use the mapping. */
-tally_status th_sharing_pass(th_pool *pool, th_mapping *mapping) {
-    const th_mapping *old = mapping->extent->holder;
+/* The stamp carries the old mapping's work along, even if no block comes to use the mapping. */
+tally_status th_alias_pass(th_pool *pool, th_mapping *mapping) {
+    const th_mapping *old = mapping->extent->active_mapping;
     const th_stream *earlier = th_region_stream(old->region);
     th_stream *stream = th_region_stream(mapping->region);
     if (earlier->done < old->used_at) {
@@ -46,45 +46,45 @@ tally_status th_sharing_pass(th_pool *pool, th_mapping *mapping) {
                                                 : TALLY_OK);
         mapping->used_at = th_max(mapping->used_at, stamp);
     }
-    TH_EMIT(mapping, pool, TALLY_EVENT_SPARE, mapping->extent->holder);
-    mapping->extent->holder = mapping;
+    TH_EMIT(mapping, pool, TALLY_EVENT_SPARE, mapping->extent->active_mapping);
+    mapping->extent->active_mapping = mapping;
     TH_EMIT(mapping, pool, TALLY_EVENT_RESUME, mapping);
     return TALLY_OK;
 }
 
-void th_sharing_join(th_block *block) {
+void th_alias_join(th_block *block) {
     TH_SPANS_EACH(th_mapping, mapping, &block->region->mappings, th_block_span(block)) {
-        if (mapping->is_watched) {
+        if (mapping->counts_users) {
             mapping->users++;
-            block->duties |= TH_DUTY_WATCHED;
+            block->flags |= TH_BLOCK_ON_ALIAS;
         }
     }
 }
 
-uint64_t th_sharing_leave(const th_block *block, uint64_t freed_at) {
+uint64_t th_alias_leave(const th_block *block, uint64_t freed_at) {
     uint64_t ready = block->size;
     TH_SPANS_EACH(th_mapping, mapping, &block->region->mappings, th_block_span(block)) {
-        if (!mapping->is_watched) {
+        if (!mapping->counts_users) {
             continue;
         }
         mapping->users--;
         mapping->used_at = th_max(mapping->used_at, freed_at);
         const th_list *aliases = &mapping->extent->mappings;
-        mapping->is_watched = mapping->users > 0 || aliases->first != aliases->last;
-        if (mapping->is_watched) {
+        mapping->counts_users = mapping->users > 0 || aliases->first != aliases->last;
+        if (mapping->counts_users) {
             ready = th_min(ready, th_max(mapping->span.address, block->address) - block->address);
         }
     }
     return ready;
 }
 
-tally_status th_sharing_drop_spare_addresses(th_pool *pool, th_region *region,
-                                             th_patience patience) {
+tally_status th_alias_drop_spare_addresses(th_pool *pool, th_region *region,
+                                           th_wait_mode wait_mode) {
     for (size_t position = region->mappings.count; position-- > 0;) {
         th_mapping *mapping = (th_mapping *)region->mappings.items[position];
         bool is_gone = false;
-        if (mapping->extent->holder != mapping) {
-            TH_TRY(th_alias_try_to_unmap(pool, mapping, patience, &is_gone));
+        if (mapping->extent->active_mapping != mapping) {
+            TH_TRY(th_alias_try_to_unmap(pool, mapping, wait_mode, &is_gone));
         }
     }
     return TALLY_OK;

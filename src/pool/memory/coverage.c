@@ -1,17 +1,17 @@
 #include "pool/memory/coverage.h"
 
 static bool is_usable(const th_mapping *mapping) {
-    return mapping->is_accessible && mapping->extent->holder == mapping;
+    return mapping->is_accessible && mapping->extent->active_mapping == mapping;
 }
 
-static uint64_t leading_bytes(const th_region *region, th_span range, bool accepts_watched) {
+static uint64_t leading_bytes(const th_region *region, th_span range, bool accepts_aliases) {
     if (region->is_segment) {
         return range.size;
     }
     uint64_t reached = range.address;
     TH_SPANS_EACH(th_mapping, mapping, &region->mappings, range) {
         if (mapping->span.address > reached || !is_usable(mapping) ||
-            (mapping->is_watched && !accepts_watched)) {
+            (mapping->counts_users && !accepts_aliases)) {
             break;
         }
         reached = th_span_end(&mapping->span);
@@ -56,7 +56,7 @@ th_span th_longest_unobstructed(const th_block *block) {
     th_span longest = {0};
     uint64_t start = whole.address;
     TH_SPANS_EACH(th_mapping, mapping, &block->region->mappings, whole) {
-        if (mapping->extent->holder != mapping) {
+        if (mapping->extent->active_mapping != mapping) {
             keep_longer(&longest, start, mapping->span.address);
             start = th_span_end(&mapping->span);
         }

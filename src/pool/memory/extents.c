@@ -21,17 +21,17 @@ tally_status th_extent_create(th_pool *pool, th_size_class size_class, uint64_t 
     extent->size = size;
     extent->generation = pool->account.generation;
     extent->size_class = size_class;
-    th_list_append(&pool->memory.loose_extents, &extent->link);
+    th_list_append(&pool->memory.unmapped_extents, &extent->link);
     th_book_committed(pool, size_class, size);
     *created = extent;
     return TALLY_OK;
 }
 
-tally_status th_extent_release(th_pool *pool, th_extent *loose) {
-    TH_TRY(TH_MEMORY_CALL(pool, release, loose->handle, loose->size));
-    th_book_released(pool, loose->size_class, loose->size, loose->generation);
-    th_list_remove(&pool->memory.loose_extents, &loose->link);
-    free(loose);
+tally_status th_extent_release(th_pool *pool, th_extent *unmapped) {
+    TH_TRY(TH_MEMORY_CALL(pool, release, unmapped->handle, unmapped->size));
+    th_book_released(pool, unmapped->size_class, unmapped->size, unmapped->generation);
+    th_list_remove(&pool->memory.unmapped_extents, &unmapped->link);
+    free(unmapped);
     return TALLY_OK;
 }
 
@@ -51,10 +51,10 @@ tally_status th_mapping_add(th_pool *pool, th_region *region, uint64_t address, 
                             .region = region,
                             .is_accessible = pool->driver->table.set_access == NULL};
     if (extent->mappings.first == NULL) {
-        th_list_remove(&pool->memory.loose_extents, &extent->link);
-        extent->holder = mapping;
+        th_list_remove(&pool->memory.unmapped_extents, &extent->link);
+        extent->active_mapping = mapping;
     } else {
-        mapping->is_watched = true;
+        mapping->counts_users = true;
     }
     th_list_append(&extent->mappings, &mapping->link);
     th_spans_insert(&region->mappings, &mapping->span);
@@ -76,10 +76,10 @@ tally_status th_mapping_remove(th_pool *pool, th_mapping *mapping) {
     th_spans_remove(&mapping->region->mappings, &mapping->span);
     th_list_remove(&extent->mappings, &mapping->link);
     if (extent->mappings.first == NULL) {
-        th_list_append(&pool->memory.loose_extents, &extent->link);
+        th_list_append(&pool->memory.unmapped_extents, &extent->link);
     }
-    if (extent->holder == mapping) {
-        extent->holder = TH_LIST_FIRST(th_mapping, &extent->mappings);
+    if (extent->active_mapping == mapping) {
+        extent->active_mapping = TH_LIST_FIRST(th_mapping, &extent->mappings);
     }
     free(mapping);
     return TALLY_OK;

@@ -6,7 +6,7 @@
 
 static tally_status add_idle(th_pool *pool, th_block *block, th_mapping *mapping, th_span span) {
     const uint64_t freed_at =
-        mapping != NULL && mapping->is_watched ? mapping->used_at : block->free.freed_at;
+        mapping != NULL && mapping->counts_users ? mapping->used_at : block->free.freed_at;
     TH_TRY(TH_ARRAY_RESERVE(&pool->memory.idle, pool->memory.idle.count + 1));
     pool->memory.idle.items[pool->memory.idle.count++] = (th_idle){block, mapping, span, freed_at};
     return TALLY_OK;
@@ -21,7 +21,7 @@ static tally_status collect_in(th_pool *pool, th_block *block) {
                    : TALLY_OK;
     }
     TH_SPANS_EACH(th_mapping, mapping, &block->region->mappings, whole) {
-        if (th_span_covers(whole, mapping->span) && mapping->extent->holder == mapping &&
+        if (th_span_covers(whole, mapping->span) && mapping->extent->active_mapping == mapping &&
             mapping->pins == 0) {
             TH_TRY(add_idle(pool, block, mapping, mapping->span));
         }
@@ -70,7 +70,7 @@ tally_status th_idle_collect(th_pool *pool, const th_private_pool *only, th_idle
 }
 
 tally_status th_idle_unmap(th_pool *pool, const th_idle *idle) {
-    /* The work at the other addresses came before the holder's. */
+    /* The work at the other addresses came before the active mapping's. */
     TH_LIST_EACH(th_mapping, alias, &idle->mapping->extent->mappings) {
         if (alias != idle->mapping) {
             TH_TRY(th_mapping_remove(pool, alias));

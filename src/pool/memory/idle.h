@@ -11,7 +11,7 @@ tally_status th_idle_collect_in(th_pool *pool, th_block *block);
 void th_idle_keep(th_pool *pool, bool (*is_wanted)(const th_lane *lane));
 /* Fills pool->memory.idle. Private pools and pinned ranges are never idle. */
 tally_status th_idle_collect(th_pool *pool, const th_private_pool *only, th_idle_order order);
-/* Unmaps an idle extent everywhere, which leaves it loose. Its stream is done with it. */
+/* Unmaps an idle extent everywhere, which leaves it unmapped. Its stream is done with it. */
 tally_status th_idle_unmap(th_pool *pool, const th_idle *idle);
 
 /* Keeps the warm path away from memory that is about to go, or to gain a second address. */

@@ -77,7 +77,7 @@ static tally_status open_region(th_pool *pool, th_arena *arena, uint64_t size, b
         block->free.ready = size;
         region->backed_end = th_span_end(&region->span);
         th_book_committed(pool, arena->size_class, size);
-        th_note_segment(pool, arena->size_class, true);
+        th_count_segment(pool, arena->size_class, true);
     }
     th_list_append(&pool->memory.regions, &region->link);
     arena->lane->region_count++;
@@ -122,7 +122,7 @@ tally_status th_region_close(th_pool *pool, th_region *region) {
     th_arena *arena = region->arena;
     if (region->is_segment) {
         th_book_released(pool, arena->size_class, region->span.size, region->generation);
-        th_note_segment(pool, arena->size_class, false);
+        th_count_segment(pool, arena->size_class, false);
     }
     th_index_remove(&arena->index, region->edge.after);
     th_records_give(&pool->blocks, region->edge.after);

@@ -29,11 +29,11 @@ static inline bool th_records_at_free(const th_pool *pool, const th_stream *stre
     return pool->options.record_at_free || stream->thread != 0;
 }
 
-/* One or the other, as patience allows. */
+/* One or the other, as wait_mode allows. */
 static inline tally_status th_stream_reach(th_pool *pool, th_stream *stream, uint64_t clock,
-                                           th_patience patience) {
-    return patience == TH_WAIT ? th_stream_await(pool, stream, clock)
-                               : th_stream_poll(pool, stream, clock);
+                                           th_wait_mode wait_mode) {
+    return wait_mode == TH_WAIT ? th_stream_await(pool, stream, clock)
+                                : th_stream_poll(pool, stream, clock);
 }
 
 #endif

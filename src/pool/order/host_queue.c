@@ -17,11 +17,11 @@ bool th_host_queue_drain(th_pool *pool) {
     if (pool->order.submitted >= clock || is_draining || th_is_capturing(pool)) {
         return false;
     }
-    th_pool_step_out(pool);
+    th_pool_unlock_for_callback(pool);
     is_draining = true;
     const bool is_drained = queue.drain(pool->owner.device);
     is_draining = false;
-    th_pool_step_in(pool);
+    th_pool_lock_after_callback(pool);
     if (is_drained) {
         pool->order.submitted = th_max(pool->order.submitted, clock);
     }

@@ -30,5 +30,5 @@ tally_status th_idle_apply_cache_limit(th_pool *pool, th_block *freed) {
         }
     }
     return th_idle_release(pool, NULL, cached - pool->options.cache_limit,
-                           th_allowed_patience(pool));
+                           th_allowed_wait_mode(pool));
 }

@@ -15,7 +15,7 @@ static tally_status release(th_pool *pool, const th_idle *idle) {
     return th_extent_release(pool, extent);
 }
 
-tally_status th_release_collected(th_pool *pool, uint64_t target, th_patience patience) {
+tally_status th_release_collected(th_pool *pool, uint64_t target, th_wait_mode wait_mode) {
     const th_stream *busy = NULL;
     for (size_t i = 0; i < pool->memory.idle.count && th_current(pool, TH_COMMITTED) > target;
          i++) {
@@ -24,7 +24,7 @@ tally_status th_release_collected(th_pool *pool, uint64_t target, th_patience pa
         if (stream == busy) {
             continue;
         }
-        TH_TRY(th_stream_reach(pool, stream, idle->freed_at, patience));
+        TH_TRY(th_stream_reach(pool, stream, idle->freed_at, wait_mode));
         if (stream->done >= idle->freed_at) {
             TH_TRY(release(pool, idle));
         } else {
@@ -35,25 +35,25 @@ tally_status th_release_collected(th_pool *pool, uint64_t target, th_patience pa
 }
 
 static tally_status release_down_to(th_pool *pool, const th_private_pool *only, uint64_t target,
-                                    th_patience patience) {
+                                    th_wait_mode wait_mode) {
     TH_TRY(th_idle_collect(pool, only, TH_OLDEST_FIRST));
-    return th_release_collected(pool, target, patience);
+    return th_release_collected(pool, target, wait_mode);
 }
 
 tally_status th_idle_release(th_pool *pool, const th_private_pool *only, uint64_t wanted,
-                             th_patience patience) {
+                             th_wait_mode wait_mode) {
     if (th_is_capturing(pool)) {
         return TALLY_OK;
     }
     const uint64_t committed = th_current(pool, TH_COMMITTED);
     const uint64_t target = committed - th_min(wanted, committed);
-    TH_LIST_EACH(th_extent, extent, &pool->memory.loose_extents) {
+    TH_LIST_EACH(th_extent, extent, &pool->memory.unmapped_extents) {
         if (th_current(pool, TH_COMMITTED) > target) {
             TH_TRY(th_extent_release(pool, extent));
         }
     }
     TH_TRY(release_down_to(pool, only, target, TH_SKIP_BUSY));
-    return patience == TH_WAIT && th_current(pool, TH_COMMITTED) > target
+    return wait_mode == TH_WAIT && th_current(pool, TH_COMMITTED) > target
                ? release_down_to(pool, only, target, TH_WAIT)
                : TALLY_OK;
 }

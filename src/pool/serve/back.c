@@ -32,7 +32,7 @@ tally_status th_shed_before_growth(th_pool *pool, const th_request *request, uin
 tally_status th_release_for(th_pool *pool, th_request *request, uint64_t wanted) {
     const uint64_t committed = th_current(pool, TH_COMMITTED);
     request->met_pressure = true;
-    TH_TRY(th_idle_release(pool, NULL, wanted, request->patience));
+    TH_TRY(th_idle_release(pool, NULL, wanted, request->wait_mode));
     return th_current(pool, TH_COMMITTED) < committed ? TALLY_OK : TALLY_ERROR_OUT_OF_MEMORY;
 }
 
@@ -47,8 +47,8 @@ static uint64_t extent_limit(const th_pool *pool, const th_request *request) {
     return th_max(th_round_down(limit, page), page);
 }
 
-static th_extent *find_loose(const th_pool *pool, th_size_class size_class, uint64_t most) {
-    TH_LIST_EACH(th_extent, extent, &pool->memory.loose_extents) {
+static th_extent *find_unmapped(const th_pool *pool, th_size_class size_class, uint64_t most) {
+    TH_LIST_EACH(th_extent, extent, &pool->memory.unmapped_extents) {
         if (extent->size_class == size_class && extent->generation == pool->account.generation &&
             extent->size <= most) {
             return extent;
@@ -61,7 +61,7 @@ static th_extent *find_loose(const th_pool *pool, th_size_class size_class, uint
 static uint64_t next_extent_size(const th_pool *pool, const th_region *region, th_span gap,
                                  uint64_t largest) {
     const uint64_t needed = th_min(gap.size, largest);
-    if (pool->reclaim.was_short || th_span_end(&gap) <= region->backed_end) {
+    if (pool->reclaim.under_pressure || th_span_end(&gap) <= region->backed_end) {
         return needed;
     }
     const uint64_t in_class = th_column_current(region->arena->column, TH_COMMITTED);
@@ -76,7 +76,7 @@ static tally_status grow_into(th_pool *pool, const th_request *request, th_regio
     const th_size_class size_class = region->arena->size_class;
     const uint64_t largest = extent_limit(pool, request);
     while (gap->size > 0) {
-        th_extent *extent = find_loose(pool, size_class, gap->size);
+        th_extent *extent = find_unmapped(pool, size_class, gap->size);
         if (extent == NULL) {
             const uint64_t size = next_extent_size(pool, region, *gap, largest);
             TH_TRY(th_extent_create(pool, size_class, size, &extent));
@@ -98,7 +98,7 @@ static tally_status fill_gap(th_pool *pool, th_request *request, th_region *regi
     tally_status status = grow_into(pool, request, region, &gap);
     if (status == TALLY_ERROR_OUT_OF_MEMORY) {
         request->met_pressure = true;
-        th_note_shortage(pool);
+        th_mark_under_pressure(pool);
         TH_TRY(th_stitch(pool, request, region, &gap, true));
         status = gap.size > 0 ? status : TALLY_OK;
     }
@@ -136,10 +136,10 @@ static tally_status fill_gaps(th_pool *pool, th_request *request, const th_block
 }
 
 tally_status th_back_block(th_pool *pool, th_request *request, th_block *block) {
-    TH_TRY(th_sharing_take(pool, request, block));
+    TH_TRY(th_alias_take(pool, request, block));
     if (!th_is_backed(block->region, th_block_span(block))) {
         TH_TRY(fill_gaps(pool, request, block));
     }
-    th_sharing_join(block);
+    th_alias_join(block);
     return TALLY_OK;
 }

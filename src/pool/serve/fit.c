@@ -114,7 +114,7 @@ tally_status th_request_place(th_pool *pool, th_request *request, th_block **cla
         block = best_fit(pool, request);
     }
     /* With memory short, the best address would cost some other address its extents. */
-    if (pool->reclaim.was_short &&
+    if (pool->reclaim.under_pressure &&
         !th_is_backed(block->region, range_from(block->address, request))) {
         offer best = {.cost = UINT64_MAX};
         consider(request->arena, request, th_longest_backed, 0, &best);
@@ -164,10 +164,11 @@ tally_status th_request_borrow(th_pool *pool, const th_request *request, bool sp
     TH_TRY(th_use_reserve(pool));
     TH_TRY(th_stream_follow(pool, own->stream, th_region_stream(region), used_at));
     *claimed = th_carve_span(&region->arena->index, &pool->blocks, best.block, best.range);
-    (*claimed)->duties |= TH_DUTY_BORROWED;
-    th_sharing_join(*claimed);
+    (*claimed)->flags |= TH_BLOCK_IN_OTHER_ARENA;
+    th_alias_join(*claimed);
     th_book_transfer(pool, region->arena->column, request->arena->column, request->size);
     th_use_add(pool, *claimed, own->stream);
-    (*claimed)->duties |= ((*claimed)->duties & TH_DUTY_USES) != 0 ? TH_DUTY_LENT : 0;
+    (*claimed)->flags |=
+        ((*claimed)->flags & TH_BLOCK_HAS_USES) != 0 ? TH_BLOCK_OWNER_STREAM_UNUSED : 0;
     return TALLY_OK;
 }

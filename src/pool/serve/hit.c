@@ -8,14 +8,14 @@
 #include "pool/reclaim/cache_limit.h"
 #include "pool/serve/miss.h"
 
-static TH_NOINLINE tally_status note_and_unlock(th_pool *pool, th_block *block) {
-    th_note_handed_out(pool, block);
+static TH_NOINLINE tally_status count_and_unlock(th_pool *pool, th_block *block) {
+    th_count_handed_out(pool, block);
     th_lock_release(&pool->lock);
     return TALLY_OK;
 }
 
-static TH_NOINLINE tally_status note_pieces_and_unlock(th_pool *pool, const th_block *block) {
-    th_note_pieces(pool, block, false);
+static TH_NOINLINE tally_status count_split_and_unlock(th_pool *pool, const th_block *block) {
+    th_count_inactive_split(pool, block, false);
     return th_pool_unlock(pool, TALLY_OK);
 }
 
@@ -49,11 +49,12 @@ tally_status th_pool_alloc(tally_allocator *self, uint64_t requested, uint64_t a
     }
     *pointer = th_pointer_to(block->address);
     block = th_carve(&arena->index, &pool->blocks, block, size);
-    block->duties = 0;
+    block->flags = 0;
     th_block_hand_out(pool, arena->column, block, requested);
-    if (TH_UNLIKELY(pool->account.extras != 0)) {
-        return pool->account.extras == TH_EXTRA_PIECES ? note_pieces_and_unlock(pool, block)
-                                                       : note_and_unlock(pool, block);
+    if (TH_UNLIKELY(pool->account.slow_path_reasons != 0)) {
+        return pool->account.slow_path_reasons == TH_SLOW_INACTIVE_SPLIT
+                   ? count_split_and_unlock(pool, block)
+                   : count_and_unlock(pool, block);
     }
     th_lock_release(&pool->lock);
     return TALLY_OK;
@@ -69,7 +70,7 @@ TH_INLINE tally_status free_plainly(th_pool *pool, th_entry **slot, th_block *bl
 
 /* If this fails, the block is still live. */
 static TH_NOINLINE tally_status free_fully(th_pool *pool, th_block *block) {
-    if ((block->duties & TH_DUTY_WORKSPACE) != 0) {
+    if ((block->flags & TH_BLOCK_IS_WORKSPACE) != 0) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
                        "%p is a workspace: release it instead of freeing it",
                        th_pointer_to(block->address));
@@ -81,10 +82,11 @@ static TH_NOINLINE tally_status free_fully(th_pool *pool, th_block *block) {
     return TALLY_OK;
 }
 
-static TH_NOINLINE tally_status free_with_duties(th_pool *pool, th_entry **slot, th_block *block) {
+static TH_NOINLINE tally_status free_flagged(th_pool *pool, th_entry **slot, th_block *block) {
     /* Every free of a pool of segments comes here, so that case is kept short. */
-    if (block->duties == 0 && (pool->account.extras & ~(TH_EXTRA_NOTES | TH_EXTRA_PIECES)) == 0) {
-        th_note_pieces(pool, block, true);
+    if (block->flags == 0 && (pool->account.slow_path_reasons &
+                              ~(TH_SLOW_VIEW_COUNTERS | TH_SLOW_INACTIVE_SPLIT)) == 0) {
+        th_count_inactive_split(pool, block, true);
         return free_plainly(pool, slot, block);
     }
     return th_pool_unlock(pool, free_fully(pool, block));
@@ -103,8 +105,8 @@ TH_INLINE tally_status free_block(th_pool *pool, void *pointer, bool explains) {
         return explains ? explain(pool, pointer)
                         : th_pool_unlock(pool, TALLY_ERROR_UNKNOWN_POINTER);
     }
-    if (TH_UNLIKELY((block->duties | pool->account.extras) != 0)) {
-        return free_with_duties(pool, slot, block);
+    if (TH_UNLIKELY((block->flags | pool->account.slow_path_reasons) != 0)) {
+        return free_flagged(pool, slot, block);
     }
     return free_plainly(pool, slot, block);
 }

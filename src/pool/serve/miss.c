@@ -27,7 +27,7 @@ static tally_status prepare(th_pool *pool, th_request *request, tally_stream str
                ? th_private_lane_open(pool, request->private_pool, stream, &lane)
                : th_lane_open(pool, stream, &lane));
     request->arena = &lane->arenas[th_class_of(request->size)];
-    request->patience = TH_SKIP_BUSY;
+    request->wait_mode = TH_SKIP_BUSY;
     TH_TRY(th_stream_catch_up(pool, lane->stream));
     TH_TRY(th_lookup_reserve(&pool->cache.live));
     if (th_has_flag(pool, TALLY_BACKEND_HOST_ACCESS)) {
@@ -60,10 +60,10 @@ static tally_status obtain(th_pool *pool, th_request *request, th_block **block)
         status = th_request_borrow(pool, request, true, block);
     }
     if (status == TALLY_ERROR_OUT_OF_MEMORY) {
-        request->patience = th_allowed_patience(pool);
-        TH_TRY(th_private_pools_collect(pool, request->patience));
+        request->wait_mode = th_allowed_wait_mode(pool);
+        TH_TRY(th_private_pools_collect(pool, request->wait_mode));
         th_workspaces_drop(pool);
-        TH_TRY(th_pending_collect(pool, request->patience));
+        TH_TRY(th_pending_collect(pool, request->wait_mode));
         status = th_request_place(pool, request, block);
     }
     if (status == TALLY_ERROR_OUT_OF_MEMORY) {
@@ -125,10 +125,10 @@ static bool ask_outside(th_pool *pool, outside_help *help, const tally_oom *oom)
     const bool pools_may_help = !help->asked_pools && oom->verdict != TALLY_OOM_OVER_LIMIT &&
                                 (uint64_t)oom->request_bytes <= pool->device_total;
     help->asked_pools = true;
-    th_pool_step_out(pool);
+    th_pool_unlock_for_callback(pool);
     const bool helped = (pools_may_help && pool->owner.relieve(pool->owner.context, pool)) ||
                         ask_caller(callback, context, help, oom);
-    th_pool_step_in(pool);
+    th_pool_lock_after_callback(pool);
     return helped;
 }
 
@@ -138,13 +138,13 @@ static TH_COLD tally_status handle_pressure(th_pool *pool, th_request *request, 
     tally_status status = TALLY_ERROR_OUT_OF_MEMORY;
     if (request->lacks_addresses) {
         /* Only a trim closes empty regions. It may take the request's lane too. */
-        TH_TRY(th_trim(pool, th_allowed_patience(pool)));
+        TH_TRY(th_trim(pool, th_allowed_wait_mode(pool)));
         TH_TRY(prepare(pool, request, stream));
         status = obtain(pool, request, block);
     }
     while (status == TALLY_ERROR_OUT_OF_MEMORY) {
         /* The failed attempt may have mapped much of the device. */
-        TH_TRY(is_hopeless(pool, request) ? th_pending_collect(pool, th_allowed_patience(pool))
+        TH_TRY(is_hopeless(pool, request) ? th_pending_collect(pool, th_allowed_wait_mode(pool))
                                           : th_idle_release(pool, NULL, UINT64_MAX, TH_SKIP_BUSY));
         tally_oom oom;
         th_request_explain(pool, request, &oom);
@@ -196,10 +196,10 @@ tally_status th_request_serve(th_pool *pool, th_request *request, tally_stream s
         th_use_add(pool, *block, user);
     }
     if (th_records_at_free(pool, th_region_stream((*block)->region))) {
-        (*block)->duties |= TH_DUTY_RECORD;
+        (*block)->flags |= TH_BLOCK_RECORDS_EVENT;
     }
     th_block_hand_out(pool, request->arena->column, *block, request->requested);
-    th_note_handed_out(pool, *block);
+    th_count_handed_out(pool, *block);
     TH_BOOK_COUNT(pool, misses, pool->memory.memory_calls != calls_before);
     if (th_current(pool, TH_PENDING) < pending_before) {
         (void)th_idle_restore_cache_limit(pool);

@@ -9,11 +9,12 @@
 
 #include <inttypes.h>
 
-static void prepare_first_use(th_pool *pool, th_private_pool *private_pool, th_patience patience) {
+static void prepare_first_use(th_pool *pool, th_private_pool *private_pool,
+                              th_wait_mode wait_mode) {
     if (!private_pool->was_entered) {
         /* A capture can only grow, so a program that captures again and again would fill the
          * device with its former graphs. What the driver will not take back stays cached. */
-        (void)th_trim_released_pools(pool, patience);
+        (void)th_trim_released_pools(pool, wait_mode);
         private_pool->was_entered = true;
     }
 }
@@ -36,7 +37,7 @@ tally_status th_private_pool_enter(th_pool *pool, tally_private_pool id, tally_s
     th_private_pool *private_pool = NULL;
     th_stream *stream = NULL;
     TH_TRY(th_private_pool_find(pool, id, &private_pool));
-    prepare_first_use(pool, private_pool, flags != 0 ? th_allowed_patience(pool) : TH_SKIP_BUSY);
+    prepare_first_use(pool, private_pool, flags != 0 ? th_allowed_wait_mode(pool) : TH_SKIP_BUSY);
     TH_TRY(th_stream_open(pool, handle, &stream));
     if (stream->entered_lane != NULL) {
         return th_fail(TALLY_ERROR_IN_USE, "stream %p is already in private pool %" PRIu64, handle,

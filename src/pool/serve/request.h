@@ -9,7 +9,7 @@ typedef struct th_request {
     tally_private_pool private_pool; /* or 0 for the one that its stream has entered, if any */
     uint64_t address;                /* or 0 for any */
     th_arena *arena;
-    th_patience patience;
+    th_wait_mode wait_mode;
     bool met_pressure;
     bool lacks_addresses;
     bool is_obstructed; /* an old mapping is in the way, and its work is not done */

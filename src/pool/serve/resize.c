@@ -25,7 +25,8 @@ static bool resize(th_pool *pool, th_block *block, uint64_t requested) {
     const uint64_t size = th_block_size_for(pool, requested);
     const uint64_t former = block->size;
     const uint64_t calls_before = pool->memory.memory_calls;
-    if (block->duties != 0 || (pool->account.extras & (TH_EXTRA_NOTES | TH_EXTRA_PIECES)) != 0 ||
+    if (block->flags != 0 ||
+        (pool->account.slow_path_reasons & (TH_SLOW_VIEW_COUNTERS | TH_SLOW_INACTIVE_SPLIT)) != 0 ||
         pool->api.annotation.pins_sizes || th_class_of(size) != arena->size_class ||
         arena->lane->stream->state != TH_STREAM_OPEN ||
         th_records_reserve(&pool->blocks, sizeof(th_block), 1) != TALLY_OK ||

@@ -37,7 +37,7 @@ tally_status th_request_place_at(th_pool *pool, th_request *request, th_block **
     }
     th_block *block = find_room(pool, request, range);
     if (block == NULL && th_current(pool, TH_PENDING) > 0) {
-        TH_TRY(th_pending_collect(pool, th_allowed_patience(pool)));
+        TH_TRY(th_pending_collect(pool, th_allowed_wait_mode(pool)));
         block = find_room(pool, request, range);
     }
     if (block == NULL) {
@@ -51,7 +51,7 @@ tally_status th_request_place_at(th_pool *pool, th_request *request, th_block **
     const tally_status status = th_request_claim(pool, request, block, range, claimed);
     request->arena = own;
     if (status == TALLY_OK && lender != own) {
-        (*claimed)->duties |= TH_DUTY_BORROWED;
+        (*claimed)->flags |= TH_BLOCK_IN_OTHER_ARENA;
         th_book_transfer(pool, lender->column, own->column, range.size);
     }
     return status;

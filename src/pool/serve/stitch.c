@@ -23,7 +23,7 @@ static tally_status give_second_address(th_pool *pool, const th_request *request
                                         const th_idle *idle, th_region *region, uint64_t address,
                                         bool is_forced, bool *is_taken) {
     th_mapping *old = idle->mapping;
-    TH_TRY(th_sharing_order(pool, request, old, idle->freed_at, is_forced, is_taken));
+    TH_TRY(th_alias_order(pool, request, old, idle->freed_at, is_forced, is_taken));
     if (!*is_taken) {
         return TALLY_OK;
     }
@@ -31,15 +31,15 @@ static tally_status give_second_address(th_pool *pool, const th_request *request
     TH_TRY(th_stream_fence(pool, th_region_stream(old->region), idle->freed_at));
     TH_TRY(th_mapping_add(pool, region, address, old->extent));
     th_idle_mark_unready(idle);
-    old->is_watched = true;
+    old->counts_users = true;
     old->used_at = idle->freed_at;
-    return th_sharing_pass(pool, TH_LIST_ITEM(th_mapping, old->extent->mappings.last));
+    return th_alias_pass(pool, TH_LIST_ITEM(th_mapping, old->extent->mappings.last));
 }
 
 static tally_status move(th_pool *pool, const th_request *request, const th_idle *idle,
                          th_region *region, uint64_t address, bool *is_taken) {
     th_stream *stream = th_region_stream(idle->block->region);
-    TH_TRY(th_stream_reach(pool, stream, idle->freed_at, request->patience));
+    TH_TRY(th_stream_reach(pool, stream, idle->freed_at, request->wait_mode));
     *is_taken = stream->done >= idle->freed_at && !th_is_capturing(pool);
     if (!*is_taken) {
         return TALLY_OK;

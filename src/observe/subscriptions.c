@@ -1,4 +1,4 @@
-#include "observe/hub.h"
+#include "observe/subscriptions.h"
 
 #include "base/fork.h"
 
@@ -11,7 +11,7 @@ static struct {
     size_t sink_count;
     uint64_t pools_ever;
     void (*_Atomic on_step)(void);
-} hub;
+} subscriptions;
 
 static bool is_for(const th_sink *sink, const th_emitter *emitter) {
     return sink->only_pool == 0 || sink->only_pool == emitter->blank.pool;
@@ -19,31 +19,32 @@ static bool is_for(const th_sink *sink, const th_emitter *emitter) {
 
 static void after_fork_in_child(th_fork_guard *guard) {
     (void)guard;
-    TH_LIST_EACH(th_sink, sink, &hub.sinks) {
+    TH_LIST_EACH(th_sink, sink, &subscriptions.sinks) {
         if (sink->after_fork == NULL) {
             continue;
         }
         sink->after_fork(sink->context);
         /* The child has no other thread, so the emitters need no lock. */
-        TH_LIST_EACH(th_emitter, emitter, &hub.emitters) {
+        TH_LIST_EACH(th_emitter, emitter, &subscriptions.emitters) {
             emitter->describe(emitter, sink);
         }
     }
 }
 
-static void guard_hub(void) {
-    th_fork_guard_add(&hub.fork_guard, &hub.lock, TH_RANK_WRAPPER, after_fork_in_child);
+static void guard_subscriptions(void) {
+    th_fork_guard_add(&subscriptions.fork_guard, &subscriptions.lock, TH_RANK_WRAPPER,
+                      after_fork_in_child);
 }
 
-static void lock_hub(void) {
+static void lock_subscriptions(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    (void)pthread_once(&once, guard_hub);
-    th_lock_acquire(&hub.lock);
+    (void)pthread_once(&once, guard_subscriptions);
+    th_lock_acquire(&subscriptions.lock);
 }
 
 void th_emitter_attach(th_emitter *emitter, const th_sink *sink) {
     emitter->sinks[emitter->sink_count++] = sink;
-    emitter->review(emitter);
+    emitter->on_sinks_changed(emitter);
     emitter->describe(emitter, sink);
 }
 
@@ -55,7 +56,7 @@ void th_emitter_detach(th_emitter *emitter, const th_sink *sink) {
         }
     }
     emitter->sink_count = kept;
-    emitter->review(emitter);
+    emitter->on_sinks_changed(emitter);
 }
 
 static void change(th_emitter *emitter, const th_sink *sink,
@@ -67,71 +68,71 @@ static void change(th_emitter *emitter, const th_sink *sink,
     }
 }
 
-void th_hub_add_emitter(th_emitter *emitter) {
-    lock_hub();
+void th_subscriptions_add_emitter(th_emitter *emitter) {
+    lock_subscriptions();
     emitter->blank.struct_size = sizeof emitter->blank;
-    emitter->blank.pool = ++hub.pools_ever;
-    th_list_append(&hub.emitters, &emitter->link);
-    TH_LIST_EACH(th_sink, sink, &hub.sinks) {
+    emitter->blank.pool = ++subscriptions.pools_ever;
+    th_list_append(&subscriptions.emitters, &emitter->link);
+    TH_LIST_EACH(th_sink, sink, &subscriptions.sinks) {
         change(emitter, sink, th_emitter_attach);
     }
-    th_lock_release(&hub.lock);
+    th_lock_release(&subscriptions.lock);
 }
 
-void th_hub_remove_emitter(th_emitter *emitter) {
+void th_subscriptions_remove_emitter(th_emitter *emitter) {
     tally_event event = emitter->blank;
     event.kind = TALLY_EVENT_CLOSE;
-    lock_hub();
+    lock_subscriptions();
     th_emitter_send(emitter, &event);
-    th_list_remove(&hub.emitters, &emitter->link);
-    th_lock_release(&hub.lock);
+    th_list_remove(&subscriptions.emitters, &emitter->link);
+    th_lock_release(&subscriptions.lock);
 }
 
-void th_hub_visit(void (*visit)(th_emitter *emitter, void *context), void *context) {
-    lock_hub();
-    TH_LIST_EACH(th_emitter, emitter, &hub.emitters) {
+void th_subscriptions_visit(void (*visit)(th_emitter *emitter, void *context), void *context) {
+    lock_subscriptions();
+    TH_LIST_EACH(th_emitter, emitter, &subscriptions.emitters) {
         th_lock_acquire(emitter->lock);
         visit(emitter, context);
         th_lock_release(emitter->lock);
     }
-    th_lock_release(&hub.lock);
+    th_lock_release(&subscriptions.lock);
 }
 
-tally_status th_hub_add_sink(th_sink *sink) {
-    lock_hub();
-    const bool has_room = hub.sink_count < TH_MAX_SUBSCRIPTIONS;
+tally_status th_subscriptions_add_sink(th_sink *sink) {
+    lock_subscriptions();
+    const bool has_room = subscriptions.sink_count < TH_MAX_SUBSCRIPTIONS;
     if (has_room) {
-        hub.sink_count++;
-        th_list_append(&hub.sinks, &sink->link);
-        TH_LIST_EACH(th_emitter, emitter, &hub.emitters) {
+        subscriptions.sink_count++;
+        th_list_append(&subscriptions.sinks, &sink->link);
+        TH_LIST_EACH(th_emitter, emitter, &subscriptions.emitters) {
             change(emitter, sink, th_emitter_attach);
         }
     }
-    th_lock_release(&hub.lock);
+    th_lock_release(&subscriptions.lock);
     return has_room ? TALLY_OK
                     : th_fail(TALLY_ERROR_IN_USE, "the event stream has its %d subscriptions",
                               TH_MAX_SUBSCRIPTIONS);
 }
 
-bool th_hub_remove_sink(const th_sink *sink) {
+bool th_subscriptions_remove_sink(const th_sink *sink) {
     th_sink *found = NULL;
-    lock_hub();
-    TH_LIST_EACH(th_sink, known, &hub.sinks) {
+    lock_subscriptions();
+    TH_LIST_EACH(th_sink, known, &subscriptions.sinks) {
         found = known == sink ? known : found;
     }
     if (found != NULL) {
-        hub.sink_count--;
-        th_list_remove(&hub.sinks, &found->link);
-        TH_LIST_EACH(th_emitter, emitter, &hub.emitters) {
+        subscriptions.sink_count--;
+        th_list_remove(&subscriptions.sinks, &found->link);
+        TH_LIST_EACH(th_emitter, emitter, &subscriptions.emitters) {
             change(emitter, sink, th_emitter_detach);
         }
     }
-    th_lock_release(&hub.lock);
+    th_lock_release(&subscriptions.lock);
     return found != NULL;
 }
 
-void th_hub_follow_steps(void (*on_step)(void)) {
-    hub.on_step = on_step;
+void th_subscriptions_follow_steps(void (*on_step)(void)) {
+    subscriptions.on_step = on_step;
 }
 
 tally_status tally_step(uint32_t flags) {
@@ -141,13 +142,13 @@ tally_status tally_step(uint32_t flags) {
     }
     const tally_event event = {
         .struct_size = sizeof event, .kind = TALLY_EVENT_STEP, .flags = flags};
-    lock_hub();
-    TH_LIST_EACH(th_sink, sink, &hub.sinks) {
+    lock_subscriptions();
+    TH_LIST_EACH(th_sink, sink, &subscriptions.sinks) {
         th_sink_send(sink, &event);
     }
-    if (hub.on_step != NULL) {
-        hub.on_step();
+    if (subscriptions.on_step != NULL) {
+        subscriptions.on_step();
     }
-    th_lock_release(&hub.lock);
+    th_lock_release(&subscriptions.lock);
     return TALLY_OK;
 }

@@ -1,9 +1,9 @@
 /* Connects the emitters of events, which are pools, with their sinks.
  *
  * Each emitter has its own list of sinks under its own lock, so an event takes no further lock. The
- * hub's lock comes before any emitter's, and is held to change those lists. */
-#ifndef TH_OBSERVE_HUB_H
-#define TH_OBSERVE_HUB_H
+ * lock here comes before any emitter's, and is held to change those lists. */
+#ifndef TH_OBSERVE_SUBSCRIPTIONS_H
+#define TH_OBSERVE_SUBSCRIPTIONS_H
 
 #include "base/callout.h"
 #include "base/list.h"
@@ -32,7 +32,7 @@ struct th_emitter {
     /* Both run with `lock` held: one tells a sink of all that the emitter holds, and the other
      * follows each change of `sinks`. */
     void (*describe)(th_emitter *emitter, const th_sink *sink);
-    void (*review)(th_emitter *emitter);
+    void (*on_sinks_changed)(th_emitter *emitter);
     tally_event blank; /* what all of its events have in common */
     size_t sink_count;
     const th_sink *sinks[TH_MAX_SUBSCRIPTIONS + 1]; /* and one for an outside tool */
@@ -55,16 +55,16 @@ void th_emitter_attach(th_emitter *emitter, const th_sink *sink);
 void th_emitter_detach(th_emitter *emitter, const th_sink *sink);
 
 /* The caller of the rest holds no emitter's lock. */
-void th_hub_add_emitter(th_emitter *emitter);
-void th_hub_remove_emitter(th_emitter *emitter);
+void th_subscriptions_add_emitter(th_emitter *emitter);
+void th_subscriptions_remove_emitter(th_emitter *emitter);
 /* `visit` runs with each emitter's lock held in turn. No emitter is removed meanwhile. */
-void th_hub_visit(void (*visit)(th_emitter *emitter, void *context), void *context);
-tally_status th_hub_add_sink(th_sink *sink);
+void th_subscriptions_visit(void (*visit)(th_emitter *emitter, void *context), void *context);
+tally_status th_subscriptions_add_sink(th_sink *sink);
 /* False if it was not there. */
-bool th_hub_remove_sink(const th_sink *sink);
+bool th_subscriptions_remove_sink(const th_sink *sink);
 
 /* For a tool that has one series of steps, however many pools it hears of. Any thread may call
  * this, whatever it holds. */
-void th_hub_follow_steps(void (*on_step)(void));
+void th_subscriptions_follow_steps(void (*on_step)(void));
 
 #endif
