@@ -18,7 +18,7 @@ static void before_fork(void) {
     for (int rank = 0; rank < TH_RANK_COUNT; rank++) {
         th_lock_acquire(&ranks[rank].lock);
         TH_LIST_EACH(th_fork_guard, guard, &ranks[rank].guards) {
-            th_lock_acquire(guard->lock);
+            th_lock_acquire_in_any_order(guard->lock);
         }
     }
 }
@@ -47,6 +47,10 @@ static void in_child_process(void) {
 }
 
 static void install_handlers(void) {
+    /* A rank's list comes just before the locks on it. */
+    for (unsigned rank = 0; rank < TH_RANK_COUNT; rank++) {
+        TH_LOCK_CHECK(ranks[rank].lock.order = 2 * rank + 1);
+    }
     (void)pthread_atfork(before_fork, in_parent, in_child_process);
 }
 
@@ -55,6 +59,7 @@ void th_fork_guard_add(th_fork_guard *guard, th_lock *lock, th_rank rank,
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     (void)pthread_once(&once, install_handlers);
     *guard = (th_fork_guard){.lock = lock, .rank = rank, .in_child = in_child};
+    TH_LOCK_CHECK(lock->order = 2 * (unsigned)rank + 2);
     th_lock_acquire(&ranks[rank].lock);
     th_list_append(&ranks[rank].guards, &guard->link);
     th_lock_release(&ranks[rank].lock);

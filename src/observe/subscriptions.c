@@ -24,9 +24,10 @@ static void after_fork_in_child(th_fork_guard *guard) {
             continue;
         }
         sink->after_fork(sink->context);
-        /* The child has no other thread, so the emitters need no lock. */
         TH_LIST_EACH(th_emitter, emitter, &subscriptions.emitters) {
+            th_lock_acquire(emitter->lock);
             emitter->describe(emitter, sink);
+            th_lock_release(emitter->lock);
         }
     }
 }

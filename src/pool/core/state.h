@@ -121,9 +121,12 @@ static inline th_wait_mode th_allowed_wait_mode(const th_pool *pool) {
     return pool->options.host_wait ? TH_WAIT : TH_SKIP_BUSY;
 }
 
+#define TH_ASSERT_LOCKED(pool) TH_LOCK_CHECK(th_lock_check_held(&(pool)->lock))
+
 /* For the driver calls that handle memory, as opposed to events. */
 #define TH_MEMORY_CALL(pool, ...)                                                                  \
-    ((pool)->memory.memory_calls++, TH_DRIVER_CALL((pool)->driver, __VA_ARGS__))
+    (TH_ASSERT_LOCKED(pool), (pool)->memory.memory_calls++,                                        \
+     TH_DRIVER_CALL((pool)->driver, __VA_ARGS__))
 
 TH_INLINE th_pool *th_pool_from(tally_allocator *allocator) {
     return TH_CONTAINER(allocator, th_pool, allocator);
@@ -169,6 +172,7 @@ static inline th_stream *th_region_stream(const th_region *region) {
 }
 
 static inline uint64_t th_current(const th_pool *pool, th_quantity quantity) {
+    TH_ASSERT_LOCKED(pool);
     return th_books_current(&pool->account.books, quantity);
 }
 

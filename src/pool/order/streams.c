@@ -28,6 +28,7 @@ static uint64_t owning_thread(const th_pool *pool, tally_stream handle) {
 }
 
 th_stream *th_stream_find(const th_pool *pool, tally_stream handle) {
+    TH_ASSERT_LOCKED(pool);
     handle = own_handle(pool, handle);
     const uint64_t thread = owning_thread(pool, handle);
     TH_LIST_EACH(th_stream, stream, &pool->order.streams) {

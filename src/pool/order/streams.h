@@ -16,6 +16,7 @@ tally_status th_stream_open_host(th_pool *pool, th_stream **host);
 
 /* A new stamp, later than all others. */
 TH_INLINE uint64_t th_clock_tick(th_pool *pool) {
+    TH_ASSERT_LOCKED(pool);
     return ++pool->order.clock;
 }
 

@@ -27,6 +27,7 @@ static TH_COLD tally_status contend(th_pool *pool) {
 }
 
 TH_INLINE tally_status lock(th_pool *pool) {
+    TH_LOCK_CHECK(th_is_in_callout() ? (void)0 : th_lock_check_order(&pool->lock));
     return TH_LIKELY(th_lock_try(&pool->lock)) ? TALLY_OK : contend(pool);
 }
 
