@@ -1,8 +1,14 @@
 # Compiles the files of the HTML report into a program. The plotting library comes from its package.
 set(dygraphs_release 2.2)
-find_file(TALLYHEAP_DYGRAPHS dygraph.min.js
-  PATHS /usr/share/javascript/dygraphs /usr/local/share/javascript/dygraphs NO_DEFAULT_PATH
+find_file(TALLYHEAP_DYGRAPHS dygraph.min.js PATH_SUFFIXES share/javascript/dygraphs
   DOC "dygraph.min.js of dygraphs ${dygraphs_release}, for the timeline of tallyheap report --html")
+set(TH_HAS_DYGRAPHS 0)
+if(EXISTS "${TALLYHEAP_DYGRAPHS}")
+  file(READ ${TALLYHEAP_DYGRAPHS} notice LIMIT 200)
+  if(notice MATCHES "dygraphs/blob/v${dygraphs_release}\\.")
+    set(TH_HAS_DYGRAPHS 1)
+  endif()
+endif()
 
 # Appends a C array of the files' bytes to the variable `arrays`.
 function(tallyheap_embed name)
@@ -18,13 +24,9 @@ endfunction()
 
 function(tallyheap_add_page target)
   set(library "")
-  if(TALLYHEAP_DYGRAPHS)
-    file(READ ${TALLYHEAP_DYGRAPHS} notice LIMIT 200)
-    if(notice MATCHES "dygraphs/blob/v${dygraphs_release}\\.")
-      set(library ${TALLYHEAP_DYGRAPHS})
-    endif()
-  endif()
-  if(NOT library)
+  if(TH_HAS_DYGRAPHS)
+    set(library ${TALLYHEAP_DYGRAPHS})
+  else()
     message(WARNING "dygraphs ${dygraphs_release} was not found, so the timeline of HTML reports will "
       "not zoom. Install libjs-dygraphs, or set TALLYHEAP_DYGRAPHS to its dygraph.min.js.")
   endif()

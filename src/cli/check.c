@@ -1,24 +1,10 @@
 /* tallyheap check: the conformance suite for backends. */
 #include "check/suite.h"
 #include "cli/arguments.h"
+#include "cli/check_json.h"
 #include "cli/commands.h"
+#include "cli/left_out.h"
 #include "cli/output.h"
-
-static json_t *report_as_json(const th_check_report *report) {
-    json_t *rules = json_array();
-    for (size_t i = 0; i < report->count; i++) {
-        const th_rule_result *result = &report->results[i];
-        json_t *rule = json_pack("{s:s, s:s, s:s, s:s?}", "name", result->name, "statement",
-                                 result->statement, "result", th_outcome_name(result->outcome),
-                                 "detail", result->detail[0] ? result->detail : NULL);
-        if (json_array_append_new(rules, rule) != 0) {
-            json_decref(rules);
-            return NULL;
-        }
-    }
-    return json_pack("{s:i, s:i, s:i, s:o}", "passed", (int)report->passed, "failed",
-                     (int)report->failed, "skipped", (int)report->skipped, "rules", rules);
-}
 
 int th_check_command(int argc, char **argv) {
     th_check_request request = {.timeout_seconds = TH_CHECK_DEFAULT_TIMEOUT};
@@ -46,6 +32,9 @@ int th_check_command(int argc, char **argv) {
         return th_usage_error(argv[0], "unexpected '%s': name the backend with --backend", argv[1]);
     if (!request.backend)
         return th_usage_error(argv[0], "name a backend with --backend");
+    bool (*const print_json)(const th_check_report *) = TH_IF_BUILT(th_print_check_json);
+    if (as_json && !print_json)
+        return th_refuse_left_out("check --json");
 
     static th_check_report report;
     request.on_result = as_json ? NULL : th_check_print_result;
@@ -53,7 +42,7 @@ int th_check_command(int argc, char **argv) {
         return th_print_error("%s", report.error);
     if (!as_json)
         th_check_print_totals(&report);
-    else if (!th_print_json(report_as_json(&report)))
+    else if (!print_json(&report))
         return TH_EXIT_BAD_INPUT;
     return report.failed > 0 ? TH_EXIT_FINDING : TH_EXIT_DONE;
 }

@@ -2,6 +2,7 @@
 #include "base/size_text.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
+#include "cli/json_output.h"
 #include "cli/output.h"
 #include "cli/package.h"
 #include "cli/probe.h"

@@ -1,6 +1,7 @@
 #include "cli/inputs.h"
 
 #include "analysis/read/open.h"
+#include "cli/json_output.h"
 #include "cli/output.h"
 
 th_flag th_device_flag(const char **device) {

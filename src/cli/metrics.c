@@ -3,6 +3,7 @@
 #include "cli/census.h"
 #include "cli/commands.h"
 #include "cli/draft.h"
+#include "cli/json_output.h"
 #include "cli/output.h"
 #include "ledger/board_sums.h"
 

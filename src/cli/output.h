@@ -4,12 +4,7 @@
 
 #include "base/compiler.h"
 
-#include <jansson.h>
-
 /* Prints "tallyheap: MESSAGE" and returns TH_EXIT_BAD_INPUT. */
 int th_print_error(const char *format, ...) TH_PRINTF(1);
-
-/* Prints and releases `document`. False, with a message, if it is NULL or cannot be written. */
-bool th_print_json(json_t *document);
 
 #endif

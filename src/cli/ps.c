@@ -2,6 +2,7 @@
 #include "cli/arguments.h"
 #include "cli/census.h"
 #include "cli/commands.h"
+#include "cli/json_output.h"
 #include "cli/output.h"
 
 int th_ps_command(int argc, char **argv) {

@@ -4,6 +4,7 @@
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
+#include "cli/json_output.h"
 #include "cli/output.h"
 
 enum { MAX_PASSES = 1000000 };

@@ -1,6 +1,7 @@
 #include "cli/run_record.h"
 
 #include "cli/arguments.h"
+#include "cli/left_out.h"
 #include "cli/output.h"
 #include "observe/record/recorder.h"
 #include "observe/trace_format.h"
@@ -150,7 +151,10 @@ void th_run_record_conclude(const th_run_record *record) {
     if (children > 0)
         th_print_error("recorded %zu child %s to %s.PID", children,
                        children == 1 ? "process" : "processes", record->path);
-    if (has_events)
+    if (has_events && !TH_HAS_ALL_COMMANDS)
+        th_print_error("recorded to %s; this build cannot read it, see 'tallyheap --help'",
+                       record->path);
+    else if (has_events)
         th_print_error("recorded to %s; next, try: tallyheap report %s", record->path,
                        record->path);
     else if (children == 0)

@@ -1,6 +1,6 @@
 #include "analysis/read/symbols.h"
 
-#ifdef TH_HAS_LIBDW
+#if TH_HAS_LIBDW
 
 #include <elfutils/libdwfl.h>
 #include <sys/stat.h>
