@@ -1,11 +1,13 @@
-"""The two ways through pip, each into a new environment away from the checkout."""
+"""The wheel, and a build with only a compiler, each in a new environment away from the checkout."""
 
 import json
-import os
+import re
 import subprocess
 import sys
 import sysconfig
+from pathlib import Path
 
+import hiding
 import pytest
 
 TAKES_OVER = """
@@ -15,21 +17,57 @@ maps = open("/proc/self/maps").read().split()
 print(tallyheap.stats().requested_bytes >= 2 << 20, *{m for m in maps if "libtallyheap.so" in m})
 """
 ALLOCATES = "import numpy; numpy.empty(3 << 20, numpy.uint8)"
+PACKAGES = ("libjansson-dev", "zlib1g-dev", "libdw-dev", "libjs-dygraphs")
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
-def venv(request, repository, tmp_path_factory, output_of):
-    folder = tmp_path_factory.mktemp(request.param)
-    if request.param == "wheel":
-        # Given no options, `build` makes the source archive, and then the wheel from that.
-        output_of(sys.executable, "-m", "build", "--outdir", folder, repository)
-        (source,) = folder.glob("tallyheap-*-py3-none-*.whl")
-    else:
-        source = f"git+{repository.as_uri()}"
-    venv = folder / "venv"
-    output_of(sys.executable, "-m", "venv", "--without-pip", venv)
-    output_of(sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", source)
-    return venv
+@pytest.fixture(scope="module")
+def layer(tmp_path_factory):
+    return tmp_path_factory.mktemp("layer")
+
+
+@pytest.fixture(scope="module")
+def hidden(layer):
+    """Put before a command, it leaves no trace of the outside libraries."""
+    if obstacle := hiding.obstacle(layer):
+        pytest.skip(obstacle)
+    return hiding.at_run_time(layer)
+
+
+@pytest.fixture(scope="module")
+def install(tmp_path_factory, layer, output_of):
+    def into_new_venv(*source):
+        venv = tmp_path_factory.mktemp("venv")
+        output_of(sys.executable, "-m", "venv", "--without-pip", venv)
+        # Where nothing can be hidden, the tests that do not depend on it still run.
+        prefix = () if hiding.obstacle(layer) else hiding.at_build_time(layer)
+        pip = (sys.executable, "-m", "pip", "--python", venv / "bin/python")
+        output_of(*prefix, *pip, "install", *source)
+        return venv
+
+    return into_new_venv
+
+
+@pytest.fixture(scope="module")
+def wheel(repository, tmp_path_factory, output_of):
+    folder = tmp_path_factory.mktemp("dist")
+    output_of(repository / "scripts/make-wheel", sys.prefix, folder)
+    (made,) = folder.iterdir()
+    return made
+
+
+@pytest.fixture(scope="module")
+def from_wheel(install, wheel):
+    return install("--no-index", wheel)
+
+
+@pytest.fixture(scope="module")
+def from_source(install, repository):
+    return install(f"git+{repository.as_uri()}")
+
+
+@pytest.fixture(params=["from_wheel", "from_source"])
+def venv(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture
@@ -44,6 +82,10 @@ def _elsewhere(build_folder, monkeypatch, tmp_path):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(build_folder / "test-cache"))
     monkeypatch.chdir(tmp_path)
+
+
+def finish(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
 def test_the_package_is_whole_and_has_one_version(repository, venv, package, output_of):
@@ -63,15 +105,78 @@ def test_the_launcher_does_not_leak_pythons_ignored_signals(venv, output_of):
 
 def test_run_takes_over_the_frameworks_of_another_environment(venv, package):
     command = (venv / "bin/tallyheap", "run", "--", sys.executable, "-c", TAKES_OVER)
-    finished = subprocess.run(command, capture_output=True, text=True, check=False)
+    finished = finish(*command)
     assert finished.stdout.split() == ["True", str(package / "lib/libtallyheap.so.0")]
     assert "without it" not in finished.stderr and "peak committed" in finished.stderr
 
 
-def test_report_reads_what_run_recorded(venv, output_of):
-    program = venv / "bin/tallyheap"
-    with_numpy = os.environ | {"PYTHONPATH": sysconfig.get_path("platlib")}
+def commands_in(help_text):
+    return set(re.findall(r"^  ([a-z]+)  ", help_text, re.MULTILINE))
+
+
+def test_the_wheel_reads_what_either_recorded(hidden, venv, from_wheel, output_of, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", sysconfig.get_path("platlib"))
     job = (venv / "bin/python", "-c", ALLOCATES)
-    output_of(program, "run", "--record", "job.tally", "--", *job, env=with_numpy)
-    report = json.loads(output_of(program, "report", "job.tally", "--json"))
-    assert 3 << 20 <= report["peak_requested_bytes"] < 4 << 20
+    said = finish(venv / "bin/tallyheap", "run", "--record", "job.tally", "--", *job).stderr
+    assert ("next, try: tallyheap report" if venv == from_wheel else "cannot read it") in said
+    output_of("gzip", "job.tally")
+    report = output_of(*hidden, from_wheel / "bin/tallyheap", "report", "job.tally.gz", "--json")
+    assert 3 << 20 <= json.loads(report)["peak_requested_bytes"] < 4 << 20
+
+
+def test_run_and_check_need_no_outside_library(venv, hidden, output_of):
+    job = "import tallyheap; tallyheap.commit_arena('cache', 4096); print('done')"
+    program = (*hidden, venv / "bin/tallyheap")
+    assert output_of(*program, "run", venv / "bin/python", "-c", job) == "done\n"
+    assert " 0 failed" in output_of(*program, "check", "--backend", "sim-plain")
+
+
+def test_the_hiding_stops_a_program_that_uses_the_systems_libraries(build_folder, hidden):
+    finished = finish(*hidden, build_folder / "bin/tallyheap", "--version")
+    assert finished.returncode == 127 and "libjansson" in finished.stderr
+    listing = finish(*hidden, "ldd", build_folder / "bin/tallyheap").stdout
+    assert set(re.findall(r"(\w+)\.so\S* => not found", listing)) == {"libjansson", "libz", "libdw"}
+
+
+def test_a_build_with_only_a_compiler_says_what_it_lacks(
+    from_source, build_folder, hidden, output_of
+):
+    program = (*hidden, from_source / "bin/tallyheap")
+    shown = output_of(*program, "--help")
+    assert commands_in(shown) == {"run", "check"}
+    left_out = re.search(r"^Left out of this build: (.*)", shown, re.MULTILINE)[1].split()
+    every = commands_in(output_of(build_folder / "bin/tallyheap", "--help"))
+    assert set(left_out) == every - {"run", "check"}
+    assert [package for package in PACKAGES if package not in shown] == []
+
+    for command in ("report job.tally", "doctor", "check --backend sim --json"):
+        refused = finish(*program, *command.split())
+        assert (refused.returncode, refused.stdout) == (2, "")
+        assert re.match(rf"tallyheap: '{command.split()[0]}.*' was left out", refused.stderr)
+        assert all(way in refused.stderr for way in ("libjansson-dev", "pip install", "make wheel"))
+
+
+def test_the_wheel_has_source_lines_and_a_page_that_zooms(
+    from_wheel, build_folder, hidden, output_of
+):
+    program = (*hidden, from_wheel / "bin/tallyheap")
+    assert output_of(*program, "--help") == output_of(build_folder / "bin/tallyheap", "--help")
+    output_of(build_folder / "tests/leaky_program", "job.tally")
+    report = json.loads(output_of(*program, "report", "job.tally", "--json", "--html", "job.html"))
+    assert "leaky_program.c:" in report["leaks"][0]["site"]
+    assert (
+        Path("/usr/share/javascript/dygraphs/dygraph.min.js").read_text()
+        in Path("job.html").read_text()
+    )
+
+
+def test_the_wheel_is_manylinux_and_has_the_licence_of_all_that_it_bundles(wheel, from_wheel):
+    assert re.fullmatch(r"tallyheap-.*-py3-none-manylinux_2_\d+_\w+\.whl", wheel.name)
+    (licences,) = from_wheel.glob("lib/*/site-packages/tallyheap-*.dist-info/licenses")
+    listing = (licences / "BUNDLED.txt").read_text()
+    notices = dict(re.findall(r"^(\w+)\.\S+: (\S+),", listing, re.MULTILINE))
+    libraries = from_wheel.glob("lib/*/site-packages/tallyheap.libs/*")
+    assert set(notices) == {"dygraph", *(re.match(r"\w+", each.name)[0] for each in libraries)}
+    for notice in notices.values():
+        assert "copyright" in (licences / notice).read_text().lower()
+    assert "LESSER GENERAL PUBLIC LICENSE" in (licences / "LGPL-3").read_text()
