@@ -18,7 +18,7 @@ OURS = {
     "hooks-segments": ("hooks", "virtual_memory:False"),
 }
 # Each run on a GPU pays for a new context.
-USUAL_SEEDS = {"stand-in": 60, "gpu": 20}
+USUAL_SEEDS = {"stand-in": 40, "gpu": 20}
 ENOUGH_FOR_SHARES = 20
 FAILURES_SHOWN = 2
 

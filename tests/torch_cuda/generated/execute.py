@@ -67,11 +67,11 @@ class Executor:
         self.foreign_uses.get(tensor, {}).pop(stream, None)
 
     def free(self, tensor):
-        device.stall()  # or the question itself would run the use
-        self.late_frees += not all(
-            use.query() for use in self.foreign_uses.pop(tensor, {}).values()
-        )
-        device.stall(not self.program.queries_advance)
+        uses = self.foreign_uses.pop(tensor, {}).values()
+        if not torch.cuda.is_current_stream_capturing():
+            device.stall()  # or the question itself would run the use
+            self.late_frees += not all(use.query() for use in uses)
+            device.stall(not self.program.queries_advance)
         del self.tensors[tensor]
 
     def empty_cache(self):
@@ -111,7 +111,7 @@ class Executor:
 
     # Graphs
 
-    def capture(self, graph, source, output, stream, fork, scratch, shares, tidy):
+    def capture(self, graph, source, output, stream, fork, scratch, shares, tidy, meanwhile):
         """The graph copies its source to its output through a temporary, and dirties another."""
         pool = None if shares is None else self.graphs[shares].pool()
         captured = self.graphs[graph] = torch.cuda.CUDAGraph()
@@ -119,12 +119,16 @@ class Executor:
             self.sync_all()
             self.empty_cache()
         copied, staging = self.tensors[source], stream if fork is None else fork
+        # Otherwise PyTorch's own cudaMalloc for a stream outside the capture would ruin it.
+        mode = "relaxed" if any(step.action == "alloc" for step in meanwhile) else "global"
         with self.on(stream):
-            captured.capture_begin(pool)
+            captured.capture_begin(pool, capture_error_mode=mode)
             if fork is not None:
                 self.wait(fork, stream)
             with self.on(staging):
                 staged = device.empty(copied.nbytes).copy_(copied)
+            for step in meanwhile:
+                step.apply(self)
             device.fill(device.empty(scratch), 0)
             if fork is not None:
                 self.wait(stream, fork)
@@ -167,6 +171,6 @@ def execute(program):
     for (number, step), span, byte in zip(reads, executor.spans, expected, strict=True):
         if (seen := sorted(set(samples[span].tolist()))) != [byte]:
             raise WrongBytes(f"step {number}, {step}: saw {seen} and not [{byte}]")
-    is_native = torch.cuda.get_allocator_backend() == "native"
-    retries = rig.stat("num_alloc_retries") if is_native else None
+    has_statistics = torch.cuda.get_allocator_backend() != "pluggable"
+    retries = rig.stat("num_alloc_retries") if has_statistics else None
     return {"late_frees": executor.late_frees, "retries": retries}

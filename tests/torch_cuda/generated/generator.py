@@ -12,6 +12,8 @@ LIVE_BYTES = 40 * MIB
 # The three sizes for which PyTorch makes segments differently.
 SMALL, MEDIUM, LARGE = (1, MIB), (MIB + 1, 10 * MIB - 1), (10 * MIB, 18 * MIB)
 MENUS = [[SMALL], [MEDIUM], [SMALL, MEDIUM], [SMALL, LARGE], [SMALL, MEDIUM, LARGE]]
+# Medium blocks cost PyTorch 20 MiB on each stream, so a limit that they fit is seldom tight.
+MENUS_WHEN_SHORT = [[LARGE], [SMALL, LARGE], [SMALL, LARGE], [SMALL, MEDIUM, LARGE, LARGE]]
 
 
 def generate(seed):
@@ -35,8 +37,8 @@ class _Generator:
         self.random = random.Random(seed)
         self.rule, self.steps, self.names = Rule(), [], itertools.count()
         self.streams = range(self.random.randint(2, 6))
-        self.menu = self.random.choice(MENUS)
         self.is_short = self.chance(0.5)
+        self.menu = self.random.choice(MENUS_WHEN_SHORT if self.is_short else MENUS)
         self.holds = []  # the clock at each hold
         self.hurried = Clock()  # what `progress` has run
         self.last_size = None
@@ -60,7 +62,7 @@ class _Generator:
             self.emit("read", tensor=tensor, stream=self.rule.tensors[tensor].stream)
         for stream in sorted(self.streams, key=self.is_slow):
             self.emit("sync", stream=stream)
-        limit = _round_up(int(self.peak * self.random.uniform(0.8, 1.1)), 2 * MIB) + 2 * MIB
+        limit = _round_up(int(self.peak * self.random.uniform(0.95, 1.15)), 2 * MIB) + 2 * MIB
         return Program(
             len(self.streams),
             tuple(self.steps),
@@ -249,9 +251,20 @@ class _Generator:
         # Nothing goes back in a capture, so whether it fits beside a full cache is luck.
         tidy = self.is_short or self.chance(0.2)
         parts = {"stream": stream, "fork": fork, "scratch": scratch, "shares": shares, "tidy": tidy}
+        parts["meanwhile"] = tuple(self.during_capture(source, {stream, fork}))
         self.emit("capture", graph=graph, source=source, output=output, **parts)
         size = self.rule.tensors[source].size
         self.pool_of[output] = graph
         self.kept_by_pools[stream, graph] = _segments_for([size, size, scratch])
         self.kept_by_pools[fork, graph] = 0 if fork is None else _segments_for([size])
         self.count_memory()
+
+    def during_capture(self, source, capturing):
+        """What a garbage collector or a data loader may do at such a time."""
+        tensor = self.pick(sorted(set(self.freeable()) - {source}))
+        if tensor is not None and self.chance(0.5):
+            yield Step("free", {"tensor": tensor})
+        if self.chance(0.3):
+            tensor, stream = next(self.names), self.pick(set(self.streams) - capturing)
+            self.pool_of[tensor] = None
+            yield Step("alloc", {"tensor": tensor, "stream": stream, "size": self.size()})

@@ -13,7 +13,7 @@ class Step(NamedTuple):
     def apply(self, target):
         getattr(target, self.action)(**self.arguments)
 
-    def __str__(self):
+    def __repr__(self):
         listed = ", ".join(f"{name}={value}" for name, value in self.arguments.items())
         return f"{self.action}({listed})"
 

@@ -157,7 +157,7 @@ class Rule:
 
     # Graphs
 
-    def capture(self, graph, source, output, stream, fork, scratch, shares, tidy):
+    def capture(self, graph, source, output, stream, fork, scratch, shares, tidy, meanwhile=()):
         copied = self.tensors[source]
         if copied.cache is None:
             raise Wrong("a replay could overwrite its own source")
@@ -169,6 +169,8 @@ class Rule:
             self.needs_adapter |= self.graph_pool_of_stream.setdefault(each, pool) is not pool
         if tidy:
             self.sync_all()
+        for step in meanwhile:
+            step.apply(self)
 
     def replay(self, graph, stream):
         run = self.graphs[graph]
