@@ -1,29 +1,53 @@
-/* Checks the allocator with kernels on cuda:0, and times it. Exits with 2 if there is no GPU. */
-#include "scenarios.h"
+/* `gpu-check [PART]` runs one part on cuda:0, or all of them. Exits with 2 if it cannot start. */
+#include "parts.h"
 #include "work.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+
+static const struct {
+    const char *name;
+    int (*run)(void);
+} parts[] = {{"kernels", check_kernels},
+             {"dependent-launch", check_dependent_launch},
+             {"warm-speed", time_warm_operations},
+             {"driver-calls", time_driver_calls}};
 
 void must_succeed(tally_status status, const char *call) {
     if (status != TALLY_OK) {
-        printf("failed   %s: %s\n", call, tally_last_error());
-        exit(1);
+        exit(conclude(call, tally_last_error()));
     }
 }
 
-int main(void) {
+int conclude(const char *check, const char *trouble) {
+    if (trouble == NULL) {
+        printf("passed   %s\n", check);
+    } else {
+        printf("failed   %s: %s\n", check, trouble);
+    }
+    return trouble != NULL;
+}
+
+int main(int argc, char **argv) {
     char text[512];
     setvbuf(stdout, NULL, _IOLBF, 0);
     unsetenv("TALLYHEAP_CONF");
     if (!work_start(text, sizeof text)) {
-        printf("No NVIDIA GPU can be used here, so nothing was checked.\nCUDA says: %s\n", text);
+        printf("skipped  CUDA's runtime cannot start: %s\n", text);
         return 2;
     }
-    printf("Kernels over pooled memory on %s\n", text);
-    tally_device device = 0;
-    MUST(tally_device_find("cuda:0", &device));
-    const int failed = run_scenarios(device);
-    print_timing(device);
+    printf("On %s\n", text);
+    int ran = 0, failed = 0;
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        if (argc < 2 || strcmp(argv[1], parts[i].name) == 0) {
+            failed += parts[i].run();
+            ran++;
+        }
+    }
+    if (ran == 0) {
+        fprintf(stderr, "gpu-check: no part is named '%s'\n", argv[1]);
+        return 2;
+    }
     return failed > 0;
 }

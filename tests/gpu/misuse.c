@@ -31,8 +31,16 @@ static pattern written_block(size_t words) {
 int main(int argc, char **argv) {
     char device[256];
     const char *mistake = argc > 1 ? argv[1] : "none";
-    if (!work_start(device, sizeof device))
+    const bool overruns = strcmp(mistake, "overrun") == 0;
+    const bool reads_freed = strcmp(mistake, "use-after-free") == 0;
+    if (!overruns && !reads_freed && strcmp(mistake, "none") != 0) {
+        fprintf(stderr, "Usage: gpu-misuse [none|overrun|use-after-free]\n");
         return 2;
+    }
+    if (!work_start(device, sizeof device)) {
+        printf("skipped  CUDA's runtime cannot start: %s\n", device);
+        return 2;
+    }
     stream = work_create_stream();
     must(tally_default_allocator(TALLY_DEVICE(TALLY_KIND_CUDA, 0), &pool));
     const pattern small = written_block(SMALL_WORDS);
@@ -43,13 +51,21 @@ int main(int argc, char **argv) {
         work_compare(stream, large);
         must(tally_free(pool, large.start));
     }
-    if (strcmp(mistake, "overrun") == 0)
-        work_write(stream, (pattern){small.start, SMALL_WORDS + 1, 1});
-    must(tally_free(pool, small.start));
-    if (strcmp(mistake, "use-after-free") == 0)
-        work_compare(stream, small);
-    must(tally_free(pool, neighbour.start));
+    work_compare(stream, neighbour);
     const comparisons found = work_collect();
+    if (found.blocks != ROUNDS + 1 || found.wrong_words != 0)
+        return 1;
+    /* A finding ends the context, so one that comes before this line is not about the mistake. */
+    puts("The correct work has ended.");
+    fflush(stdout);
+    if (overruns)
+        work_write(stream, (pattern){small.start, SMALL_WORDS + 1, 1});
+    work_finish(stream);
+    must(tally_free(pool, small.start));
+    if (reads_freed)
+        work_compare(stream, small);
+    work_finish(stream);
+    must(tally_free(pool, neighbour.start));
     must(tally_trim(pool));
-    return found.blocks >= ROUNDS && found.wrong_words == 0 ? 0 : 1;
+    return 0;
 }

@@ -1,34 +1,10 @@
-/* Kernels write numbered patterns into blocks, and other kernels count the words that differ. */
-#include "scenarios.h"
-
-#include "work.h"
+/* Blocks that change hands while kernels still use them. */
+#include "rig.h"
 
 #include <tallyheap/streams.h>
 
-#include <stdio.h>
-
-#define BLOCK (32 * MIB)
-
-static tally_allocator *pool;
-static void *producer, *consumer;
-static unsigned long long comparisons_queued;
-
-static pattern take_written(void *stream, uint64_t size, uint32_t seed) {
-    void *start = NULL;
-    MUST(tally_alloc(pool, size, 0, stream, &start));
-    const pattern made = {start, size / sizeof(uint32_t), seed};
-    work_write(stream, made);
-    return made;
-}
-
-static void give(pattern block) {
-    MUST(tally_free(pool, block.start));
-}
-
-static void compare(void *stream, pattern expected) {
-    work_compare(stream, expected);
-    comparisons_queued++;
-}
+/* Such an allocation has waited, in the pool or in the driver, and nothing raced with it. */
+static const char waited[] = "the allocation returned only after the earlier work had ended";
 
 static void compare_on_consumer(pattern block) {
     void *written = work_record_event(producer);
@@ -48,39 +24,41 @@ static void give_with_declared_use(pattern block) {
     give(block);
 }
 
-/* The consumer reads a block late, and the producer writes to its next block at once. Returns
- * whether the two had one address. */
-static bool race_for_a_block(void (*give_back)(pattern)) {
+/* Each scenario returns what went wrong apart from the data, or NULL. */
+
+/* The consumer reads a block late, and the producer writes to its next block at once. */
+static const char *race_for_a_block(void (*give_back)(pattern), bool is_reused) {
     const pattern first = take_written(producer, BLOCK, 1);
     work_stall(consumer);
     compare_on_consumer(first);
     give_back(first);
     const pattern second = take_written(producer, BLOCK, 2);
+    const bool was_running = work_is_running(consumer);
     compare(producer, second);
     work_finish(producer);
+    work_release();
     work_finish(consumer);
     give(second);
-    return first.start == second.start;
+    if (was_running && is_reused != (first.start == second.start)) {
+        return is_reused ? "the block was not reused at once" : "a pending block was reused";
+    }
+    return was_running ? NULL : waited;
 }
 
-/* Each scenario returns what went wrong apart from the data, or NULL. */
-
 static const char *undeclared_use(void) {
-    return race_for_a_block(give) ? NULL : "the block was not reused on its own stream";
+    return race_for_a_block(give, true);
 }
 
 static const char *declared_use(void) {
-    (void)race_for_a_block(give_with_declared_use);
-    return NULL;
+    return race_for_a_block(give_with_declared_use, false);
 }
 
 static const char *free_after_event(void) {
-    return race_for_a_block(give_after_consumer) ? NULL : "the block was not reused at once";
+    return race_for_a_block(give_after_consumer, true);
 }
 
 static const char *heavy_reuse(void) {
     enum { STEPS = 300, STEPS_PER_STALL = 100 };
-    MUST(tally_configure(pool, "limit:64MiB"));
     for (uint32_t step = 0; step < STEPS; step++) {
         if (step % STEPS_PER_STALL == 0) {
             work_stall(consumer);
@@ -90,7 +68,7 @@ static const char *heavy_reuse(void) {
         compare_on_consumer(block);
         (step % 3 == 0 ? give_after_consumer : give_with_declared_use)(block);
     }
-    return NULL;
+    return books().num_retries > 0 ? NULL : inconclusive("the limit was never reached");
 }
 
 static const char *graph_capture(void) {
@@ -125,29 +103,26 @@ static const char *graph_capture(void) {
 }
 
 static const char *stitch_for(void *stream) {
-    enum { COUNT = 8 };
-    pattern blocks[COUNT];
-    /* Otherwise the pool could let the work end first. */
-    MUST(tally_configure(pool, "limit:256MiB,host_wait:False"));
-    for (uint32_t i = 0; i < COUNT; i++) {
-        blocks[i] = take_written(producer, BLOCK, i);
-    }
-    work_finish(producer);
+    const comb row = take_comb(0);
     work_stall(producer);
-    for (size_t i = 0; i < COUNT; i += 2) {
-        compare(producer, blocks[i]);
-        give(blocks[i]);
+    for (size_t i = 0; i < HOLES; i++) {
+        compare(producer, row.freed[i]);
+        give(row.freed[i]);
     }
+    const int64_t before = books().committed.all.current;
+    const pattern large = take(stream, HOLES * BLOCK, 2 * HOLES);
+    /* After the allocation, and before any new work that would keep the stream running. */
     const bool was_running = work_is_running(producer);
-    const pattern large = take_written(stream, COUNT / 2 * BLOCK, COUNT);
+    work_write(stream, large);
+    const int64_t growth = books().committed.all.current - before;
     compare(stream, large);
     work_finish(stream);
     give(large);
-    for (size_t i = 1; i < COUNT; i += 2) {
-        compare(producer, blocks[i]);
-        give(blocks[i]);
+    give_rest_of(&row);
+    if (growth >= (int64_t)(HOLES * BLOCK)) {
+        return "the pool grew instead";
     }
-    return was_running ? NULL : "the earlier work ended too soon to prove anything";
+    return was_running ? NULL : waited;
 }
 
 static const char *stitching(void) {
@@ -158,47 +133,21 @@ static const char *stitching_across_streams(void) {
     return stitch_for(consumer);
 }
 
-typedef struct scenario {
-    const char *name;
-    const char *(*run)(void);
-    bool must_corrupt;
-} scenario;
+/* A comb fills it. Without host_wait:False the pool could let the work end first. */
+#define FULL "limit:256MiB,host_wait:False"
 
 static const scenario scenarios[] = {
     /* Without it, the others could pass on streams that never overtake each other. */
-    {"control: a use that is not declared sees wrong data", undeclared_use, true},
-    {"declared use", declared_use, false},
-    {"free after an event", free_after_event, false},
-    {"heavy reuse under a limit", heavy_reuse, false},
-    {"graph capture in a private pool", graph_capture, false},
-    {"page stitching under running work", stitching, false},
-    {"page stitching for another stream", stitching_across_streams, false},
+    {"control: a use that is not declared sees wrong data", undeclared_use, NULL, true},
+    {"declared use", declared_use, NULL, false},
+    {"free after an event", free_after_event, NULL, false},
+    {"heavy reuse under a limit", heavy_reuse, "limit:64MiB", false},
+    {"graph capture in a private pool", graph_capture, NULL, false},
+    {"page stitching under running work, with room", stitching, NULL, false},
+    {"page stitching under running work, at the limit", stitching, FULL, false},
+    {"page stitching for another stream", stitching_across_streams, FULL, false},
 };
 
-static bool passes(const scenario *tried, tally_device device) {
-    MUST(tally_pool_create(device, NULL, &pool));
-    comparisons_queued = 0;
-    const char *trouble = tried->run();
-    const comparisons found = work_collect();
-    if (found.blocks != comparisons_queued) {
-        trouble = "not every comparison ran";
-    } else if ((found.wrong_words > 0) != tried->must_corrupt) {
-        trouble = tried->must_corrupt ? "the streams did not race" : "data was corrupted";
-    }
-    MUST(tally_verify(pool));
-    MUST(tally_allocator_destroy(pool));
-    printf("%-8s %s (%llu compared, %llu wrong words)%s%s\n", trouble ? "failed" : "passed",
-           tried->name, found.blocks, found.wrong_words, trouble ? ": " : "",
-           trouble ? trouble : "");
-    return trouble == NULL;
-}
-
-int run_scenarios(tally_device device) {
-    int failed = 0;
-    producer = work_create_stream();
-    consumer = work_create_stream();
-    for (size_t i = 0; i < sizeof scenarios / sizeof scenarios[0]; i++) {
-        failed += !passes(&scenarios[i], device);
-    }
-    return failed;
+int check_kernels(void) {
+    return run_scenarios(scenarios, COUNT_OF(scenarios));
 }

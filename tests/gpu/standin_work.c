@@ -43,10 +43,16 @@ bool work_is_running(void *stream) {
     return is_running;
 }
 
-/* Nothing runs here until the host waits for it. */
+/* Nothing runs here until the host waits for it, so any kernel holds its stream back. */
 void work_stall(void *stream) {
-    (void)stream;
+    DRIVER(standin_launch(stream, NULL, NULL, 0, NULL, 0));
 }
+
+void work_load(void *stream, pattern scratch) {
+    DRIVER(standin_launch(stream, NULL, scratch.start, scratch.words * sizeof(uint32_t), NULL, 0));
+}
+
+void work_release(void) {}
 
 static void write_words(void *memory, uint64_t size, const void *seed) {
     const uint32_t first = *(const uint32_t *)seed * PATTERN_STRIDE;
@@ -111,6 +117,35 @@ void *work_end_capture(void *stream) {
 
 void work_launch_graph(void *graph, void *stream) {
     DRIVER(standin_launch_graph(graph, stream));
+}
+
+/* The stand-in has no such launch. A dependent that waits is an ordinary kernel here, and one that
+ * does not runs at once on a stream of its own. */
+const char *work_lacks_dependent_launch(void) {
+    return NULL;
+}
+
+static bool did_overlap;
+
+void work_launch_primary(void *stream, const pattern *blocks, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        work_compare(stream, blocks[i]);
+        work_write(stream, (pattern){blocks[i].start, blocks[i].words, ~blocks[i].seed});
+    }
+}
+
+void work_launch_dependent(void *stream, pattern target, bool synchronize) {
+    did_overlap = work_is_running(stream);
+    void *runner = synchronize ? stream : work_create_stream();
+    work_write(runner, target);
+    if (!synchronize) {
+        work_finish(runner);
+    }
+}
+
+bool work_did_overlap(void *stream) {
+    work_finish(stream);
+    return did_overlap;
 }
 
 static void cycle_plain(size_t size, void *stream) {

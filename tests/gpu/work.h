@@ -1,4 +1,4 @@
-/* What the GPU check asks of CUDA. hardware/work.cu has real kernels, and standin_work.c lets the
+/* What the GPU check asks of CUDA. cuda_work.cu has real kernels, and standin_work.c lets the
  * same scenarios run on the stand-in driver. A call that fails ends the program. */
 #ifndef TESTS_GPU_WORK_H
 #define TESTS_GPU_WORK_H
@@ -31,6 +31,12 @@ void work_finish(void *stream);
 bool work_is_running(void *stream);
 /* Holds the stream back, for far longer than the host needs to queue a scenario. */
 void work_stall(void *stream);
+/* Has every multiprocessor write to `scratch` for WORK_LOAD_MILLISECONDS. It has begun on return.
+ */
+enum { WORK_LOAD_MILLISECONDS = 200 };
+void work_load(void *stream, pattern scratch);
+/* Ends the stalls and loads early. Each ends by itself too, since a driver call may wait for it. */
+void work_release(void);
 void work_write(void *stream, pattern target);
 void work_compare(void *stream, pattern expected);
 /* Finishes all streams, and gives the sums since the last call. */
@@ -44,6 +50,17 @@ void work_destroy_event(void *event);
 void work_begin_capture(void *stream);
 void *work_end_capture(void *stream);
 void work_launch_graph(void *graph, void *stream);
+
+/* Why the device has no programmatic dependent launch, or NULL. */
+const char *work_lacks_dependent_launch(void);
+enum { MOST_PRIMARY_BLOCKS = 4 };
+/* A grid that lets the next one start, waits a while for it, and only then compares each block and
+ * overwrites it. */
+void work_launch_primary(void *stream, const pattern *blocks, size_t count);
+/* The next grid. It writes once the primary has ended, or at once if it does not `synchronize`. */
+void work_launch_dependent(void *stream, pattern target, bool synchronize);
+/* Finishes the stream, and tells whether its last two such grids were resident together. */
+bool work_did_overlap(void *stream);
 
 /* One allocation and its free. */
 typedef struct contender {

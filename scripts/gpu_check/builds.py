@@ -1,0 +1,56 @@
+"""Builds what a part needs. Each part does so itself, since it may be the only one that runs."""
+
+import shutil
+from pathlib import Path
+
+import machine
+from trial import Ended, Trial, require
+
+_finished: set[Path] = set()
+
+
+def _build(trial: Trial, source: str, folder: Path, *options: str) -> Path:
+    require(shutil.which("cmake"), "CMake was not found")
+    if folder in _finished:
+        return folder
+    configure = ["cmake", "-S", source, "-B", str(folder), "--log-level=WARNING", *options]
+    build = ["cmake", "--build", str(folder), "-j", str(trial.settings.jobs)]
+    for command in (configure, build):
+        status, output = trial.capture(*command)
+        if status != 0:
+            trial.quote(output)
+            raise Ended("failed", "the build failed")
+    _finished.add(folder)
+    return folder
+
+
+def library(trial: Trial) -> Path:
+    """The library, the programs in bin/ and the package in python/."""
+    folder = trial.settings.build / "library"
+    return _build(trial, ".", folder, "-DTALLYHEAP_BUILD_CHECK=ON")
+
+
+def kernels(trial: Trial) -> Path:
+    """gpu-check and gpu-misuse. For a rehearsal, also the stand-in in the library's standins/."""
+    if trial.settings.on_standin:
+        name, option = "standin", "-DSTANDIN=ON"
+    else:
+        nvcc = machine.find_nvcc()
+        require(nvcc, "the CUDA toolkit's nvcc was not found; name it with CUDACXX")
+        name, option = "cuda", f"-DCMAKE_CUDA_COMPILER={nvcc}"
+    options = (option, f"-DLIBRARY_BUILD={library(trial)}")
+    return _build(trial, "tests/gpu/standalone", trial.settings.build / name, *options)
+
+
+def driver_path(trial: Trial) -> dict[str, object]:
+    """For a rehearsal, puts the stand-in before a real driver."""
+    return {"LD_LIBRARY_PATH": library(trial) / "standins"} if trial.settings.on_standin else {}
+
+
+def require_card(trial: Trial) -> None:
+    """Builds the stand-in if that is the card."""
+    if trial.settings.on_standin:
+        kernels(trial)
+    else:
+        found = machine.find_cards()
+        require(found.cards, f"no NVIDIA GPU can be used here: {found.trouble}")

@@ -1,0 +1,98 @@
+"""What each part runs."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import builds
+import machine
+import sanitizer
+from trial import Trial, require
+
+_SUITE = "tests/torch_cuda"
+_GENERATED, _TRANSFORMERS = f"{_SUITE}/test_generated.py", f"{_SUITE}/test_transformers.py"
+
+
+def _gpu_check(part: str, trial: Trial) -> None:
+    # Built first, so that a machine without a card at least shows that the kernels compile.
+    program = builds.kernels(trial) / "gpu-check"
+    builds.require_card(trial)
+    trial.run(program, part, variables=builds.driver_path(trial))
+
+
+def _conformance(trial: Trial) -> None:
+    builds.require_card(trial)
+    program = builds.library(trial) / "bin/tallyheap-check"
+    for backend in ("cuda", "cuda-pinned"):
+        trial.run(program, backend, variables=builds.driver_path(trial))
+
+
+def _prepare_pytorch(trial: Trial, *packages: str) -> dict[str, object]:
+    advice = "name another Python with PYTHON"
+    for name in ("torch", *packages):
+        require(machine.package_version(name), f"{sys.executable} lacks {name}; {advice}")
+    require(machine.torch_cuda_version(), f"this PyTorch is not built for CUDA; {advice}")
+    builds.require_card(trial)
+    build = builds.library(trial)
+    # The cache is that of the suite, so that all parts share one build of the adapter.
+    return {"TALLYHEAP_BUILD_DIR": build, "XDG_CACHE_HOME": build / "test-cache"}
+
+
+def _path_with(folder: Path) -> str:
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
+
+def _pytest(arguments: list[str], trial: Trial) -> None:
+    variables = _prepare_pytorch(trial, "pytest")
+    # Plugins that happen to be installed could reorder, repeat or cut short the tests.
+    variables["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = 1
+    variables["PYTHONPATH"] = _path_with(machine.CHECKOUT / "tests/gpu")
+    where = "stand-in" if trial.settings.on_standin else "gpu"
+    options = ["-q", "-rN", "--tb=short", "-p", "no:cacheprovider", "-p", "pytest_machine"]
+    command = [sys.executable, "-m", "pytest", *options, f"--machine={where}", *arguments]
+    trial.run(*command, variables=variables)
+
+
+def _pytorch_program(trial: Trial, *arguments: str) -> None:
+    variables = _prepare_pytorch(trial)
+    variables["PYTHONPATH"] = _path_with(builds.library(trial) / "python")
+    launcher = []
+    if trial.settings.on_standin:
+        launcher = [sys.executable, f"{_SUITE}/standin.py"]
+        variables["TALLYHEAP_STANDIN"] = f"devices:1,capacity:{16 << 30}"
+        variables["TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC"] = 0  # or PyTorch asks NVML, which is absent
+    trial.run(*launcher, sys.executable, *arguments, variables=variables)
+    if any(line.startswith("stand-in libcuda: ") for line in trial.lines):
+        trial.say("failed   the stand-in saw a rule of the driver broken")
+
+
+def _nccl(trial: Trial) -> None:
+    _pytorch_program(trial, "tests/gpu/nccl_in_graph.py")
+    require(not trial.settings.on_standin, "NCCL needs a GPU; its graph was rehearsed with copies")
+
+
+def _training(trial: Trial) -> None:
+    rehearsal = ["--steps=2", "--batch=1", "--standin"] if trial.settings.on_standin else []
+    _pytorch_program(trial, "bench/torch_cuda.py", *rehearsal)
+
+
+# The quick ones come first, since a user may not wait for the rest.
+PARTS: dict[str, Callable[[Trial], None]] = {
+    "kernels": functools.partial(_gpu_check, "kernels"),
+    "dependent-launch": functools.partial(_gpu_check, "dependent-launch"),
+    "warm-speed": functools.partial(_gpu_check, "warm-speed"),
+    "driver-calls": functools.partial(_gpu_check, "driver-calls"),
+    "conformance": _conformance,
+    "sanitizer": sanitizer.check,
+    "nccl": _nccl,
+    "training": _training,
+    "transformers": functools.partial(_pytest, [_TRANSFORMERS]),
+    "scenarios": functools.partial(
+        _pytest, [_SUITE, f"--ignore={_GENERATED}", f"--ignore={_TRANSFORMERS}"]
+    ),
+    # In two halves, since each program pays for a new context.
+    "generated": functools.partial(_pytest, [_GENERATED, "-k", "not hooks"]),
+    "generated-hooks": functools.partial(_pytest, [_GENERATED, "-k", "hooks"]),
+}
