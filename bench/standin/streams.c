@@ -41,6 +41,10 @@ int standin_synchronize(void) {
     return 0;
 }
 
+int cuCtxSynchronize(void) {
+    return standin_synchronize();
+}
+
 int cuEventCreate(th_cu_event *event, unsigned flags) {
     (void)flags;
     *event = calloc(1, sizeof(mark));

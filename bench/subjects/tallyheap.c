@@ -39,6 +39,7 @@ void subject_free(void *block, uint64_t size, void *stream) {
 #else
 void subject_open(void) {
     require(tally_default_allocator(TALLY_DEVICE(TALLY_KIND_CUDA, 0), &allocator));
+    require(tally_configure(allocator, "undeclared_uses:True")); /* as the adapters do */
 #if defined(SCOPED)
     static tally_scope *scope;
     require(tally_scope_open(allocator, &scope));

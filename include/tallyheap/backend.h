@@ -3,7 +3,10 @@
  * Only `allocate` and `free` are required; each further group switches on one ability. Callbacks
  * run on any thread, at the same time for different pools, and must not call an allocator: that
  * gives TALLY_ERROR_IN_USE. They return TALLY_OK, TALLY_ERROR_OUT_OF_MEMORY when the device has no
- * room, or the result of tally_backend_error(). A callback that fails must have changed nothing. */
+ * room, or the result of tally_backend_error(). A callback that fails must have changed nothing.
+ *
+ * These may wait for the device, and run with no lock held: allocate, free, release, unmap,
+ * set_access, close_segment, read, event_synchronize and synchronize_device. Others must not. */
 #ifndef TALLYHEAP_BACKEND_H
 #define TALLYHEAP_BACKEND_H
 
@@ -44,7 +47,8 @@ typedef struct tally_backend {
     uint64_t padding;
     /* Sizes passed to the backend are multiples of this power of two, and of 2 MiB. */
     uint64_t granularity;
-    /* For a device that allows only so many segments, or only so large. 0 means no bound. */
+    /* For a device that allows only so many segments and extents together, or only so large.
+     * 0 means no bound. */
     uint64_t max_segments;
     uint64_t max_segment_size;
     /* Names the physical device in the same way in every process, as a UUID does. May be NULL. */
@@ -111,6 +115,15 @@ typedef struct tally_backend {
     tally_status (*export_segment)(void *context, uint64_t address, uint8_t *name);
     tally_status (*import_segment)(void *context, const uint8_t *name, uint64_t *address);
     tally_status (*close_segment)(void *context, uint64_t address);
+
+    /* Waits for all queued work, on streams that the library has never seen too. Without it, the
+     * option undeclared_uses covers only the default stream and those that the pool was told of. */
+    tally_status (*synchronize_device)(void *context);
+
+    /* The most addresses that may be reserved in all, and in one call. 0 means no bound. Without
+     * max_reservation, only a block that needs it gets a reservation over max_segment_size. */
+    uint64_t max_addresses;
+    uint64_t max_reservation;
 } tally_backend;
 
 /* Adds a device of kind TALLY_KIND_CUSTOM. The table and its strings are copied. If this call
@@ -118,7 +131,7 @@ typedef struct tally_backend {
 TALLY_API tally_status tally_device_open(const tally_backend *backend, tally_device *device);
 
 /* Copies a device's table, with its defaults filled in and without `close`. The callbacks and the
- * strings are valid until the device closes. */
+ * strings are valid until the device closes. Fields that are newer than the library read 0. */
 TALLY_API tally_status tally_device_get_backend(tally_device device, tally_backend *backend);
 
 /* A backend's own shared library defines this, so that `tallyheap check` can load it. It opens the

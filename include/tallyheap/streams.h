@@ -78,7 +78,8 @@ TALLY_API tally_status tally_unpin(tally_allocator *allocator, void *pointer, ui
 
 /* Gives the stream's scratch block, grown to at least `size` bytes. Its contents are undefined.
  * Queue the work that uses it, then release it; there is no need to wait. The block counts as
- * allocated until a trim, or a lack of memory, finds it released. */
+ * allocated until a trim, or a lack of memory, finds it released. It is the pool's own, so
+ * the pool's `limit` covers it and a wrapper's limit and counts do not. */
 TALLY_API tally_status tally_workspace_acquire(tally_allocator *allocator, tally_stream stream,
                                                uint64_t size, void **pointer);
 TALLY_API tally_status tally_workspace_release(tally_allocator *allocator, tally_stream stream);

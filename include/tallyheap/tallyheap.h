@@ -2,7 +2,8 @@
  *
  * Every call is thread-safe. A call that fails returns a status other than TALLY_OK, loses nothing,
  * and leaves its reason in tally_last_error(). Structs that start with struct_size grow only at the
- * end: set that field before the call, as TALLY_INIT does, and only that many bytes are touched. */
+ * end: set that field before the call, as TALLY_INIT does, and only that many bytes are touched.
+ * In a result, a field that is newer than the library reads TALLY_UNSET. */
 #ifndef TALLYHEAP_TALLYHEAP_H
 #define TALLYHEAP_TALLYHEAP_H
 
@@ -118,7 +119,7 @@ TALLY_API tally_status tally_alloc(tally_allocator *allocator, uint64_t size, ui
                                    tally_stream stream, void **pointer);
 /* Frees from any thread, without waiting for work queued on the block. NULL is ignored. A free
  * that must record an event (record_at_free, per-thread streams) can meet a driver error, and the
- * block is then still live. */
+ * block is then still live. With cache_limit it gives back only memory whose work has finished. */
 TALLY_API tally_status tally_free(tally_allocator *allocator, void *pointer);
 /* Declares that another stream uses the block too. Once freed, the block stays pending until that
  * stream has finished what was queued before the free. */
@@ -179,11 +180,12 @@ TALLY_API tally_status tally_verify(tally_allocator *allocator);
 /* ---- Running out of memory ---- */
 
 enum {
-    TALLY_OOM_FULL = 1,        /* live blocks and the request exceed the device */
-    TALLY_OOM_OVER_LIMIT = 2,  /* they exceed the allocator's limit */
-    TALLY_OOM_FRAGMENTED = 3,  /* enough is cached, but in pieces */
-    TALLY_OOM_PENDING = 4,     /* enough was freed, but streams still use it */
-    TALLY_OOM_HELD_OUTSIDE = 5 /* it would fit, but for other pools or processes */
+    TALLY_OOM_FULL = 1,         /* live blocks and the request exceed the device */
+    TALLY_OOM_OVER_LIMIT = 2,   /* they exceed the allocator's limit */
+    TALLY_OOM_FRAGMENTED = 3,   /* enough is cached, but in pieces */
+    TALLY_OOM_PENDING = 4,      /* enough was freed, but streams still use it */
+    TALLY_OOM_HELD_OUTSIDE = 5, /* it would fit, but for other pools or processes */
+    TALLY_OOM_NO_ADDRESSES = 6  /* there is memory, but no address space for it */
 };
 
 /* Where a wrapper or a user's allocator refused, the figures that it lacks are TALLY_UNSET, and the
@@ -204,7 +206,7 @@ typedef struct tally_oom {
 
 /* The figures behind this thread's latest TALLY_ERROR_OUT_OF_MEMORY. */
 TALLY_API tally_status tally_last_oom(tally_oom *oom);
-/* "full", "over_limit", "fragmented", "pending" or "held_outside". */
+/* "full", "over_limit", "fragmented", "pending", "held_outside" or "no_addresses". */
 TALLY_API const char *tally_oom_verdict_name(int64_t verdict);
 
 /* The last remedy before out of memory. It runs on the allocating thread with no lock held, and may

@@ -58,9 +58,9 @@ struct th_vendor {
     .set_access = set_access, .event_create = event_create, .event_destroy = event_destroy,        \
     .event_record = event_record, .event_query = event_query,                                      \
     .event_synchronize = event_synchronize, .stream_wait = stream_wait,                            \
-    .stream_is_capturing = stream_is_capturing, .enable_peer = enable_peer,                        \
-    .stream_create = stream_create, .stream_destroy = stream_destroy, .fill = fill, .copy = copy,  \
-    .read = read_back
+    .synchronize_device = synchronize_device, .stream_is_capturing = stream_is_capturing,          \
+    .enable_peer = enable_peer, .stream_create = stream_create, .stream_destroy = stream_destroy,  \
+    .fill = fill, .copy = copy, .read = read_back
 #define TH_VENDOR_CALLBACKS                                                                        \
     .library = &library, .backend = &backend, .allocate_pinned = allocate_pinned,                  \
     .free_pinned = free_pinned, .means_no_room = means_no_room, .explain = explain,                \

@@ -1,5 +1,6 @@
 #include "backend/driver.h"
 
+#include "base/lock.h"
 #include "base/sized.h"
 
 #include <inttypes.h>
@@ -79,7 +80,15 @@ static tally_status check_callbacks(const tally_backend *table) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
                        "a backend with handles cannot have virtual memory");
     }
-    return check_group(events, TH_COUNT(events), table->stream_wait != NULL);
+    return check_group(events, TH_COUNT(events),
+                       table->stream_wait != NULL || table->synchronize_device != NULL);
+}
+
+static tally_status check_bound(const tally_backend *table, const char *name, uint64_t bound) {
+    return bound == 0 || bound >= th_max(table->granularity, SMALLEST_PAGE)
+               ? TALLY_OK
+               : th_fail(TALLY_ERROR_INVALID_ARGUMENT,
+                         "the backend's %s, %" PRIu64 ", is under one page", name, bound);
 }
 
 static tally_status check_sizes(const tally_backend *table) {
@@ -95,12 +104,9 @@ static tally_status check_sizes(const tally_backend *table) {
                        "the backend's granularity, %" PRIu64 ", is not a power of two up to 1 GiB",
                        table->granularity);
     }
-    if (table->max_segment_size != 0 &&
-        table->max_segment_size < th_max(table->granularity, SMALLEST_PAGE)) {
-        return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
-                       "the backend's max_segment_size, %" PRIu64 ", is under one page",
-                       table->max_segment_size);
-    }
+    TH_TRY(check_bound(table, "max_segment_size", table->max_segment_size));
+    TH_TRY(check_bound(table, "max_addresses", table->max_addresses));
+    TH_TRY(check_bound(table, "max_reservation", table->max_reservation));
     if (table->padding > TH_MIB) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
                        "the backend's padding, %" PRIu64 ", is over 1 MiB", table->padding);
@@ -138,22 +144,75 @@ void th_driver_close(const th_driver *driver) {
     }
 }
 
-tally_status th_driver_allocate(th_driver *driver, uint64_t size, uint64_t *address) {
-    const uint64_t most = driver->table.max_segments;
-    const uint64_t held = atomic_fetch_add(&driver->segments, 1);
-    const tally_status status = most != 0 && held >= most
-                                    ? TALLY_ERROR_OUT_OF_MEMORY
-                                    : TH_DRIVER_CALL(driver, allocate, size, address);
-    if (status != TALLY_OK) {
-        atomic_fetch_sub(&driver->segments, 1);
-    }
+/* `most` is 0 for no bound. The amount is counted first, so that racing calls cannot pass it. */
+static bool admit(_Atomic uint64_t *held, uint64_t amount, uint64_t most) {
+    return atomic_fetch_add(held, amount) + amount <= most || most == 0;
+}
+
+static tally_status discount_if(bool applies, _Atomic uint64_t *held, uint64_t amount,
+                                tally_status status) {
+    atomic_fetch_sub(held, applies ? amount : 0);
     return status;
 }
 
+static tally_status taken(_Atomic uint64_t *held, uint64_t amount, tally_status status) {
+    return discount_if(status != TALLY_OK, held, amount, status);
+}
+
+static tally_status returned(_Atomic uint64_t *held, uint64_t amount, tally_status status) {
+    return discount_if(status == TALLY_OK, held, amount, status);
+}
+
+tally_status th_driver_allocate(th_driver *driver, uint64_t size, uint64_t *address) {
+    return taken(&driver->segments, 1,
+                 admit(&driver->segments, 1, driver->table.max_segments)
+                     ? TH_DRIVER_CALL(driver, allocate, size, address)
+                     : TALLY_ERROR_OUT_OF_MEMORY);
+}
+
 tally_status th_driver_free(th_driver *driver, uint64_t address, uint64_t size) {
-    TH_TRY(TH_DRIVER_CALL(driver, free, address, size));
-    atomic_fetch_sub(&driver->segments, 1);
-    return TALLY_OK;
+    return returned(&driver->segments, 1, TH_DRIVER_CALL(driver, free, address, size));
+}
+
+tally_status th_driver_create(th_driver *driver, uint64_t size, uint64_t *extent) {
+    return taken(&driver->segments, 1,
+                 admit(&driver->segments, 1, driver->table.max_segments)
+                     ? TH_DRIVER_CALL(driver, create, size, extent)
+                     : TALLY_ERROR_OUT_OF_MEMORY);
+}
+
+tally_status th_driver_release(th_driver *driver, uint64_t extent, uint64_t size) {
+    return returned(&driver->segments, 1, TH_DRIVER_CALL(driver, release, extent, size));
+}
+
+tally_status th_driver_reserve(th_driver *driver, uint64_t size, uint64_t *address) {
+    const uint64_t largest = driver->table.max_reservation;
+    if (largest != 0 && size > largest) {
+        return TALLY_ERROR_OUT_OF_MEMORY;
+    }
+    return taken(&driver->addresses, size,
+                 admit(&driver->addresses, size, driver->table.max_addresses)
+                     ? TH_DRIVER_CALL(driver, reserve, size, address)
+                     : TALLY_ERROR_OUT_OF_MEMORY);
+}
+
+tally_status th_driver_unreserve(th_driver *driver, uint64_t address, uint64_t size) {
+    return returned(&driver->addresses, size, TH_DRIVER_CALL(driver, unreserve, address, size));
+}
+
+bool th_driver_is_out_of_segments(const th_driver *driver) {
+    return driver->table.max_segments != 0 &&
+           atomic_load(&driver->segments) >= driver->table.max_segments;
+}
+
+tally_status th_driver_synchronize(const th_driver *driver) {
+    if (driver->is_lost) {
+        return th_fail_forked(driver->name);
+    }
+    th_callout_begin("a backend");
+    return th_driver_result(
+        driver, "synchronize_device",
+        th_driver_returned(driver->table.synchronize_device(driver->table.context)));
 }
 
 static tally_status await_by_event(const th_driver *driver, tally_stream stream, void *event) {
@@ -165,6 +224,7 @@ tally_status th_driver_await(th_driver *driver, tally_stream stream) {
     if (!th_driver_has_events(driver)) {
         return TALLY_OK; /* its `free` waits by itself */
     }
+    TH_LOCK_CHECK(th_lock_check_none_held());
     int32_t is_capturing = 0;
     if (driver->table.stream_is_capturing != NULL) {
         TH_TRY(TH_DRIVER_CALL(driver, stream_is_capturing, stream, &is_capturing));

@@ -14,7 +14,8 @@ typedef struct th_driver {
     tally_backend table;
     char name[TH_NAME_SIZE];
     char identity[TH_IDENTITY_SIZE]; /* empty if the backend gave none */
-    _Atomic uint64_t segments;       /* held by the device's pools and arenas */
+    _Atomic uint64_t segments;       /* and extents, held by the device's pools and arenas */
+    _Atomic uint64_t addresses;      /* reserved, in bytes */
     uint64_t page;                   /* the unit of all sizes that the backend sees */
     /* A vendor's driver shares its queues with a forked child, but not its threads. A call there
      * may hang, or disturb the parent, so none is made. */
@@ -43,9 +44,17 @@ static inline tally_status th_driver_returned(tally_status status) {
 
 tally_status th_fail_forked(const char *name);
 
-/* Whole segments, within the backend's max_segments. */
+/* These keep within the backend's bounds. The first two may wait for the device. */
 tally_status th_driver_allocate(th_driver *driver, uint64_t size, uint64_t *address);
 tally_status th_driver_free(th_driver *driver, uint64_t address, uint64_t size);
+tally_status th_driver_create(th_driver *driver, uint64_t size, uint64_t *extent);
+tally_status th_driver_release(th_driver *driver, uint64_t extent, uint64_t size);
+tally_status th_driver_reserve(th_driver *driver, uint64_t size, uint64_t *address);
+tally_status th_driver_unreserve(th_driver *driver, uint64_t address, uint64_t size);
+bool th_driver_is_out_of_segments(const th_driver *driver);
+
+/* Blocks the host until all queued work has finished. The backend has synchronize_device. */
+tally_status th_driver_synchronize(const th_driver *driver);
 /* Blocks the host until the work queued on `stream` has finished. */
 tally_status th_driver_await(th_driver *driver, tally_stream stream);
 

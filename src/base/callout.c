@@ -26,3 +26,17 @@ tally_status th_check_not_in_callout(void) {
                          "%s cannot call tallyheap from its callback, which runs with locks held",
                          callout.callee);
 }
+
+static _Thread_local unsigned pressure_depth;
+
+bool th_run_pressure_callback(tally_pressure_callback callback, void *context,
+                              const tally_oom *oom) {
+    pressure_depth++;
+    const bool has_freed = callback(context, oom) != 0;
+    pressure_depth--;
+    return has_freed;
+}
+
+unsigned th_pressure_depth(void) {
+    return pressure_depth;
+}

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 enum { FIRST_BACKOFF = 16, LAST_BACKOFF = 1024, SLEEP_NANOSECONDS = 2000000 };
+enum { PAUSE_NANOSECONDS = 50000 };
 
 static void relax(void) {
 #if defined(__x86_64__)
@@ -46,4 +47,8 @@ void th_lock_wake(th_lock *lock) {
     if (atomic_exchange(&lock->sleepers, 0) != 0) {
         (void)syscall(SYS_futex, &lock->held, FUTEX_WAKE_PRIVATE, INT32_MAX, NULL, NULL, 0);
     }
+}
+
+void th_pause(void) {
+    (void)nanosleep(&(struct timespec){.tv_nsec = PAUSE_NANOSECONDS}, NULL);
 }

@@ -31,6 +31,8 @@ void th_lock_check_none_held(void);
 
 TH_COLD void th_lock_contend(th_lock *lock);
 void th_lock_wake(th_lock *lock);
+/* A short sleep, for a thread that holds no lock and waits for another to leave a driver call. */
+void th_pause(void);
 
 TH_INLINE bool th_lock_try(th_lock *lock) {
     const bool is_taken = atomic_exchange_explicit(&lock->held, 1, memory_order_acquire) == 0;

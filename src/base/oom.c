@@ -14,6 +14,7 @@ static const struct {
     [TALLY_OOM_FRAGMENTED] = {"fragmented", "enough is free, but in pieces"},
     [TALLY_OOM_PENDING] = {"pending", "enough was freed, but streams still use it"},
     [TALLY_OOM_HELD_OUTSIDE] = {"held_outside", "other pools or processes hold the rest"},
+    [TALLY_OOM_NO_ADDRESSES] = {"no_addresses", "there is memory, but no address space for it"},
 };
 
 static _Thread_local tally_oom latest;

@@ -23,11 +23,17 @@ static tally_status shared_size(const void *theirs, size_t our_size, const char 
     return TALLY_OK;
 }
 
-tally_status th_sized_write(void *theirs, const void *ours, size_t our_size, const char *name) {
+tally_status th_sized_write_filled(void *theirs, const void *ours, size_t our_size,
+                                   const char *name, int64_t unknown) {
     size_t shared = 0;
     TH_TRY(shared_size(theirs, our_size, name, &shared));
     const size_t skip = sizeof(uint64_t);
     memcpy((char *)theirs + skip, (const char *)ours + skip, shared - skip);
+    uint64_t their_size = 0;
+    memcpy(&their_size, theirs, sizeof their_size);
+    for (size_t at = our_size; at + sizeof unknown <= their_size; at += sizeof unknown) {
+        memcpy((char *)theirs + at, &unknown, sizeof unknown);
+    }
     return TALLY_OK;
 }
 
@@ -37,4 +43,8 @@ tally_status th_sized_read(void *ours, size_t our_size, const void *theirs, cons
     memset(ours, 0, our_size);
     memcpy(ours, theirs, th_round_down(shared, sizeof(uint64_t)));
     return TALLY_OK;
+}
+
+tally_status th_sized_write(void *theirs, const void *ours, size_t our_size, const char *name) {
+    return th_sized_write_filled(theirs, ours, our_size, name, TALLY_UNSET);
 }

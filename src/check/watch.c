@@ -78,8 +78,14 @@ static tally_status account(const char *call, tally_status status, int holdings_
     }
 EACH_CALLBACK(DEFINE_WATCHER)
 
+static tally_status watch_synchronize_device(void *context) {
+    th_watch_enter("synchronize_device");
+    return account("synchronize_device", inner.synchronize_device(context), 0);
+}
+
 void th_watch(tally_backend *table) {
     inner = *table;
 #define INSTALL_WATCHER(name, ...) table->name = inner.name != NULL ? watch_##name : NULL;
     EACH_CALLBACK(INSTALL_WATCHER)
+    INSTALL_WATCHER(synchronize_device, 0)
 }

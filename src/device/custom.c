@@ -21,5 +21,5 @@ tally_status tally_device_get_backend(tally_device id, tally_backend *backend) {
     table.name = driver->name;
     table.identity = driver->identity[0] != '\0' ? driver->identity : NULL;
     table.close = NULL;
-    return th_sized_write(backend, &table, sizeof table, "backend");
+    return th_sized_write_filled(backend, &table, sizeof table, "backend", 0);
 }

@@ -2,7 +2,6 @@
 #ifndef TH_DEVICE_DEVICE_H
 #define TH_DEVICE_DEVICE_H
 
-#include "base/array.h"
 #include "base/fork.h"
 #include "pool/pool.h"
 
@@ -10,10 +9,18 @@ enum { TH_KIND_COUNT = TALLY_KIND_OPENCL + 1, TH_DEVICES_PER_KIND = 64 };
 
 typedef struct th_named_arena th_named_arena;
 
+/* One of a device's pools. The device's lock guards it. */
+typedef struct th_member {
+    th_link link;
+    th_pool *pool;
+    unsigned visitors; /* threads that use it with the device's lock dropped */
+    bool is_closing;   /* it takes no new visitor */
+} th_member;
+
 /* Records are never freed, so a thread may look at one while another closes it. */
 typedef struct th_device {
     _Atomic(tally_allocator *) default_allocator; /* NULL unless the device is open */
-    th_lock lock;                                 /* guards the pools, and closing */
+    th_lock lock; /* guards the lists here. It is never held over a call that may wait */
     th_fork_guard fork_guard;
     struct th_device *next_ever_opened;
     bool was_ever_opened;
@@ -24,7 +31,7 @@ typedef struct th_device {
     th_named_arena *newest_arena;
     th_pool *built_in;
     tally_allocator *override; /* or NULL; the registry's lock guards it */
-    TH_ARRAY(th_pool *) other_pools;
+    th_list members;           /* the built-in pool first */
 } th_device;
 
 extern th_device th_devices[TH_KIND_COUNT][TH_DEVICES_PER_KIND];
@@ -72,10 +79,21 @@ th_device *th_devices_ever_opened(void);
 
 /* These expect the device's lock to be held. */
 tally_status th_device_open_pools(th_device *device);
-tally_status th_device_close_pools(th_device *device);
 tally_status th_device_check_no_arena(const th_device *device);
+/* Whether nothing but its built-in pool depends on the device. It expects the registry's lock too.
+ */
+tally_status th_device_check_closable(th_device *device);
+/* For a forked child, whose other threads are gone. */
+void th_device_forget_visitors(th_device *device);
 
-/* Has all pools but `asking`, which may be NULL, give back idle memory. True if any did. */
-bool th_device_relieve(th_device *device, const th_pool *asking);
+/* The rest expect that it is not. */
+
+/* Ends the built-in pool, which is empty. The caller holds the registry's lock. */
+tally_status th_device_close_pools(th_device *device);
+/* Calls `visit` on each pool, with no lock held, until it is true. True if it was. */
+bool th_device_visit_pools(th_device *device, bool (*visit)(th_pool *pool, void *context),
+                           void *context);
+/* Calls th_pool_relieve on all pools but `asking`, which may be NULL. True if any gave. */
+bool th_device_relieve(th_device *device, const th_pool *asking, uint64_t awaited);
 
 #endif

@@ -64,29 +64,28 @@ TH_INLINE bool trackers_exist(void) {
 /* Answers TALLY_ERROR_UNKNOWN_POINTER to have the next pool asked. */
 typedef tally_status (*pool_question)(th_pool *pool, void *argument);
 
-static tally_status ask_device(th_device *device, uint32_t mark, pool_question ask,
-                               void *argument) {
-    th_lock_acquire(&device->lock);
-    tally_status status = TALLY_ERROR_UNKNOWN_POINTER;
-    for (size_t i = 0; i <= device->other_pools.count && status == TALLY_ERROR_UNKNOWN_POINTER;
-         i++) {
-        th_pool *pool = i == 0 ? device->built_in : device->other_pools.items[i - 1];
-        if (pool != NULL && th_allocator_has(th_pool_allocator(pool), mark)) {
-            status = ask(pool, argument);
-        }
+typedef struct inquiry {
+    uint32_t mark;
+    pool_question ask;
+    void *argument;
+    tally_status status;
+} inquiry;
+
+static bool answers(th_pool *pool, void *context) {
+    inquiry *self = context;
+    if (th_allocator_has(th_pool_allocator(pool), self->mark)) {
+        self->status = self->ask(pool, self->argument);
     }
-    th_lock_release(&device->lock);
-    return status;
+    return self->status != TALLY_ERROR_UNKNOWN_POINTER;
 }
 
 static tally_status ask_pools(uint32_t mark, pool_question ask, void *argument) {
-    tally_status status = TALLY_ERROR_UNKNOWN_POINTER;
-    for (th_device *device = th_devices_ever_opened();
-         device != NULL && status == TALLY_ERROR_UNKNOWN_POINTER;
-         device = device->next_ever_opened) {
-        status = ask_device(device, mark, ask, argument);
+    inquiry self = {mark, ask, argument, TALLY_ERROR_UNKNOWN_POINTER};
+    th_device *device = th_devices_ever_opened();
+    while (device != NULL && !th_device_visit_pools(device, answers, &self)) {
+        device = device->next_ever_opened;
     }
-    return status;
+    return self.status;
 }
 
 static tally_status free_quietly(th_pool *pool, void *pointer) {

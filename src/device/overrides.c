@@ -35,21 +35,15 @@ tally_status th_device_check_unheld(th_device *device) {
                : th_fail(status, "cannot close %s: %s", device->name, tally_last_error());
 }
 
-static bool has_pool(th_device *device, const th_pool *pool) {
-    th_lock_acquire(&device->lock);
-    bool has = device->built_in == pool;
-    for (size_t i = 0; i < device->other_pools.count; i++) {
-        has |= device->other_pools.items[i] == pool;
-    }
-    th_lock_release(&device->lock);
-    return has;
+static bool is_same(th_pool *pool, void *other) {
+    return pool == other;
 }
 
 /* The device whose memory an allocator hands out, or NULL if the library cannot tell. */
 static const th_device *home_of(tally_allocator *allocator) {
-    const th_pool *pool = th_pool_beneath(allocator);
+    th_pool *pool = th_pool_beneath(allocator);
     th_device *device = pool != NULL ? th_devices_ever_opened() : NULL;
-    while (device != NULL && !has_pool(device, pool)) {
+    while (device != NULL && !th_device_visit_pools(device, is_same, pool)) {
         device = device->next_ever_opened;
     }
     return device;

@@ -4,6 +4,11 @@
 
 #include <tallyheap/streams.h>
 
+static bool fails_to_reopen(th_pool *pool, void *status) {
+    *(tally_status *)status = th_pool_reopen(pool);
+    return *(tally_status *)status != TALLY_OK;
+}
+
 static tally_status open_to(th_device *device, const th_device *peer) {
     const th_driver *driver = &device->driver;
     if (driver->table.enable_peer == NULL ||
@@ -12,11 +17,9 @@ static tally_status open_to(th_device *device, const th_device *peer) {
                        device->name);
     }
     TH_TRY(TH_DRIVER_CALL(driver, enable_peer, peer->driver.table.context));
-    TH_TRY(th_pool_reopen(device->built_in));
-    for (size_t i = 0; i < device->other_pools.count; i++) {
-        TH_TRY(th_pool_reopen(device->other_pools.items[i]));
-    }
-    return th_imports_reopen(driver);
+    tally_status status = TALLY_OK;
+    return th_device_visit_pools(device, fails_to_reopen, &status) ? status
+                                                                   : th_imports_reopen(driver);
 }
 
 tally_status tally_enable_peer_access(tally_device device, tally_device peer) {
@@ -24,11 +27,5 @@ tally_status tally_enable_peer_access(tally_device device, tally_device peer) {
     th_device *visitor = NULL;
     TH_TRY(th_device_get(device, &owner));
     TH_TRY(th_device_get(peer, &visitor));
-    if (owner == visitor) {
-        return TALLY_OK;
-    }
-    th_lock_acquire(&owner->lock);
-    const tally_status status = open_to(owner, visitor);
-    th_lock_release(&owner->lock);
-    return status;
+    return owner != visitor ? open_to(owner, visitor) : TALLY_OK;
 }

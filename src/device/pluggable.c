@@ -106,9 +106,8 @@ static tally_status alloc_on(tally_device id, uint64_t size, tally_stream stream
     if (pool != NULL && th_kind_of(id) == TALLY_KIND_ASCEND && has_task_queue()) {
         th_pool_expect_host_queue(pool, (th_host_queue){drain_npu});
     }
-    /* FSDP frees gradients of its own streams while the optimizer's kernels are still queued. */
-    if (pool != NULL && th_kind_of(id) == TALLY_KIND_CUDA && stream != NULL) {
-        th_pool_follow_default_stream(pool);
+    if (pool != NULL) {
+        th_pool_expect_undeclared_uses(pool);
     }
     int32_t is_capturing = 0;
     if (pool != NULL && stream != NULL && device->driver.table.stream_is_capturing != NULL) {

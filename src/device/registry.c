@@ -62,8 +62,9 @@ th_device *th_devices_ever_opened(void) {
 }
 
 static void after_fork_in_child(th_fork_guard *guard) {
-    th_driver *driver = &TH_CONTAINER(guard, th_device, fork_guard)->driver;
-    driver->is_lost = driver->is_lost_at_fork;
+    th_device *device = TH_CONTAINER(guard, th_device, fork_guard);
+    device->driver.is_lost = device->driver.is_lost_at_fork;
+    th_device_forget_visitors(device);
 }
 
 static void enlist(th_device *device, tally_device id) {
@@ -151,17 +152,33 @@ tally_status th_device_get(tally_device id, th_device **device) {
     return status;
 }
 
-tally_status tally_device_close(tally_device id) {
-    th_device *device = NULL;
-    TH_TRY(th_device_get(id, &device));
+static tally_status check_closable(th_device *device) {
     th_registry_lock();
     th_lock_acquire(&device->lock);
     const tally_status status =
-        device->built_in != NULL ? th_device_close_pools(device) : fail_not_open(id);
+        device->built_in != NULL ? th_device_check_closable(device) : fail_not_open(device->id);
+    th_lock_release(&device->lock);
+    th_registry_unlock();
+    return status;
+}
+
+static bool empty(th_pool *pool, void *status) {
+    *(tally_status *)status = th_pool_empty(pool);
+    return true;
+}
+
+tally_status tally_device_close(tally_device id) {
+    th_device *device = NULL;
+    TH_TRY(th_device_get(id, &device));
+    TH_TRY(check_closable(device));
+    tally_status status = TALLY_OK;
+    (void)th_device_visit_pools(device, empty, &status);
+    TH_TRY(status);
+    th_registry_lock();
+    status = th_device_default(device) != NULL ? th_device_close_pools(device) : fail_not_open(id);
     if (status == TALLY_OK) {
         th_driver_close(&device->driver);
     }
-    th_lock_release(&device->lock);
     th_registry_unlock();
     return status;
 }

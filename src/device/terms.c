@@ -1,5 +1,5 @@
 /* One device's totals in this process, and the terms that a runtime adds: arenas and external
- * memory. The device's lock orders all changes of named terms. */
+ * memory. The device's lock orders all changes of named terms, and is dropped for the driver. */
 #include "base/oom.h"
 #include "base/sized.h"
 #include "device/device.h"
@@ -13,6 +13,7 @@
 struct th_named_arena {
     struct th_named_arena *older;
     uint64_t address, size;
+    bool is_with_driver; /* it is being allocated or freed */
     char name[sizeof((tally_term *)0)->name];
 };
 
@@ -95,11 +96,31 @@ static tally_status take_from_driver(th_device *device, uint64_t size, uint64_t 
                        "an arena of %" PRIu64 " bytes exceeds the largest segment of %s, %" PRIu64,
                        size, device->name, largest);
     }
+    const uint64_t awaited[] = {0, size, UINT64_MAX};
     tally_status status = th_driver_allocate(&device->driver, size, address);
-    if (status == TALLY_ERROR_OUT_OF_MEMORY && th_device_relieve(device, NULL)) {
-        status = th_driver_allocate(&device->driver, size, address);
+    for (size_t i = 0; i < TH_COUNT(awaited) && status == TALLY_ERROR_OUT_OF_MEMORY; i++) {
+        if (th_device_relieve(device, NULL, awaited[i])) {
+            status = th_driver_allocate(&device->driver, size, address);
+        }
     }
     return status == TALLY_ERROR_OUT_OF_MEMORY ? fail_no_room(device, size) : status;
+}
+
+static th_named_arena *find_arena(const th_device *device, const char *name) {
+    th_named_arena *arena = device->newest_arena;
+    while (arena != NULL && (arena->is_with_driver || strcmp(arena->name, name) != 0)) {
+        arena = arena->older;
+    }
+    return arena;
+}
+
+static void forget_arena(th_device *device, th_named_arena *arena) {
+    th_named_arena **place = &device->newest_arena;
+    while (*place != arena) {
+        place = &(*place)->older;
+    }
+    *place = arena->older;
+    free(arena);
 }
 
 static tally_status commit_arena(th_device *device, const char *name, uint64_t size,
@@ -109,15 +130,27 @@ static tally_status commit_arena(th_device *device, const char *name, uint64_t s
     if (arena == NULL) {
         return th_fail_host_memory();
     }
-    arena->size = th_round_up(size + device->driver.table.padding, device->driver.page);
-    const tally_status status = take_from_driver(device, arena->size, &arena->address);
+    *arena = (th_named_arena){
+        .older = device->newest_arena,
+        .size = th_round_up(size + device->driver.table.padding, device->driver.page),
+        .is_with_driver = true};
+    (void)snprintf(arena->name, sizeof arena->name, "%s", name);
+    device->newest_arena = arena;
+    th_lock_release(&device->lock);
+    tally_status status = take_from_driver(device, arena->size, &arena->address);
+    th_lock_acquire(&device->lock);
+    /* Another thread may have taken the name, or the last term, meanwhile. */
+    if (status == TALLY_OK &&
+        (status = th_account_admits(&device->account, TALLY_TERM_ARENA, name)) != TALLY_OK) {
+        th_lock_release(&device->lock);
+        (void)th_driver_free(&device->driver, arena->address, arena->size);
+        th_lock_acquire(&device->lock);
+    }
     if (status != TALLY_OK) {
-        free(arena);
+        forget_arena(device, arena);
         return status;
     }
-    (void)snprintf(arena->name, sizeof arena->name, "%s", name);
-    arena->older = device->newest_arena;
-    device->newest_arena = arena;
+    arena->is_with_driver = false;
     *address = arena->address;
     return th_account_set(&device->account, TALLY_TERM_ARENA, name, arena->size);
 }
@@ -137,18 +170,18 @@ tally_status tally_arena_commit(tally_device id, const char *name, uint64_t size
 }
 
 static tally_status release_arena(th_device *device, const char *name) {
-    th_named_arena **place = &device->newest_arena;
-    while (*place != NULL && strcmp((*place)->name, name) != 0) {
-        place = &(*place)->older;
-    }
-    th_named_arena *arena = *place;
+    th_named_arena *arena = find_arena(device, name);
     if (arena == NULL) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "%s has no arena named '%s'", device->name,
                        name);
     }
-    TH_TRY(th_driver_free(&device->driver, arena->address, arena->size));
-    *place = arena->older;
-    free(arena);
+    arena->is_with_driver = true;
+    th_lock_release(&device->lock);
+    const tally_status status = th_driver_free(&device->driver, arena->address, arena->size);
+    th_lock_acquire(&device->lock);
+    arena->is_with_driver = false;
+    TH_TRY(status);
+    forget_arena(device, arena);
     return th_account_set(&device->account, TALLY_TERM_ARENA, name, 0);
 }
 
@@ -160,7 +193,7 @@ tally_status tally_arena_release(tally_device id, const char *name, tally_stream
                        "cannot release an arena of %s while a graph is being captured",
                        device->name);
     }
-    /* Before the lock, which the front door needs for a free. */
+
     TH_TRY(th_driver_await(&device->driver, stream));
     TH_TRY(lock_for_term(id, name, 0, &device));
     return unlock(device, release_arena(device, name));

@@ -27,7 +27,9 @@ typedef struct import {
     exporter *exporter;
     th_export_name name;
     bool is_held; /* as far as the exporter knows */
-    const th_driver *driver;
+    th_driver *driver;
+    unsigned calls; /* driver calls on it that have dropped the lock */
+    bool is_closing;
     uint64_t base, size; /* `base` is 0 unless there is a segment or a reservation */
     bool is_segment;
     void *pointer;
@@ -46,6 +48,9 @@ static void after_fork_in_child(th_fork_guard *guard) {
     TH_LIST_EACH(exporter, each, &all.exporters) {
         (void)close(each->channel);
         each->channel = TH_NO_DESCRIPTOR;
+    }
+    TH_LIST_EACH(import, each, &all.imports) {
+        each->calls = 0; /* their threads are gone */
     }
 }
 
@@ -125,14 +130,27 @@ static tally_status map_next_extent(import *self, uint64_t *address) {
     return TALLY_OK;
 }
 
-static tally_status open_to_device(const import *self) {
-    return self->driver->table.set_access != NULL && !self->is_segment
-               ? TH_DRIVER_CALL(self->driver, set_access, self->base, self->size)
-               : TALLY_OK;
+/* For driver calls that may wait for the device. */
+static tally_status unlocked(import *self, tally_status (*call)(import *self)) {
+    self->calls++;
+    th_lock_release(&all.lock);
+    const tally_status status = call(self);
+    th_lock_acquire(&all.lock);
+    self->calls--;
+    return status;
+}
+
+static tally_status set_access(import *self) {
+    return TH_DRIVER_CALL(self->driver, set_access, self->base, self->size);
+}
+
+static tally_status open_to_device(import *self) {
+    const bool needs_access = self->driver->table.set_access != NULL && !self->is_segment;
+    return needs_access && !self->is_closing ? unlocked(self, set_access) : TALLY_OK;
 }
 
 static tally_status attach(import *self, const th_export_handle *handle) {
-    const th_driver *driver = self->driver;
+    th_driver *driver = self->driver;
     th_export_answer answer;
     TH_TRY(reach(handle->channel, &self->exporter));
     TH_TRY(ask(self, TH_ASK_OPEN, &answer, NULL));
@@ -147,7 +165,7 @@ static tally_status attach(import *self, const th_export_handle *handle) {
     }
     uint64_t address = 0;
     TH_TRY(self->is_segment ? TH_DRIVER_CALL(driver, import_segment, answer.segment, &address)
-                            : TH_DRIVER_CALL(driver, reserve, self->size, &address));
+                            : th_driver_reserve(driver, self->size, &address));
     self->base = address;
     while (self->extents.count < answer.extent_count) {
         TH_TRY(map_next_extent(self, &address));
@@ -174,7 +192,19 @@ static tally_status give_back_memory(import *self) {
         return TALLY_OK;
     }
     return self->is_segment ? TH_DRIVER_CALL(self->driver, close_segment, self->base)
-                            : TH_DRIVER_CALL(self->driver, unreserve, self->base, self->size);
+                            : th_driver_unreserve(self->driver, self->base, self->size);
+}
+
+static tally_status close_memory(import *self) {
+    self->is_closing = true;
+    while (self->calls > 0) {
+        th_lock_release(&all.lock);
+        th_pause();
+        th_lock_acquire(&all.lock);
+    }
+    const tally_status status = unlocked(self, give_back_memory);
+    self->is_closing = false;
+    return status;
 }
 
 static void forget(import *self) {
@@ -192,8 +222,7 @@ static void forget(import *self) {
     free(self);
 }
 
-static tally_status open_import(const th_driver *driver, const th_export_handle *handle,
-                                void **pointer) {
+static tally_status open_import(th_driver *driver, const th_export_handle *handle, void **pointer) {
     import *self = calloc(1, sizeof *self);
     if (self == NULL) {
         return th_fail_host_memory();
@@ -204,14 +233,13 @@ static tally_status open_import(const th_driver *driver, const th_export_handle 
     const tally_status status = attach(self, handle);
     *pointer = self->pointer;
     if (status != TALLY_OK) {
-        (void)give_back_memory(self);
+        (void)close_memory(self);
         forget(self);
     }
     return status;
 }
 
-tally_status th_import_open(const th_driver *driver, const th_export_handle *handle,
-                            void **pointer) {
+tally_status th_import_open(th_driver *driver, const th_export_handle *handle, void **pointer) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     (void)pthread_once(&once, guard_imports);
     th_lock_acquire(&all.lock);
@@ -220,8 +248,8 @@ tally_status th_import_open(const th_driver *driver, const th_export_handle *han
 
 static tally_status close_import(const void *pointer) {
     TH_LIST_EACH(import, each, &all.imports) {
-        if (each->pointer == pointer) {
-            TH_TRY(give_back_memory(each));
+        if (each->pointer == pointer && pointer != NULL && !each->is_closing) {
+            TH_TRY(close_memory(each));
             forget(each);
             return TALLY_OK;
         }
@@ -236,10 +264,11 @@ tally_status tally_ipc_close(void *pointer) {
     return unlock(close_import(pointer));
 }
 
-static tally_status visit_imports(const th_driver *driver, tally_status (*visit)(const import *)) {
+static tally_status visit_imports(const th_driver *driver, tally_status (*visit)(import *)) {
     tally_status status = TALLY_OK;
     th_lock_acquire(&all.lock);
-    TH_LIST_EACH(import, each, &all.imports) {
+    for (th_link *link = all.imports.first; link != NULL; link = link->next) {
+        import *each = TH_LIST_ITEM(import, link);
         status = status == TALLY_OK && each->driver == driver ? visit(each) : status;
     }
     return unlock(status);
@@ -249,7 +278,7 @@ tally_status th_imports_reopen(const th_driver *driver) {
     return visit_imports(driver, open_to_device);
 }
 
-static tally_status fail_still_open(const import *self) {
+static tally_status fail_still_open(import *self) {
     return th_fail(TALLY_ERROR_IN_USE, "cannot close the device: the import at %p is still open",
                    self->pointer);
 }

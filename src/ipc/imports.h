@@ -4,8 +4,7 @@
 
 #include "ipc/protocol.h"
 
-tally_status th_import_open(const th_driver *driver, const th_export_handle *handle,
-                            void **pointer);
+tally_status th_import_open(th_driver *driver, const th_export_handle *handle, void **pointer);
 /* Repeats set_access on a device's imports, after it has gained a peer. */
 tally_status th_imports_reopen(const th_driver *driver);
 tally_status th_imports_check_none(const th_driver *driver);

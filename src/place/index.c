@@ -102,3 +102,13 @@ th_block *th_index_smaller(const th_index *index, const th_block *block) {
     return bins != 0 ? largest_in(index, level, bins)
                      : largest_of_levels(index, bits_below(index->filled_levels, level));
 }
+
+th_block *th_index_larger(const th_index *index, const th_block *block) {
+    th_block *best = NULL;
+    for (th_block *node = index->bins[block->bin]; node != NULL;) {
+        const bool is_larger = precedes(block, node);
+        best = is_larger ? node : best;
+        node = is_larger ? node->free.left : node->free.right;
+    }
+    return best != NULL ? best : th_index_first_above(index, block->bin);
+}

@@ -23,6 +23,9 @@ void th_treap_remove(th_block *block);
 th_block *th_index_largest(const th_index *index);
 th_block *th_index_smaller(const th_index *index, const th_block *block);
 
+/* The next block upwards, or NULL. */
+th_block *th_index_larger(const th_index *index, const th_block *block);
+
 TH_INLINE unsigned th_bin_of(uint64_t size) {
     const unsigned level = (63U ^ (unsigned)__builtin_clzll(size)) - TH_BIN_BITS;
     return (level << TH_BIN_BITS) + (unsigned)(size >> level) - TH_BINS_PER_LEVEL;
@@ -73,18 +76,8 @@ TH_INLINE void th_index_update(th_index *index, th_block *block) {
     }
 }
 
-/* The smallest block of at least `size` bytes, the lowest of equals, or NULL. */
-TH_INLINE th_block *th_index_fit(const th_index *index, uint64_t size) {
-    const unsigned bin = th_bin_of(size);
-    th_block *best = NULL;
-    for (th_block *node = index->bins[bin]; node != NULL;) {
-        const bool fits = node->size >= size;
-        best = fits ? node : best;
-        node = fits ? node->free.left : node->free.right;
-    }
-    if (best != NULL) {
-        return best;
-    }
+/* The smallest block of any higher bin, or NULL. */
+TH_INLINE th_block *th_index_first_above(const th_index *index, unsigned bin) {
     unsigned level = bin / TH_BINS_PER_LEVEL;
     uint64_t bins = index->filled_bins[level] & (~UINT64_C(1) << (bin % TH_BINS_PER_LEVEL));
     if (bins == 0) {
@@ -95,11 +88,23 @@ TH_INLINE th_block *th_index_fit(const th_index *index, uint64_t size) {
         level = (unsigned)__builtin_ctzll(levels);
         bins = index->filled_bins[level];
     }
-    best = index->bins[level * TH_BINS_PER_LEVEL + (unsigned)__builtin_ctzll(bins)];
+    th_block *best = index->bins[level * TH_BINS_PER_LEVEL + (unsigned)__builtin_ctzll(bins)];
     while (best->free.left != NULL) {
         best = best->free.left;
     }
     return best;
+}
+
+/* The smallest block of at least `size` bytes, the lowest of equals, or NULL. */
+TH_INLINE th_block *th_index_fit(const th_index *index, uint64_t size) {
+    const unsigned bin = th_bin_of(size);
+    th_block *best = NULL;
+    for (th_block *node = index->bins[bin]; node != NULL;) {
+        const bool fits = node->size >= size;
+        best = fits ? node : best;
+        node = fits ? node->free.left : node->free.right;
+    }
+    return best != NULL ? best : th_index_first_above(index, bin);
 }
 
 /* Visits the blocks of at least `least` bytes. The body must leave the index as it is. */

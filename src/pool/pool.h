@@ -17,8 +17,8 @@ typedef struct th_pool_owner {
     void *context;
     const char *device_name;
     th_account *account; /* where its committed bytes are added to the device's */
-    /* Asks the device's other pools for their idle memory. True if any gave some back. */
-    bool (*relieve)(void *context, const th_pool *asking);
+    /* Calls th_pool_relieve on the device's other pools. True if any gave something back. */
+    bool (*relieve)(void *context, const th_pool *asking, uint64_t awaited);
     /* Handles tally_allocator_destroy. */
     tally_status (*destroy)(void *context, th_pool *pool);
     tally_device device;
@@ -27,7 +27,10 @@ typedef struct th_pool_owner {
 /* The driver and the device's name outlive the pool. */
 tally_status th_pool_create(th_driver *driver, const th_pool_owner *owner, const char *options,
                             th_pool **created);
-/* Refused while blocks are live. After any failure the pool is still whole. */
+/* Waits for the device and gives all memory back, so the caller holds no lock. Refused while blocks
+ * are live. */
+tally_status th_pool_empty(th_pool *pool);
+/* Refused unless the pool is empty. After any failure it is still whole. */
 tally_status th_pool_destroy(th_pool *pool);
 
 tally_allocator *th_pool_allocator(th_pool *pool);
@@ -45,12 +48,15 @@ typedef struct th_host_queue {
 void th_pool_expect_host_queue(th_pool *pool, th_host_queue queue);
 
 /* Sets that option, cheaply enough to repeat for each request. */
-void th_pool_follow_default_stream(th_pool *pool);
+void th_pool_expect_undeclared_uses(th_pool *pool);
+
+/* The caller of the next four holds no lock. */
 
 /* Repeats set_access on all mapped memory, after the backend has gained a peer. */
 tally_status th_pool_reopen(th_pool *pool);
-/* Gives back idle memory for another pool's sake. True if there was any. */
-bool th_pool_relieve(th_pool *pool);
+/* Gives back idle memory for another pool's sake, and waits for no more than `awaited` bytes of it.
+ * True if there was any. */
+bool th_pool_relieve(th_pool *pool, uint64_t awaited);
 /* False if the block is not this pool's, or could not be freed. tally_free then tells why. */
 bool th_pool_try_free(th_pool *pool, void *pointer);
 /* Changes a block's size where it lies, if it can. Either way it tells the former size, which is

@@ -250,7 +250,7 @@ static TH_COLD bool relieve(th_tracker *tracker, int64_t *fewest_bytes) {
     }
     *fewest_bytes = oom.allocated_bytes;
     is_in_callback = true;
-    const bool freed = callback(context, &oom) != 0;
+    const bool freed = th_run_pressure_callback(callback, context, &oom);
     is_in_callback = false;
     (void)th_tracker_leave(tracker, TALLY_OK);
     (void)th_fail_oom(tracker->name, &oom); /* the callback's own calls may have replaced it */

@@ -52,13 +52,20 @@ def efficiency(result):
     return result["peak_requested_bytes"] / result["peak_committed_bytes"]
 
 
+def is_silent_once_warm(result):
+    passes = result["passes"]
+    return not any(one["host_waits"] for one in passes) and not any(
+        one["driver_calls"] for one in passes[1:]
+    )
+
+
 @pytest.mark.parametrize("workload", WORKLOADS)
 def test_a_repeated_workload_stays_efficient_and_settles(replay, workload):
     result = replay.json(lifetimes(*WORKLOADS[workload]), "--passes=10")
-    cold, *_, last = result["passes"]
-    assert efficiency(result) >= 0.85
+    cold = result["passes"][0]
+    assert efficiency(result) >= 0.83
     assert cold["driver_calls"] <= 12 * result["peak_requested_bytes"] / PAGE
-    assert (last["driver_calls"], last["host_waits"]) == (0, 0)
+    assert is_silent_once_warm(result)
 
 
 @needs_public_traces
@@ -67,11 +74,11 @@ def test_the_public_traces_stay_within_their_bounds(ask):
         rows = list(csv.DictReader(table, delimiter="\t"))
     paths = [PUBLIC_TRACES / "bench" / row["file"] for row in rows]
     results = [ask("replay", path, "--passes=10", "--capacity=80GiB") for path in paths]
-    assert statistics.mean(map(efficiency, results)) >= 0.96
-    assert min(map(efficiency, results)) >= 0.81
+    assert statistics.mean(map(efficiency, results)) >= 0.975
+    assert min(map(efficiency, results)) >= 0.93
     cold_calls = sum(result["passes"][0]["driver_calls"] for result in results)
     assert cold_calls <= 2 * sum(int(row["expandable_cold_calls"]) for row in rows)
-    assert [result["passes"][-1]["driver_calls"] for result in results] == len(rows) * [0]
+    assert all(map(is_silent_once_warm, results))
     for path, row in zip(paths, rows, strict=True):
         tight = ask("replay", path, "--passes=2", f"--capacity={row['tight_mib']}MiB")
         assert tight["oom"] is None

@@ -85,7 +85,7 @@ static void empty_regions_give_their_addresses_to_a_request_that_finds_none(void
     warm_cache(second, 8 * MIB);
     assert_is(committed_of(second), 0);
     void *block = must_alloc(first, KIB);
-    expect_oom(first, 8 * MIB, NULL, TALLY_OOM_HELD_OUTSIDE);
+    expect_oom(first, 8 * MIB, NULL, TALLY_OOM_NO_ADDRESSES);
     assert_ok(tally_free(first, block));
     assert_ok(tally_allocator_destroy(second));
     assert_ok(tally_device_close(device));

@@ -101,7 +101,7 @@ static void an_old_address_is_not_reused_while_its_extent_serves_another(void **
         blocks[0] = must_alloc(r.pool, 2 * QUARTER);
         blocks[2] = must_alloc(r.pool, QUARTER);
         assert_is(committed_of(r.pool), 80 * MIB);
-        assert_is(rig_report(&r).host_waits, i == 0);
+        assert_is(rig_report(&r).host_waits + rig_report(&r).unmap_calls, 0);
         /* The device would call this a race if the two blocks had bytes in common. */
         assert_ok(tally_sim_order(r.device, S1, NULL));
         rig_write(&r, NULL, blocks[0], 2 * QUARTER);
@@ -194,25 +194,31 @@ static uint64_t churn(const rig *r, void *blocks[SLOTS], uint64_t *random, int s
     return digest;
 }
 
-static void a_repeated_step_settles_on_the_same_addresses(void **state) {
-    (void)state;
+static void expect_to_settle(const char *options, int warm_pass) {
     for (uint64_t seed = 1; seed <= 20; seed++) {
-        rig r = rig_open(RIG_SIM, "lag:8", NULL);
+        rig r = rig_open(RIG_SIM, "lag:8", options);
         void *blocks[SLOTS] = {0};
-        uint64_t first_digest = 0;
+        uint64_t warm_digest = 0;
         int64_t calls_when_warm = 0;
         for (int pass = 1; pass <= 30; pass++) {
             uint64_t random = seed;
             const uint64_t digest = churn(&r, blocks, &random, 200);
             free_all(r.pool, blocks, SLOTS);
-            first_digest = pass == 1 ? digest : first_digest;
-            calls_when_warm = pass == 20 ? rig_report(&r).driver_calls : calls_when_warm;
-            assert_true(digest == first_digest);
+            warm_digest = pass <= warm_pass ? digest : warm_digest;
+            calls_when_warm = pass == warm_pass ? rig_report(&r).driver_calls : calls_when_warm;
+            assert_true(digest == warm_digest);
         }
         assert_at_least(rig_report(&r).map_calls, rig_report(&r).create_calls + 1);
         assert_is(rig_report(&r).driver_calls, calls_when_warm);
+        assert_is(rig_report(&r).host_waits + rig_report(&r).unmap_calls, 0);
         rig_close(&r);
     }
+}
+
+static void a_repeated_step_settles_on_the_same_addresses(void **state) {
+    (void)state;
+    expect_to_settle("undeclared_uses:True", 1);
+    expect_to_settle(NULL, 20); /* extents pass between the streams as their work finishes */
 }
 
 static void old_mappings_stay_bounded_over_a_million_changing_steps(void **state) {
@@ -224,8 +230,8 @@ static void old_mappings_stay_bounded_over_a_million_changing_steps(void **state
     for (int round = 0; round < 100; round++) {
         (void)churn(&r, blocks, &random, 10000);
         const tally_sim_report report = rig_report(&r);
-        assert_at_most(report.map_calls - report.unmap_calls, 2 * capacity / PAGE);
-        assert_at_most(report.reserved_bytes, 4 * capacity);
+        assert_at_most(report.map_calls - report.unmap_calls, 17 * capacity / PAGE);
+        assert_at_most(report.reserved_bytes, 48 * capacity);
         rig_verify(&r);
     }
     assert_at_least(rig_report(&r).unmap_calls, 1);

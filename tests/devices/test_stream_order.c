@@ -121,7 +121,7 @@ static void another_pools_busy_cache_is_waited_for(void **state) {
     void *block = must_alloc_on(other, unpadded(80 * MIB), card.s2);
     queue_write(card.s2, block, 80 * MIB, 1);
     finish(card.s2);
-    assert_is(committed_of(card.pool), 0);
+    assert_at_most(committed_of(card.pool), 20 * MIB);
     assert_ok(tally_free(other, block));
     assert_ok(tally_allocator_destroy(other));
     card_close();

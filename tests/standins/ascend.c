@@ -1,5 +1,6 @@
 /* A stand-in for libacl_rt. Its numbers are written out, so that they check the backend's. */
 #include "backend/ascend/api.h"
+#include "model/device.h"
 #include "model/model.h"
 
 #define DECLARE(need, ...) STANDIN_DECLARE(__VA_ARGS__)
@@ -216,6 +217,10 @@ int aclrtDestroyStream(void *stream) {
 
 int aclrtStreamWaitEvent(void *stream, void *event) {
     return DRIVER_CALL(STREAM_CALL, &model.stream_waits, stream_wait(stream, event));
+}
+
+int aclrtSynchronizeDevice(void) {
+    return DRIVER_CALL(UNSAFE_CALL, NULL, device_synchronize());
 }
 
 int aclrtSynchronizeStream(void *stream) {

@@ -1,5 +1,6 @@
 /* A stand-in for libcuda. Its numbers are written out, so that they check the backend's. */
 #include "backend/cuda/api.h"
+#include "model/device.h"
 #include "model/model.h"
 
 #include <string.h>
@@ -342,6 +343,10 @@ int cuStreamWaitEvent(void *stream, void *event, unsigned flags) {
 
 int cuStreamIsCapturing(void *stream, int *status) {
     return DRIVER_CALL(STREAM_CALL, NULL, capture_status(stream, status));
+}
+
+int cuCtxSynchronize(void) {
+    return DRIVER_CALL(UNSAFE_CALL, NULL, device_synchronize());
 }
 
 int cuStreamSynchronize(void *stream) {

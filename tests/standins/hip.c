@@ -1,5 +1,6 @@
 /* A stand-in for libamdhip64. Its numbers are written out, so that they check the backend's. */
 #include "backend/hip/api.h"
+#include "model/device.h"
 #include "model/model.h"
 
 #include <stdio.h>
@@ -215,6 +216,10 @@ int hipStreamWaitEvent(void *stream, void *event, unsigned flags) {
 
 int hipStreamIsCapturing(void *stream, int *status) {
     return DRIVER_CALL(STREAM_CALL, NULL, capture_status(stream, status));
+}
+
+int hipDeviceSynchronize(void) {
+    return DRIVER_CALL(UNSAFE_CALL, NULL, device_synchronize());
 }
 
 int hipStreamSynchronize(void *stream) {

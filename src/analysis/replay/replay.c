@@ -132,7 +132,9 @@ th_replay th_replay_trace(const th_trace *trace, th_replay_options options) {
         not_started(&replay);
         return replay;
     }
-    if (tally_default_allocator(p.device, &p.allocator) == TALLY_OK)
+    /* The figures are to be those that a framework's user gets. */
+    if (tally_default_allocator(p.device, &p.allocator) == TALLY_OK &&
+        tally_configure(p.allocator, "undeclared_uses:True") == TALLY_OK)
         play(&p);
     else
         not_started(&replay);

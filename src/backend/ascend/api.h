@@ -80,6 +80,7 @@ enum {
     X(TH_REQUIRED, int, aclrtCreateStream, void **)                                                \
     X(TH_REQUIRED, int, aclrtDestroyStream, void *)                                                \
     X(TH_REQUIRED, int, aclrtStreamWaitEvent, void *, void *)                                      \
+    X(TH_REQUIRED, int, aclrtSynchronizeDevice, void)                                              \
     X(TH_REQUIRED, int, aclrtSynchronizeStream, void *)                                            \
     X(TH_OPTIONAL, int, aclmdlRICaptureGetInfo, void *, int *, void **)                            \
     X(TH_OPTIONAL, int, aclmdlRICaptureThreadExchangeMode, int *)                                  \

@@ -301,6 +301,10 @@ static tally_status event_synchronize(void *card, void *event) {
     return TH_ON_CARD(card, TH_RELAXED, api.aclrtSynchronizeEvent(event));
 }
 
+static tally_status synchronize_device(void *card) {
+    return TH_ON_CARD(card, TH_RELAXED, api.aclrtSynchronizeDevice());
+}
+
 static tally_status stream_wait(void *card, tally_stream stream, void *event) {
     return TH_ON_CARD(card, TH_CALLERS_MODE, api.aclrtStreamWaitEvent(stream, event));
 }

@@ -82,6 +82,7 @@ enum { TH_CUDA_CONSTANTS(TH_CUDA_ENUMERATOR) };
     X(cuCtxGetCurrent, th_cu_context *)                                                            \
     X(cuCtxPushCurrent_v2, th_cu_context)                                                          \
     X(cuCtxPopCurrent_v2, th_cu_context *)                                                         \
+    X(cuCtxSynchronize, void)                                                                      \
     X(cuCtxEnablePeerAccess, th_cu_context, unsigned)                                              \
     X(cuThreadExchangeStreamCaptureMode, th_cu_capture_mode *)                                     \
     X(cuMemGetInfo_v2, size_t *, size_t *)                                                         \

@@ -80,6 +80,7 @@ enum {
     X(int, hipGetStreamDeviceId, void *)                                                           \
     X(int, hipStreamWaitEvent, void *, void *, unsigned)                                           \
     X(int, hipStreamIsCapturing, void *, int *)                                                    \
+    X(int, hipDeviceSynchronize, void)                                                             \
     X(int, hipStreamSynchronize, void *)                                                           \
     X(int, hipMemsetAsync, void *, int, size_t, void *)                                            \
     X(int, hipMemcpyAsync, void *, const void *, size_t, int, void *)

@@ -96,5 +96,6 @@ tally_status th_sim_event_synchronize(th_sim *sim, void *handle);
 tally_status th_sim_stream_wait(th_sim *sim, tally_stream stream, void *handle);
 bool th_sim_is_in_use(th_sim *sim, th_span range);
 void th_sim_streams_destroy(th_sim *sim);
+tally_status th_sim_synchronize(th_sim *sim);
 
 #endif

@@ -84,14 +84,23 @@ CALLBACK(on_query, event_calls, th_sim_event_query, (void *event, int32_t *done)
 CALLBACK(on_wait, device_waits, th_sim_stream_wait, (tally_stream on, void *event), (on, event))
 /* clang-format on */
 
-/* This call counts only if it really waits. */
-static tally_status on_synchronize(void *context, void *event) {
-    th_sim *sim = context;
+/* A wait counts only if it really waits. It is for the whole device if `event` is NULL. */
+static tally_status host_wait(th_sim *sim, void *const *event) {
     th_lock_acquire(&sim->lock);
     tally_status status = planned_failure(sim);
-    status = status == TALLY_OK ? th_sim_event_synchronize(sim, event) : status;
+    if (status == TALLY_OK) {
+        status = event != NULL ? th_sim_event_synchronize(sim, *event) : th_sim_synchronize(sim);
+    }
     th_lock_release(&sim->lock);
     return status;
+}
+
+static tally_status on_synchronize(void *context, void *event) {
+    return host_wait(context, &event);
+}
+
+static tally_status on_synchronize_device(void *context) {
+    return host_wait(context, NULL);
 }
 
 static tally_status on_memory_info(void *context, int64_t *free_bytes, int64_t *total_bytes) {
@@ -135,7 +144,8 @@ static void fill_table(th_sim *sim, tally_backend *backend) {
                         .event_record = on_record,
                         .event_query = on_query,
                         .event_synchronize = on_synchronize,
-                        .stream_wait = on_wait};
+                        .stream_wait = on_wait,
+                        .synchronize_device = on_synchronize_device};
     if (sim->options.virtual_memory) {
         backend->reserve = on_reserve;
         backend->unreserve = on_unreserve;

@@ -233,6 +233,17 @@ tally_status th_sim_event_synchronize(th_sim *sim, void *handle) {
     return TALLY_OK;
 }
 
+tally_status th_sim_synchronize(th_sim *sim) {
+    bool was_done = true;
+    for (size_t i = 0; i < sim->streams.count; i++) {
+        th_sim_stream *stream = &sim->streams.items[i];
+        was_done &= is_done(sim, stream, history_at(&stream->history, i));
+        stream->waited_until = history_at(&stream->history, i);
+    }
+    sim->report.host_waits += !was_done;
+    return TALLY_OK;
+}
+
 tally_status th_sim_stream_wait(th_sim *sim, tally_stream stream, void *handle) {
     th_sim_event *event = NULL;
     size_t position = 0;

@@ -127,6 +127,8 @@ void th_emit_state(th_emitter *emitter, const th_sink *sink) {
         replay_state(sink, range_event(pool, TALLY_EVENT_COMMIT, NULL, committed));
     }
     TH_LIST_EACH(th_region, region, &pool->memory.regions) {
-        describe_region(pool, sink, region);
+        if (!region->is_leaving) {
+            describe_region(pool, sink, region);
+        }
     }
 }

@@ -1,9 +1,9 @@
 /* The public calls on private pools and captures. */
 #include "pool/cache/private_pools.h"
 #include "pool/api/enter.h"
-#include "pool/cache/pending.h"
+#include "pool/memory/idle.h"
 #include "pool/order/capture.h"
-#include "pool/reclaim/release.h"
+#include "pool/reclaim/trim.h"
 #include "pool/serve/private_lanes.h"
 
 tally_status tally_private_pool_create(tally_allocator *allocator, tally_private_pool *pool) {
@@ -30,8 +30,7 @@ tally_status tally_private_pool_enter(tally_allocator *allocator, tally_private_
     TH_TRY(th_pool_enter(allocator, __func__, &owner));
     TH_TRY(th_pool_unlock(owner, th_private_pool_enter(owner, pool, stream, flags)));
     if (flags != 0) {
-        /* Another pool may be in the middle of a trim that began before the capture was counted. */
-        th_await_holders(TH_RANK_POOL);
+        th_await_capture_start();
     }
     return TALLY_OK;
 }
@@ -59,8 +58,8 @@ tally_status tally_private_pool_set_lending(tally_allocator *allocator, tally_pr
 static tally_status trim(th_pool *pool, tally_private_pool id) {
     th_private_pool *private_pool = NULL;
     TH_TRY(th_private_pool_find(pool, id, &private_pool));
-    TH_TRY(th_pending_collect(pool, TH_SKIP_BUSY));
-    return th_idle_release(pool, private_pool, UINT64_MAX, TH_WAIT);
+    return th_shrink(pool, (th_selection){.lanes = TH_PRIVATE_LANES, .private_pool = id},
+                     UINT64_MAX, TH_WAIT);
 }
 
 tally_status tally_private_pool_trim(tally_allocator *allocator, tally_private_pool pool) {
@@ -72,7 +71,9 @@ tally_status tally_private_pool_trim(tally_allocator *allocator, tally_private_p
 tally_status tally_capture_begin(tally_allocator *allocator) {
     th_pool *owner = NULL;
     TH_TRY(th_pool_enter(allocator, __func__, &owner));
-    return th_pool_unlock(owner, th_count_own_capture(owner, 1));
+    TH_TRY(th_pool_unlock(owner, th_count_own_capture(owner, 1)));
+    th_await_capture_start();
+    return TALLY_OK;
 }
 
 tally_status tally_capture_end(tally_allocator *allocator) {

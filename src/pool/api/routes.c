@@ -8,10 +8,11 @@ static tally_status alloc_routed(tally_allocator *allocator, th_route route, uin
         *pointer = NULL;
     }
     TH_TRY(th_pool_enter(allocator, "allocating from a private pool", &route.pool));
-    TH_TRY(th_pool_unlock(route.pool, th_route_begin(route)));
+    th_route outer = {0};
+    TH_TRY(th_pool_unlock(route.pool, th_route_begin(route, &outer)));
     const tally_status status = tally_alloc(allocator, size, alignment, stream, pointer);
     th_lock_acquire(&route.pool->lock);
-    th_route_end(route.pool);
+    th_route_end(route.pool, outer);
     return th_pool_unlock(route.pool, status);
 }
 

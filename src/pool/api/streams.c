@@ -5,6 +5,7 @@
 #include "pool/cache/lanes.h"
 #include "pool/cache/pending.h"
 #include "pool/cache/workspace.h"
+#include "pool/core/unlocked.h"
 #include "pool/order/capture.h"
 #include "pool/order/fences.h"
 #include "pool/order/host_queue.h"
@@ -34,7 +35,7 @@ static tally_status order_after(th_pool *pool, void *pointer, void *event) {
     }
     if (pool->driver->table.stream_wait == NULL) {
         TH_TRY(th_check_may_wait(pool));
-        return TH_DRIVER_CALL(pool->driver, event_synchronize, event);
+        return TH_UNLOCKED(pool, TH_DRIVER_CALL(pool->driver, event_synchronize, event));
     }
     th_stream *stream = NULL;
     TH_TRY(next_owner_stream(pool, block, &stream));
@@ -68,10 +69,10 @@ static tally_status retire(th_pool *pool, tally_stream handle) {
     }
     if (lane != NULL) {
         th_workspace_drop(pool, lane);
-        (void)th_idle_apply_cache_limit(pool, NULL);
     }
     stream->state = TH_STREAM_RETIRED;
     th_set_recent_lane(pool, NULL);
+    th_cache_limit_after_free(pool, NULL);
     return TALLY_OK;
 }
 
@@ -98,7 +99,7 @@ bool th_pool_may_queue_on(th_pool *pool, tally_stream stream) {
     const bool may =
         !th_is_capturing(pool) && (stream == NULL || th_stream_find(pool, stream) != NULL) &&
         (table->stream_is_capturing == NULL ||
-         table->stream_is_capturing(table->context, stream, &is_capturing) == TALLY_OK) &&
+         TH_DRIVER_CALL(pool->driver, stream_is_capturing, stream, &is_capturing) == TALLY_OK) &&
         is_capturing == 0;
     th_lock_release(&pool->lock);
     return may;

@@ -80,7 +80,7 @@ static tally_status check_blocks(const th_pool *pool, const th_region *region, r
                       at, "blocks do not join"));
         if (block->state == TH_BLOCK_FREE) {
             TH_TRY(check_free(block, count));
-        } else {
+        } else if (block->state != TH_BLOCK_CLAIMED) { /* a claim counts as cached */
             uint64_t *totals = count->totals[th_class_of(block->size)];
             TH_TRY(check_used(pool, block, totals));
             count->totals[region->arena->size_class][TH_COMMITTED] -= block->size;

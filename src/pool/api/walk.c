@@ -56,7 +56,7 @@ static void show_region(walk *self, const th_region *region) {
         .stream = lane->stream->handle,
         .private_pool = lane->private_pool != NULL ? lane->private_pool->id : 0};
     for (const th_block *block = region->edge.after; block != &region->edge; block = block->after) {
-        if (block->state == TH_BLOCK_FREE) {
+        if (block->state == TH_BLOCK_FREE || block->state == TH_BLOCK_CLAIMED) {
             show_free(self, block);
         } else {
             show(self, block->state == TH_BLOCK_LIVE ? TALLY_PIECE_LIVE : TALLY_PIECE_PENDING,

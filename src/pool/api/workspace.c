@@ -19,11 +19,10 @@ static tally_status fail_held(tally_stream stream) {
 
 static tally_status grow(th_pool *pool, tally_stream stream, uint64_t size, th_lane **lane) {
     th_workspace_drop(pool, *lane);
-    (void)th_idle_apply_cache_limit(pool, NULL);
     th_request request = {.requested = size};
     th_block *block = NULL;
     TH_TRY(th_request_serve(pool, &request, stream, &block));
-    /* Under pressure the lock was dropped, and another thread may have come first. */
+    /* The lock may have been dropped, and another thread may have come first. */
     *lane = request.arena->lane;
     th_workspace_drop(pool, *lane);
     if ((*lane)->workspace.is_held) {
@@ -46,16 +45,22 @@ static tally_status acquire(th_pool *pool, tally_stream stream, uint64_t size, v
         return th_fail(TALLY_ERROR_UNSUPPORTED, "%s has no workspaces", pool->driver->name);
     }
     th_lane *lane = NULL;
+    TH_TRY(th_stream_catch_up(pool, stream));
     TH_TRY(th_lane_open(pool, stream, &lane));
     if (lane->workspace.is_held) {
         return fail_held(stream);
     }
-    TH_TRY(th_stream_catch_up(pool, lane->stream));
-    if (lane->workspace.block == NULL || lane->workspace.block->used.requested < size) {
+
+    const bool grows =
+        lane->workspace.block == NULL || lane->workspace.block->used.requested < size;
+    if (grows) {
         TH_TRY(grow(pool, stream, th_max(size, 1), &lane));
     }
     lane->workspace.is_held = true;
     *pointer = th_pointer_to(lane->workspace.block->address);
+    if (grows) {
+        th_cache_limit_after_free(pool, NULL);
+    }
     return TALLY_OK;
 }
 
@@ -87,7 +92,7 @@ static tally_status release(th_pool *pool, tally_stream handle) {
     /* Later it would need a new stamp, and so new events on streams that may be gone. */
     if ((block->flags & TH_BLOCK_HAS_USES) != 0 && (block->flags & TH_BLOCK_RECORDS_EVENT) != 0) {
         th_workspace_drop(pool, lane);
-        (void)th_idle_apply_cache_limit(pool, NULL);
+        th_cache_limit_after_free(pool, NULL);
     }
     return TALLY_OK;
 }

@@ -53,7 +53,8 @@ tally_status th_block_record(th_pool *pool, const th_block *block, uint64_t free
 
 th_block *th_block_around(const th_pool *pool, uint64_t address) {
     TH_LIST_EACH(th_region, region, &pool->memory.regions) {
-        if (address >= region->span.address && address < region->backed_end) {
+        if (!region->is_leaving && address >= region->span.address &&
+            address < region->backed_end) {
             th_block *block = region->edge.after;
             while (block->address + block->size <= address) {
                 block = block->after;

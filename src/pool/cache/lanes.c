@@ -1,6 +1,7 @@
 #include "pool/cache/lanes.h"
 
 #include "pool/order/fences.h"
+#include "pool/order/handover.h"
 #include "pool/order/streams.h"
 
 #include <stdlib.h>
@@ -11,6 +12,7 @@ tally_status th_lane_add(th_pool *pool, th_stream *stream, th_lane **lane) {
         return th_fail_host_memory();
     }
     (*lane)->stream = stream;
+    (*lane)->is_virtual = th_uses_virtual_memory(pool);
     stream->references++;
     for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++) {
         th_arena *arena = &(*lane)->arenas[size_class];
@@ -26,24 +28,32 @@ static void detach(th_lane *lane) {
     if (lane->stream->own_lane == lane) {
         lane->stream->own_lane = NULL;
     }
+    if (lane->stream->other_lane == lane) {
+        lane->stream->other_lane = NULL;
+    }
     lane->stream->references--;
+}
+
+static bool is_in_use(const th_lane *lane) {
+    return lane->private_pool != NULL || lane->workspace.block != NULL || lane->requests > 0;
 }
 
 /* Whether nobody is likely to allocate from the lane again. `last_use` is its latest stamp. */
 static bool is_abandoned(const th_pool *pool, const th_lane *lane, uint64_t *last_use) {
     const th_stream *stream = lane->stream;
-    if (lane->private_pool != NULL || lane->workspace.block != NULL) {
+    if (is_in_use(lane) || lane->is_virtual != th_uses_virtual_memory(pool)) {
         return false;
     }
     const bool is_retired = stream->state == TH_STREAM_RETIRED;
     /* Live blocks go with the lane, unless their frees would record on a stream that may be gone.
      */
-    if (is_retired && !pool->options.record_at_free) {
+    if (is_retired && !pool->options.record_at_free && !th_has_undeclared_uses(pool)) {
         *last_use = UINT64_MAX;
         return true;
     }
     /* Some streams end unannounced, and a released private pool leaves its lanes behind. */
-    const bool is_kept = stream->own_lane == lane && !th_records_at_free(pool, stream);
+    const bool is_kept = (stream->own_lane == lane || stream->other_lane == lane) &&
+                         !th_records_at_free(pool, stream);
     if (!is_retired && (stream->state != TH_STREAM_OPEN || is_kept)) {
         return false;
     }
@@ -64,13 +74,15 @@ static bool is_abandoned(const th_pool *pool, const th_lane *lane, uint64_t *las
 /* Taking over a finished lane keeps a program that makes streams without end from piling up lanes,
  * each with its addresses and its cache. */
 static tally_status find_own_lane(th_pool *pool, th_stream *stream) {
+    const th_handover handover = th_handover_begin(pool, NULL, false);
     TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
         uint64_t last_use = 0;
         if (!is_abandoned(pool, lane, &last_use)) {
             continue;
         }
-        TH_TRY(th_stream_poll(pool, lane->stream, last_use));
-        if (lane->stream->done >= last_use) {
+        bool is_allowed = false;
+        TH_TRY(th_handover_allows(&handover, &lane->arenas[TH_SMALL], last_use, &is_allowed));
+        if (is_allowed) {
             /* The lane's stamps will be read against the new stream's events. */
             TH_TRY(pool->options.record_at_free
                        ? th_stream_fence_now(pool, stream, pool->order.clock)
@@ -90,6 +102,7 @@ tally_status th_lane_open(th_pool *pool, tally_stream handle, th_lane **lane) {
     th_stream *stream = NULL;
     TH_TRY(is_for_host ? th_stream_open_host(pool, &stream)
                        : th_stream_open(pool, handle, &stream));
+
     if (stream->entered_lane == NULL && stream->own_lane == NULL) {
         TH_TRY(find_own_lane(pool, stream));
     }
@@ -103,8 +116,7 @@ tally_status th_lane_open(th_pool *pool, tally_stream handle, th_lane **lane) {
 
 tally_status th_streams_prune(th_pool *pool) {
     TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        if (lane->region_count == 0 && lane->private_pool == NULL &&
-            lane->workspace.block == NULL) {
+        if (lane->region_count == 0 && !is_in_use(lane)) {
             detach(lane);
             th_list_remove(&pool->cache.lanes, &lane->link);
             free(lane);
@@ -118,6 +130,15 @@ tally_status th_streams_prune(th_pool *pool) {
 void th_streams_inherit(th_pool *pool) {
     TH_LIST_EACH(th_stream, stream, &pool->order.streams) {
         stream->state = stream->entered_lane == NULL ? TH_STREAM_INHERITED : stream->state;
+    }
+    th_set_recent_lane(pool, NULL);
+}
+
+void th_lanes_switch(th_pool *pool) {
+    TH_LIST_EACH(th_stream, stream, &pool->order.streams) {
+        th_lane *other = stream->other_lane;
+        stream->other_lane = stream->own_lane;
+        stream->own_lane = other;
     }
     th_set_recent_lane(pool, NULL);
 }

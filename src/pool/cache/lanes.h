@@ -9,6 +9,8 @@ tally_status th_lane_add(th_pool *pool, th_stream *stream, th_lane **lane);
 tally_status th_lane_open(th_pool *pool, tally_stream handle, th_lane **lane);
 /* Drops lanes that have no region, streams that nothing refers to, and unused events. */
 tally_status th_streams_prune(th_pool *pool);
+/* After a change between reservations and segments. Each stream keeps a lane for either. */
+void th_lanes_switch(th_pool *pool);
 /* In a forked child, keeps new requests out of the pages that it shares with its parent. */
 void th_streams_inherit(th_pool *pool);
 

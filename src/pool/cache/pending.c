@@ -4,9 +4,10 @@
 #include "pool/cache/blocks.h"
 #include "pool/cache/exports.h"
 #include "pool/order/fences.h"
+#include "pool/order/handover.h"
 
 tally_status th_use_reserve(th_pool *pool) {
-    return th_records_reserve(&pool->cache.uses, sizeof(th_use), 1);
+    return th_records_reserve(&pool->cache.uses, sizeof(th_use), 2);
 }
 
 void th_use_add(th_pool *pool, th_block *block, th_stream *stream) {
@@ -44,9 +45,10 @@ void th_pending_begin(th_pool *pool, th_block *block, uint64_t freed_at) {
 void th_pending_end_wait(th_pool *pool, th_block *block, uint64_t freed_at) {
     if (--block->used.waits == 0) {
         th_book_reusable(pool, th_block_column(pool, block), block->size);
-        /* A borrower ran after the lender's work, so no work at all is left. */
-        th_block_recycle(pool, block,
-                         (block->flags & TH_BLOCK_OWNER_STREAM_UNUSED) != 0 ? 0 : freed_at);
+        /* A borrower ran after the lender's work, so no declared work is left. */
+        const bool is_unused =
+            (block->flags & TH_BLOCK_OWNER_STREAM_UNUSED) != 0 && !th_has_undeclared_uses(pool);
+        th_block_recycle(pool, block, is_unused ? 0 : freed_at);
     }
 }
 
@@ -59,21 +61,25 @@ static void end_use(th_pool *pool, th_use *use) {
     th_pending_end_wait(pool, block, freed_at);
 }
 
-tally_status th_pending_collect(th_pool *pool, th_wait_mode wait_mode) {
-    TH_BOOK_COUNT(pool, full_syncs, wait_mode == TH_WAIT);
-    th_exports_collect(pool);
-    TH_LIST_EACH(th_stream, stream, &pool->order.streams) {
-        const th_use *newest = TH_LIST_ITEM(th_use, stream->uses.last);
-        if (newest == NULL) {
-            continue;
+static tally_status collect_from(th_pool *pool, th_stream *stream) {
+    const th_use *newest = TH_LIST_ITEM(th_use, stream->uses.last);
+    TH_TRY(newest != NULL ? th_stream_poll(pool, stream, newest->freed_at) : TALLY_OK);
+    TH_LIST_EACH(th_use, use, &stream->uses) {
+        if (use->freed_at > stream->done) {
+            break;
         }
-        TH_TRY(th_stream_reach(pool, stream, newest->freed_at, wait_mode));
-        TH_LIST_EACH(th_use, use, &stream->uses) {
-            if (use->freed_at > stream->done) {
-                break;
-            }
-            end_use(pool, use);
-        }
+        end_use(pool, use);
     }
     return TALLY_OK;
+}
+
+tally_status th_pending_collect(th_pool *pool) {
+    if (th_current(pool, TH_PENDING) == 0) {
+        return TALLY_OK;
+    }
+    th_exports_collect(pool);
+    TH_LIST_EACH(th_stream, stream, &pool->order.streams) {
+        TH_TRY(collect_from(pool, stream));
+    }
+    return collect_from(pool, &pool->order.whole_device);
 }

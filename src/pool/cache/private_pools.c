@@ -3,6 +3,7 @@
 #include "pool/cache/lanes.h"
 #include "pool/order/capture.h"
 #include "pool/order/fences.h"
+#include "pool/order/handover.h"
 #include "pool/order/streams.h"
 
 #include <inttypes.h>
@@ -81,12 +82,15 @@ static void end_if_unused(th_pool *pool, th_private_pool *private_pool) {
     }
 }
 
-static tally_status end_if_done(th_pool *pool, th_private_pool *released, th_wait_mode wait_mode) {
+static tally_status end_if_done(th_pool *pool, th_private_pool *released) {
+    const th_handover handover = th_handover_begin(pool, NULL, false);
     bool is_done = true;
     TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
         if (lane->private_pool == released) {
-            TH_TRY(th_stream_reach(pool, lane->stream, released->released_at, wait_mode));
-            is_done &= lane->stream->done >= released->released_at;
+            bool is_allowed = false;
+            TH_TRY(th_handover_allows(&handover, &lane->arenas[TH_SMALL], released->released_at,
+                                      &is_allowed));
+            is_done &= is_allowed;
         }
     }
     if (is_done) {
@@ -95,10 +99,9 @@ static tally_status end_if_done(th_pool *pool, th_private_pool *released, th_wai
     return TALLY_OK;
 }
 
-tally_status th_private_pools_collect(th_pool *pool, th_wait_mode wait_mode) {
+tally_status th_private_pools_collect(th_pool *pool) {
     TH_LIST_EACH(th_private_pool, private_pool, &pool->cache.private_pools) {
-        TH_TRY(private_pool->released_at != 0 ? end_if_done(pool, private_pool, wait_mode)
-                                              : TALLY_OK);
+        TH_TRY(private_pool->released_at != 0 ? end_if_done(pool, private_pool) : TALLY_OK);
     }
     return TALLY_OK;
 }
@@ -118,7 +121,8 @@ tally_status th_private_pool_add_reference(th_pool *pool, tally_private_pool id,
 tally_status th_private_pool_open_lane(th_pool *pool, th_private_pool *private_pool,
                                        th_stream *stream, th_lane **found) {
     TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        if (lane->private_pool == private_pool && lane->stream == stream) {
+        if (lane->private_pool == private_pool && lane->stream == stream &&
+            lane->is_virtual == th_uses_virtual_memory(pool)) {
             *found = lane;
             return TALLY_OK;
         }

@@ -8,7 +8,7 @@ tally_status th_private_pool_find(const th_pool *pool, tally_private_pool id,
                                   th_private_pool **found);
 tally_status th_private_pool_create(th_pool *pool, tally_private_pool *id);
 /* Ends the released pools that had to wait for their streams, if those are done. */
-tally_status th_private_pools_collect(th_pool *pool, th_wait_mode wait_mode);
+tally_status th_private_pools_collect(th_pool *pool);
 tally_status th_private_pool_add_reference(th_pool *pool, tally_private_pool id, int64_t change);
 tally_status th_private_pool_open_lane(th_pool *pool, th_private_pool *private_pool,
                                        th_stream *stream, th_lane **found);

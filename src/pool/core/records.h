@@ -21,13 +21,16 @@ typedef struct th_fence {
     uint64_t clock;
     void *default_event; /* NULL until first needed */
     bool covers_default; /* `default_event` marks the default stream's work, and counts too */
+    uint32_t
+        waiters; /* threads that wait for it with no lock. Until they return, it is not reused */
 } th_fence;
 
 typedef enum th_stream_state {
     TH_STREAM_OPEN,      /* only an open stream is found by its handle */
     TH_STREAM_RETIRED,   /* its last event has been recorded */
     TH_STREAM_INHERITED, /* from before a fork */
-    TH_STREAM_HOST       /* stands for the host itself, which is never behind */
+    TH_STREAM_HOST,      /* stands for the host itself, which is never behind */
+    TH_STREAM_DEVICE     /* stands for all streams at once. It has no events */
 } th_stream_state;
 
 typedef struct th_stream {
@@ -37,11 +40,18 @@ typedef struct th_stream {
     th_stream_state state;
     bool is_capturing;
     th_lane *own_lane;     /* NULL until its first request */
+    th_lane *other_lane;   /* its own lane for the other setting of virtual_memory, or NULL */
     th_lane *entered_lane; /* of a private pool, or NULL */
     uint64_t done;         /* its work up to this reading of the clock has finished */
     th_list fences;        /* oldest first */
     th_list uses;          /* of pending blocks, oldest first */
-    size_t references;     /* from lanes and uses */
+    size_t references;     /* from lanes, uses and threads that wait for it */
+    uint64_t busy_in;      /* the latest search that polled it in vain */
+    /* Scratch for reclaim/wait.c. */
+    struct {
+        uint64_t bytes, clock; /* so much comes free once `done` reaches that */
+        uint64_t refused_in;
+    } offer;
 } th_stream;
 
 typedef struct th_private_pool {
@@ -74,6 +84,7 @@ typedef struct th_arena {
     th_column *column;
     th_lane *lane;
     th_size_class size_class;
+    uint64_t reserved; /* addresses */
     th_index index;
 } th_arena;
 
@@ -84,6 +95,8 @@ struct th_lane {
     th_private_pool *private_pool; /* NULL for a stream's own lane, or once released */
     uint64_t launches_end;         /* a released graph may have work queued up to this stamp */
     size_t region_count;
+    uint32_t requests; /* under way. They may have dropped the lock, and count on the lane */
+    bool is_virtual;   /* its regions are reservations, and not segments */
     th_workspace workspace;
     th_arena arenas[TH_CLASS_COUNT];
 };
@@ -96,11 +109,12 @@ typedef struct th_region {
     th_block edge;
     uint64_t handle; /* what the driver calls it */
     bool is_segment;
-    uint32_t pins; /* of a segment */
+    bool is_leaving; /* a segment on its way back to the driver. Its one block is claimed */
+    uint32_t pins;   /* of a segment */
     uint32_t generation;
     th_spans mappings;
-    uint64_t backed_end;         /* no address beyond this ever had memory */
-    TH_ARRAY(uint8_t) conflicts; /* for each page, how often it gave up its extent */
+    uint64_t backed_end; /* no address beyond this ever had memory */
+    struct th_region *next_leaving;
 } th_region;
 
 /* Physical memory. */
@@ -111,6 +125,13 @@ typedef struct th_extent {
     uint32_t generation;
     th_list mappings;
     th_mapping *active_mapping; /* the one mapping through which it may be in use */
+    uint32_t moves;             /* how often it was unmapped to serve elsewhere */
+    bool is_contested;          /* two streams have wanted it at once */
+    uint32_t leaving_mappings;
+    bool is_leaving; /* it has no mapping, and is on its way back to the driver */
+    struct th_extent *next_leaving;
+    /* The latest search for a window that met it, and where its mapping ended. */
+    uint64_t seen_in, seen_until;
 } th_extent;
 
 struct th_mapping {
@@ -119,6 +140,9 @@ struct th_mapping {
     th_extent *extent;
     th_region *region;
     bool is_accessible;
+    bool is_leaving;  /* about to be unmapped, so no block may come to lie on it */
+    bool was_held_up; /* by work at its extent's active mapping, when last wanted */
+    th_mapping *next_leaving;
     uint32_t pins;
     /* Set while the extent has other mappings. Only then are the next two kept. */
     bool counts_users;

@@ -20,6 +20,7 @@
 typedef struct th_pool_options {
     uint64_t limit, cache_limit;
     bool virtual_memory, host_wait, record_at_free, stitch, follow_default_stream;
+    bool undeclared_uses, trust_declarations;
     uint64_t red_zone; /* TH_NO_BOUND leaves it to the tool */
     char annotate[TH_OPTION_NAME_SIZE];
 } th_pool_options;
@@ -58,6 +59,8 @@ typedef struct th_pool_order {
     uint64_t captures;  /* from tally_capture_begin */
     th_host_queue host_queue;
     th_list streams, spare_fences;
+    th_stream whole_device; /* not in the list */
+    uint64_t searches;
 } th_pool_order;
 
 typedef struct th_pool_account {
@@ -76,11 +79,16 @@ typedef struct th_pool_account {
 typedef struct th_pool_memory {
     th_list regions, unmapped_extents, pins;
     uint64_t memory_calls;
+    uint64_t promised;   /* bytes of segments that the driver is being asked for */
+    uint64_t mapped;     /* addresses that have memory */
+    uint32_t reopenings; /* under way. Meanwhile no mapping may go */
     TH_ARRAY(th_idle) idle;
 } th_pool_memory;
 
 typedef struct th_pool_reclaim {
-    bool under_pressure;      /* of memory, since the last trim */
+    bool under_pressure; /* of memory, since the last trim */
+    bool owes_cache;     /* the cache is over its limit with memory that was still busy */
+
     uint32_t shed_generation; /* the latest whose inherited cache has been given back */
 } th_pool_reclaim;
 
@@ -114,7 +122,10 @@ struct th_pool {
     th_pool_options options;
     uint64_t device_total; /* or TH_NO_BOUND */
 
-    uint32_t requests_outside; /* that have dropped the lock to ask for help */
+    /* core/unlocked.c keeps these. */
+    uint32_t calls_outside; /* that have dropped the lock, and will take it again */
+    th_list changes;        /* oldest first */
+    uint64_t changes_ever;
 };
 
 static inline th_wait_mode th_allowed_wait_mode(const th_pool *pool) {
@@ -122,11 +133,6 @@ static inline th_wait_mode th_allowed_wait_mode(const th_pool *pool) {
 }
 
 #define TH_ASSERT_LOCKED(pool) TH_LOCK_CHECK(th_lock_check_held(&(pool)->lock))
-
-/* For the driver calls that handle memory, as opposed to events. */
-#define TH_MEMORY_CALL(pool, ...)                                                                  \
-    (TH_ASSERT_LOCKED(pool), (pool)->memory.memory_calls++,                                        \
-     TH_DRIVER_CALL((pool)->driver, __VA_ARGS__))
 
 TH_INLINE th_pool *th_pool_from(tally_allocator *allocator) {
     return TH_CONTAINER(allocator, th_pool, allocator);
@@ -141,17 +147,6 @@ static inline th_pool *th_pool_lock(tally_allocator *allocator) {
 static inline tally_status th_pool_unlock(th_pool *pool, tally_status status) {
     th_lock_release(&pool->lock);
     return status;
-}
-
-/* Drop and retake the lock around a callback, which cannot destroy the pool meanwhile. */
-static inline void th_pool_unlock_for_callback(th_pool *pool) {
-    pool->requests_outside++;
-    th_lock_release(&pool->lock);
-}
-
-static inline void th_pool_lock_after_callback(th_pool *pool) {
-    th_lock_acquire(&pool->lock);
-    pool->requests_outside -= pool->requests_outside > 0; /* a fork may have cleared it */
 }
 
 TH_INLINE uint64_t th_block_size_for(const th_pool *pool, uint64_t requested) {

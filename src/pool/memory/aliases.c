@@ -2,54 +2,129 @@
 
 #include "pool/account/emit.h"
 #include "pool/memory/extents.h"
-#include "pool/order/capture.h"
+#include "pool/memory/idle.h"
 #include "pool/order/fences.h"
+#include "pool/order/handover.h"
 #include "pool/order/streams.h"
 
-/* Leaves the mapping in place if its work has not finished. */
-tally_status th_alias_try_to_unmap(th_pool *pool, th_mapping *mapping, th_wait_mode wait_mode,
-                                   bool *is_gone) {
-    th_stream *stream = th_region_stream(mapping->region);
-    TH_TRY(th_stream_reach(pool, stream, mapping->used_at, wait_mode));
-    *is_gone = stream->done >= mapping->used_at && !th_is_capturing(pool);
-    return *is_gone ? th_mapping_remove(pool, mapping) : TALLY_OK;
-}
-
-static size_t page_of(const th_pool *pool, const th_region *region, uint64_t address) {
-    return (address - region->span.address) / pool->driver->page;
-}
-
-unsigned th_conflicts_at(const th_pool *pool, const th_region *region, uint64_t address) {
-    const size_t page = page_of(pool, region, address);
-    return page < region->conflicts.capacity ? region->conflicts.items[page] : 0;
-}
-
-tally_status th_count_conflict(const th_pool *pool, const th_mapping *mapping) {
-    th_region *region = mapping->region;
-    const size_t end = page_of(pool, region, th_span_end(&mapping->span));
-    TH_TRY(TH_ARRAY_RESERVE(&region->conflicts, end));
-    for (size_t page = page_of(pool, region, mapping->span.address); page < end; page++) {
-        region->conflicts.items[page] =
-            (uint8_t)th_min(region->conflicts.items[page] + 1U, UINT8_MAX);
+/* With room, a spare that another stream's work has once held up is passed over for good, and its
+ * extent stays where it is. Otherwise addresses would depend on timing, however warm the pool. */
+static tally_status is_available(const th_handover *handover, th_mapping *mapping, bool *answer) {
+    const th_mapping *active = mapping->extent->active_mapping;
+    *answer =
+        !mapping->is_leaving && (active == mapping || (active->users == 0 && active->pins == 0));
+    if (!*answer || active == mapping) {
+        return TALLY_OK;
     }
+    if (mapping->was_held_up && !handover->may_follow) {
+        *answer = false;
+        return TALLY_OK;
+    }
+    TH_TRY(th_handover_allows(handover, active->region->arena, active->used_at, answer));
+    mapping->was_held_up = !*answer;
+    mapping->extent->is_contested |= !*answer;
     return TALLY_OK;
 }
 
-/* The stamp carries the old mapping's work along, even if no block comes to use the mapping. */
-tally_status th_alias_pass(th_pool *pool, th_mapping *mapping) {
-    const th_mapping *old = mapping->extent->active_mapping;
-    const th_stream *earlier = th_region_stream(old->region);
+/* Slides the window up past each obstacle. It gives up once the window starts after `last_start`.
+ */
+static tally_status slide(const th_handover *handover, const th_region *region, uint64_t last_start,
+                          uint64_t alignment, th_span *window) {
+    const uint64_t search = th_next_search(handover->pool);
+    const th_spans *mappings = &region->mappings;
+    for (size_t position = th_spans_seek(mappings, window->address); window->address <= last_start;
+         position++) {
+        th_mapping *mapping =
+            (th_mapping *)th_spans_before(mappings, position, th_span_end(window));
+        if (mapping == NULL) {
+            return TALLY_OK;
+        }
+        if (!mapping->counts_users && !mapping->is_leaving) {
+            continue;
+        }
+        th_extent *extent = mapping->extent;
+        const uint64_t end = th_span_end(&mapping->span);
+        bool is_open = false;
+        TH_TRY(is_available(handover, mapping, &is_open));
+        const uint64_t obstacle_end = !is_open                    ? end
+                                      : extent->seen_in == search ? extent->seen_until
+                                                                  : 0;
+        window->address = th_max(window->address, th_round_up(obstacle_end, alignment));
+        extent->seen_in = search;
+        extent->seen_until = end;
+    }
+    window->size = 0;
+    return TALLY_OK;
+}
+
+tally_status th_find_window(const th_handover *handover, const th_block *block, uint64_t size,
+                            uint64_t alignment, th_span *window) {
+    *window = (th_span){th_round_up(block->address, alignment), size};
+    return th_span_end(window) - block->address <= block->free.ready
+               ? TALLY_OK
+               : slide(handover, block->region, block->address + block->size - size, alignment,
+                       window);
+}
+
+tally_status th_check_window(const th_handover *handover, const th_block *block, th_span range,
+                             bool *is_open) {
+    TH_TRY(slide(handover, block->region, range.address, 1, &range));
+    *is_open = range.size > 0;
+    return TALLY_OK;
+}
+
+/* The stamp carries the old mapping's work along, even if no block comes to use the new one. */
+static tally_status activate(const th_handover *handover, th_mapping *mapping) {
+    th_pool *pool = handover->pool;
+    th_mapping *old = mapping->extent->active_mapping;
+    const th_arena *from = old->region->arena;
     th_stream *stream = th_region_stream(mapping->region);
-    if (earlier->done < old->used_at) {
-        const uint64_t stamp = stream == earlier ? old->used_at : th_clock_tick(pool);
+    TH_TRY(th_handover_order(handover, from, old->used_at));
+    if (!th_is_finished(pool, from->lane, old->used_at)) {
+        const uint64_t stamp = stream == from->lane->stream ? old->used_at : th_clock_tick(pool);
         TH_TRY(th_records_at_free(pool, stream) ? th_stream_fence_now(pool, stream, stamp)
                                                 : TALLY_OK);
         mapping->used_at = th_max(mapping->used_at, stamp);
     }
-    TH_EMIT(mapping, pool, TALLY_EVENT_SPARE, mapping->extent->active_mapping);
+    TH_EMIT(mapping, pool, TALLY_EVENT_SPARE, old);
     mapping->extent->active_mapping = mapping;
     TH_EMIT(mapping, pool, TALLY_EVENT_RESUME, mapping);
     return TALLY_OK;
+}
+
+tally_status th_activate_window(const th_handover *handover, const th_region *region,
+                                th_span window) {
+    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, window) {
+        TH_TRY(th_is_spare(mapping) ? activate(handover, mapping) : TALLY_OK);
+    }
+    return TALLY_OK;
+}
+
+/* Besides `claimed`, the claims of other threads may reach into the new mapping. */
+static void count_users(th_mapping *mapping, th_block *claimed) {
+    th_block *block = claimed;
+    while (block->address > mapping->span.address) {
+        block = block->before;
+    }
+    for (; block->state != TH_BLOCK_EDGE && block->address < th_span_end(&mapping->span);
+         block = block->after) {
+        if (block->state != TH_BLOCK_FREE) {
+            mapping->users++;
+            block->flags |= TH_BLOCK_ON_ALIAS;
+        }
+    }
+}
+
+tally_status th_alias_add(const th_handover *handover, const th_idle *idle, th_block *claimed,
+                          uint64_t address) {
+    th_mapping *old = idle->mapping;
+    TH_TRY(th_mapping_add(handover->pool, claimed->region, address, old->extent));
+    th_mapping *added = TH_LIST_ITEM(th_mapping, old->extent->mappings.last);
+    th_idle_mark_unready(idle);
+    old->counts_users = true;
+    old->used_at = idle->freed_at;
+    count_users(added, claimed);
+    return activate(handover, added);
 }
 
 void th_alias_join(th_block *block) {
@@ -76,16 +151,4 @@ uint64_t th_alias_leave(const th_block *block, uint64_t freed_at) {
         }
     }
     return ready;
-}
-
-tally_status th_alias_drop_spare_addresses(th_pool *pool, th_region *region,
-                                           th_wait_mode wait_mode) {
-    for (size_t position = region->mappings.count; position-- > 0;) {
-        th_mapping *mapping = (th_mapping *)region->mappings.items[position];
-        bool is_gone = false;
-        if (mapping->extent->active_mapping != mapping) {
-            TH_TRY(th_alias_try_to_unmap(pool, mapping, wait_mode, &is_gone));
-        }
-    }
-    return TALLY_OK;
 }

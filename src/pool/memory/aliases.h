@@ -1,25 +1,36 @@
 /* Extents that have several addresses.
  *
- * One mapping holds the extent, and only it may have users. The extent passes to another mapping
- * once the active mapping has none, and the new holder's stream runs after the old one's. */
+ * One mapping is active, and only it may have users. The others are spare. A spare becomes active,
+ * with no driver call, once the active one has no user and the handover allows it. Each counts
+ * exactly the blocks on it that are not free. */
 #ifndef TH_POOL_MEMORY_ALIASES_H
 #define TH_POOL_MEMORY_ALIASES_H
 
-#include "pool/core/state.h"
+#include "pool/order/handover.h"
 
-tally_status th_alias_try_to_unmap(th_pool *pool, th_mapping *mapping, th_wait_mode wait_mode,
-                                   bool *is_gone);
-unsigned th_conflicts_at(const th_pool *pool, const th_region *region, uint64_t address);
-/* Counts how often an address has had to give up its extent. */
-tally_status th_count_conflict(const th_pool *pool, const th_mapping *mapping);
-/* Makes `mapping` the active mapping, once its stream is ordered after the old mapping's. */
-tally_status th_alias_pass(th_pool *pool, th_mapping *mapping);
+/* Finds the first range of a free block that can be claimed: no extent under it is in use through
+ * another address, none lies under it twice, and none is leaving. Its size is 0 if there is none.
+ */
+tally_status th_find_window(const th_handover *handover, const th_block *block, uint64_t size,
+                            uint64_t alignment, th_span *window);
+/* Whether one given range of a free block is such a window. */
+tally_status th_check_window(const th_handover *handover, const th_block *block, th_span range,
+                             bool *is_open);
+/* Makes the mappings under a window active. */
+tally_status th_activate_window(const th_handover *handover, const th_region *region,
+                                th_span window);
+
+/* Gives an idle extent a further address, under a claimed block. The handover has allowed it. */
+tally_status th_alias_add(const th_handover *handover, const th_idle *idle, th_block *claimed,
+                          uint64_t address);
+
 /* Counts a claimed block among the users of its aliased mappings. */
 void th_alias_join(th_block *block);
 /* Undoes that, and returns how many of the block's leading bytes are ready. */
 uint64_t th_alias_leave(const th_block *block, uint64_t freed_at);
-/* Unmaps the region's mappings that do not hold their extent. */
-tally_status th_alias_drop_spare_addresses(th_pool *pool, th_region *region,
-                                           th_wait_mode wait_mode);
+
+static inline bool th_is_spare(const th_mapping *mapping) {
+    return mapping->extent->active_mapping != mapping;
+}
 
 #endif

@@ -1,7 +1,8 @@
 #include "pool/memory/coverage.h"
 
 static bool is_usable(const th_mapping *mapping) {
-    return mapping->is_accessible && mapping->extent->active_mapping == mapping;
+    return mapping->is_accessible && !mapping->is_leaving &&
+           mapping->extent->active_mapping == mapping;
 }
 
 static uint64_t leading_bytes(const th_region *region, th_span range, bool accepts_aliases) {
@@ -51,16 +52,49 @@ th_span th_longest_backed(const th_block *block) {
     return longest;
 }
 
-th_span th_longest_unobstructed(const th_block *block) {
-    const th_span whole = th_block_span(block);
-    th_span longest = {0};
-    uint64_t start = whole.address;
-    TH_SPANS_EACH(th_mapping, mapping, &block->region->mappings, whole) {
-        if (mapping->extent->active_mapping != mapping) {
-            keep_longer(&longest, start, mapping->span.address);
-            start = th_span_end(&mapping->span);
+static th_gap gap_between(const th_pool *pool, const th_region *region, uint64_t address,
+                          uint64_t range_end) {
+    const uint64_t page = pool->driver->page;
+    const uint64_t base = region->span.address;
+    const uint64_t end = base + th_round_up(range_end - base, page);
+    uint64_t at = base + th_round_down(address - base, page);
+    for (size_t position = th_spans_seek(&region->mappings, at); at < end && !region->is_segment;
+         position++) {
+        const th_span *next = th_spans_before(&region->mappings, position, UINT64_MAX);
+        const uint64_t limit = next != NULL ? next->address : th_span_end(&region->span);
+        if (next == NULL || limit > at) {
+            return (th_gap){at, th_min(limit, end) - at, limit - at};
         }
+        at = th_span_end(next);
     }
-    keep_longer(&longest, start, th_span_end(&whole));
-    return longest;
+    return (th_gap){0};
+}
+
+th_gap th_next_gap(const th_pool *pool, const th_block *block, uint64_t address) {
+    return gap_between(pool, block->region, address, block->address + block->size);
+}
+
+th_gap th_sum_gaps(const th_pool *pool, const th_region *region, th_span range) {
+    th_gap sum = {0};
+    for (th_gap gap = {.address = range.address};
+         (gap = gap_between(pool, region, gap.address + gap.size, th_span_end(&range))).size > 0;) {
+        sum.size += gap.size;
+        sum.room = th_max(sum.room, gap.room);
+    }
+    return sum;
+}
+
+uint64_t th_last_use(const th_region *region, th_span range, uint64_t freed_at) {
+    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, range) {
+        freed_at = th_max(freed_at, mapping->used_at);
+    }
+    return freed_at;
+}
+
+th_gap th_first_gap_for(const th_pool *pool, const th_block *block, uint64_t extent_size) {
+    th_gap gap = th_next_gap(pool, block, block->address);
+    while (gap.size > 0 && gap.room < extent_size) {
+        gap = th_next_gap(pool, block, gap.address + gap.size);
+    }
+    return gap;
 }

@@ -2,18 +2,23 @@
 
 #include "pool/account/committed.h"
 #include "pool/account/emit.h"
+#include "pool/core/unlocked.h"
 #include "pool/memory/regions.h"
+#include "pool/order/capture.h"
 
 #include <stdlib.h>
 
 tally_status th_extent_create(th_pool *pool, th_size_class size_class, uint64_t size,
                               th_extent **created) {
-    TH_TRY(th_check_limit(pool, size));
+    if (size > th_room_under_limit(pool)) {
+        return TALLY_ERROR_OUT_OF_MEMORY;
+    }
     th_extent *extent = calloc(1, sizeof *extent);
     if (extent == NULL) {
         return th_fail_host_memory();
     }
-    const tally_status status = TH_MEMORY_CALL(pool, create, size, &extent->handle);
+    th_count_memory_call(pool);
+    const tally_status status = th_driver_create(pool->driver, size, &extent->handle);
     if (status != TALLY_OK) {
         free(extent);
         return status;
@@ -28,7 +33,12 @@ tally_status th_extent_create(th_pool *pool, th_size_class size_class, uint64_t 
 }
 
 tally_status th_extent_release(th_pool *pool, th_extent *unmapped) {
-    TH_TRY(TH_MEMORY_CALL(pool, release, unmapped->handle, unmapped->size));
+    th_count_memory_call(pool);
+    unmapped->is_leaving = true;
+    const tally_status status = TH_UNLOCKED_BEFORE_CAPTURE(
+        pool, th_driver_release(pool->driver, unmapped->handle, unmapped->size));
+    unmapped->is_leaving = false;
+    TH_TRY(status);
     th_book_released(pool, unmapped->size_class, unmapped->size, unmapped->generation);
     th_list_remove(&pool->memory.unmapped_extents, &unmapped->link);
     free(unmapped);
@@ -41,7 +51,9 @@ tally_status th_mapping_add(th_pool *pool, th_region *region, uint64_t address, 
     if (mapping == NULL) {
         return th_fail_host_memory();
     }
-    const tally_status status = TH_MEMORY_CALL(pool, map, address, extent->size, extent->handle);
+    th_count_memory_call(pool);
+    const tally_status status =
+        TH_DRIVER_CALL(pool->driver, map, address, extent->size, extent->handle);
     if (status != TALLY_OK) {
         free(mapping);
         return status;
@@ -59,6 +71,7 @@ tally_status th_mapping_add(th_pool *pool, th_region *region, uint64_t address, 
     th_list_append(&extent->mappings, &mapping->link);
     th_spans_insert(&region->mappings, &mapping->span);
     region->backed_end = th_max(region->backed_end, th_span_end(&mapping->span));
+    pool->memory.mapped += extent->size;
     TH_EMIT(mapping, pool, TALLY_EVENT_MAP, mapping);
     return TALLY_OK;
 }
@@ -66,50 +79,83 @@ tally_status th_mapping_add(th_pool *pool, th_region *region, uint64_t address, 
 tally_status th_mapping_remove(th_pool *pool, th_mapping *mapping) {
     /* Tools must hear of it while the memory is still there. */
     TH_EMIT(mapping, pool, TALLY_EVENT_UNMAP, mapping);
-    const tally_status status =
-        TH_MEMORY_CALL(pool, unmap, mapping->span.address, mapping->span.size);
+    const bool was_accessible = mapping->is_accessible;
+    const th_span span = mapping->span;
+    mapping->is_accessible = false; /* a sink that comes meanwhile must not be told of it */
+    th_count_memory_call(pool);
+    const tally_status status = TH_UNLOCKED_BEFORE_CAPTURE(
+        pool, TH_DRIVER_CALL(pool->driver, unmap, span.address, span.size));
     if (status != TALLY_OK) {
+        mapping->is_accessible = was_accessible;
         TH_EMIT(mapping, pool, TALLY_EVENT_MAP, mapping);
         return status;
     }
     th_extent *extent = mapping->extent;
+    extent->leaving_mappings--;
+    pool->memory.mapped -= span.size;
     th_spans_remove(&mapping->region->mappings, &mapping->span);
     th_list_remove(&extent->mappings, &mapping->link);
     if (extent->mappings.first == NULL) {
         th_list_append(&pool->memory.unmapped_extents, &extent->link);
-    }
-    if (extent->active_mapping == mapping) {
-        extent->active_mapping = TH_LIST_FIRST(th_mapping, &extent->mappings);
+        extent->active_mapping = NULL;
     }
     free(mapping);
     return TALLY_OK;
 }
 
-static tally_status open_run(th_pool *pool, th_region *region, th_span run) {
-    if (run.size == 0) {
-        return TALLY_OK;
-    }
-    TH_TRY(TH_MEMORY_CALL(pool, set_access, run.address, run.size));
-    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, run) {
-        if (!mapping->is_accessible) {
-            mapping->is_accessible = true;
-            TH_EMIT(mapping, pool, TALLY_EVENT_MAP, mapping);
+/* The first adjacent mappings in the range that are closed, or `again` any. Empty if there are
+ * none. */
+static th_span first_run(const th_region *region, th_span range, bool again) {
+    th_span run = {0};
+    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, range) {
+        const bool is_wanted = again || !mapping->is_accessible;
+        if (run.size > 0 && (!is_wanted || mapping->span.address != th_span_end(&run))) {
+            break;
         }
+        if (is_wanted) {
+            run = (th_span){run.size > 0 ? run.address : mapping->span.address,
+                            run.size + mapping->span.size};
+        }
+    }
+    return run;
+}
+
+static tally_status open_range(th_pool *pool, th_region *region, th_span range, bool again) {
+    const uint64_t end = th_span_end(&range);
+    for (th_span run; range.size > 0 && (run = first_run(region, range, again)).size > 0;) {
+        th_count_memory_call(pool);
+        TH_TRY(TH_UNLOCKED(pool, TH_DRIVER_CALL(pool->driver, set_access, run.address, run.size)));
+        TH_SPANS_EACH(th_mapping, mapping, &region->mappings, run) {
+            if (!mapping->is_accessible) {
+                mapping->is_accessible = true;
+                TH_EMIT(mapping, pool, TALLY_EVENT_MAP, mapping);
+            }
+        }
+        range.address = th_min(th_span_end(&run), end);
+        range.size = end - range.address;
     }
     return TALLY_OK;
 }
 
-tally_status th_mappings_open(th_pool *pool, th_region *region, th_span range, bool again) {
-    th_span run = {0};
-    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, range) {
-        if (mapping->is_accessible && !again) {
-            continue;
-        }
-        if (mapping->span.address != th_span_end(&run)) {
-            TH_TRY(open_run(pool, region, run));
-            run = (th_span){mapping->span.address, 0};
-        }
-        run.size += mapping->span.size;
+tally_status th_mappings_open(th_pool *pool, const th_block *claimed) {
+    return open_range(pool, claimed->region, th_block_span(claimed), false);
+}
+
+tally_status th_mappings_reopen(th_pool *pool) {
+    if (pool->driver->table.set_access == NULL) {
+        return TALLY_OK;
     }
-    return open_run(pool, region, run);
+    th_change change;
+    th_change_begin(pool, &change);
+    pool->memory.reopenings++;
+    (void)th_changes_await(pool, &change);
+    tally_status status = TALLY_OK;
+    for (th_link *link = pool->memory.regions.first; link != NULL && status == TALLY_OK;
+         link = link->next) {
+        th_region *region = TH_LIST_ITEM(th_region, link);
+        status = open_range(pool, region, region->span, true);
+    }
+    pool->memory.reopenings--;
+    th_change_end(pool, &change);
+    return status;
 }

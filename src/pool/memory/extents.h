@@ -4,15 +4,21 @@
 
 #include "pool/core/state.h"
 
-/* An extent without a mapping is unmapped: it counts as cached, and the pool keeps it on a list. */
+/* An extent without a mapping counts as cached, and the pool keeps it on a list. */
 tally_status th_extent_create(th_pool *pool, th_size_class size_class, uint64_t size,
                               th_extent **created);
-tally_status th_extent_release(th_pool *pool, th_extent *unmapped);
-/* A further mapping of an extent starts out watched, and is not the active mapping. */
+/* A further mapping of an extent counts its users from the start, and is not yet the active one. */
 tally_status th_mapping_add(th_pool *pool, th_region *region, uint64_t address, th_extent *extent);
-/* The caller has waited for work at the address, and sees to the `ready` of the block there. */
+
+/* The rest drop the lock. */
+
+/* Opens the new mappings under a block to the device. */
+tally_status th_mappings_open(th_pool *pool, const th_block *claimed);
+/* Opens all mappings again. */
+tally_status th_mappings_reopen(th_pool *pool);
+
+/* These two are for departure.c. The mapping is leaving, and active only if it is the last. */
 tally_status th_mapping_remove(th_pool *pool, th_mapping *mapping);
-/* Opens the mappings that overlap `range` to the device: the new ones, or all of them again. */
-tally_status th_mappings_open(th_pool *pool, th_region *region, th_span range, bool again);
+tally_status th_extent_release(th_pool *pool, th_extent *unmapped);
 
 #endif

@@ -1,7 +1,5 @@
 #include "pool/memory/idle.h"
 
-#include "pool/memory/extents.h"
-
 #include <stdlib.h>
 
 static tally_status add_idle(th_pool *pool, th_block *block, th_mapping *mapping, th_span span) {
@@ -12,21 +10,22 @@ static tally_status add_idle(th_pool *pool, th_block *block, th_mapping *mapping
     return TALLY_OK;
 }
 
-static tally_status collect_in(th_pool *pool, th_block *block) {
-    const th_span whole = th_block_span(block);
+static bool is_idle_segment(const th_block *block) {
+    return block->region->is_segment && th_block_fills_region(block) && block->region->pins == 0;
+}
 
-    if (block->region->is_segment) {
-        return th_block_fills_region(block) && block->region->pins == 0
-                   ? add_idle(pool, block, NULL, whole)
-                   : TALLY_OK;
+static bool is_idle_in(const th_block *block, const th_mapping *mapping) {
+    return th_span_covers(th_block_span(block), mapping->span) &&
+           mapping->extent->active_mapping == mapping && mapping->pins == 0 &&
+           mapping->extent->leaving_mappings == 0;
+}
+
+static tally_status collect_in(th_pool *pool, th_block *block) {
+    TH_SPANS_EACH(th_mapping, mapping, &block->region->mappings, th_block_span(block)) {
+        TH_TRY(is_idle_in(block, mapping) ? add_idle(pool, block, mapping, mapping->span)
+                                          : TALLY_OK);
     }
-    TH_SPANS_EACH(th_mapping, mapping, &block->region->mappings, whole) {
-        if (th_span_covers(whole, mapping->span) && mapping->extent->active_mapping == mapping &&
-            mapping->pins == 0) {
-            TH_TRY(add_idle(pool, block, mapping, mapping->span));
-        }
-    }
-    return TALLY_OK;
+    return is_idle_segment(block) ? add_idle(pool, block, NULL, th_block_span(block)) : TALLY_OK;
 }
 
 static int compare(uint64_t a, uint64_t b) {
@@ -50,13 +49,26 @@ static int oldest_first(const void *first, const void *second) {
     return by_age != 0 ? by_age : highest_first(first, second);
 }
 
-tally_status th_idle_collect(th_pool *pool, const th_private_pool *only, th_idle_order order) {
+static int newest_first(const void *first, const void *second) {
+    return oldest_first(second, first);
+}
+
+bool th_selects_lane(th_selection selection, const th_lane *lane) {
+    if (lane->private_pool != NULL || selection.lanes == TH_PRIVATE_LANES) {
+        return lane->private_pool != NULL && lane->private_pool->id == selection.private_pool;
+    }
+    return selection.lanes == TH_PUBLIC_LANES ||
+           (selection.lanes == TH_LEFT_OVER_LANES ? lane->stream->own_lane != lane
+                                                  : lane->stream->state == TH_STREAM_INHERITED);
+}
+
+tally_status th_idle_collect(th_pool *pool, th_selection selection, th_idle_order order) {
     pool->memory.idle.count = 0;
     TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        if (lane->private_pool != only) {
-            continue;
-        }
         for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++) {
+            if (selection.omits[size_class] || !th_selects_lane(selection, lane)) {
+                continue;
+            }
             TH_INDEX_EACH(block, &lane->arenas[size_class].index, pool->driver->page) {
                 TH_TRY(collect_in(pool, block));
             }
@@ -64,35 +76,19 @@ tally_status th_idle_collect(th_pool *pool, const th_private_pool *only, th_idle
     }
     if (pool->memory.idle.count > 1) {
         qsort(pool->memory.idle.items, pool->memory.idle.count, sizeof(th_idle),
-              order == TH_OLDEST_FIRST ? oldest_first : highest_first);
+              order == TH_OLDEST_FIRST ? oldest_first : newest_first);
     }
     return TALLY_OK;
 }
 
-tally_status th_idle_unmap(th_pool *pool, const th_idle *idle) {
-    /* The work at the other addresses came before the active mapping's. */
-    TH_LIST_EACH(th_mapping, alias, &idle->mapping->extent->mappings) {
-        if (alias != idle->mapping) {
-            TH_TRY(th_mapping_remove(pool, alias));
+bool th_has_idle_memory(const th_block *block) {
+    if (block->state != TH_BLOCK_FREE || block->region->arena->lane->private_pool != NULL) {
+        return false;
+    }
+    TH_SPANS_EACH(th_mapping, mapping, &block->region->mappings, th_block_span(block)) {
+        if (is_idle_in(block, mapping)) {
+            return true;
         }
     }
-    th_idle_mark_unready(idle);
-    return th_mapping_remove(pool, idle->mapping);
-}
-
-tally_status th_idle_collect_in(th_pool *pool, th_block *block) {
-    pool->memory.idle.count = 0;
-    return block->state == TH_BLOCK_FREE && block->region->arena->lane->private_pool == NULL
-               ? collect_in(pool, block)
-               : TALLY_OK;
-}
-
-void th_idle_keep(th_pool *pool, bool (*is_wanted)(const th_lane *lane)) {
-    size_t kept = 0;
-    for (size_t i = 0; i < pool->memory.idle.count; i++) {
-        if (is_wanted(pool->memory.idle.items[i].block->region->arena->lane)) {
-            pool->memory.idle.items[kept++] = pool->memory.idle.items[i];
-        }
-    }
-    pool->memory.idle.count = kept;
+    return is_idle_segment(block);
 }

@@ -1,18 +1,33 @@
-/* Memory that no block uses. */
+/* Memory that no block uses. Pinned ranges are never idle. */
 #ifndef TH_POOL_MEMORY_IDLE_H
 #define TH_POOL_MEMORY_IDLE_H
 
 #include "pool/core/state.h"
 
-/* The oldest is the likeliest to need no wait. The highest is the last that placement will want. */
-typedef enum th_idle_order { TH_OLDEST_FIRST, TH_HIGHEST_FIRST } th_idle_order;
+typedef enum th_lane_kind {
+    TH_PUBLIC_LANES,    /* all outside private pools */
+    TH_LEFT_OVER_LANES, /* those of them that serve no stream's requests now */
+    TH_INHERITED_LANES, /* those of them from before a fork */
+    TH_PRIVATE_LANES
+} th_lane_kind;
 
-tally_status th_idle_collect_in(th_pool *pool, th_block *block);
-void th_idle_keep(th_pool *pool, bool (*is_wanted)(const th_lane *lane));
-/* Fills pool->memory.idle. Private pools and pinned ranges are never idle. */
-tally_status th_idle_collect(th_pool *pool, const th_private_pool *only, th_idle_order order);
-/* Unmaps an idle extent everywhere, which leaves it unmapped. Its stream is done with it. */
-tally_status th_idle_unmap(th_pool *pool, const th_idle *idle);
+/* Zero selects all memory outside private pools. */
+typedef struct th_selection {
+    th_lane_kind lanes;
+    tally_private_pool private_pool; /* for TH_PRIVATE_LANES */
+    bool omits[TH_CLASS_COUNT];
+} th_selection;
+
+bool th_selects_lane(th_selection selection, const th_lane *lane);
+
+/* The oldest is the likeliest to need no wait. The newest is the last that a step will want back.
+ */
+typedef enum th_idle_order { TH_OLDEST_FIRST, TH_NEWEST_FIRST } th_idle_order;
+
+/* Fills pool->memory.idle, which holds good only until the lock is dropped. */
+tally_status th_idle_collect(th_pool *pool, th_selection selection, th_idle_order order);
+/* Whether a block is free, and has idle memory that may go back. */
+bool th_has_idle_memory(const th_block *block);
 
 /* Keeps the warm path away from memory that is about to go, or to gain a second address. */
 static inline void th_idle_mark_unready(const th_idle *idle) {

@@ -3,33 +3,36 @@
 #include "pool/account/committed.h"
 #include "pool/account/emit.h"
 #include "pool/account/view_counters.h"
+#include "pool/core/unlocked.h"
+#include "pool/order/capture.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* Address space costs nothing, but a process has only so much of it for all of its streams. */
-#define SMALL_RESERVATION (4 * TH_GIB)
-
-#define DEFAULT_RESERVATION (256 * TH_GIB)
-
-#define LARGEST_RESERVATION (1024 * TH_GIB)
-
-tally_status th_check_limit(const th_pool *pool, uint64_t size) {
-    return th_current(pool, TH_COMMITTED) + size <= pool->options.limit ? TALLY_OK
-                                                                        : TALLY_ERROR_OUT_OF_MEMORY;
+uint64_t th_room_under_limit(const th_pool *pool) {
+    const uint64_t held = th_current(pool, TH_COMMITTED) + pool->memory.promised;
+    return pool->options.limit - th_min(pool->options.limit, held);
 }
 
 static tally_status give_back(th_pool *pool, const th_region *region) {
-    if (!region->is_segment) {
-        return TH_MEMORY_CALL(pool, unreserve, region->handle, region->span.size);
-    }
-    pool->memory.memory_calls++;
-    return th_driver_free(pool->driver, region->handle, region->span.size);
+    th_count_memory_call(pool);
+    return region->is_segment
+               ? TH_UNLOCKED_BEFORE_CAPTURE(
+                     pool, th_driver_free(pool->driver, region->handle, region->span.size))
+               : th_driver_unreserve(pool->driver, region->handle, region->span.size);
 }
 
-static tally_status allocate(th_pool *pool, th_region *region) {
-    pool->memory.memory_calls++;
-    return th_driver_allocate(pool->driver, region->span.size, &region->handle);
+static tally_status take(th_pool *pool, th_region *region) {
+    const uint64_t size = region->span.size;
+    th_count_memory_call(pool);
+    if (!region->is_segment) {
+        return th_driver_reserve(pool->driver, size, &region->handle);
+    }
+    pool->memory.promised += size;
+    const tally_status status =
+        TH_UNLOCKED(pool, th_driver_allocate(pool->driver, size, &region->handle));
+    pool->memory.promised -= size;
+    return status;
 }
 
 /* Blocks behind a handle still need names that no other block in the process has. No processor
@@ -41,8 +44,7 @@ static uint64_t invent_address(uint64_t size) {
 
 static tally_status ask_driver(th_pool *pool, th_region *region) {
     th_span *span = &region->span;
-    TH_TRY(region->is_segment ? allocate(pool, region)
-                              : TH_MEMORY_CALL(pool, reserve, span->size, &region->handle));
+    TH_TRY(take(pool, region));
     span->address =
         th_has_flag(pool, TALLY_BACKEND_HANDLES) ? invent_address(span->size) : region->handle;
     if (span->address == 0 || span->address % pool->alignment != 0) {
@@ -56,8 +58,7 @@ static tally_status ask_driver(th_pool *pool, th_region *region) {
 }
 
 static tally_status open_region(th_pool *pool, th_arena *arena, uint64_t size, bool is_segment) {
-    /* One record for the region, and two for the cuts that follow. */
-    TH_TRY(th_records_reserve(&pool->blocks, sizeof(th_block), 3));
+    TH_TRY(th_records_reserve(&pool->blocks, sizeof(th_block), 1));
     th_region *region = calloc(1, sizeof *region);
     if (region == NULL) {
         return th_fail_host_memory();
@@ -67,7 +68,10 @@ static tally_status open_region(th_pool *pool, th_arena *arena, uint64_t size, b
                           .edge.region = region,
                           .is_segment = is_segment,
                           .generation = pool->account.generation};
+    /* Other threads take records while the lock is dropped. */
+    void *record = th_records_take(&pool->blocks);
     const tally_status status = ask_driver(pool, region);
+    th_records_give(&pool->blocks, record);
     if (status != TALLY_OK) {
         free(region);
         return status;
@@ -78,6 +82,8 @@ static tally_status open_region(th_pool *pool, th_arena *arena, uint64_t size, b
         region->backed_end = th_span_end(&region->span);
         th_book_committed(pool, arena->size_class, size);
         th_count_segment(pool, arena->size_class, true);
+    } else {
+        arena->reserved += size;
     }
     th_list_append(&pool->memory.regions, &region->link);
     arena->lane->region_count++;
@@ -85,33 +91,30 @@ static tally_status open_region(th_pool *pool, th_arena *arena, uint64_t size, b
     return TALLY_OK;
 }
 
-/* Twice the device, since holes take addresses and no memory. */
-static uint64_t preferred_reservation(const th_pool *pool, const th_arena *arena) {
-    const uint64_t size = pool->device_total == TH_NO_BOUND
-                              ? DEFAULT_RESERVATION
-                              : 2 * th_min(pool->device_total, LARGEST_RESERVATION / 2);
-    return arena->size_class == TH_SMALL ? th_min(size, SMALL_RESERVATION) : size;
-}
-
-tally_status th_region_reserve(th_pool *pool, th_arena *arena, uint64_t least) {
-    const uint64_t page = pool->driver->page;
-    least = th_round_up(least, page);
-    for (uint64_t size = preferred_reservation(pool, arena);; size /= 2) {
-        /* Just under a round figure: at one, an empty arena would change bins with each call. */
-        const uint64_t asked = th_max(th_round_down(th_max(size, 1) - 1, page), least);
-        const tally_status status = open_region(pool, arena, asked, false);
-        if (status != TALLY_ERROR_OUT_OF_MEMORY || asked == least) {
-            return status;
-        }
-    }
+tally_status th_region_reserve(th_pool *pool, th_arena *arena, uint64_t size) {
+    return open_region(pool, arena, size, false);
 }
 
 tally_status th_segment_allocate(th_pool *pool, th_arena *arena, uint64_t size) {
-    TH_TRY(th_check_limit(pool, size));
-    return open_region(pool, arena, size, true);
+    if (size > th_room_under_limit(pool)) {
+        return TALLY_ERROR_OUT_OF_MEMORY;
+    }
+    th_change change;
+    th_change_begin(pool, &change);
+    const tally_status status = open_region(pool, arena, size, true);
+    th_change_end(pool, &change);
+    return status;
 }
 
-tally_status th_region_close(th_pool *pool, th_region *region) {
+static void forget(th_pool *pool, th_region *region) {
+    th_records_give(&pool->blocks, region->edge.after);
+    th_list_remove(&pool->memory.regions, &region->link);
+    region->arena->lane->region_count--;
+    free(region->mappings.items);
+    free(region);
+}
+
+tally_status th_region_unreserve(th_pool *pool, th_region *region) {
     /* Tools must hear of it while the addresses are still ours. */
     TH_EMIT(region, pool, region, false);
     const tally_status status = give_back(pool, region);
@@ -119,18 +122,30 @@ tally_status th_region_close(th_pool *pool, th_region *region) {
         TH_EMIT(region, pool, region, true);
         return status;
     }
-    th_arena *arena = region->arena;
-    if (region->is_segment) {
-        th_book_released(pool, arena->size_class, region->span.size, region->generation);
-        th_count_segment(pool, arena->size_class, false);
+    region->arena->reserved -= region->span.size;
+    th_index_remove(&region->arena->index, region->edge.after);
+    forget(pool, region);
+    return TALLY_OK;
+}
+
+void th_segment_set_leaving(th_pool *pool, th_region *region, bool is_leaving) {
+    th_block *block = region->edge.after;
+    TH_EMIT(region, pool, region, !is_leaving);
+    region->is_leaving = is_leaving;
+    block->state = is_leaving ? TH_BLOCK_CLAIMED : TH_BLOCK_FREE;
+    if (is_leaving) {
+        th_index_remove(&region->arena->index, block);
+    } else {
+        th_index_insert(&region->arena->index, block);
     }
-    th_index_remove(&arena->index, region->edge.after);
-    th_records_give(&pool->blocks, region->edge.after);
-    th_list_remove(&pool->memory.regions, &region->link);
-    arena->lane->region_count--;
-    free(region->mappings.items);
-    free(region->conflicts.items);
-    free(region);
+}
+
+tally_status th_segment_free(th_pool *pool, th_region *region) {
+    const th_size_class size_class = region->arena->size_class;
+    TH_TRY(give_back(pool, region));
+    th_book_released(pool, size_class, region->span.size, region->generation);
+    th_count_segment(pool, size_class, false);
+    forget(pool, region);
     return TALLY_OK;
 }
 
@@ -140,4 +155,9 @@ void th_region_move(th_region *region, th_arena *arena) {
     region->arena = arena;
     arena->lane->region_count++;
     th_index_insert(&arena->index, region->edge.after);
+}
+
+void th_memory_after_fork(th_pool *pool) {
+    pool->memory.promised = 0;
+    pool->memory.reopenings = 0;
 }

@@ -1,6 +1,7 @@
 #include "pool/order/capture.h"
 
 static _Atomic int captures;
+static _Atomic int calls_before_capture;
 
 void th_count_capture(int change) {
     atomic_fetch_add(&captures, change);
@@ -25,4 +26,26 @@ tally_status th_count_own_capture(th_pool *pool, int change) {
     pool->order.captures += (uint64_t)change;
     th_count_capture(change);
     return TALLY_OK;
+}
+
+void th_hold_back_captures(const th_pool *pool) {
+    atomic_fetch_add(&calls_before_capture, !th_driver_is_synchronous(pool->driver));
+}
+
+tally_status th_let_captures_begin(const th_pool *pool, tally_status status) {
+    atomic_fetch_sub(&calls_before_capture, !th_driver_is_synchronous(pool->driver));
+    return status;
+}
+
+void th_await_capture_start(void) {
+    /* A thread that looked before the capture was counted has announced its call once it lets go.
+     */
+    th_await_holders(TH_RANK_POOL);
+    while (atomic_load(&calls_before_capture) > 0) {
+        th_pause();
+    }
+}
+
+void th_capture_after_fork(void) {
+    atomic_store(&calls_before_capture, 0);
 }

@@ -1,12 +1,13 @@
 #include "pool/order/fences.h"
 
+#include "pool/core/unlocked.h"
 #include "pool/order/capture.h"
 #include "pool/order/streams.h"
 
 #include <stdlib.h>
 
 static void advance(th_pool *pool, th_stream *stream, uint64_t clock) {
-    stream->done = clock;
+    stream->done = th_max(stream->done, clock);
     TH_LIST_EACH(th_fence, fence, &stream->fences) {
         if (fence->clock > clock) {
             break;
@@ -30,6 +31,15 @@ static tally_status query_until(th_pool *pool, th_stream *stream, uint64_t clock
         advance(pool, stream, oldest->clock);
     }
     return TALLY_OK;
+}
+
+static th_fence *find_spare(const th_pool *pool) {
+    TH_LIST_EACH(th_fence, fence, &pool->order.spare_fences) {
+        if (fence->waiters == 0) {
+            return fence;
+        }
+    }
+    return NULL;
 }
 
 static tally_status make_spare(th_pool *pool) {
@@ -56,31 +66,58 @@ static tally_status ask_if_capturing(th_pool *pool, const th_stream *stream, boo
     return TALLY_OK;
 }
 
-static tally_status synchronize(th_pool *pool, th_stream *stream, const th_fence *fence) {
-    TH_TRY(TH_DRIVER_CALL(pool->driver, event_synchronize, fence->event));
-    if (fence->covers_default) {
-        TH_TRY(TH_DRIVER_CALL(pool->driver, event_synchronize, fence->default_event));
-    }
-    advance(pool, stream, fence->clock);
-    return TALLY_OK;
+static tally_status wait_for_events(const th_driver *driver, void *event, void *second) {
+    TH_TRY(TH_DRIVER_CALL(driver, event_synchronize, event));
+    return second != NULL ? TH_DRIVER_CALL(driver, event_synchronize, second) : TALLY_OK;
 }
 
-tally_status th_stream_catch_up(th_pool *pool, th_stream *stream) {
+static tally_status synchronize(th_pool *pool, th_stream *stream, th_fence *fence) {
+    void *second = fence->covers_default ? fence->default_event : NULL;
+    fence->waiters++;
+    stream->references++;
+    const tally_status status =
+        TH_UNLOCKED(pool, wait_for_events(pool->driver, fence->event, second));
+    stream->references--;
+    fence->waiters--;
+    if (status == TALLY_OK) {
+        advance(pool, stream, fence->clock);
+    }
+    return status;
+}
+
+/* Gives the newest event that a former owner of the stream's handle may still be running. */
+static tally_status find_predecessor(th_pool *pool, th_stream *stream, const th_fence **newest) {
+    *newest = NULL;
     if (!pool->options.record_at_free || stream->thread != 0) {
         return TALLY_OK;
     }
     TH_TRY(query_until(pool, stream, UINT64_MAX));
-    const th_fence *newest = TH_LIST_ITEM(th_fence, stream->fences.last);
     bool is_capturing = false;
-    TH_TRY(newest != NULL ? ask_if_capturing(pool, stream, &is_capturing) : TALLY_OK);
-    if (newest == NULL || is_capturing) {
+    TH_TRY(stream->fences.last != NULL ? ask_if_capturing(pool, stream, &is_capturing) : TALLY_OK);
+    *newest = is_capturing ? NULL : TH_LIST_ITEM(th_fence, stream->fences.last);
+    return TALLY_OK;
+}
+
+static tally_status catch_up_on_device(th_pool *pool, th_stream *stream) {
+    const th_fence *newest = NULL;
+    TH_TRY(pool->driver->table.stream_wait != NULL ? find_predecessor(pool, stream, &newest)
+                                                   : TALLY_OK);
+    return newest != NULL ? TH_DRIVER_CALL(pool->driver, stream_wait, stream->handle, newest->event)
+                          : TALLY_OK;
+}
+
+tally_status th_stream_catch_up(th_pool *pool, tally_stream handle) {
+    th_stream *stream = pool->options.record_at_free ? th_stream_find(pool, handle) : NULL;
+    if (stream == NULL || th_has_flag(pool, TALLY_BACKEND_HOST_ACCESS)) {
         return TALLY_OK;
     }
     if (pool->driver->table.stream_wait != NULL) {
-        return TH_DRIVER_CALL(pool->driver, stream_wait, stream->handle, newest->event);
+        return catch_up_on_device(pool, stream);
     }
-    TH_TRY(th_check_may_wait(pool));
-    return synchronize(pool, stream, newest);
+    const th_fence *newest = NULL;
+    TH_TRY(find_predecessor(pool, stream, &newest));
+    TH_TRY(newest != NULL ? th_check_may_wait(pool) : TALLY_OK);
+    return newest != NULL ? th_stream_await(pool, stream, newest->clock) : TALLY_OK;
 }
 
 static bool is_fenced(const th_stream *stream, uint64_t clock) {
@@ -91,8 +128,10 @@ static bool is_fenced(const th_stream *stream, uint64_t clock) {
 /* A stream that only uses others' blocks has no cache that the default stream could be using. */
 static tally_status cover_default_stream(th_pool *pool, const th_stream *stream, th_fence *fence) {
     fence->covers_default = false;
-    if (!pool->options.follow_default_stream || stream->handle == NULL ||
-        stream->own_lane == NULL) {
+    const th_pool_options *options = &pool->options;
+    const bool follows =
+        options->follow_default_stream || (options->undeclared_uses && options->trust_declarations);
+    if (!follows || stream->handle == NULL || stream->own_lane == NULL) {
         return TALLY_OK;
     }
     bool is_capturing = false;
@@ -113,7 +152,7 @@ static tally_status cover_default_stream(th_pool *pool, const th_stream *stream,
 tally_status th_stream_fence_now(th_pool *pool, th_stream *stream, uint64_t clock) {
     /* Whoever retires a stream vouches that the driver has all of its work. */
     clock = clock == UINT64_MAX ? clock : th_min(clock, pool->order.submitted);
-    if (is_fenced(stream, clock)) {
+    if (stream->state == TH_STREAM_DEVICE || is_fenced(stream, clock)) {
         return TALLY_OK;
     }
     bool is_capturing = false;
@@ -121,10 +160,10 @@ tally_status th_stream_fence_now(th_pool *pool, th_stream *stream, uint64_t cloc
     if (is_capturing) {
         return TALLY_OK;
     }
-    TH_TRY(th_stream_catch_up(pool, stream));
-    TH_TRY(pool->order.spare_fences.first == NULL ? query_until(pool, stream, clock) : TALLY_OK);
-    TH_TRY(pool->order.spare_fences.first == NULL ? make_spare(pool) : TALLY_OK);
-    th_fence *fence = TH_LIST_FIRST(th_fence, &pool->order.spare_fences);
+    TH_TRY(catch_up_on_device(pool, stream));
+    TH_TRY(find_spare(pool) == NULL ? query_until(pool, stream, clock) : TALLY_OK);
+    TH_TRY(find_spare(pool) == NULL ? make_spare(pool) : TALLY_OK);
+    th_fence *fence = find_spare(pool);
     TH_TRY(cover_default_stream(pool, stream, fence));
     TH_TRY(TH_DRIVER_CALL(pool->driver, event_record, fence->event, th_stream_handle(stream)));
     fence->clock = th_max(th_min(pool->order.clock, pool->order.submitted), clock);
@@ -143,8 +182,7 @@ tally_status th_stream_poll(th_pool *pool, th_stream *stream, uint64_t clock) {
 }
 
 /* The earliest event that covers the work up to `clock`, if there is one and it may be used. */
-static const th_fence *covering_fence(const th_pool *pool, const th_stream *stream,
-                                      uint64_t clock) {
+static th_fence *covering_fence(const th_pool *pool, const th_stream *stream, uint64_t clock) {
     TH_LIST_EACH(th_fence, fence, &stream->fences) {
         if (fence->clock >= clock) {
             return th_is_capturing(pool) ? NULL : fence;
@@ -155,33 +193,41 @@ static const th_fence *covering_fence(const th_pool *pool, const th_stream *stre
 
 tally_status th_stream_await(th_pool *pool, th_stream *stream, uint64_t clock) {
     TH_TRY(th_stream_poll(pool, stream, clock));
-    const th_fence *fence = stream->done < clock ? covering_fence(pool, stream, clock) : NULL;
-    return fence != NULL ? synchronize(pool, stream, fence) : TALLY_OK;
+    /* Only a device-side wait orders the events of a handle that has been recycled. */
+    const bool are_ordered =
+        !pool->options.record_at_free || pool->driver->table.stream_wait != NULL;
+    th_fence *fence = NULL;
+    while (stream->done < clock && (fence = covering_fence(pool, stream, clock)) != NULL) {
+        TH_TRY(synchronize(pool, stream,
+                           are_ordered ? fence : TH_LIST_FIRST(th_fence, &stream->fences)));
+    }
+    return TALLY_OK;
 }
 
-tally_status th_stream_follow(th_pool *pool, th_stream *stream, th_stream *earlier,
+tally_status th_stream_can_follow(th_pool *pool, const th_stream *stream, th_stream *earlier,
+                                  uint64_t clock, bool *can) {
+    *can = false;
+    if (pool->driver->table.stream_wait == NULL) {
+        return TALLY_OK;
+    }
+    TH_TRY(th_stream_fence(pool, earlier, clock));
+    bool is_out_of_reach = covering_fence(pool, earlier, clock) == NULL;
+    TH_TRY(is_out_of_reach ? TALLY_OK : ask_if_capturing(pool, stream, &is_out_of_reach));
+    *can = !is_out_of_reach || earlier->done >= clock;
+    return TALLY_OK;
+}
+
+tally_status th_stream_follow(th_pool *pool, const th_stream *stream, const th_stream *earlier,
                               uint64_t clock) {
-    if (stream == earlier) {
-        return TALLY_OK;
-    }
-    TH_TRY(th_stream_poll(pool, earlier, clock));
-    if (earlier->done >= clock) {
-        return TALLY_OK;
-    }
     const th_fence *fence = covering_fence(pool, earlier, clock);
-    bool is_capturing = false;
-    TH_TRY(ask_if_capturing(pool, stream, &is_capturing));
-    if (fence == NULL || is_capturing) {
-        return TALLY_ERROR_OUT_OF_MEMORY;
+    if (fence == NULL) {
+        return TALLY_ERROR_OUT_OF_MEMORY; /* a capture has just begun */
     }
-    if (pool->driver->table.stream_wait != NULL) {
-        tally_stream handle = th_stream_handle(stream);
-        if (fence->covers_default) {
-            TH_TRY(TH_DRIVER_CALL(pool->driver, stream_wait, handle, fence->default_event));
-        }
-        return TH_DRIVER_CALL(pool->driver, stream_wait, handle, fence->event);
+    tally_stream handle = th_stream_handle(stream);
+    if (fence->covers_default) {
+        TH_TRY(TH_DRIVER_CALL(pool->driver, stream_wait, handle, fence->default_event));
     }
-    return pool->options.host_wait ? synchronize(pool, earlier, fence) : TALLY_ERROR_OUT_OF_MEMORY;
+    return TH_DRIVER_CALL(pool->driver, stream_wait, handle, fence->event);
 }
 
 void th_stream_forget(th_pool *pool, th_stream *stream) {
@@ -189,7 +235,7 @@ void th_stream_forget(th_pool *pool, th_stream *stream) {
 }
 
 tally_status th_fences_destroy_spares(th_pool *pool) {
-    TH_LIST_EACH(th_fence, fence, &pool->order.spare_fences) {
+    for (th_fence *fence = NULL; (fence = find_spare(pool)) != NULL;) {
         if (fence->default_event != NULL) {
             TH_TRY(TH_DRIVER_CALL(pool->driver, event_destroy, fence->default_event));
             fence->default_event = NULL;

@@ -1,11 +1,12 @@
 #include "pool/order/host_queue.h"
 
+#include "pool/core/unlocked.h"
 #include "pool/order/capture.h"
 
 void th_host_queue_set(th_pool *pool, th_host_queue queue) {
     if (pool->order.host_queue.drain == NULL) {
         pool->order.host_queue = queue;
-        pool->order.submitted = queue.drain != NULL ? pool->order.clock : UINT64_MAX;
+        pool->order.submitted = pool->order.clock;
     }
 }
 

@@ -6,7 +6,7 @@
 
 /* Drops the lock meanwhile. True if events can now vouch for more frees than before. */
 bool th_host_queue_drain(th_pool *pool);
-/* A new pool is given the zero queue, which stands for none. The first real one stays. */
+/* The first queue stays. */
 void th_host_queue_set(th_pool *pool, th_host_queue queue);
 
 #endif

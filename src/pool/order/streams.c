@@ -87,3 +87,8 @@ tally_status th_stream_open_host(th_pool *pool, th_stream **host) {
     }
     return add_stream(pool, (th_stream){.state = TH_STREAM_HOST, .done = UINT64_MAX}, host);
 }
+
+void th_order_init(th_pool *pool) {
+    pool->order.submitted = UINT64_MAX;
+    pool->order.whole_device.state = TH_STREAM_DEVICE;
+}

@@ -20,4 +20,12 @@ TH_INLINE uint64_t th_clock_tick(th_pool *pool) {
     return ++pool->order.clock;
 }
 
+/* For a new pool. */
+void th_order_init(th_pool *pool);
+
+/* A number for marking records, which no earlier search has had. */
+static inline uint64_t th_next_search(th_pool *pool) {
+    return ++pool->order.searches;
+}
+
 #endif

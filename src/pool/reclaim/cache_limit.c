@@ -1,34 +1,77 @@
 #include "pool/reclaim/cache_limit.h"
 
+#include "pool/cache/lanes.h"
 #include "pool/cache/pending.h"
 #include "pool/memory/idle.h"
+#include "pool/order/handover.h"
 #include "pool/reclaim/release.h"
+#include "pool/reclaim/wait.h"
 
-tally_status th_idle_restore_cache_limit(th_pool *pool) {
+static uint64_t excess(const th_pool *pool) {
     const uint64_t cached = th_current(pool, TH_CACHED);
-    return cached > pool->options.cache_limit
-               ? th_idle_release(pool, NULL, cached - pool->options.cache_limit, TH_SKIP_BUSY)
-               : TALLY_OK;
+    return cached - th_min(cached, pool->options.cache_limit);
 }
 
-tally_status th_idle_apply_cache_limit(th_pool *pool, th_block *freed) {
-    const uint64_t pending = th_current(pool, TH_PENDING);
-    if (pending > 0 && th_current(pool, TH_CACHED) + pending > pool->options.cache_limit) {
-        /* Blocks that return may swallow `freed`, even if a later stream then fails. */
-        (void)th_pending_collect(pool, TH_SKIP_BUSY);
-        freed = th_current(pool, TH_PENDING) < pending ? NULL : freed;
+static bool has_busy_memory(th_pool *pool) {
+    return th_idle_collect(pool, (th_selection){0}, TH_OLDEST_FIRST) != TALLY_OK ||
+           pool->memory.idle.count > 0;
+}
+
+/* The next allocation must come here, so it is kept off the warm path. */
+static void set_owed(th_pool *pool, bool is_owed) {
+    pool->reclaim.owes_cache = is_owed;
+    if (is_owed) {
+        th_set_recent_lane(pool, NULL);
     }
-    const uint64_t cached = th_current(pool, TH_CACHED);
-    if (cached <= pool->options.cache_limit) {
-        return TALLY_OK;
+}
+
+static void collect_pending(th_pool *pool) {
+    if (th_current(pool, TH_CACHED) + th_current(pool, TH_PENDING) > pool->options.cache_limit) {
+        (void)th_pending_collect(pool);
     }
-    /* A cache of pieces can stay over its limit, and must not cost each free a search. */
-    if (freed != NULL) {
-        TH_TRY(th_idle_collect_in(pool, freed));
-        if (pool->memory.idle.count == 0) {
-            return TALLY_OK;
+}
+
+static void release_excess(th_pool *pool, th_wait_mode wait_mode) {
+    const th_selection all = {0};
+    th_wait wait = {0};
+    bool goes_on = true;
+    while (goes_on && th_release_idle(pool, all, excess(pool)) == TALLY_OK) {
+        wait.wanted = excess(pool);
+        goes_on = false;
+        if (wait_mode == TH_WAIT && wait.wanted > 0 && has_busy_memory(pool)) {
+            (void)th_wait_once(pool, &wait, &goes_on);
+            collect_pending(pool);
         }
     }
-    return th_idle_release(pool, NULL, cached - pool->options.cache_limit,
-                           th_allowed_wait_mode(pool));
+    set_owed(pool, excess(pool) > 0 && has_busy_memory(pool));
+}
+
+void th_cache_limit_apply(th_pool *pool, th_wait_mode wait_mode) {
+    collect_pending(pool);
+    release_excess(pool, wait_mode);
+}
+
+void th_cache_limit_after_free(th_pool *pool, const th_block *freed) {
+    if (pool->options.cache_limit == TH_NO_BOUND) {
+        return;
+    }
+    /* If this free left no whole extent idle, nothing new can be released: skip the scan. */
+    const bool may_help = freed == NULL || th_has_idle_memory(freed) || pool->reclaim.owes_cache;
+    const uint64_t pending = th_current(pool, TH_PENDING);
+    collect_pending(pool);
+    if (excess(pool) == 0 || !(may_help || th_current(pool, TH_PENDING) < pending)) {
+        return;
+    }
+    if (th_has_undeclared_uses(pool)) {
+        set_owed(pool, true);
+    } else {
+        release_excess(pool, TH_SKIP_BUSY);
+    }
+}
+
+void th_cache_limit_after_alloc(th_pool *pool, bool has_collected_pending) {
+    if (pool->reclaim.owes_cache || (has_collected_pending && excess(pool) > 0)) {
+        release_excess(pool,
+                       th_has_undeclared_uses(pool) ? th_allowed_wait_mode(pool) : TH_SKIP_BUSY);
+    }
 }

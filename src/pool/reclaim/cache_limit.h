@@ -1,13 +1,15 @@
-/* The option cache_limit. */
+/* The option cache_limit. Each call may drop the lock. None can fail: what the driver will not take
+ * back stays cached. */
 #ifndef TH_POOL_RECLAIM_CACHE_LIMIT_H
 #define TH_POOL_RECLAIM_CACHE_LIMIT_H
 
 #include "pool/core/state.h"
 
-/* The same without a wait, after a request has collected pending blocks. */
-tally_status th_idle_restore_cache_limit(th_pool *pool);
-/* Brings the cache down to its limit, with the pending blocks that have become part of it. `freed`
- * is the block that has just grown or become pending, or NULL. */
-tally_status th_idle_apply_cache_limit(th_pool *pool, th_block *freed);
+/* After a free, which never waits. `freed` is the block that has just grown or become pending, or
+ * NULL if several may have. Memory that is still busy is owed, and goes with a later call. */
+void th_cache_limit_after_free(th_pool *pool, const th_block *freed);
+/* After an allocation. It waits only where nothing else can show that owed memory is idle. */
+void th_cache_limit_after_alloc(th_pool *pool, bool has_collected_pending);
+void th_cache_limit_apply(th_pool *pool, th_wait_mode wait_mode);
 
 #endif

@@ -1,75 +1,71 @@
 #include "pool/reclaim/release.h"
 
-#include "pool/memory/extents.h"
+#include "pool/memory/aliases.h"
+#include "pool/memory/departure.h"
 #include "pool/memory/idle.h"
-#include "pool/memory/regions.h"
-#include "pool/order/capture.h"
-#include "pool/order/fences.h"
+#include "pool/order/handover.h"
 
-static tally_status release(th_pool *pool, const th_idle *idle) {
-    if (idle->mapping == NULL) {
-        return th_region_close(pool, idle->block->region);
-    }
-    th_extent *extent = idle->mapping->extent;
-    TH_TRY(th_idle_unmap(pool, idle));
-    return th_extent_release(pool, extent);
-}
-
-tally_status th_release_collected(th_pool *pool, uint64_t target, th_wait_mode wait_mode) {
-    const th_stream *busy = NULL;
-    for (size_t i = 0; i < pool->memory.idle.count && th_current(pool, TH_COMMITTED) > target;
-         i++) {
-        const th_idle *idle = &pool->memory.idle.items[i];
-        th_stream *stream = th_region_stream(idle->block->region);
-        if (stream == busy) {
-            continue;
+static tally_status choose_idle(th_pool *pool, th_selection selection, uint64_t wanted,
+                                th_departure *departure) {
+    TH_LIST_EACH(th_extent, extent, &pool->memory.unmapped_extents) {
+        if (departure->bytes < wanted && !extent->is_leaving &&
+            !selection.omits[extent->size_class]) {
+            th_departure_add_unmapped(departure, extent);
         }
-        TH_TRY(th_stream_reach(pool, stream, idle->freed_at, wait_mode));
-        if (stream->done >= idle->freed_at) {
-            TH_TRY(release(pool, idle));
-        } else {
-            busy = stream;
+    }
+    const th_handover handover = th_handover_begin(pool, NULL, false);
+    TH_TRY(th_idle_collect(pool, selection, TH_OLDEST_FIRST));
+    for (size_t i = 0; i < pool->memory.idle.count && departure->bytes < wanted; i++) {
+        const th_idle *idle = &pool->memory.idle.items[i];
+        bool is_allowed = false;
+        TH_TRY(
+            th_handover_allows(&handover, idle->block->region->arena, idle->freed_at, &is_allowed));
+        if (is_allowed) {
+            th_departure_add_idle(pool, departure, idle);
         }
     }
     return TALLY_OK;
 }
 
-static tally_status release_down_to(th_pool *pool, const th_private_pool *only, uint64_t target,
-                                    th_wait_mode wait_mode) {
-    TH_TRY(th_idle_collect(pool, only, TH_OLDEST_FIRST));
-    return th_release_collected(pool, target, wait_mode);
-}
-
-tally_status th_idle_release(th_pool *pool, const th_private_pool *only, uint64_t wanted,
-                             th_wait_mode wait_mode) {
-    if (th_is_capturing(pool)) {
-        return TALLY_OK;
-    }
-    const uint64_t committed = th_current(pool, TH_COMMITTED);
-    const uint64_t target = committed - th_min(wanted, committed);
-    TH_LIST_EACH(th_extent, extent, &pool->memory.unmapped_extents) {
-        if (th_current(pool, TH_COMMITTED) > target) {
-            TH_TRY(th_extent_release(pool, extent));
-        }
-    }
-    TH_TRY(release_down_to(pool, only, target, TH_SKIP_BUSY));
-    return wait_mode == TH_WAIT && th_current(pool, TH_COMMITTED) > target
-               ? release_down_to(pool, only, target, TH_WAIT)
+tally_status th_release_idle(th_pool *pool, th_selection selection, uint64_t wanted) {
+    th_departure departure = {0};
+    return wanted > 0 && th_may_give_back(pool)
+               ? th_depart(pool, &departure, TH_RELEASE_EXTENTS,
+                           choose_idle(pool, selection, wanted, &departure))
                : TALLY_OK;
 }
 
-tally_status th_idle_release_inherited(th_pool *pool) {
-    if (pool->reclaim.shed_generation == pool->account.generation ||
-        !th_driver_is_synchronous(pool->driver)) {
-        return TALLY_OK;
-    }
-    TH_TRY(th_idle_collect(pool, NULL, TH_OLDEST_FIRST));
-    for (size_t i = 0; i < pool->memory.idle.count; i++) {
-        if (th_region_stream(pool->memory.idle.items[i].block->region)->state ==
-            TH_STREAM_INHERITED) {
-            TH_TRY(release(pool, &pool->memory.idle.items[i]));
+static tally_status choose_spares(th_pool *pool, th_selection selection, th_departure *departure) {
+    const th_handover handover = th_handover_begin(pool, NULL, false);
+    TH_LIST_EACH(th_region, region, &pool->memory.regions) {
+        if (!th_selects_lane(selection, region->arena->lane)) {
+            continue;
+        }
+        TH_SPANS_EACH(th_mapping, mapping, &region->mappings, region->span) {
+            bool is_allowed = false;
+            if (th_is_spare(mapping) && !mapping->is_leaving && mapping->users == 0) {
+                TH_TRY(th_handover_allows(&handover, region->arena, mapping->used_at, &is_allowed));
+            }
+            if (is_allowed) {
+                th_departure_add_spare(departure, mapping);
+            }
         }
     }
-    pool->reclaim.shed_generation = pool->account.generation;
+    return TALLY_OK;
+}
+
+tally_status th_release_spares(th_pool *pool, th_selection selection) {
+    th_departure departure = {0};
+    return th_may_give_back(pool) ? th_depart(pool, &departure, TH_KEEP_EXTENTS,
+                                              choose_spares(pool, selection, &departure))
+                                  : TALLY_OK;
+}
+
+tally_status th_release_inherited(th_pool *pool) {
+    if (pool->reclaim.shed_generation != pool->account.generation &&
+        th_driver_is_synchronous(pool->driver)) {
+        TH_TRY(th_release_idle(pool, (th_selection){.lanes = TH_INHERITED_LANES}, UINT64_MAX));
+        pool->reclaim.shed_generation = pool->account.generation;
+    }
     return TALLY_OK;
 }

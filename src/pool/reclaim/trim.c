@@ -1,61 +1,98 @@
 #include "pool/reclaim/trim.h"
 
+#include "pool/account/books.h"
 #include "pool/cache/lanes.h"
 #include "pool/cache/pending.h"
 #include "pool/cache/private_pools.h"
 #include "pool/cache/workspace.h"
-#include "pool/memory/aliases.h"
+#include "pool/core/unlocked.h"
+#include "pool/memory/departure.h"
 #include "pool/memory/idle.h"
 #include "pool/memory/regions.h"
 #include "pool/order/capture.h"
 #include "pool/reclaim/release.h"
+#include "pool/reclaim/wait.h"
 
-static tally_status trim_addresses(th_pool *pool, th_region *region, th_wait_mode wait_mode) {
-    TH_TRY(th_alias_drop_spare_addresses(pool, region, wait_mode));
-    const th_block *first = region->edge.after;
-    const bool is_empty = !region->is_segment && region->mappings.count == 0 &&
-                          first->state == TH_BLOCK_FREE && th_block_fills_region(first);
-    return is_empty ? th_region_close(pool, region) : TALLY_OK;
-}
-
-static bool is_left_over(const th_lane *lane) {
-    return lane->private_pool == NULL && lane->stream->own_lane != lane;
-}
-
-tally_status th_trim_released_pools(th_pool *pool, th_wait_mode wait_mode) {
-    TH_TRY(th_private_pools_collect(pool, wait_mode));
-    bool found = false;
+tally_status th_gather(th_pool *pool, th_selection selection) {
+    TH_TRY(th_private_pools_collect(pool));
     TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        if (is_left_over(lane)) {
+        if (lane->private_pool == NULL && th_selects_lane(selection, lane)) {
             th_workspace_drop(pool, lane);
-            found = true;
         }
     }
-    if (!found || th_is_capturing(pool)) {
+    return th_pending_collect(pool);
+}
+
+tally_status th_shrink(th_pool *pool, th_selection selection, uint64_t wanted,
+                       th_wait_mode wait_mode) {
+    const uint64_t committed = th_current(pool, TH_COMMITTED);
+    const uint64_t target = committed - th_min(wanted, committed);
+    th_wait wait = {.selection = selection};
+    for (bool goes_on = true; goes_on && th_current(pool, TH_COMMITTED) > target;) {
+        TH_TRY(th_pending_collect(pool));
+        TH_TRY(th_release_idle(pool, selection, th_current(pool, TH_COMMITTED) - target));
+        wait.wanted = th_max(th_current(pool, TH_COMMITTED), target) - target;
+        goes_on = wait_mode == TH_WAIT && wait.wanted > 0;
+        TH_TRY(goes_on ? th_wait_once(pool, &wait, &goes_on) : TALLY_OK);
+    }
+    return TALLY_OK;
+}
+
+static tally_status close_empty_regions(th_pool *pool, th_selection selection) {
+    TH_LIST_EACH(th_region, region, &pool->memory.regions) {
+        const th_block *first = region->edge.after;
+        if (!region->is_segment && region->mappings.count == 0 && first->state == TH_BLOCK_FREE &&
+            th_block_fills_region(first) && th_selects_lane(selection, region->arena->lane)) {
+            TH_TRY(th_region_unreserve(pool, region));
+        }
+    }
+    return TALLY_OK;
+}
+
+static tally_status release_finished(th_pool *pool, th_selection selection) {
+    TH_TRY(th_gather(pool, selection));
+    TH_TRY(th_release_idle(pool, selection, UINT64_MAX));
+    return th_release_spares(pool, selection);
+}
+
+static tally_status trim(th_pool *pool, th_selection selection, th_wait_mode wait_mode) {
+    if (th_is_capturing(pool)) {
         return TALLY_OK;
     }
-    TH_TRY(th_pending_collect(pool, TH_SKIP_BUSY));
-    TH_TRY(th_idle_collect(pool, NULL, TH_OLDEST_FIRST));
-    th_idle_keep(pool, is_left_over);
-    TH_TRY(th_release_collected(pool, 0, wait_mode));
-    TH_LIST_EACH(th_region, region, &pool->memory.regions) {
-        TH_TRY(is_left_over(region->arena->lane) ? trim_addresses(pool, region, wait_mode)
-                                                 : TALLY_OK);
+    TH_TRY(release_finished(pool, selection));
+    if (wait_mode == TH_WAIT) {
+        th_wait wait = {.selection = selection, .wanted = UINT64_MAX, .goal = TH_FOR_ALL};
+        bool has_waited = false;
+        bool has_ever_waited = th_changes_await(pool, NULL);
+        do {
+            TH_TRY(th_wait_once(pool, &wait, &has_waited));
+            TH_TRY(has_waited ? th_gather(pool, selection) : TALLY_OK);
+            has_ever_waited |= has_waited;
+        } while (has_waited);
+        TH_TRY(has_ever_waited ? release_finished(pool, selection) : TALLY_OK);
     }
+    if (!th_may_give_back(pool)) {
+        return TALLY_OK;
+    }
+    TH_TRY(close_empty_regions(pool, selection));
     return th_streams_prune(pool);
 }
 
 tally_status th_trim(th_pool *pool, th_wait_mode wait_mode) {
-    if (th_is_capturing(pool)) {
-        return TALLY_OK;
+    if (!th_is_capturing(pool)) {
+        TH_BOOK_COUNT(pool, full_syncs, wait_mode == TH_WAIT);
+        pool->reclaim.under_pressure = false;
     }
-    TH_TRY(th_private_pools_collect(pool, wait_mode));
-    th_workspaces_drop(pool);
-    TH_TRY(th_pending_collect(pool, wait_mode));
-    TH_TRY(th_idle_release(pool, NULL, UINT64_MAX, wait_mode));
-    TH_LIST_EACH(th_region, region, &pool->memory.regions) {
-        TH_TRY(trim_addresses(pool, region, wait_mode));
+    return trim(pool, (th_selection){0}, wait_mode);
+}
+
+tally_status th_trim_released_pools(th_pool *pool, th_wait_mode wait_mode) {
+    const th_selection left_over = {.lanes = TH_LEFT_OVER_LANES};
+    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
+        if (th_selects_lane(left_over, lane) ||
+            (lane->private_pool != NULL && lane->private_pool->released_at != 0)) {
+            return trim(pool, left_over, wait_mode);
+        }
     }
-    pool->reclaim.under_pressure = false;
-    return th_streams_prune(pool);
+    return TALLY_OK;
 }

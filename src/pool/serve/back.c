@@ -1,145 +1,103 @@
+/* All of a block's gaps as one: their sizes summed, and the most room that any has. */
 #include "pool/serve/back.h"
 
-#include "pool/memory/aliases.h"
+#include "pool/core/unlocked.h"
 #include "pool/memory/coverage.h"
 #include "pool/memory/extents.h"
-#include "pool/reclaim/release.h"
+#include "pool/memory/regions.h"
+#include "pool/policy/figures.h"
+#include "pool/policy/growth.h"
 #include "pool/serve/request.h"
 #include "pool/serve/stitch.h"
-#include "pool/serve/takeover.h"
 
-#define CACHE_ALWAYS_ALLOWED (64 * TH_MIB)
-
-#define LARGE_EXTENT (64 * TH_MIB)
-
-enum { EXTENTS_PER_HEAP = 128, EXTENTS_PER_CAPACITY = 1536, MOST_EXTENTS = 16384 };
-
-/* Growth is preferred to stitching within one part in this many of the high water. */
-enum { SLACK = 100 };
-
-uint64_t th_high_water(const th_pool *pool, const th_request *request) {
-    const uint64_t in_use = th_current(pool, TH_ALLOCATED) + th_current(pool, TH_PENDING);
-    return th_max(th_books_high_water(&pool->account.books), in_use + request->size);
-}
-
-/* Without this, a program whose sizes keep rising would keep a range of each size for ever. */
-tally_status th_shed_before_growth(th_pool *pool, const th_request *request, uint64_t growth) {
-    const uint64_t allowed = th_max(2 * th_high_water(pool, request), CACHE_ALWAYS_ALLOWED);
-    const uint64_t grown = th_current(pool, TH_COMMITTED) + growth;
-    return grown > allowed ? th_idle_release(pool, NULL, grown - allowed, TH_SKIP_BUSY) : TALLY_OK;
-}
-
-tally_status th_release_for(th_pool *pool, th_request *request, uint64_t wanted) {
-    const uint64_t committed = th_current(pool, TH_COMMITTED);
-    request->met_pressure = true;
-    TH_TRY(th_idle_release(pool, NULL, wanted, request->wait_mode));
-    return th_current(pool, TH_COMMITTED) < committed ? TALLY_OK : TALLY_ERROR_OUT_OF_MEMORY;
-}
-
-/* Large extents need fewer driver calls, and small ones strand less memory beside a live block.
- * What is stranded counts against the heap for efficiency, and against the device for fitting. */
-static uint64_t extent_limit(const th_pool *pool, const th_request *request) {
-    const uint64_t page = pool->driver->page;
-    const uint64_t heap = th_high_water(pool, request);
-    const uint64_t capacity = th_min(pool->device_total, pool->options.limit);
-    const uint64_t share = th_min(heap / EXTENTS_PER_HEAP, capacity / EXTENTS_PER_CAPACITY);
-    const uint64_t limit = th_min(share, th_max(LARGE_EXTENT, heap / MOST_EXTENTS));
-    return th_max(th_round_down(limit, page), page);
-}
-
-static th_extent *find_unmapped(const th_pool *pool, th_size_class size_class, uint64_t most) {
+static tally_status map_unmapped_extents(th_pool *pool, const th_block *block) {
     TH_LIST_EACH(th_extent, extent, &pool->memory.unmapped_extents) {
-        if (extent->size_class == size_class && extent->generation == pool->account.generation &&
-            extent->size <= most) {
-            return extent;
+        if (extent->size_class == block->region->arena->size_class &&
+            extent->generation == pool->account.generation && !extent->is_leaving) {
+            const th_gap gap = th_first_gap_for(pool, block, extent->size);
+            TH_TRY(gap.size > 0 ? th_mapping_add(pool, block->region, gap.address, extent)
+                                : TALLY_OK);
         }
-    }
-    return NULL;
-}
-
-/* At the top of a large heap, growing a little ahead spares many small requests an extent each. */
-static uint64_t next_extent_size(const th_pool *pool, const th_region *region, th_span gap,
-                                 uint64_t largest) {
-    const uint64_t needed = th_min(gap.size, largest);
-    if (pool->reclaim.under_pressure || th_span_end(&gap) <= region->backed_end) {
-        return needed;
-    }
-    const uint64_t in_class = th_column_current(region->arena->column, TH_COMMITTED);
-    const uint64_t ahead = th_min(th_min(largest / 4, in_class / EXTENTS_PER_HEAP),
-                                  th_span_end(&region->span) - gap.address);
-    return th_max(needed, th_round_down(ahead, pool->driver->page));
-}
-
-/* Maps new extents until the gap is full, or the device is. */
-static tally_status grow_into(th_pool *pool, const th_request *request, th_region *region,
-                              th_span *gap) {
-    const th_size_class size_class = region->arena->size_class;
-    const uint64_t largest = extent_limit(pool, request);
-    while (gap->size > 0) {
-        th_extent *extent = find_unmapped(pool, size_class, gap->size);
-        if (extent == NULL) {
-            const uint64_t size = next_extent_size(pool, region, *gap, largest);
-            TH_TRY(th_extent_create(pool, size_class, size, &extent));
-        }
-        TH_TRY(th_mapping_add(pool, region, gap->address, extent));
-        gap->address += extent->size;
-        gap->size -= th_min(gap->size, extent->size);
     }
     return TALLY_OK;
 }
 
-static tally_status fill_gap(th_pool *pool, th_request *request, th_region *region, th_span gap) {
-    const uint64_t high_water = th_high_water(pool, request);
-    if (th_current(pool, TH_COMMITTED) + gap.size > high_water + high_water / SLACK) {
-        TH_TRY(th_stitch(pool, request, region, &gap, false));
+/* Growing step by step into a failure would fill the device, and raise the peak, for nothing. Some
+ * drivers have more than they report, so a single extent of the whole size has the last word. */
+static tally_status check_room(th_pool *pool, th_request *request, uint64_t growth) {
+    const th_figures heap = th_request_figures(pool, request);
+    const uint64_t under_limit = th_round_down(th_room_under_limit(pool), heap.page);
+    int64_t reported = TALLY_UNSET;
+    int64_t total = TALLY_UNSET;
+    if (growth > under_limit || growth > th_largest_extent(&heap)) {
+        th_driver_memory_info(pool->driver, &reported, &total);
     }
-    TH_TRY(gap.size > 0 ? th_shed_before_growth(pool, request, gap.size) : TALLY_OK);
-    uint64_t lowest = th_current(pool, TH_COMMITTED) + gap.size;
-    tally_status status = grow_into(pool, request, region, &gap);
-    if (status == TALLY_ERROR_OUT_OF_MEMORY) {
-        request->met_pressure = true;
-        th_mark_under_pressure(pool);
-        TH_TRY(th_stitch(pool, request, region, &gap, true));
-        status = gap.size > 0 ? status : TALLY_OK;
+    const uint64_t room =
+        reported != TALLY_UNSET ? th_min(under_limit, (uint64_t)reported) : under_limit;
+    if (growth <= room) {
+        return TALLY_OK;
     }
-    /* A driver may create an extent and then have no room to map it. Giving back only that extent
-     * is no progress, so each round must lower what the pool would hold with the gap filled. */
-    while (status == TALLY_ERROR_OUT_OF_MEMORY) {
-        const uint64_t unmapped =
-            th_max(th_current(pool, TH_COMMITTED) + gap.size, lowest) - lowest;
-        TH_TRY(th_release_for(pool, request, gap.size + unmapped));
-        if (th_current(pool, TH_COMMITTED) + gap.size >= lowest) {
-            return TALLY_ERROR_OUT_OF_MEMORY;
-        }
-        lowest = th_current(pool, TH_COMMITTED) + gap.size;
-        status = grow_into(pool, request, region, &gap);
-    }
-    return status;
+    th_extent *extent = NULL;
+    const tally_status status =
+        growth <= heap.max_segment_size
+            ? th_extent_create(pool, request->arena->size_class, growth, &extent)
+            : TALLY_ERROR_OUT_OF_MEMORY;
+    return status == TALLY_ERROR_OUT_OF_MEMORY ? th_request_refuse(request, growth - room) : status;
 }
 
-static tally_status fill_gaps(th_pool *pool, th_request *request, const th_block *block) {
-    th_region *region = block->region;
-    const uint64_t page = pool->driver->page;
-    const uint64_t base = region->span.address;
-    const uint64_t end = base + th_round_up(block->address + block->size - base, page);
-
-    for (uint64_t at = base + th_round_down(block->address - base, page); at < end;) {
-        const th_span *next =
-            th_spans_before(&region->mappings, th_spans_seek(&region->mappings, at), end);
-        const uint64_t gap_end = next != NULL ? next->address : end;
-        if (gap_end > at) {
-            TH_TRY(fill_gap(pool, request, region, (th_span){at, gap_end - at}));
-        }
-        at = next != NULL ? th_span_end(next) : end;
+static tally_status add_extent(th_pool *pool, const th_figures *heap, th_region *region, th_gap gap,
+                               uint64_t *size) {
+    const th_arena *arena = region->arena;
+    const bool is_at_top = gap.address + gap.size > region->backed_end;
+    *size = th_next_extent(heap, gap.size, gap.room,
+                           is_at_top ? th_column_current(arena->column, TH_COMMITTED) : 0);
+    th_extent *extent = NULL;
+    tally_status status = th_extent_create(pool, arena->size_class, *size, &extent);
+    if (status == TALLY_ERROR_OUT_OF_MEMORY && *size > gap.size) {
+        *size = gap.size;
+        status = th_extent_create(pool, arena->size_class, *size, &extent);
     }
-    return th_mappings_open(pool, region, th_block_span(block), false);
+    return status == TALLY_OK ? th_mapping_add(pool, region, gap.address, extent) : status;
 }
 
-tally_status th_back_block(th_pool *pool, th_request *request, th_block *block) {
-    TH_TRY(th_alias_take(pool, request, block));
-    if (!th_is_backed(block->region, th_block_span(block))) {
-        TH_TRY(fill_gaps(pool, request, block));
+static tally_status grow(th_pool *pool, const th_request *request, const th_block *block) {
+    const th_figures heap = th_request_figures(pool, request);
+    uint64_t size = 0;
+    for (th_gap gap = th_next_gap(pool, block, block->address); gap.size > 0;
+         gap = th_next_gap(pool, block, gap.address + size)) {
+        TH_TRY(add_extent(pool, &heap, block->region, gap, &size));
     }
-    th_alias_join(block);
     return TALLY_OK;
+}
+
+static tally_status fill_gaps(th_pool *pool, th_request *request, th_block *block) {
+    TH_TRY(map_unmapped_extents(pool, block));
+    const th_gap gaps = th_sum_gaps(pool, block->region, th_block_span(block));
+    if (gaps.size == 0) {
+        return TALLY_OK;
+    }
+    th_donors donors;
+    TH_TRY(th_choose_donors(pool, request, gaps.size, gaps.room, &donors));
+    TH_TRY(check_room(pool, request, gaps.size - th_min(gaps.size, donors.bytes)));
+    request->has_counted_all_idle = false; /* some may fit no gap after all */
+    TH_TRY(th_stitch(pool, request, &donors, block));
+    TH_TRY(map_unmapped_extents(pool, block));
+    const uint64_t growth = th_sum_gaps(pool, block->region, th_block_span(block)).size;
+    TH_TRY(growth > 0 ? th_shed_before_growth(pool, request, growth) : TALLY_OK);
+    return grow(pool, request, block);
+}
+
+tally_status th_back_block(th_pool *pool, th_request *request, th_block *claimed) {
+    th_change change;
+    th_change_begin(pool, &change);
+    tally_status status = fill_gaps(pool, request, claimed);
+    status = status == TALLY_OK ? th_mappings_open(pool, claimed) : status;
+    th_change_end(pool, &change);
+    /* A driver may also have no room for a mapping. */
+    return status == TALLY_ERROR_OUT_OF_MEMORY && request->shortfall == 0
+               ? th_request_refuse(
+                     request,
+                     th_max(th_sum_gaps(pool, claimed->region, th_block_span(claimed)).size,
+                            pool->driver->page))
+               : status;
 }

@@ -1,174 +1,152 @@
 #include "pool/serve/fit.h"
 
-#include "pool/account/books.h"
 #include "pool/cache/pending.h"
 #include "pool/memory/aliases.h"
 #include "pool/memory/coverage.h"
 #include "pool/memory/regions.h"
-#include "pool/order/fences.h"
+#include "pool/order/handover.h"
+#include "pool/policy/figures.h"
+#include "pool/policy/region_size.h"
 #include "pool/reclaim/release.h"
 #include "pool/serve/back.h"
+#include "pool/serve/borrow.h"
 #include "pool/serve/request.h"
 #include "pool/serve/segments.h"
+#include "pool/serve/stitch.h"
 
-static th_block *best_fit(const th_pool *pool, const th_request *request) {
-    return th_fit_aligned(&request->arena->index, request->size, request->alignment,
-                          pool->alignment);
-}
-
-static th_span range_from(uint64_t address, const th_request *request) {
-    return (th_span){th_round_up(address, request->alignment), request->size};
-}
-
-static bool is_ready(const th_block *block, th_span range) {
-    return th_span_end(&range) - block->address <= block->free.ready;
-}
-
-/* New mappings may reach into the neighbour, and its count may have stopped at an earlier gap. */
-static void refresh_ready(th_block *block) {
-    if (block->state == TH_BLOCK_FREE && block->free.ready == 0) {
-        block->free.ready = th_ready_bytes(block->region, th_block_span(block));
-    }
-}
-
-/* A mapping that took over its extent may be stamped later than the block around it. */
-static uint64_t last_use(const th_region *region, th_span range, uint64_t freed_at) {
-    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, range) {
-        freed_at = th_max(freed_at, mapping->used_at);
-    }
-    return freed_at;
-}
-
-tally_status th_request_claim(th_pool *pool, th_request *request, th_block *block, th_span range,
-                              th_block **claimed) {
+static tally_status claim_window(const th_handover *handover, th_request *request, th_block *block,
+                                 th_span window, th_block **claimed) {
+    th_pool *pool = handover->pool;
     th_region *region = block->region;
     th_index *index = &region->arena->index;
+    TH_TRY(th_request_reserve_records(pool));
+    if (th_span_end(&window) - block->address <= block->free.ready) {
+        *claimed = th_carve_span(index, &pool->blocks, block, window);
+        return TALLY_OK;
+    }
     const uint64_t freed_at = block->free.freed_at;
-    const bool needs_memory = !is_ready(block, range);
-    th_block *taken = th_carve_span(index, &pool->blocks, block, range);
-    const tally_status status = needs_memory ? th_back_block(pool, request, taken) : TALLY_OK;
+    tally_status status = th_activate_window(handover, region, window);
+    th_block *taken = th_carve_span(index, &pool->blocks, block, window);
+    th_alias_join(taken);
+    if (status == TALLY_OK && !th_is_backed(region, window)) {
+        status = th_back_block(pool, request, taken);
+        status = status == TALLY_OK ? th_request_reserve_records(pool) : status;
+    }
     if (status != TALLY_OK) {
-        th_merge_stamped(index, &pool->blocks, taken, th_ready_bytes(region, range),
-                         last_use(region, range, freed_at));
+        (void)th_alias_leave(taken, freed_at);
+        th_merge_stamped(index, &pool->blocks, taken, th_ready_bytes(region, window),
+                         th_last_use(region, window, freed_at));
         return status;
     }
-    refresh_ready(taken->after);
+    /* New mappings may reach into the neighbour, whose count may have stopped at an earlier gap. */
+    if (taken->after->state == TH_BLOCK_FREE && taken->after->free.ready == 0) {
+        taken->after->free.ready = th_ready_bytes(region, th_block_span(taken->after));
+    }
     *claimed = taken;
     return TALLY_OK;
 }
 
-typedef struct offer {
-    th_block *block;
-    th_span range;
-    uint64_t cost;
-} offer;
+tally_status th_request_claim(th_pool *pool, th_request *request, th_block *block, th_span range,
+                              th_block **claimed) {
+    const th_handover handover = th_request_handover(pool, request);
+    bool is_open = false;
+    TH_TRY(th_check_window(&handover, block, range, &is_open));
+    return is_open ? claim_window(&handover, request, block, range, claimed) : TALLY_ERROR_IN_USE;
+}
 
-/* Keeps the tightest fit among the parts of the arena's free blocks that `usable` picks. */
-static void consider(const th_arena *arena, const th_request *request,
-                     th_span (*usable)(const th_block *), uint64_t surcharge, offer *best) {
-    TH_INDEX_EACH(block, &arena->index, request->size) {
-        const th_span part = usable(block);
-        const th_span range = range_from(part.address, request);
-        if (th_span_covers(part, range) && part.size + surcharge <= best->cost) {
-            *best = (offer){block, range, part.size + surcharge};
+/* Takes the first window in the order of best fit. `block` is NULL if there is none. */
+static tally_status find_window(const th_handover *handover, const th_request *request,
+                                th_block **block, th_span *window) {
+    const th_index *index = &request->arena->index;
+    *block = th_fit_aligned(index, request->size, request->alignment, handover->pool->alignment);
+    for (; *block != NULL; *block = th_index_larger(index, *block)) {
+        TH_TRY(th_find_window(handover, *block, request->size, request->alignment, window));
+        if (window->size > 0) {
+            break;
         }
     }
+    return TALLY_OK;
 }
 
-static uint64_t padded_size(const th_pool *pool, const th_request *request) {
-    return request->size + request->alignment - pool->alignment;
+static bool needs_memory(const th_pool *pool, const th_block *block, th_span window) {
+    return block == NULL || th_sum_gaps(pool, block->region, window).size > 0;
 }
 
-static tally_status reserve(th_pool *pool, th_request *request) {
-    const tally_status status = th_region_reserve(pool, request->arena, padded_size(pool, request));
-    request->lacks_addresses = status == TALLY_ERROR_OUT_OF_MEMORY;
-    return status;
-}
-
-/* For when an old mapping is in the way and may not be unmapped yet. */
-static tally_status sidestep(th_pool *pool, th_request *request, th_block **claimed) {
-    offer best = {.cost = UINT64_MAX};
-    TH_TRY(th_records_reserve(&pool->blocks, sizeof(th_block), 2));
-    while (consider(request->arena, request, th_longest_unobstructed, 0, &best),
-           best.block == NULL) {
-        TH_TRY(reserve(pool, request));
+/* Once all idle memory is gone, a free block has memory only at its ends, beside its neighbours. */
+static tally_status find_cheapest_window(const th_handover *handover, const th_request *request,
+                                         th_block **best, th_span *window) {
+    uint64_t least =
+        *best != NULL ? th_sum_gaps(handover->pool, (*best)->region, *window).size : UINT64_MAX;
+    TH_INDEX_EACH(block, &request->arena->index, request->size) {
+        const th_span whole = th_block_span(block);
+        const uint64_t starts[] = {
+            th_round_up(whole.address, request->alignment),
+            th_round_down(th_span_end(&whole) - request->size, request->alignment)};
+        for (size_t i = 0; i < TH_COUNT(starts); i++) {
+            const th_span range = {starts[i], request->size};
+            const uint64_t missing = th_span_covers(whole, range)
+                                         ? th_sum_gaps(handover->pool, block->region, range).size
+                                         : UINT64_MAX;
+            bool is_open = false;
+            TH_TRY(missing < least ? th_check_window(handover, block, range, &is_open) : TALLY_OK);
+            if (is_open) {
+                least = missing;
+                *best = block;
+                *window = range;
+            }
+        }
     }
-    return th_request_claim(pool, request, best.block, best.range, claimed);
+    return TALLY_OK;
+}
+
+static tally_status reserve(th_pool *pool, th_request *request, uint64_t least) {
+    const th_figures heap = th_request_figures(pool, request);
+    th_arena *arena = request->arena;
+    /* The host has one lane and does not stitch, so a block must not be cut off from its
+     * neighbours. */
+    const bool is_alone = pool->owner.device == TALLY_CPU && arena->lane->private_pool == NULL &&
+                          arena->size_class == TH_LARGE;
+    least = th_round_up(least, heap.page);
+    for (uint64_t size = th_reservation_size(&heap, arena->reserved, least, is_alone);;
+         size = th_smaller_reservation(&heap, size, least)) {
+        const tally_status status = th_region_reserve(pool, arena, size);
+        request->lacks_addresses = status == TALLY_ERROR_OUT_OF_MEMORY;
+        if (!request->lacks_addresses || size == least) {
+            return status;
+        }
+    }
 }
 
 static tally_status add_region(th_pool *pool, th_request *request) {
-    TH_TRY(th_idle_release_inherited(pool));
-    return th_uses_virtual_memory(pool) ? reserve(pool, request)
-                                        : th_add_segment(pool, request, padded_size(pool, request));
+    const uint64_t least = request->size + request->alignment - pool->alignment;
+    TH_TRY(th_release_inherited(pool));
+    return request->arena->lane->is_virtual ? reserve(pool, request, least)
+                                            : th_add_segment(pool, request, least);
 }
 
 tally_status th_request_place(th_pool *pool, th_request *request, th_block **claimed) {
-    th_block *block = best_fit(pool, request);
-    if (th_current(pool, TH_PENDING) > 0 &&
-        (block == NULL || !th_is_backed(block->region, range_from(block->address, request)))) {
-        TH_TRY(th_pending_collect(pool, TH_SKIP_BUSY));
-        block = best_fit(pool, request);
+    th_handover handover = th_request_handover(pool, request);
+    th_block *block = NULL;
+    th_span window = {0};
+    TH_TRY(find_window(&handover, request, &block, &window));
+    if (th_current(pool, TH_PENDING) > 0 && needs_memory(pool, block, window)) {
+        TH_TRY(th_pending_collect(pool));
+        TH_TRY(find_window(&handover, request, &block, &window));
     }
-    if (block == NULL) {
+    /* With memory short and no aliases, the best address would cost another address its extents. */
+    if (pool->reclaim.under_pressure && !th_uses_aliases(pool, request) &&
+        needs_memory(pool, block, window)) {
+        const th_offer backed = th_best_backed_range(request->arena, request);
+        if (backed.block != NULL) {
+            return claim_window(&handover, request, backed.block, backed.range, claimed);
+        }
+    }
+    TH_TRY(request->spares_memory ? find_cheapest_window(&handover, request, &block, &window)
+                                  : TALLY_OK);
+    while (block == NULL) {
         TH_TRY(add_region(pool, request));
-        block = best_fit(pool, request);
+        handover = th_request_handover(pool, request);
+        TH_TRY(find_window(&handover, request, &block, &window));
     }
-    /* With memory short, the best address would cost some other address its extents. */
-    if (pool->reclaim.under_pressure &&
-        !th_is_backed(block->region, range_from(block->address, request))) {
-        offer best = {.cost = UINT64_MAX};
-        consider(request->arena, request, th_longest_backed, 0, &best);
-        if (best.block != NULL) {
-            return th_request_claim(pool, request, best.block, best.range, claimed);
-        }
-    }
-    request->is_obstructed = false;
-    const tally_status status =
-        th_request_claim(pool, request, block, range_from(block->address, request), claimed);
-    return request->is_obstructed ? sidestep(pool, request, claimed) : status;
-}
-
-/* The request's own stream comes first, since that needs no wait. */
-#define OTHER_STREAM_SURCHARGE (4 * TH_MAX_SIZE)
-
-static offer find_lender(const th_pool *pool, const th_request *request, bool spares_a_wait) {
-    const th_lane *own = request->arena->lane;
-    /* A small block would keep a large segment from going back to the driver. */
-    const bool is_choosy = spares_a_wait && !th_uses_virtual_memory(pool);
-    offer best = {.cost = is_choosy ? OTHER_STREAM_SURCHARGE + 2 * request->size : UINT64_MAX};
-    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        const bool is_own_stream = lane->stream == own->stream;
-        if (spares_a_wait && is_own_stream) {
-            continue;
-        }
-        const bool is_open =
-            lane->private_pool == NULL || (lane->private_pool->lends && !spares_a_wait);
-        if (lane == own || (is_open && own->private_pool == NULL)) {
-            const uint64_t surcharge = is_own_stream ? 0 : OTHER_STREAM_SURCHARGE;
-            consider(&lane->arenas[TH_SMALL], request, th_longest_backed, surcharge, &best);
-            consider(&lane->arenas[TH_LARGE], request, th_longest_backed, surcharge, &best);
-        }
-    }
-    return best;
-}
-
-tally_status th_request_borrow(th_pool *pool, const th_request *request, bool spares_a_wait,
-                               th_block **claimed) {
-    const th_lane *own = request->arena->lane;
-    const offer best = find_lender(pool, request, spares_a_wait);
-    if (best.block == NULL) {
-        return TALLY_ERROR_OUT_OF_MEMORY;
-    }
-    th_region *region = best.block->region;
-    const uint64_t used_at = last_use(region, best.range, best.block->free.freed_at);
-    TH_TRY(th_use_reserve(pool));
-    TH_TRY(th_stream_follow(pool, own->stream, th_region_stream(region), used_at));
-    *claimed = th_carve_span(&region->arena->index, &pool->blocks, best.block, best.range);
-    (*claimed)->flags |= TH_BLOCK_IN_OTHER_ARENA;
-    th_alias_join(*claimed);
-    th_book_transfer(pool, region->arena->column, request->arena->column, request->size);
-    th_use_add(pool, *claimed, own->stream);
-    (*claimed)->flags |=
-        ((*claimed)->flags & TH_BLOCK_HAS_USES) != 0 ? TH_BLOCK_OWNER_STREAM_UNUSED : 0;
-    return TALLY_OK;
+    return claim_window(&handover, request, block, window, claimed);
 }

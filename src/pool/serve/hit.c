@@ -10,6 +10,7 @@
 
 static TH_NOINLINE tally_status count_and_unlock(th_pool *pool, th_block *block) {
     th_count_handed_out(pool, block);
+
     th_lock_release(&pool->lock);
     return TALLY_OK;
 }
@@ -78,8 +79,7 @@ static TH_NOINLINE tally_status free_fully(th_pool *pool, th_block *block) {
     }
     const uint64_t freed_at = th_clock_tick(pool);
     TH_TRY(th_block_record(pool, block, freed_at));
-    /* The free has succeeded. What the driver will not take back stays cached. */
-    (void)th_idle_apply_cache_limit(pool, th_block_end(pool, block, freed_at));
+    th_cache_limit_after_free(pool, th_block_end(pool, block, freed_at));
     return TALLY_OK;
 }
 

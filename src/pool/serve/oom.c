@@ -2,6 +2,7 @@
 
 #include "pool/memory/coverage.h"
 #include "pool/memory/idle.h"
+#include "pool/order/handover.h"
 #include "pool/serve/request.h"
 
 uint64_t th_largest_free(const th_pool *pool) {
@@ -19,31 +20,39 @@ uint64_t th_largest_free(const th_pool *pool) {
 /* What is still idle after every remedy is idle memory that its stream has not finished with. */
 static uint64_t blocked_bytes(th_pool *pool) {
     uint64_t blocked = 0;
-    if (th_idle_collect(pool, NULL, TH_OLDEST_FIRST) == TALLY_OK) {
+    if (th_idle_collect(pool, (th_selection){0}, TH_OLDEST_FIRST) == TALLY_OK) {
         for (size_t i = 0; i < pool->memory.idle.count; i++) {
             const th_idle *idle = &pool->memory.idle.items[i];
-            const bool is_busy = th_region_stream(idle->block->region)->done < idle->freed_at;
+            const bool is_busy =
+                !th_is_finished(pool, idle->block->region->arena->lane, idle->freed_at);
             blocked += is_busy ? idle->span.size : 0;
         }
     }
     return blocked;
 }
 
-static int64_t judge(th_pool *pool, uint64_t size, int64_t device_free) {
+static int64_t judge(th_pool *pool, const th_request *request, int64_t device_free) {
+    const uint64_t size = request->size;
     const uint64_t page = pool->driver->page;
     const uint64_t limit = pool->options.limit;
     const uint64_t committed = th_current(pool, TH_COMMITTED);
     const uint64_t under_limit = th_round_down(limit - th_min(limit, committed), page);
     /* A device that does not say what is free has just refused, unless the limit came first. */
-    const uint64_t on_device = device_free != TALLY_UNSET
-                                   ? th_round_down((uint64_t)device_free, page)
-                                   : (under_limit < size ? under_limit : 0);
-    const uint64_t room = th_min(under_limit, on_device);
+    const uint64_t on_device =
+        device_free != TALLY_UNSET
+            ? th_round_down((uint64_t)device_free, page)
+            : (under_limit < size || request->lacks_addresses ? under_limit : 0);
+    const uint64_t room = th_min(th_min(under_limit, on_device), TH_MAX_SIZE);
     const uint64_t cached = th_current(pool, TH_CACHED);
     const uint64_t pending = th_current(pool, TH_PENDING);
     const uint64_t needed = th_current(pool, TH_ALLOCATED) + size;
+    if (request->lacks_addresses && size <= room + cached + pending) {
+        return TALLY_OOM_NO_ADDRESSES;
+    }
     if (size <= room) {
-        return TALLY_OOM_HELD_OUTSIDE; /* the driver refused what its own figure promised */
+        /* Extents have run out, or else the driver refused what its own figure promised. */
+        return th_driver_is_out_of_segments(pool->driver) ? TALLY_OOM_FRAGMENTED
+                                                          : TALLY_OOM_HELD_OUTSIDE;
     }
     if (size <= room + cached + pending) {
         const uint64_t waiting = pending + blocked_bytes(pool);
@@ -69,5 +78,5 @@ void th_request_explain(th_pool *pool, const th_request *request, tally_oom *oom
                        .largest_free_bytes = (int64_t)th_largest_free(pool),
                        .limit_bytes = limit != TH_NO_BOUND ? (int64_t)limit : TALLY_UNSET};
     th_driver_memory_info(pool->driver, &oom->device_free_bytes, &oom->device_total_bytes);
-    oom->verdict = judge(pool, request->size, oom->device_free_bytes);
+    oom->verdict = judge(pool, request, oom->device_free_bytes);
 }

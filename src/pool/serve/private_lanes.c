@@ -9,14 +9,16 @@
 
 #include <inttypes.h>
 
-static void prepare_first_use(th_pool *pool, th_private_pool *private_pool,
-                              th_wait_mode wait_mode) {
+tally_status th_private_pool_prepare(th_pool *pool, tally_private_pool id, th_wait_mode wait_mode) {
+    th_private_pool *private_pool = NULL;
+    TH_TRY(th_private_pool_find(pool, id, &private_pool));
     if (!private_pool->was_entered) {
+        private_pool->was_entered = true;
         /* A capture can only grow, so a program that captures again and again would fill the
          * device with its former graphs. What the driver will not take back stays cached. */
         (void)th_trim_released_pools(pool, wait_mode);
-        private_pool->was_entered = true;
     }
+    return TALLY_OK;
 }
 
 tally_status th_private_lane_open(th_pool *pool, tally_private_pool id, tally_stream handle,
@@ -24,7 +26,7 @@ tally_status th_private_lane_open(th_pool *pool, tally_private_pool id, tally_st
     th_private_pool *private_pool = NULL;
     th_stream *stream = NULL;
     TH_TRY(th_private_pool_find(pool, id, &private_pool));
-    prepare_first_use(pool, private_pool, TH_SKIP_BUSY);
+
     TH_TRY(th_stream_open(pool, handle, &stream));
     return th_private_pool_open_lane(pool, private_pool, stream, lane);
 }
@@ -36,14 +38,16 @@ tally_status th_private_pool_enter(th_pool *pool, tally_private_pool id, tally_s
     }
     th_private_pool *private_pool = NULL;
     th_stream *stream = NULL;
+    TH_TRY(
+        th_private_pool_prepare(pool, id, flags != 0 ? th_allowed_wait_mode(pool) : TH_SKIP_BUSY));
+    TH_TRY(th_stream_catch_up(pool, handle));
     TH_TRY(th_private_pool_find(pool, id, &private_pool));
-    prepare_first_use(pool, private_pool, flags != 0 ? th_allowed_wait_mode(pool) : TH_SKIP_BUSY);
     TH_TRY(th_stream_open(pool, handle, &stream));
     if (stream->entered_lane != NULL) {
         return th_fail(TALLY_ERROR_IN_USE, "stream %p is already in private pool %" PRIu64, handle,
                        stream->entered_lane->private_pool->id);
     }
-    TH_TRY(th_stream_catch_up(pool, stream));
+
     TH_TRY(th_private_pool_open_lane(pool, private_pool, stream, &stream->entered_lane));
     private_pool->entered++;
     stream->is_capturing = flags != 0;

@@ -1,18 +1,40 @@
-/* An allocation that the warm path could not serve. */
+/* An allocation that the warm path could not serve.
+ *
+ * An attempt never waits. It gives a claimed block, or TALLY_ERROR_OUT_OF_MEMORY with no message,
+ * and then says here what it lacked. The remedies run between attempts, with nothing claimed. */
 #ifndef TH_POOL_SERVE_REQUEST_H
 #define TH_POOL_SERVE_REQUEST_H
 
-#include "pool/core/state.h"
+#include "pool/order/handover.h"
+#include "pool/policy/figures.h"
 
 typedef struct th_request {
     uint64_t requested, size, alignment;
     tally_private_pool private_pool; /* or 0 for the one that its stream has entered, if any */
     uint64_t address;                /* or 0 for any */
-    th_arena *arena;
-    th_wait_mode wait_mode;
+    th_arena *arena;                 /* its lane counts the request, and so stays */
     bool met_pressure;
+    bool ignores_alias_bound; /* old mappings cannot go, and failing would be worse than more of
+                                 them */
+    bool spares_memory; /* it takes the place that needs least new memory, and not the best fit */
+                        /* Of the latest attempt. */
+    uint64_t shortfall; /* bytes that the pool had no room for */
     bool lacks_addresses;
-    bool is_obstructed; /* an old mapping is in the way, and its work is not done */
+    bool has_too_many_aliases;
+    bool has_counted_all_idle; /* the shortfall is what remains with every idle extent of its class
+                                */
 } th_request;
+
+th_figures th_request_figures(const th_pool *pool, const th_request *request);
+/* Ends an attempt that had no room for so many bytes. */
+tally_status th_request_refuse(th_request *request, uint64_t shortfall);
+/* Sets aside the host records for cutting out a block and handing it out. Other threads take them
+ * whenever the lock is dropped. */
+tally_status th_request_reserve_records(th_pool *pool);
+/* A search for memory that can pass to the request. Only under pressure is its stream made to wait.
+ */
+th_handover th_request_handover(th_pool *pool, const th_request *request);
+/* Gives back idle memory if the pool would otherwise grow far past its high water. */
+tally_status th_shed_before_growth(th_pool *pool, const th_request *request, uint64_t growth);
 
 #endif

@@ -42,7 +42,7 @@ static bool resize(th_pool *pool, th_block *block, uint64_t requested) {
         th_block *rest = th_cut(&pool->blocks, block, size);
         rest =
             th_merge_stamped(&arena->index, &pool->blocks, rest, rest->size, th_clock_tick(pool));
-        (void)th_idle_apply_cache_limit(pool, rest);
+        th_cache_limit_after_free(pool, rest);
     }
     return true;
 }

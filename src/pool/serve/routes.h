@@ -11,10 +11,12 @@ typedef struct th_route {
     th_pool *pool;
     tally_private_pool private_pool;
     uint64_t address;
+    unsigned depth; /* of pressure callbacks when it began */
 } th_route;
 
-tally_status th_route_begin(th_route route);
-void th_route_end(th_pool *pool);
+/* `outer` is that of a request whose pressure callback is running, if any. */
+tally_status th_route_begin(th_route route, th_route *outer);
+void th_route_end(th_pool *pool, th_route outer);
 /* Moves this thread's route into the request, if it has one for this pool. */
 void th_route_take(const th_pool *pool, th_request *request);
 /* Claims the range that the request names. Otherwise like th_request_place. */

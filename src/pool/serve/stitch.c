@@ -1,87 +1,89 @@
 #include "pool/serve/stitch.h"
 
 #include "pool/memory/aliases.h"
-#include "pool/memory/extents.h"
+#include "pool/memory/coverage.h"
+#include "pool/memory/departure.h"
 #include "pool/memory/idle.h"
-#include "pool/order/capture.h"
-#include "pool/order/fences.h"
-#include "pool/serve/back.h"
+#include "pool/order/handover.h"
+#include "pool/policy/figures.h"
+#include "pool/policy/growth.h"
 #include "pool/serve/request.h"
-#include "pool/serve/takeover.h"
 
-enum { MOST_CONFLICTS = 6, HEAP_PARTS = 128 };
-
-/* An address that has lost its extent this often gets fresh memory, if there is room. That is what
- * lets a repeated step settle. The smaller the request, the less there is to gain by trying again.
- */
-static uint64_t conflict_limit(const th_pool *pool, const th_request *request) {
-    const uint64_t parts = request->size * HEAP_PARTS / th_high_water(pool, request);
-    return th_min(th_max(parts, 1), MOST_CONFLICTS);
+bool th_can_stitch(const th_pool *pool, const th_request *request) {
+    return pool->options.stitch && !th_driver_is_synchronous(pool->driver) &&
+           request->arena->lane->is_virtual;
 }
 
-static tally_status give_second_address(th_pool *pool, const th_request *request,
-                                        const th_idle *idle, th_region *region, uint64_t address,
-                                        bool is_forced, bool *is_taken) {
-    th_mapping *old = idle->mapping;
-    TH_TRY(th_alias_order(pool, request, old, idle->freed_at, is_forced, is_taken));
-    if (!*is_taken) {
-        return TALLY_OK;
-    }
-    /* An event now spares a longer wait on the day that the old mapping has to go. */
-    TH_TRY(th_stream_fence(pool, th_region_stream(old->region), idle->freed_at));
-    TH_TRY(th_mapping_add(pool, region, address, old->extent));
-    th_idle_mark_unready(idle);
-    old->counts_users = true;
-    old->used_at = idle->freed_at;
-    return th_alias_pass(pool, TH_LIST_ITEM(th_mapping, old->extent->mappings.last));
+/* With room, moving within an arena would only have to be undone in the next step. */
+static bool is_worth_taking(const th_figures *heap, const th_idle *idle, bool is_own,
+                            bool aliases) {
+    const th_extent *extent = idle->mapping->extent;
+    return heap->is_under_pressure ||
+           (is_own ? aliases : th_may_change_stream(extent->moves, extent->is_contested));
 }
 
-static tally_status move(th_pool *pool, const th_request *request, const th_idle *idle,
-                         th_region *region, uint64_t address, bool *is_taken) {
-    th_stream *stream = th_region_stream(idle->block->region);
-    TH_TRY(th_stream_reach(pool, stream, idle->freed_at, request->wait_mode));
-    *is_taken = stream->done >= idle->freed_at && !th_is_capturing(pool);
-    if (!*is_taken) {
+tally_status th_choose_donors(th_pool *pool, th_request *request, uint64_t missing, uint64_t room,
+                              th_donors *donors) {
+    const th_figures heap = th_request_figures(pool, request);
+    const bool aliases = th_uses_aliases(pool, request);
+    *donors = (th_donors){.handover = aliases ? th_request_handover(pool, request)
+                                              : th_handover_begin(pool, NULL, false)};
+    if (missing == 0 || !th_can_stitch(pool, request) || !th_prefers_stitching(&heap, missing)) {
         return TALLY_OK;
     }
-    th_extent *extent = idle->mapping->extent;
-    TH_TRY(th_count_conflict(pool, idle->mapping));
-    TH_TRY(th_idle_unmap(pool, idle));
-    return th_mapping_add(pool, region, address, extent);
-}
-
-tally_status th_stitch(th_pool *pool, th_request *request, th_region *region, th_span *gap,
-                       bool is_forced) {
-    if (!pool->options.stitch || th_driver_is_synchronous(pool->driver)) {
+    request->has_too_many_aliases =
+        aliases && !request->ignores_alias_bound && th_has_too_many_aliases(&heap);
+    if (request->has_too_many_aliases || (!aliases && !th_may_give_back(pool))) {
         return TALLY_OK;
     }
-    /* A graph's memory must have no other address. */
-    const bool aliases =
-        th_has_flag(pool, TALLY_BACKEND_ALIASING) && request->arena->lane->private_pool == NULL;
-    const uint64_t limit = is_forced ? UINT64_MAX : conflict_limit(pool, request);
-    if (th_conflicts_at(pool, region, gap->address) >= limit) {
-        return TALLY_OK;
-    }
-    TH_TRY(th_idle_collect(pool, NULL, TH_HIGHEST_FIRST));
-    for (size_t i = 0; i < pool->memory.idle.count && gap->size > 0; i++) {
-        if (th_conflicts_at(pool, region, gap->address) >= limit) {
-            break;
+    th_selection same_class = {.omits = {true, true}};
+    same_class.omits[request->arena->size_class] = false;
+    TH_TRY(th_idle_collect(pool, same_class, aliases ? TH_NEWEST_FIRST : TH_OLDEST_FIRST));
+    th_idle *all = pool->memory.idle.items;
+    request->has_counted_all_idle = true;
+    /* Aliases come from the arena itself first, as those tie it to no other stream. Moves do last.
+     */
+    for (int round = 0; round < 2; round++) {
+        for (size_t i = donors->count; i < pool->memory.idle.count && donors->bytes < missing;
+             i++) {
+            const th_idle idle = all[i];
+            const th_arena *from = idle.block->region->arena;
+            const bool fits = idle.mapping != NULL && idle.span.size <= room;
+            request->has_counted_all_idle &= fits;
+            bool is_allowed = fits && (from == request->arena) == (aliases == (round == 0)) &&
+                              is_worth_taking(&heap, &idle, from == request->arena, aliases);
+            TH_TRY(is_allowed
+                       ? th_handover_allows(&donors->handover, from, idle.freed_at, &is_allowed)
+                       : TALLY_OK);
+            if (is_allowed) {
+                all[i] = all[donors->count];
+                all[donors->count++] = idle;
+                donors->bytes += idle.span.size;
+            }
         }
+    }
+    return TALLY_OK;
+}
+
+static tally_status unmap_donors(th_pool *pool, const th_donors *donors) {
+    th_departure departure = {0};
+    for (size_t i = 0; i < donors->count; i++) {
+        pool->memory.idle.items[i].mapping->extent->moves++;
+        th_departure_add_idle(pool, &departure, &pool->memory.idle.items[i]);
+    }
+    return th_depart(pool, &departure, TH_KEEP_EXTENTS, TALLY_OK);
+}
+
+tally_status th_stitch(th_pool *pool, const th_request *request, const th_donors *donors,
+                       th_block *claimed) {
+    if (!th_uses_aliases(pool, request)) {
+        return unmap_donors(pool, donors);
+    }
+    for (size_t i = 0; i < donors->count; i++) {
         const th_idle *idle = &pool->memory.idle.items[i];
-        const th_arena *source = idle->block->region->arena;
-        /* With room, moving within a stream would only have to be undone in the next step. */
-        if (idle->span.size > gap->size || source->size_class != region->arena->size_class ||
-            (!is_forced && !aliases && source == region->arena)) {
-            continue;
-        }
-        bool is_taken = false;
-        TH_TRY(aliases ? give_second_address(pool, request, idle, region, gap->address, is_forced,
-                                             &is_taken)
-                       : move(pool, request, idle, region, gap->address, &is_taken));
-        if (is_taken) {
-            gap->address += idle->span.size;
-            gap->size -= idle->span.size;
-        }
+        const th_gap gap = th_first_gap_for(pool, claimed, idle->span.size);
+        TH_TRY(gap.size > 0 ? th_alias_add(&donors->handover, idle, claimed, gap.address)
+                            : TALLY_OK);
     }
     return TALLY_OK;
 }

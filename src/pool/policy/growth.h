@@ -1,0 +1,21 @@
+/* When to grow rather than stitch, and in what steps. */
+#ifndef TH_POOL_POLICY_GROWTH_H
+#define TH_POOL_POLICY_GROWTH_H
+
+#include "pool/policy/figures.h"
+
+/* Whether idle extents should fill `missing` bytes of addresses, before new ones do. */
+bool th_prefers_stitching(const th_figures *heap, uint64_t missing);
+/* Whether extents have so many addresses that they get no more until old ones have gone. */
+bool th_has_too_many_aliases(const th_figures *heap);
+/* Whether an extent should serve another stream while there is room. */
+bool th_may_change_stream(uint32_t moves, bool is_contested);
+/* How much idle memory should go back before the pool grows. */
+uint64_t th_excess_before_growth(const th_figures *heap, uint64_t growth);
+
+uint64_t th_largest_extent(const th_figures *heap);
+/* The next extent for a gap of `missing` bytes, in `room` bytes of free addresses. `in_class` is
+ * what the size class has committed if the gap is at the top of its region, and otherwise 0. */
+uint64_t th_next_extent(const th_figures *heap, uint64_t missing, uint64_t room, uint64_t in_class);
+
+#endif

@@ -1,0 +1,119 @@
+/* The series itself stamps memory, as when it ends a workspace, so it looks again so many times. */
+#include "pool/reclaim/wait.h"
+
+#include "pool/memory/aliases.h"
+#include "pool/memory/idle.h"
+#include "pool/order/capture.h"
+#include "pool/order/handover.h"
+#include "pool/order/streams.h"
+
+enum { MOST_HORIZONS = 3 };
+
+/* Callers go from old stamps to new, so an offer ends at the first that is enough. */
+static void add_to_offer(const th_wait *self, th_stream *stream, uint64_t stamp, uint64_t bytes) {
+    if (stream->done < stamp && stamp <= self->horizon && stream->offer.bytes < self->wanted) {
+        stream->offer.bytes += bytes;
+        stream->offer.clock = th_max(stream->offer.clock, stamp);
+    }
+}
+
+static void offer_pending(th_pool *pool, const th_wait *self, th_stream *user) {
+    if (self->goal == TH_FOR_SPARES) {
+        return;
+    }
+    const bool takes_all = self->goal == TH_FOR_ALL && self->selection.lanes == TH_PUBLIC_LANES;
+    TH_LIST_EACH(th_use, use, &user->uses) {
+        const th_arena *arena = use->block->region->arena;
+        const bool is_own_lane = self->arena != NULL && arena->lane == self->arena->lane;
+        if (takes_all || is_own_lane || th_selects_lane(self->selection, arena->lane)) {
+            /* With undeclared uses, a block of another arena needs the whole device first. */
+            const bool needs_device = th_has_undeclared_uses(pool) && arena != self->arena &&
+                                      self->goal != TH_FOR_PENDING &&
+                                      !th_is_finished(pool, arena->lane, use->freed_at);
+            add_to_offer(self, needs_device ? &pool->order.whole_device : user, use->freed_at,
+                         use->block->size);
+        }
+    }
+}
+
+static tally_status offer_idle(th_pool *pool, const th_wait *self) {
+    TH_TRY(th_idle_collect(pool, self->selection, TH_OLDEST_FIRST));
+    for (size_t i = 0; i < pool->memory.idle.count; i++) {
+        const th_idle *idle = &pool->memory.idle.items[i];
+        add_to_offer(self, th_deciding_stream(pool, idle->block->region->arena->lane),
+                     idle->freed_at, idle->span.size);
+    }
+    /* Their sizes are not known, so released private pools come after all else. */
+    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
+        if (lane->private_pool != NULL && self->selection.lanes != TH_PRIVATE_LANES) {
+            add_to_offer(self, th_deciding_stream(pool, lane), lane->private_pool->released_at, 0);
+        }
+    }
+    return TALLY_OK;
+}
+
+static void offer_spares(th_pool *pool, const th_wait *self) {
+    TH_LIST_EACH(th_region, region, &pool->memory.regions) {
+        const th_lane *lane = region->arena->lane;
+        th_stream *stream = th_deciding_stream(pool, lane);
+        if (th_selects_lane(self->selection, lane)) {
+            TH_SPANS_EACH(th_mapping, mapping, &region->mappings, region->span) {
+                add_to_offer(self, stream, th_is_spare(mapping) ? mapping->used_at : 0, 0);
+            }
+        }
+    }
+}
+
+static bool is_better(const th_wait *self, const th_stream *stream, const th_stream *best) {
+    if (stream->offer.clock == 0 || stream->offer.refused_in == self->serial) {
+        return false;
+    }
+    if (best == NULL || best->offer.bytes < self->wanted) {
+        return best == NULL || stream->offer.bytes > best->offer.bytes;
+    }
+    return stream->offer.bytes >= self->wanted && stream->state != TH_STREAM_DEVICE &&
+           stream->offer.clock < best->offer.clock;
+}
+
+static tally_status choose(th_pool *pool, const th_wait *self, th_stream **best) {
+    th_stream *device = &pool->order.whole_device;
+    device->offer.bytes = device->offer.clock = 0;
+    offer_pending(pool, self, device);
+    TH_LIST_EACH(th_stream, stream, &pool->order.streams) {
+        stream->offer.bytes = stream->offer.clock = 0;
+        offer_pending(pool, self, stream);
+    }
+    TH_TRY(self->goal == TH_FOR_MEMORY || self->goal == TH_FOR_ALL ? offer_idle(pool, self)
+                                                                   : TALLY_OK);
+    if (self->goal == TH_FOR_SPARES || self->goal == TH_FOR_ALL) {
+        offer_spares(pool, self);
+    }
+    *best = NULL;
+    TH_LIST_EACH(th_stream, stream, &pool->order.streams) {
+        *best = is_better(self, stream, *best) ? stream : *best;
+    }
+    *best = is_better(self, device, *best) ? device : *best;
+    return TALLY_OK;
+}
+
+tally_status th_wait_once(th_pool *pool, th_wait *self, bool *has_waited) {
+    *has_waited = false;
+    self->serial = self->serial != 0 ? self->serial : th_next_search(pool);
+    while (!*has_waited && th_driver_has_events(pool->driver) && !th_is_capturing(pool)) {
+        th_stream *stream = NULL;
+        TH_TRY(self->horizons > 0 ? choose(pool, self, &stream) : TALLY_OK);
+        const uint64_t now = th_min(pool->order.clock, pool->order.submitted);
+        if (stream != NULL) {
+            const uint64_t clock = stream->offer.clock;
+            TH_TRY(th_handover_await(pool, stream, clock));
+            *has_waited = stream->done >= clock;
+            stream->offer.refused_in = *has_waited ? 0 : self->serial; /* it is capturing */
+        } else if (self->horizon < now && self->horizons < MOST_HORIZONS) {
+            self->horizons++;
+            self->horizon = now;
+        } else {
+            break;
+        }
+    }
+    return TALLY_OK;
+}
