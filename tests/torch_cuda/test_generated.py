@@ -127,7 +127,7 @@ def test_the_programs_catch_an_allocator_that_trusts_declared_uses(machine, run_
     if not is_standin(machine):
         pytest.skip("it would make a real card fault")
     require_a_sample(kept)
-    results = run_jobs("adapter", "undeclared_uses:False", list(kept)[:ENOUGH_FOR_SHARES])
+    results = run_jobs("adapter", "trust_declarations:True", list(kept)[:ENOUGH_FOR_SHARES])
     details = [result.get("details", "") for result in results.values()]
     assert sum("WrongBytes" in each for each in details) >= 2
     assert sum("queued work still touches" in each for each in details) >= 2
