@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 tally_allocator *pool;
-void *producer, *consumer;
+void *producer, *consumer, *outsider;
 unsigned long long comparisons_queued;
 static const char *why_inconclusive;
 
@@ -90,6 +90,7 @@ int run_scenarios(const scenario *scenarios, size_t count) {
     int failed = 0;
     producer = work_create_stream();
     consumer = work_create_stream();
+    outsider = work_create_stream();
     for (size_t i = 0; i < count; i++) {
         failed += run_scenario(&scenarios[i]);
     }

@@ -20,9 +20,8 @@ typedef struct comb {
     pattern freed[HOLES], kept[HOLES];
 } comb;
 
-/* New for each scenario. */
-extern tally_allocator *pool;
-extern void *producer, *consumer;
+extern tally_allocator *pool; /* new for each scenario */
+extern void *producer, *consumer, *outsider;
 extern unsigned long long comparisons_queued;
 
 pattern take(void *stream, uint64_t size, uint32_t seed);

@@ -6,10 +6,14 @@
 /* Such an allocation has waited, in the pool or in the driver, and nothing raced with it. */
 static const char waited[] = "the allocation returned only after the earlier work had ended";
 
+static void order_after(void *earlier, void *later) {
+    void *event = work_record_event(earlier);
+    work_wait(later, event);
+    work_destroy_event(event);
+}
+
 static void compare_on_consumer(pattern block) {
-    void *written = work_record_event(producer);
-    work_wait(consumer, written);
-    work_destroy_event(written);
+    order_after(producer, consumer);
     compare(consumer, block);
 }
 
@@ -55,6 +59,32 @@ static const char *declared_use(void) {
 
 static const char *free_after_event(void) {
     return race_for_a_block(give_after_consumer, true);
+}
+
+/* As programs for PyTorch do: the use is not declared, and the producer waits for it only after the
+ * free, and after a third stream has asked for memory. True if that allocation did not wait. */
+static bool wait_late(void) {
+    const pattern first = take_written(producer, BLOCK, 1);
+    work_finish(producer);
+    work_stall(consumer);
+    compare_on_consumer(first);
+    give(first);
+    const pattern second = take_written(outsider, BLOCK, 2);
+    const bool was_running = work_is_running(consumer);
+    compare(outsider, second);
+    work_finish(outsider);
+    order_after(consumer, producer);
+    work_release();
+    give(second);
+    return was_running;
+}
+
+static const char *late_wait(void) {
+    return wait_late() ? NULL : waited;
+}
+
+static const char *late_wait_when_short(void) {
+    return wait_late() ? "the memory changed stream while the device had work" : NULL;
 }
 
 static const char *heavy_reuse(void) {
@@ -141,6 +171,10 @@ static const scenario scenarios[] = {
     {"control: a use that is not declared sees wrong data", undeclared_use, NULL, true},
     {"declared use", declared_use, NULL, false},
     {"free after an event", free_after_event, NULL, false},
+    {"control: a late wait sees wrong data by C's rule", late_wait, "limit:32MiB", true},
+    {"a late wait by PyTorch's rule, with room", late_wait, "undeclared_uses:True", false},
+    {"a late wait by PyTorch's rule, at the limit", late_wait_when_short,
+     "undeclared_uses:True,limit:32MiB", false},
     {"heavy reuse under a limit", heavy_reuse, "limit:64MiB", false},
     {"graph capture in a private pool", graph_capture, NULL, false},
     {"page stitching under running work, with room", stitching, NULL, false},

@@ -131,7 +131,7 @@ def test_an_allocation_that_waits_for_the_device_is_a_failure(check, before_each
     assert run.status == 1
     assert run.outcomes == {"kernels": FAILED, "dependent-launch": "skipped"}
     waited = [each for each in run.listed("Failed") if "only after the earlier work" in each]
-    names = ["declared use", "free after an event"] + ["page stitching"] * 3
+    names = ["declared use", "free after an event", "a late wait"] + ["page stitching"] * 3
     assert [each[: len(name)] for each, name in zip(waited, names, strict=True)] == names
 
 
