@@ -48,8 +48,11 @@ static const char *correct_dependent(void) {
 
 int check_dependent_launch(void) {
     static const scenario scenarios[] = {
-        {"control: a dependent grid that does not wait corrupts data", hasty_dependent, NULL, true},
-        {"a stitch under programmatic dependent launch", correct_dependent, NULL, false},
+        {"control: a dependent grid that does not wait corrupts data", hasty_dependent,
+         "undeclared_uses:True", true},
+        {"a stitch under a dependent launch, by PyTorch's rule", correct_dependent,
+         "undeclared_uses:True", false},
+        {"a stitch under a dependent launch, by C's rule", correct_dependent, NULL, false},
     };
     const char *lack = work_lacks_dependent_launch();
     if (lack != NULL) {
