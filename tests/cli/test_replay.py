@@ -159,6 +159,10 @@ def test_public_formats_open_and_only_the_edited_ones_warn(cli):
     warned = set()
     for path in (PUBLIC_TRACES / "formats").iterdir():
         done = cli("replay", path)
+        if path.name.startswith(("profiler-", "npu-memory_record", "npu-operator_memory")):
+            # No reader knows the profilers' files, and none may misread them.
+            assert (done.returncode, done.stdout) == (2, "")
+            continue
         assert done.returncode == 0, done.stderr
         if "contradicts itself" in done.stderr:
             warned.add(path.stem)
