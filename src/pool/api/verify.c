@@ -1,6 +1,7 @@
 #include "pool/api/verify.h"
 
 #include "pool/account/view_counters.h"
+#include "pool/memory/aliases.h"
 #include "pool/memory/coverage.h"
 
 #include <inttypes.h>
@@ -64,9 +65,8 @@ static tally_status check_users(const th_region *region) {
              block = block->after) {
             users += block->state != TH_BLOCK_FREE;
         }
-        const th_list *aliases = &mapping->extent->mappings;
-        TH_TRY(expect(mapping->counts_users ? mapping->users == users
-                                            : aliases->first == aliases->last,
+
+        TH_TRY(expect(mapping->counts_users ? mapping->users == users : !th_has_rival(mapping),
                       mapping->span.address, "the users of a shared extent are miscounted"));
     }
     return TALLY_OK;

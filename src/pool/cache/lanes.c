@@ -1,5 +1,6 @@
 #include "pool/cache/lanes.h"
 
+#include "pool/memory/regions.h"
 #include "pool/order/fences.h"
 #include "pool/order/handover.h"
 #include "pool/order/streams.h"
@@ -41,7 +42,7 @@ static bool is_in_use(const th_lane *lane) {
 /* Whether nobody is likely to allocate from the lane again. `last_use` is its latest stamp. */
 static bool is_abandoned(const th_pool *pool, const th_lane *lane, uint64_t *last_use) {
     const th_stream *stream = lane->stream;
-    if (is_in_use(lane) || lane->is_virtual != th_uses_virtual_memory(pool)) {
+    if (is_in_use(lane) || lane->is_closed || lane->is_virtual != th_uses_virtual_memory(pool)) {
         return false;
     }
     const bool is_retired = stream->state == TH_STREAM_RETIRED;
@@ -141,4 +142,19 @@ void th_lanes_switch(th_pool *pool) {
         stream->own_lane = other;
     }
     th_set_recent_lane(pool, NULL);
+}
+
+tally_status th_arena_start_afresh(th_pool *pool, th_arena *arena) {
+    th_lane *closed = NULL;
+    TH_TRY(th_lane_add(pool, arena->lane->stream, &closed));
+    closed->is_closed = closed->is_virtual = true;
+    closed->launches_end = arena->lane->launches_end;
+    TH_LIST_EACH(th_region, region, &pool->memory.regions) {
+        if (region->arena == arena) {
+            th_region_move(region, &closed->arenas[arena->size_class]);
+        }
+    }
+    arena->has_given_up_aliases = true;
+    arena->stitch_debt = 0;
+    return TALLY_OK;
 }

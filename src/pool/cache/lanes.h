@@ -7,6 +7,10 @@
 tally_status th_lane_add(th_pool *pool, th_stream *stream, th_lane **lane);
 /* The lane to which the stream's requests go now. */
 tally_status th_lane_open(th_pool *pool, tally_stream handle, th_lane **lane);
+/* Moves all of an arena's addresses to a new, closed lane. They cannot be unmapped without a wait,
+ * but their aliases then stand in nobody's way. No request has claimed a block there. */
+tally_status th_arena_start_afresh(th_pool *pool, th_arena *arena);
+
 /* Drops lanes that have no region, streams that nothing refers to, and unused events. */
 tally_status th_streams_prune(th_pool *pool);
 /* After a change between reservations and segments. Each stream keeps a lane for either. */

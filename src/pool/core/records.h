@@ -84,7 +84,11 @@ typedef struct th_arena {
     th_column *column;
     th_lane *lane;
     th_size_class size_class;
-    uint64_t reserved; /* addresses */
+    uint64_t reserved;    /* addresses */
+    uint64_t stitch_debt; /* see th_stitch_debt */
+    uint64_t stitched_at;
+    bool has_given_up_aliases; /* until the next trim, it stitches its own extents only under
+                                  pressure */
     th_index index;
 } th_arena;
 
@@ -96,6 +100,7 @@ struct th_lane {
     uint64_t launches_end;         /* a released graph may have work queued up to this stamp */
     size_t region_count;
     uint32_t requests; /* under way. They may have dropped the lock, and count on the lane */
+    bool is_closed;    /* it serves no request any more, and only passes its idle extents on */
     bool is_virtual;   /* its regions are reservations, and not segments */
     th_workspace workspace;
     th_arena arenas[TH_CLASS_COUNT];
@@ -127,11 +132,11 @@ typedef struct th_extent {
     th_mapping *active_mapping; /* the one mapping through which it may be in use */
     uint32_t moves;             /* how often it was unmapped to serve elsewhere */
     bool is_contested;          /* two streams have wanted it at once */
+    uint32_t open_mappings;     /* those outside closed lanes */
     uint32_t leaving_mappings;
     bool is_leaving; /* it has no mapping, and is on its way back to the driver */
     struct th_extent *next_leaving;
-    /* The latest search for a window that met it, and where its mapping ended. */
-    uint64_t seen_in, seen_until;
+    uint64_t seen_in; /* the latest look at a window that met it */
 } th_extent;
 
 struct th_mapping {
@@ -144,7 +149,7 @@ struct th_mapping {
     bool was_held_up; /* by work at its extent's active mapping, when last wanted */
     th_mapping *next_leaving;
     uint32_t pins;
-    /* Set while the extent has other mappings. Only then are the next two kept. */
+    /* Set while another mapping may want the extent. Only then are the next two kept. */
     bool counts_users;
     uint32_t users; /* the blocks on it that are not free */
     uint64_t used_at;

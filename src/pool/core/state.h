@@ -166,6 +166,10 @@ static inline th_stream *th_region_stream(const th_region *region) {
     return region->arena->lane->stream;
 }
 
+static inline bool th_is_closed(const th_mapping *mapping) {
+    return mapping->region->arena->lane->is_closed;
+}
+
 static inline uint64_t th_current(const th_pool *pool, th_quantity quantity) {
     TH_ASSERT_LOCKED(pool);
     return th_books_current(&pool->account.books, quantity);

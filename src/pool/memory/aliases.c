@@ -26,32 +26,41 @@ static tally_status is_available(const th_handover *handover, th_mapping *mappin
     return TALLY_OK;
 }
 
+/* Where the last obstacle in a window ends, or 0 if there is none. Looking from the far end lets a
+ * search skip most mappings. */
+static tally_status find_obstacle(const th_handover *handover, const th_spans *mappings,
+                                  th_span window, uint64_t *obstacle_end) {
+    const uint64_t search = th_next_search(handover->pool);
+    size_t position = th_spans_seek(mappings, th_span_end(&window) - 1);
+    position += th_spans_before(mappings, position, th_span_end(&window)) != NULL;
+    *obstacle_end = 0;
+    while (position-- > 0 && th_span_end(mappings->items[position]) > window.address) {
+        th_mapping *mapping = (th_mapping *)mappings->items[position];
+        if (!mapping->counts_users && !mapping->is_leaving) {
+            continue;
+        }
+        bool is_open = mapping->extent->seen_in != search;
+        mapping->extent->seen_in = search;
+        TH_TRY(is_open ? is_available(handover, mapping, &is_open) : TALLY_OK);
+        if (!is_open) {
+            *obstacle_end = th_span_end(&mapping->span);
+            break;
+        }
+    }
+    return TALLY_OK;
+}
+
 /* Slides the window up past each obstacle. It gives up once the window starts after `last_start`.
  */
 static tally_status slide(const th_handover *handover, const th_region *region, uint64_t last_start,
                           uint64_t alignment, th_span *window) {
-    const uint64_t search = th_next_search(handover->pool);
-    const th_spans *mappings = &region->mappings;
-    for (size_t position = th_spans_seek(mappings, window->address); window->address <= last_start;
-         position++) {
-        th_mapping *mapping =
-            (th_mapping *)th_spans_before(mappings, position, th_span_end(window));
-        if (mapping == NULL) {
+    while (window->address <= last_start) {
+        uint64_t obstacle_end = 0;
+        TH_TRY(find_obstacle(handover, &region->mappings, *window, &obstacle_end));
+        if (obstacle_end == 0) {
             return TALLY_OK;
         }
-        if (!mapping->counts_users && !mapping->is_leaving) {
-            continue;
-        }
-        th_extent *extent = mapping->extent;
-        const uint64_t end = th_span_end(&mapping->span);
-        bool is_open = false;
-        TH_TRY(is_available(handover, mapping, &is_open));
-        const uint64_t obstacle_end = !is_open                    ? end
-                                      : extent->seen_in == search ? extent->seen_until
-                                                                  : 0;
-        window->address = th_max(window->address, th_round_up(obstacle_end, alignment));
-        extent->seen_in = search;
-        extent->seen_until = end;
+        window->address = th_round_up(obstacle_end, alignment);
     }
     window->size = 0;
     return TALLY_OK;
@@ -144,8 +153,7 @@ uint64_t th_alias_leave(const th_block *block, uint64_t freed_at) {
         }
         mapping->users--;
         mapping->used_at = th_max(mapping->used_at, freed_at);
-        const th_list *aliases = &mapping->extent->mappings;
-        mapping->counts_users = mapping->users > 0 || aliases->first != aliases->last;
+        mapping->counts_users = mapping->users > 0 || th_has_rival(mapping);
         if (mapping->counts_users) {
             ready = th_min(ready, th_max(mapping->span.address, block->address) - block->address);
         }

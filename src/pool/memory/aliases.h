@@ -33,4 +33,9 @@ static inline bool th_is_spare(const th_mapping *mapping) {
     return mapping->extent->active_mapping != mapping;
 }
 
+/* Whether another mapping may come to want the extent. One in a closed lane never will. */
+static inline bool th_has_rival(const th_mapping *mapping) {
+    return mapping->extent->open_mappings > (th_is_closed(mapping) ? 0U : 1U);
+}
+
 #endif

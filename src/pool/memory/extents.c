@@ -71,6 +71,7 @@ tally_status th_mapping_add(th_pool *pool, th_region *region, uint64_t address, 
     th_list_append(&extent->mappings, &mapping->link);
     th_spans_insert(&region->mappings, &mapping->span);
     region->backed_end = th_max(region->backed_end, th_span_end(&mapping->span));
+    extent->open_mappings++;
     pool->memory.mapped += extent->size;
     TH_EMIT(mapping, pool, TALLY_EVENT_MAP, mapping);
     return TALLY_OK;
@@ -92,6 +93,7 @@ tally_status th_mapping_remove(th_pool *pool, th_mapping *mapping) {
     }
     th_extent *extent = mapping->extent;
     extent->leaving_mappings--;
+    extent->open_mappings -= !th_is_closed(mapping);
     pool->memory.mapped -= span.size;
     th_spans_remove(&mapping->region->mappings, &mapping->span);
     th_list_remove(&extent->mappings, &mapping->link);

@@ -58,8 +58,9 @@ bool th_selects_lane(th_selection selection, const th_lane *lane) {
         return lane->private_pool != NULL && lane->private_pool->id == selection.private_pool;
     }
     return selection.lanes == TH_PUBLIC_LANES ||
-           (selection.lanes == TH_LEFT_OVER_LANES ? lane->stream->own_lane != lane
-                                                  : lane->stream->state == TH_STREAM_INHERITED);
+           (selection.lanes == TH_LEFT_OVER_LANES
+                ? lane->stream->own_lane != lane && !lane->is_closed
+                : lane->stream->state == TH_STREAM_INHERITED);
 }
 
 tally_status th_idle_collect(th_pool *pool, th_selection selection, th_idle_order order) {

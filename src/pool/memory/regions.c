@@ -150,11 +150,22 @@ tally_status th_segment_free(th_pool *pool, th_region *region) {
 }
 
 void th_region_move(th_region *region, th_arena *arena) {
-    th_index_remove(&region->arena->index, region->edge.after);
-    region->arena->lane->region_count--;
-    region->arena = arena;
+    th_arena *former = region->arena;
+    for (th_block *block = region->edge.after; block != &region->edge; block = block->after) {
+        if (block->state == TH_BLOCK_FREE) {
+            th_index_remove(&former->index, block);
+            th_index_insert(&arena->index, block);
+        }
+    }
+    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, region->span) {
+        mapping->extent->open_mappings -= arena->lane->is_closed;
+    }
+    const uint64_t reserved = region->is_segment ? 0 : region->span.size;
+    former->reserved -= reserved;
+    arena->reserved += reserved;
+    former->lane->region_count--;
     arena->lane->region_count++;
-    th_index_insert(&arena->index, region->edge.after);
+    region->arena = arena;
 }
 
 void th_memory_after_fork(th_pool *pool) {

@@ -10,7 +10,10 @@ th_handover th_handover_begin(th_pool *pool, const th_arena *to, bool may_follow
 
 static bool is_ordered_already(const th_handover *self, const th_arena *from, uint64_t stamp) {
     const th_arena *to = self->to;
-    return to == from || th_is_finished(self->pool, from->lane, stamp) ||
+    const bool is_successor = to != NULL && from->lane->is_closed &&
+                              to->lane == from->lane->stream->own_lane &&
+                              to->size_class == from->size_class;
+    return to == from || is_successor || th_is_finished(self->pool, from->lane, stamp) ||
            (to != NULL && to->lane->stream == th_deciding_stream(self->pool, from->lane));
 }
 

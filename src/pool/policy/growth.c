@@ -6,6 +6,7 @@ enum { EXTENTS_PER_HEAP = 128, EXTENTS_PER_CAPACITY = 1536, MOST_EXTENTS = 16384
 /* Growth is preferred to stitching within one part in this many of the high water. */
 enum { SLACK = 100 };
 enum { ADDRESSES_PER_BYTE = 16, MOVES_WITH_ROOM = 2 };
+enum { FREES_PER_STITCH = 1024, MOST_STITCHES_AHEAD = 256 };
 
 bool th_prefers_stitching(const th_figures *heap, uint64_t missing) {
     return heap->is_under_pressure ||
@@ -58,4 +59,12 @@ uint64_t th_next_extent(const th_figures *heap, uint64_t missing, uint64_t room,
     const uint64_t wished =
         th_max(th_max(missing, smallest_extent(heap)), th_round_down(ahead, heap->page));
     return th_min(wished, th_min(largest, room));
+}
+
+uint64_t th_stitch_debt(uint64_t debt, uint64_t frees) {
+    return debt - th_min(debt, frees) + FREES_PER_STITCH;
+}
+
+bool th_should_give_up_aliases(uint64_t debt) {
+    return debt > (uint64_t)MOST_STITCHES_AHEAD * FREES_PER_STITCH;
 }

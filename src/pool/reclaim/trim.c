@@ -82,6 +82,10 @@ tally_status th_trim(th_pool *pool, th_wait_mode wait_mode) {
     if (!th_is_capturing(pool)) {
         TH_BOOK_COUNT(pool, full_syncs, wait_mode == TH_WAIT);
         pool->reclaim.under_pressure = false;
+        TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
+            lane->arenas[TH_SMALL].has_given_up_aliases =
+                lane->arenas[TH_LARGE].has_given_up_aliases = false;
+        }
     }
     return trim(pool, (th_selection){0}, wait_mode);
 }

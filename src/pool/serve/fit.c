@@ -106,8 +106,10 @@ static tally_status reserve(th_pool *pool, th_request *request, uint64_t least) 
      * neighbours. */
     const bool is_alone = pool->owner.device == TALLY_CPU && arena->lane->private_pool == NULL &&
                           arena->size_class == TH_LARGE;
+    const uint64_t reserved =
+        th_max(arena->reserved, arena->has_given_up_aliases ? heap.committed : 0);
     least = th_round_up(least, heap.page);
-    for (uint64_t size = th_reservation_size(&heap, arena->reserved, least, is_alone);;
+    for (uint64_t size = th_reservation_size(&heap, reserved, least, is_alone);;
          size = th_smaller_reservation(&heap, size, least)) {
         const tally_status status = th_region_reserve(pool, arena, size);
         request->lacks_addresses = status == TALLY_ERROR_OUT_OF_MEMORY;
@@ -125,6 +127,7 @@ static tally_status add_region(th_pool *pool, th_request *request) {
 }
 
 tally_status th_request_place(th_pool *pool, th_request *request, th_block **claimed) {
+    TH_TRY(th_reconsider_aliases(pool, request));
     th_handover handover = th_request_handover(pool, request);
     th_block *block = NULL;
     th_span window = {0};
@@ -134,7 +137,8 @@ tally_status th_request_place(th_pool *pool, th_request *request, th_block **cla
         TH_TRY(find_window(&handover, request, &block, &window));
     }
     /* With memory short and no aliases, the best address would cost another address its extents. */
-    if (pool->reclaim.under_pressure && !th_uses_aliases(pool, request) &&
+    if (pool->reclaim.under_pressure &&
+        (!th_uses_aliases(pool, request) || request->arena->has_given_up_aliases) &&
         needs_memory(pool, block, window)) {
         const th_offer backed = th_best_backed_range(request->arena, request);
         if (backed.block != NULL) {

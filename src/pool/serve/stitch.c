@@ -1,5 +1,6 @@
 #include "pool/serve/stitch.h"
 
+#include "pool/cache/lanes.h"
 #include "pool/memory/aliases.h"
 #include "pool/memory/coverage.h"
 #include "pool/memory/departure.h"
@@ -14,12 +15,15 @@ bool th_can_stitch(const th_pool *pool, const th_request *request) {
            request->arena->lane->is_virtual;
 }
 
-/* With room, moving within an arena would only have to be undone in the next step. */
-static bool is_worth_taking(const th_figures *heap, const th_idle *idle, bool is_own,
-                            bool aliases) {
+static bool is_worth_taking(const th_pool *pool, const th_request *request, const th_idle *idle) {
+    const th_arena *from = idle->block->region->arena;
     const th_extent *extent = idle->mapping->extent;
-    return heap->is_under_pressure ||
-           (is_own ? aliases : th_may_change_stream(extent->moves, extent->is_contested));
+    if (pool->reclaim.under_pressure || from->lane->is_closed) {
+        return true;
+    }
+    /* With room, moving within an arena would only have to be undone in the next step. */
+    return from == request->arena ? th_uses_aliases(pool, request) && !from->has_given_up_aliases
+                                  : th_may_change_stream(extent->moves, extent->is_contested);
 }
 
 tally_status th_choose_donors(th_pool *pool, th_request *request, uint64_t missing, uint64_t room,
@@ -31,8 +35,8 @@ tally_status th_choose_donors(th_pool *pool, th_request *request, uint64_t missi
     if (missing == 0 || !th_can_stitch(pool, request) || !th_prefers_stitching(&heap, missing)) {
         return TALLY_OK;
     }
-    request->has_too_many_aliases =
-        aliases && !request->ignores_alias_bound && th_has_too_many_aliases(&heap);
+    request->has_too_many_aliases = aliases && heap.is_under_pressure &&
+                                    !request->ignores_alias_bound && th_has_too_many_aliases(&heap);
     if (request->has_too_many_aliases || (!aliases && !th_may_give_back(pool))) {
         return TALLY_OK;
     }
@@ -51,7 +55,7 @@ tally_status th_choose_donors(th_pool *pool, th_request *request, uint64_t missi
             const bool fits = idle.mapping != NULL && idle.span.size <= room;
             request->has_counted_all_idle &= fits;
             bool is_allowed = fits && (from == request->arena) == (aliases == (round == 0)) &&
-                              is_worth_taking(&heap, &idle, from == request->arena, aliases);
+                              is_worth_taking(pool, request, &idle);
             TH_TRY(is_allowed
                        ? th_handover_allows(&donors->handover, from, idle.freed_at, &is_allowed)
                        : TALLY_OK);
@@ -79,6 +83,12 @@ tally_status th_stitch(th_pool *pool, const th_request *request, const th_donors
     if (!th_uses_aliases(pool, request)) {
         return unmap_donors(pool, donors);
     }
+    th_arena *arena = request->arena;
+    if (donors->count > 0 && !th_is_closed(pool->memory.idle.items[0].mapping)) {
+        arena->stitch_debt =
+            th_stitch_debt(arena->stitch_debt, pool->order.clock - arena->stitched_at);
+        arena->stitched_at = pool->order.clock;
+    }
     for (size_t i = 0; i < donors->count; i++) {
         const th_idle *idle = &pool->memory.idle.items[i];
         const th_gap gap = th_first_gap_for(pool, claimed, idle->span.size);
@@ -86,4 +96,17 @@ tally_status th_stitch(th_pool *pool, const th_request *request, const th_donors
                             : TALLY_OK);
     }
     return TALLY_OK;
+}
+
+tally_status th_reconsider_aliases(th_pool *pool, const th_request *request) {
+    th_arena *arena = request->arena;
+    if (arena->stitch_debt == 0 || arena->has_given_up_aliases || arena->lane->requests > 1) {
+        return TALLY_OK;
+    }
+    const th_figures heap = th_request_figures(pool, request);
+    if (!th_should_give_up_aliases(arena->stitch_debt) && !th_has_too_many_aliases(&heap)) {
+        return TALLY_OK;
+    }
+    arena->has_given_up_aliases = heap.is_under_pressure;
+    return heap.is_under_pressure ? TALLY_OK : th_arena_start_afresh(pool, arena);
 }

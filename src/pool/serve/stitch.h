@@ -27,4 +27,7 @@ static inline bool th_uses_aliases(const th_pool *pool, const th_request *reques
     return th_has_flag(pool, TALLY_BACKEND_ALIASING) && request->arena->lane->private_pool == NULL;
 }
 
+/* Comes before an attempt. An arena that aliases do not help starts again without them. */
+tally_status th_reconsider_aliases(th_pool *pool, const th_request *request);
+
 #endif
