@@ -36,7 +36,7 @@ quiet += -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF
 endif
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: bench-answers stress fuzz
+.PHONY: bench-answers stress fuzz wheel check-torch-upstream
 .PHONY: build demo test test-c test-python test-asan test-tsan test-julia lint format bench peers \
 	bench-host bench-peers bench-docs clean checked-build bench-build frameworks tools promtool bench-totals \
 	bench-record check-gpu test-clang test-aarch64 api-baseline check-torch-cuda check-torch-cuda-oldest
@@ -71,6 +71,10 @@ check-torch-cuda-oldest: checked-build
 	$(VENV)-torch-oldest/bin/python -m pytest -q tests/torch_cuda \
 		tests/python/test_pluggable_hooks.py tests/python/test_privateuse1.py
 
+wheel: tools
+	@scripts/install-packages build
+	scripts/make-wheel $(VENV) dist
+
 # A sanitizer's usual exit status, 1, would pass for a finding of the program's.
 test-asan: export ASAN_OPTIONS = exitcode=99
 test-asan: export UBSAN_OPTIONS = exitcode=99:print_stacktrace=1
@@ -81,7 +85,7 @@ test-asan: tools promtool
 	TALLYHEAP_BUILD_DIR=$(abspath $(BUILD)-asan) $(fixed_addresses) $(pytest) tests/cli
 
 # These are long and have one thread, so there is no race to find.
-single_threaded := ^test_(damaged_traces|driver_failures|placement|random|random_streams|stitching|gpu_scenarios)$$
+single_threaded := ^test_(damaged_traces|driver_failures|placement|random|random_streams|stitching|stream_rule|addresses|gpu_scenarios)$$
 test-tsan:
 	@scripts/install-packages build test
 	$(call cmake_build,$(BUILD)-tsan,$(checked) $(tsan))

@@ -21,6 +21,7 @@ typedef enum th_ability {
     TH_HAS_IDENTITY = 1 << 11,
     TH_IS_SYNCHRONOUS = 1 << 12,
     TH_MUST_WAIT_IN_FREE = 1 << 13,
+    TH_HAS_DEVICE_WAIT = 1 << 14,
     /* Enough to see one stream overtake another. */
     TH_HAS_TWO_STREAMS = TH_HAS_EVENTS | TH_HAS_STREAM_CREATE | TH_HAS_WORK
 } th_ability;

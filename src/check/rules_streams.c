@@ -51,6 +51,14 @@ static void synchronize_waits(void) {
     th_expect(r.fast, r.data, NEW, "after `event_synchronize` returned");
 }
 
+static void device_wait_covers_every_stream(void) {
+    const race r = prepare_race();
+    write_late(r.slow, r.data);
+    const tally_status status = th_tested.table.synchronize_device(th_tested.table.context);
+    TH_REQUIRE(status == TALLY_OK, "`synchronize_device` failed: %s", tally_last_error());
+    th_expect(r.fast, r.data, NEW, "after `synchronize_device` returned");
+}
+
 /* Some devices advance only when the host waits, so "not yet" is never wrong. */
 static void query_is_not_early(void) {
     enum { POLLS = 500 };
@@ -144,6 +152,8 @@ const th_rule th_stream_rules[] = {
      TH_HAS_TWO_STREAMS | TH_HAS_STREAM_WAIT, wait_orders_streams},
     {"wait-is-fixed", "A wait holds when its event is then recorded again or destroyed",
      TH_HAS_TWO_STREAMS | TH_HAS_STREAM_WAIT, wait_outlives_its_event},
+    {"device-synchronize", "`synchronize_device` returns only after the work of every stream",
+     TH_HAS_TWO_STREAMS | TH_HAS_DEVICE_WAIT, device_wait_covers_every_stream},
     {"per-thread-stream", "The default stream is ordered with the per-thread stream",
      TH_HAS_TWO_STREAMS | TH_HAS_PER_THREAD_STREAM, default_stream_follows_threads},
     {"not-capturing", "An ordinary stream is not reported as capturing", TH_HAS_CAPTURE,

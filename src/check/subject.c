@@ -170,6 +170,7 @@ static unsigned abilities_of(const tally_backend *table) {
            (has_events ? TH_HAS_EVENTS : 0U) |
            (table->stream_create != NULL ? TH_HAS_STREAM_CREATE : 0U) |
            (table->stream_wait != NULL ? TH_HAS_STREAM_WAIT : 0U) |
+           (table->synchronize_device != NULL ? TH_HAS_DEVICE_WAIT : 0U) |
            (table->stream_is_capturing != NULL ? TH_HAS_CAPTURE : 0U) |
            (table->per_thread_stream != NULL ? TH_HAS_PER_THREAD_STREAM : 0U) |
            (table->identity != NULL ? TH_HAS_IDENTITY : 0U) |
@@ -188,6 +189,7 @@ const char *th_why_unable(unsigned missing) {
         {TH_HAS_ALIASING, "no TALLY_BACKEND_ALIASING"},
         {TH_HAS_EVENTS, "no streams"},
         {TH_HAS_STREAM_WAIT, "no `stream_wait`"},
+        {TH_HAS_DEVICE_WAIT, "no `synchronize_device`"},
         {TH_HAS_CAPTURE, "no `stream_is_capturing`"},
         {TH_HAS_PER_THREAD_STREAM, "no `per_thread_stream`"},
         {TH_HAS_MEMORY_INFO, "no `memory_info`"},

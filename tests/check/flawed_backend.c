@@ -206,6 +206,16 @@ static tally_status on_event_synchronize(void *context, void *event) {
     return TALLY_OK;
 }
 
+static tally_status on_synchronize_device(void *context) {
+    (void)context;
+    if (has("device-wait-on-default")) {
+        late_run_to(late_end_of(NULL));
+    } else {
+        late_run_all();
+    }
+    return TALLY_OK;
+}
+
 static tally_status on_stream_wait(void *context, tally_stream stream, void *event) {
     (void)context;
     if (has("wait-follows-event")) {
@@ -278,6 +288,7 @@ static tally_backend table = {.struct_size = sizeof table,
                               .event_query = on_event_query,
                               .event_synchronize = on_event_synchronize,
                               .stream_wait = on_stream_wait,
+                              .synchronize_device = on_synchronize_device,
                               .stream_is_capturing = on_is_capturing,
                               .stream_create = on_stream_create,
                               .stream_destroy = on_destroy,

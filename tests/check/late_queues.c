@@ -78,3 +78,9 @@ void late_run_to(late_mark mark) {
     run_to(mark);
     pthread_mutex_unlock(&lock);
 }
+
+void late_run_all(void) {
+    for (size_t i = 0; i < queue_count; i++) {
+        late_run_to(late_end_of(&queues[i]));
+    }
+}

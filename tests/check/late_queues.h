@@ -30,5 +30,6 @@ void late_submit_wait(late_queue *queue, late_mark mark);
 late_mark late_end_of(late_queue *queue);
 bool late_is_passed(late_mark mark);
 void late_run_to(late_mark mark);
+void late_run_all(void);
 
 #endif

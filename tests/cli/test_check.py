@@ -131,6 +131,7 @@ def test_a_skipped_rule_names_the_absent_ability(check):
         ("one-shot-events", "event-reuse", "second record"),
         ("idle-wait", "stream-wait", "wrong data"),
         ("wait-follows-event", "wait-is-fixed", "recorded again"),
+        ("device-wait-on-default", "device-synchronize", "wrong data"),
         ("unordered-default", "per-thread-stream", "wrong data"),
         ("always-capturing", "not-capturing", "idle stream"),
         ("always-done", "pool-declared-use", "from a freed block"),

@@ -239,6 +239,31 @@ static void old_mappings_stay_bounded_over_a_million_changing_steps(void **state
     rig_close(&r);
 }
 
+static void work_that_never_repeats_ends_up_on_the_warm_path(void **state) {
+    (void)state;
+    static const char *const options[] = {NULL, "undeclared_uses:True"};
+    for (size_t i = 0; i < COUNT_OF(options); i++) {
+        rig r = rig_open(RIG_SIM, "lag:50", options[i]);
+        void *blocks[200] = {0};
+        uint64_t random = 1;
+        int64_t calls_at_half_time = 0;
+        for (int step = 0; step < 100000; step++) {
+            void **slot = &blocks[random_below(&random, COUNT_OF(blocks))];
+            const int64_t size = MIB + random_size(&random, 27);
+            assert_ok(tally_free(r.pool, *slot));
+            rig_write(&r, NULL, *slot = must_alloc(r.pool, size), size);
+            calls_at_half_time = step == 50000 ? rig_report(&r).driver_calls : calls_at_half_time;
+            if (step % 500 == 0)
+                rig_verify(&r);
+        }
+        assert_at_most(rig_report(&r).driver_calls - calls_at_half_time, calls_at_half_time / 20);
+        assert_is(rig_report(&r).host_waits + rig_report(&r).unmap_calls, 0);
+        assert_at_most(committed_of(r.pool), stats_of(r.pool).requested.all.peak * 14 / 10);
+        free_all(r.pool, blocks, COUNT_OF(blocks));
+        rig_close(&r);
+    }
+}
+
 static void when_memory_is_short_a_range_that_has_some_comes_first(void **state) {
     (void)state;
     rig r = rig_open(RIG_SIM, TIGHT, NULL);
@@ -264,6 +289,7 @@ int main(void) {
         cmocka_unit_test(when_memory_is_short_a_range_that_has_some_comes_first),
         cmocka_unit_test(any_driver_call_may_fail_while_stitching),
         cmocka_unit_test(a_repeated_step_settles_on_the_same_addresses),
+        cmocka_unit_test(work_that_never_repeats_ends_up_on_the_warm_path),
         cmocka_unit_test(old_mappings_stay_bounded_over_a_million_changing_steps),
     };
     return cmocka_run_group_tests(stitching, NULL, NULL);

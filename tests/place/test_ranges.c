@@ -120,6 +120,7 @@ static void check_ring_and_index(ring *self, uint64_t size) {
     TH_INDEX_EACH(block, &self->index, 1) {
         assert_true(former == NULL || block->size < former->size ||
                     (block->size == former->size && block->address < former->address));
+        assert_ptr_equal(th_index_larger(&self->index, block), former);
         former = block;
         unvisited--;
     }

@@ -1,0 +1,2 @@
+tallyheap_add_test(test_waits test_waits.c threaded_device.c)
+tallyheap_add_test(test_racing_streams test_racing_streams.c threaded_device.c)
