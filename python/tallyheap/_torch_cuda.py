@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.multiprocessing import reductions
 
-from tallyheap._library import PACKAGE, Error
+from tallyheap import _memory_kind
+from tallyheap._library import PACKAGE, Error, status_call
 from tallyheap._torch_shim import Shim, load_shim
 
 _FOLDER = PACKAGE / "torch_cuda"
@@ -25,7 +25,6 @@ _REFUSALS = {
     b"backend": "PYTORCH_ALLOC_CONF or PYTORCH_CUDA_ALLOC_CONF chooses another CUDA allocator. "
     "Remove its `backend` key, or pass device_type='cpu' to tallyheap.torch.install().",
 }
-_rebuild_with_any_allocator = reductions.rebuild_cuda_tensor
 _installed: ctypes.CDLL | None = None
 
 
@@ -74,8 +73,34 @@ def install() -> None:
     if refusal is not None:
         raise Error(_REFUSALS[refusal], "in_use")
     _installed = shim
-    reductions.rebuild_cuda_tensor = rebuild_cuda_tensor
     _announce_sharing(shim)
+    _choose_memory(shim)
+
+
+def _choose_memory(shim: ctypes.CDLL) -> None:
+    tell = status_call(shim.th_torch_cuda_choose_memory, [ctypes.c_int, ctypes.c_bool])
+
+    def review() -> None:
+        _memory_kind.protect_nccl()
+        choice = _memory_kind.users_choice()
+        tell(-1 if choice is None else choice, _memory_kind.needs_plain())
+
+    review()
+    # Scripts often set variables between `import torch` and their first use of CUDA.
+    torch.cuda._lazy_call(review)  # type: ignore[no-untyped-call]
+    _memory_kind.on_import_of_a_server(review)
+
+
+class _Handle(bytes):
+    """PyTorch's allocator cannot open it, so the process that unpickles it installs the adapter."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return receive_handle, (bytes(self),)
+
+
+def receive_handle(handle: bytes) -> bytes:
+    install()
+    return _Handle(handle)
 
 
 def _announce_sharing(shim: ctypes.CDLL) -> None:
@@ -86,18 +111,13 @@ def _announce_sharing(shim: ctypes.CDLL) -> None:
     def share_and_tell(storage: Any) -> Any:
         shim.th_torch_cuda_begin_sharing()
         try:
-            return share(storage)
+            device, handle, *rest = share(storage)
         finally:
             shim.th_torch_cuda_end_sharing()
+        is_ours = handle is not None and handle.startswith(_HANDLE_PREFIX)
+        return (device, _Handle(handle) if is_ours else handle, *rest)
 
     storage_type._share_cuda_ = share_and_tell
-
-
-def rebuild_cuda_tensor(*arguments: Any, **named: Any) -> Any:
-    """Runs in the process that receives a tensor. PyTorch's allocator cannot open our handles."""
-    if any(isinstance(each, bytes) and each.startswith(_HANDLE_PREFIX) for each in arguments):
-        install()
-    return _rebuild_with_any_allocator(*arguments, **named)  # type: ignore[no-untyped-call]
 
 
 def devices_in_use() -> list[str]:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_int32, c_void_p
 from typing import Any
 
+from tallyheap import _memory_kind
 from tallyheap._library import library
 from tallyheap._recording import follow_optimizers
 
@@ -49,6 +50,9 @@ def cuda_allocator() -> Any:
     """A CUDAPluggableAllocator with its hooks set, for change_current_allocator."""
     import torch
 
+    if torch.cuda.get_allocator_backend() != "tallyheap":
+        _memory_kind.protect_nccl()
+        _memory_kind.choose_for_new_pools()
     allocator = _plug_in(torch.cuda.memory.CUDAPluggableAllocator, "tally_torch_cuda")
     allocator.allocator().set_record_stream_fn(_address_of("tally_torch_cuda_record_stream"))
     return allocator

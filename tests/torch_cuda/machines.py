@@ -9,7 +9,7 @@ import standin
 
 _ASK_DRIVER = "import ctypes, sys; sys.exit(ctypes.CDLL('libcuda.so.1').cuInit(0) != 0)"
 HAS_GPU = subprocess.run([sys.executable, "-c", _ASK_DRIVER], capture_output=True).returncode == 0
-_SETTINGS = ("TALLYHEAP_CONF", "TALLYHEAP_STANDIN", "PYTORCH_")
+_SETTINGS = ("TALLYHEAP_CONF", "TALLYHEAP_STANDIN", "PYTORCH_", "NCCL_GRAPH_REGISTER")
 
 
 @dataclass

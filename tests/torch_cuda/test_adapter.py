@@ -133,15 +133,133 @@ def test_a_mempool_may_get_its_segments_from_tallyheap(cuda_python):
         pool = torch.cuda.MemPool(source.allocator())
         with torch.cuda.use_mem_pool(pool):
             first, second = filled(4 * MIB, 1), filled(4 * MIB, 2)
+        assert (torch.cuda.max_memory_allocated(), stat("allocation.all.peak")) == (8 * MIB, 2)
+        assert torch.cuda.max_memory_reserved() == tallyheap.stats("cuda:0").committed_bytes
+        cap(60 * MIB)
+        assert outcome(lambda: block(40 * MIB)) is None
+        assert outcome(lambda: block(42 * MIB)) == "OutOfMemoryError"
         first.record_stream(torch.cuda.Stream())
         del first  # which has the segment's address
-        assert tallyheap.stats("cuda:0").num_frees == 0
+        assert tallyheap.stats("cuda:0").num_frees == 1
         torch.cuda.empty_cache()
         assert contents(second) == [2]
         del second, pool
         torch.cuda.empty_cache()
         assert torch.cuda.memory_reserved() == 0
         check_driver_rules()
+    """)
+
+
+def test_a_limit_among_our_options_covers_native_pools_too(cuda_python):
+    cuda_python(
+        """
+        from scenarios.native_pools import block_in, custom_pool
+        tallyheap.torch.install("cuda")
+        pool, ours = custom_pool(), block(40 * MIB)
+        with raises(torch.OutOfMemoryError, match="hold 0 bytes of the 40.00 MiB .* 100.00 MiB"):
+            block_in(pool, 80 * MIB)
+        theirs = block_in(pool, 40 * MIB)
+        with raises(torch.OutOfMemoryError, match="over_limit.* hold another 40.00 MiB"):
+            block(40 * MIB)
+
+        tallyheap.configure("limit:200MiB", "cuda:0")
+        more = block_in(pool, 80 * MIB)
+        assert [outcome(lambda: block(n * MIB)) for n in (60, 40)] == ["OutOfMemoryError", None]
+        del theirs, more, pool
+        assert tallyheap.xla_stats("cuda:0")["bytes_limit"] == 200 * MIB
+        """,
+        TALLYHEAP_CONF="limit:100MiB",
+    )
+
+
+def test_threads_in_both_allocators_leave_the_limit_whole(cuda_python):
+    cuda_python("""
+        import random
+        from concurrent.futures import ThreadPoolExecutor
+        from scenarios.native_pools import block_in, unsplit_pool
+        tallyheap.torch.install("cuda")
+        cap(200 * MIB)
+
+        def churn(seed):
+            chooser, kept = random.Random(seed), {}
+            for step in range(200):
+                pool = unsplit_pool() if step % 20 == 0 else pool
+                size = chooser.randrange(1, 40 * MIB)
+                with contextlib.suppress(torch.OutOfMemoryError):
+                    kept[step % 3] = block_in(pool, size) if chooser.random() < 0.5 else block(size)
+                if chooser.random() < 0.05:
+                    torch.cuda.empty_cache()
+
+        # Before 2.13, PyTorch cannot end a pool while another thread is inside one.
+        with ThreadPoolExecutor(4 if torch.__version__ >= "2.13" else 1) as threads:
+            list(threads.map(churn, range(4)))
+        torch.cuda.empty_cache()
+        assert torch.cuda.memory_reserved() == stat("allocation.all.current") == 0
+        assert [outcome(lambda: block(n * MIB)) for n in (202, 200)] == ["OutOfMemoryError", None]
+        check_driver_rules()
+    """)
+
+
+def test_a_pool_that_overrides_later_keeps_the_stream_rule(cuda_python):
+    cuda_python("""
+        from tallyheap import _library, overrides
+        tallyheap.torch.install("cuda")
+        block(100)
+        device, pool = ctypes.c_uint64(_library.find_device("cuda:0")), ctypes.c_void_p()
+        assert _library.library.tally_pool_create(device, b"limit:64MiB", ctypes.byref(pool)) == 0
+        overrides.set_override(overrides.from_handle(pool.value), "cuda:0")
+        reader, third = torch.cuda.Stream(), torch.cuda.Stream()
+        source, result = filled(32 * MIB, 1), block(32 * MIB)
+        with held_up(reader), torch.cuda.stream(reader):
+            result.copy_(source)
+            del source
+            with torch.cuda.stream(third):
+                filled(32 * MIB, 2)
+        reader.synchronize()
+        assert contents(result) == [1]
+        check_driver_rules()
+    """)
+
+
+def test_a_wrappers_limit_ends_with_the_wrapper(cuda_python):
+    cuda_python("""
+        from scenarios.native_pools import block_in, custom_pool
+        from tallyheap import overrides
+        tallyheap.torch.install("cuda")
+        pool = custom_pool()
+        with overrides.override(overrides.limit(50 * MIB, overrides.default("cuda:0")), "cuda:0"):
+            block_in(pool, 20 * MIB)
+        block(200 * MIB)
+    """)
+
+
+def test_a_receiver_needs_the_adapter_only_for_mapped_memory(cuda_python):
+    """Servers take the arguments apart, or unpickle with a list of allowed names."""
+    cuda_python("""
+        import pickle
+        from torch.multiprocessing import reductions
+
+        def receive(parent):
+            tensor = reductions.rebuild_cuda_tensor(*pickle.loads(parent.recv()))
+            parent.send((torch.cuda.get_allocator_backend(), contents(tensor)))
+
+        def send(byte):
+            spawning = torch.multiprocessing.get_context("spawn")
+            to_child, to_parent = spawning.Pipe()
+            spawning.Process(target=receive, args=(to_parent,), daemon=True).start()
+            to_parent.close()
+            neighbour, tensor = filled(1000, 0), filled(1000, byte)
+            rebuild, arguments = reductions.reduce_tensor(tensor)
+            assert rebuild.__module__ == reductions.__name__
+            to_child.send(pickle.dumps(arguments))
+            return to_child.recv()
+
+        if __name__ == "__main__":
+            tallyheap.torch.install("cuda")
+            torch._C._accelerator_setAllocatorSettings("expandable_segments:False")
+            assert send(3) == ("native", [3])
+            torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
+            assert send(4) == ("tallyheap", [4])
     """)
 
 

@@ -1,7 +1,6 @@
 // The class that PyTorch calls. Every difference between releases is in this file.
 #include "shim.h"
 
-#include <c10/util/ScopeExit.h>
 #include <torch/headeronly/version.h>
 
 #define TORCH_SINCE(minor) (TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= (minor))
@@ -20,22 +19,19 @@ using SegmentSource = caching::CUDAAllocator *;
 // Older releases do not say when a capture begins, and treat every route as one.
 constexpr bool marks_captures = TORCH_SINCE(13);
 
-// PyTorch parses its settings at first use, and asserts that their `backend` is the allocator's
-// name.
-thread_local bool is_parsing_settings = false;
-
 struct Allocator final : caching::CUDAAllocator {
     std::string name() override {
-        return is_parsing_settings ? native->name() : "tallyheap";
+        return settings::are_being_parsed() ? native->name() : "tallyheap";
     }
 
     void init(int device_count) override {
-        is_parsing_settings = true;
-        const auto restore = c10::make_scope_exit([] { is_parsing_settings = false; });
+        settings::read_variables();
         native->init(device_count);
         if (!initialized()) {
             history::follow_native();
+            statistics::follow_native();
             devices::init(device_count);
+            settings::start();
         }
     }
 
@@ -89,8 +85,7 @@ struct Allocator final : caching::CUDAAllocator {
     }
 
     void attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) override {
-        native->attachOutOfMemoryObserver(observer);
-        blocks::add_observer(std::move(observer));
+        out_of_memory::add_observer(std::move(observer));
     }
 
     // ---- The cache and its figures ----
@@ -105,8 +100,7 @@ struct Allocator final : caching::CUDAAllocator {
 
     void emptyCache(MempoolId_t id) override {
         const history::Caller caller(RecordContext::ALL);
-        if (!pools::any_capture())
-            native->emptyCache(id);
+        native_pools::empty_cache(id);
         for (const DeviceIndex device : devices::all_open()) {
             if (id == MempoolId_t{})
                 pools::empty_cache(device);
@@ -121,11 +115,11 @@ struct Allocator final : caching::CUDAAllocator {
     }
 
     double getMemoryFraction(DeviceIndex device) override {
-        return devices::fraction(device);
+        return limits::fraction(device);
     }
 
     void setMemoryFraction(double fraction, DeviceIndex device) override {
-        devices::set_fraction(device, fraction);
+        limits::set_fraction(device, fraction);
     }
 
     caching::DeviceStats getDeviceStats(DeviceIndex device) override {
@@ -147,15 +141,16 @@ struct Allocator final : caching::CUDAAllocator {
     // ---- Pools ----
 
     void beginAllocateToPool(DeviceIndex device, MempoolId_t id, Filter filter) override {
-        pools::begin_route(device, id, std::move(filter));
-        if (!marks_captures)
-            pools::count_capture(device, 1);
+        // PyTorch marks a capture only once it has begun, when another thread's wait would ruin it.
+        // Its route comes earlier, and is the one kind that does not take the caller's requests
+        // yet.
+        const bool is_for_capture =
+            !marks_captures || !filter(c10::cuda::getCurrentCUDAStream(device));
+        pools::begin_route(device, id, std::move(filter), is_for_capture);
     }
 
     void endAllocateToPool(DeviceIndex device, MempoolId_t id) override {
         pools::end_route(device, id);
-        if (!marks_captures)
-            pools::count_capture(device, -1);
     }
 
     void createOrIncrefPool(DeviceIndex device, MempoolId_t id, SegmentSource source) override {
@@ -226,6 +221,7 @@ struct Allocator final : caching::CUDAAllocator {
     }
 
     void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override {
+        settings::prepare_for_tracker();
         history::add_tracker(std::move(tracker));
     }
 
@@ -263,6 +259,12 @@ struct Allocator final : caching::CUDAAllocator {
 
     void setUseOnOOM(DeviceIndex device, MempoolId_t id, bool lends) override {
         pools::lend(device, id, lends);
+        if (pools::is_native(device, id))
+            native->setUseOnOOM(device, id, lends);
+    }
+
+    void start_lending(DeviceIndex device, MempoolId_t id) {
+        setUseOnOOM(device, id, true);
     }
 
     void recordHistory(bool is_enabled, caching::CreateContextFn gather, size_t most_entries,
@@ -282,6 +284,12 @@ struct Allocator final : caching::CUDAAllocator {
 
     void setUseOnOOM(DeviceIndex device, MempoolId_t id) override {
         pools::lend(device, id, true);
+        if (pools::is_native(device, id))
+            native->setUseOnOOM(device, id);
+    }
+
+    void start_lending(DeviceIndex device, MempoolId_t id) {
+        setUseOnOOM(device, id);
     }
 
     void recordHistory(bool is_enabled, caching::CreateContextFn gather, size_t most_entries,
@@ -304,13 +312,13 @@ struct Allocator final : caching::CUDAAllocator {
 
 #if TORCH_SINCE(13)
     void markCaptureBegin(DeviceIndex device) override {
-        pools::count_capture(device, 1);
+        pools::begin_capture(device);
         native->markCaptureBegin(device);
     }
 
     void markCaptureEnd(DeviceIndex device) override {
         native->markCaptureEnd(device);
-        pools::count_capture(device, -1);
+        pools::end_capture(device);
     }
 
     c10::DataPtr allocateWithAddress(size_t size, void *address) override {
@@ -353,9 +361,11 @@ struct Allocator final : caching::CUDAAllocator {
         return blocks::allocate(device, size, c10::cuda::getCurrentCUDAStream(device), address);
     }
 
-    static void hand_over(DeviceIndex device, MempoolId_t id, SegmentSource source) {
+    void hand_over(DeviceIndex device, MempoolId_t id, SegmentSource source) {
         native->createOrIncrefPool(device, id, std::move(source));
-        pools::hand_over(device, id);
+        if (pools::hand_over(device, id))
+            start_lending(device, id);
+        native_pools::settle(device);
     }
 };
 
@@ -376,6 +386,7 @@ extern "C" TALLY_API const char *th_torch_cuda_install() {
     if (current->initialized())
         return "late";
     native = current;
+    settings::listen();
     caching::allocator.store(&ours);
     // torch.accelerator looks here, where some releases give their own allocator a priority.
     c10::SetAllocator(c10::kCUDA, &ours, UINT8_MAX);

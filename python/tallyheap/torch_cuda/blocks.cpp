@@ -1,43 +1,20 @@
-// Allocating, freeing, other streams' uses, and running out of memory.
+// Allocating, freeing, and other streams' uses.
 #include "shim.h"
 
 namespace tallyheap::blocks {
 namespace {
 
-struct Shared {
+struct Followers {
     std::mutex mutex;
-    std::vector<caching::OutOfMemoryObserver> observers;
-    std::array<cudaStream_t, C10_COMPILE_TIME_MAX_GPUS> default_stream_followers{};
-    std::unordered_set<void *> native_blocks;
+    std::array<cudaStream_t, C10_COMPILE_TIME_MAX_GPUS> streams{};
 };
 
-std::atomic<bool> has_native_blocks = false;
-
-bool is_native(void *pointer) {
-    if (C10_LIKELY(!has_native_blocks))
-        return false;
-    const std::lock_guard lock(immortal<Shared>().mutex);
-    return immortal<Shared>().native_blocks.contains(pointer);
-}
-
-[[noreturn]] void throw_out_of_memory(DeviceIndex device, size_t size) {
-    const std::string verdict = tally_last_error();
-    auto oom = TALLY_INIT(tally_oom);
-    check(tally_last_oom(&oom));
-    c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(size), oom.allocated_bytes,
-                                     oom.committed_bytes, {c10::kCUDA, device});
-    std::unique_lock lock(immortal<Shared>().mutex);
-    const auto observers = immortal<Shared>().observers;
-    lock.unlock();
-    const int64_t allowed =
-        oom.limit_bytes != TALLY_UNSET ? oom.limit_bytes : oom.device_total_bytes;
-    for (const auto &observer : observers)
-        observer(device, size, std::max<int64_t>(allowed, 0),
-                 std::max<int64_t>(oom.device_free_bytes, 0));
-    // Batch-size finders look for the words that PyTorch's own message starts with.
-    C10_THROW_ERROR(OutOfMemoryError,
-                    c10::str("CUDA out of memory. Tried to allocate ",
-                             c10::CachingAllocator::format_size(size), ". tallyheap: ", verdict));
+// A thread's first cudaMalloc does that, and cuBLAS and users of the driver's API count on it. The
+// library restores the thread's context, so a call of the runtime's has to do it.
+void leave_context_current(DeviceIndex device) {
+    thread_local bool is_done = false;
+    if (C10_UNLIKELY(!std::exchange(is_done, true)))
+        native->getMemoryInfo(device);
 }
 
 void report(DeviceIndex device, void *pointer, int64_t change) {
@@ -47,28 +24,22 @@ void report(DeviceIndex device, void *pointer, int64_t change) {
                                      stats.committed.all.current, {c10::kCUDA, device});
 }
 
-// 0 if the block is not on the device.
-int64_t size_on(DeviceIndex device, const void *pointer) {
-    auto location = TALLY_INIT(tally_location);
-    const tally_status status = tally_locate(devices::allocator(device), pointer, &location);
-    return status == TALLY_OK ? static_cast<int64_t>(location.block_size) : 0;
-}
-
-void *conclude(tally_status status, DeviceIndex device, size_t size, void *pointer) {
+void *conclude(tally_status status, const Request &request, void *pointer) {
     if (status == TALLY_ERROR_OUT_OF_MEMORY)
-        throw_out_of_memory(device, size);
-    TORCH_CHECK_WITH(OutOfMemoryError, status != TALLY_ERROR_SIZE_OVERFLOW,
-                     "CUDA out of memory. tallyheap: ", tally_last_error());
+        return out_of_memory::borrow_or_raise(request);
+    if (status == TALLY_ERROR_SIZE_OVERFLOW)
+        out_of_memory::raise_for_size(request);
     check(status);
+    statistics::note_allocation(request.device);
     if (C10_UNLIKELY(c10::memoryProfilingEnabled()))
-        report(device, pointer, size_on(device, pointer));
+        report(request.device, pointer, devices::size_of(request.device, pointer));
     if (const auto *python = c10::impl::GPUTrace::get_trace(); C10_UNLIKELY(python != nullptr))
         (*python)->trace_gpu_memory_allocation(c10::kCUDA, reinterpret_cast<uintptr_t>(pointer));
     return pointer;
 }
 
-void *allocate_in(DeviceIndex device, tally_private_pool pool, size_t size, cudaStream_t stream,
-                  void *address) {
+void *allocate_in(tally_private_pool pool, const Request &request, void *address) {
+    const auto &[device, size, stream, id] = request;
     const history::Caller caller(caching::RecordContext::STATE);
     tally_allocator *allocator = devices::allocator(device);
     void *pointer = address;
@@ -80,12 +51,12 @@ void *allocate_in(DeviceIndex device, tally_private_pool pool, size_t size, cuda
         status = tally_private_pool_alloc(allocator, pool, size, 0, stream, &pointer);
     else
         status = tally_private_pool_alloc_at(allocator, pool, size, stream, address);
-    return conclude(status, device, size, pointer);
+    return conclude(status, request, pointer);
 }
 
 tally_status free_and_report(void *pointer) {
     for (const DeviceIndex device : devices::all_open()) {
-        if (const int64_t size = size_on(device, pointer); size != 0) {
+        if (const int64_t size = devices::size_of(device, pointer); size != 0) {
             check(tally_default_free(pointer));
             report(device, pointer, -size);
             return TALLY_OK;
@@ -97,8 +68,8 @@ tally_status free_and_report(void *pointer) {
 // Every device's default stream has the same handle. A blocking stream has one of its own, and
 // whatever is queued on it follows the default stream's work.
 cudaStream_t follower_of_default_stream(DeviceIndex device) {
-    const std::lock_guard lock(immortal<Shared>().mutex);
-    cudaStream_t &follower = immortal<Shared>().default_stream_followers.at(device);
+    const std::lock_guard lock(immortal<Followers>().mutex);
+    cudaStream_t &follower = immortal<Followers>().streams.at(device);
     if (follower == nullptr) {
         const c10::DeviceGuard guard({c10::kCUDA, device});
         C10_CUDA_CHECK(cudaStreamCreateWithFlags(&follower, cudaStreamDefault));
@@ -111,31 +82,34 @@ cudaStream_t follower_of_default_stream(DeviceIndex device) {
 void *allocate(DeviceIndex device, size_t size, cudaStream_t stream, void *address) {
     if (size == 0)
         return nullptr;
+    leave_context_current(device);
     ipc::collect();
     const auto pool = pools::route(device, stream);
     TORCH_CHECK(address == nullptr || (pool != nullptr && pool->own != 0),
                 "tallyheap allocates at a given address only inside a graph's pool or a MemPool "
                 "without a custom allocator");
     if (pool == nullptr)
-        return allocate_in(device, 0, size, stream, nullptr);
-    if (pool->own == 0)
-        return add_native(native->raw_alloc_with_stream(size, stream));
-    void *pointer = allocate_in(device, pool->own, size, stream, address);
+        return allocate_in(0, {device, size, stream, {}}, nullptr);
+    const Request request{device, size, stream, pool->id};
+    if (pool->own == 0) {
+        if (void *pointer = native_pools::allocate(device, size, stream))
+            return pointer;
+        out_of_memory::raise_for_native_pool(request);
+    }
+    void *pointer = allocate_in(pool->own, request, address);
     pool->may_have_grown = true;
     return pointer;
 }
 
-void *restore(DeviceIndex device, const tally_piece &former) {
-    return allocate_in(device, former.private_pool, former.requested,
-                       static_cast<cudaStream_t>(former.stream),
+void *restore(DeviceIndex device, MempoolId_t id, const tally_piece &former) {
+    return allocate_in(former.private_pool,
+                       {device, former.requested, static_cast<cudaStream_t>(former.stream), id},
                        reinterpret_cast<void *>(former.address));
 }
 
 void release(void *pointer) {
-    if (pointer == nullptr)
+    if (pointer == nullptr || native_pools::release(pointer))
         return;
-    if (remove_native(pointer))
-        return native->raw_delete(pointer);
     const history::Caller caller(caching::RecordContext::ALL);
     const tally_status status = C10_UNLIKELY(c10::memoryProfilingEnabled())
                                     ? free_and_report(pointer)
@@ -155,26 +129,10 @@ c10::DataPtr own(DeviceIndex device, void *pointer) {
     return {pointer, pointer, &release, {c10::kCUDA, device}};
 }
 
-void *add_native(void *pointer) {
-    const std::lock_guard lock(immortal<Shared>().mutex);
-    immortal<Shared>().native_blocks.insert(pointer);
-    has_native_blocks = true;
-    return pointer;
-}
-
-bool remove_native(void *pointer) {
-    if (C10_LIKELY(!has_native_blocks))
-        return false;
-    const std::lock_guard lock(immortal<Shared>().mutex);
-    const bool was_native = immortal<Shared>().native_blocks.erase(pointer) != 0;
-    has_native_blocks = !immortal<Shared>().native_blocks.empty();
-    return was_native;
-}
-
 void record_stream(const c10::DataPtr &block, c10::cuda::CUDAStream stream) {
     if (block.get() == nullptr || block.get_deleter() != &release)
         return native->recordStream(block, stream); // which ignores all but its own
-    if (is_native(block.get()))                     // no context, so this frees nothing
+    if (native_pools::contains(block.get()))        // no context, so this frees nothing
         return native->recordStream({block.get(), nullptr, native->raw_deleter(), block.device()},
                                     stream);
     const DeviceIndex device = block.device().index();
@@ -182,11 +140,6 @@ void record_stream(const c10::DataPtr &block, c10::cuda::CUDAStream stream) {
     if (handle == nullptr && stream.device_index() != device)
         handle = follower_of_default_stream(stream.device_index());
     check(tally_declare_use(devices::allocator(device), block.get(), handle));
-}
-
-void add_observer(caching::OutOfMemoryObserver observer) {
-    const std::lock_guard lock(immortal<Shared>().mutex);
-    immortal<Shared>().observers.push_back(std::move(observer));
 }
 
 bool run_free_callbacks() {

@@ -12,9 +12,10 @@ struct Checkpoint final : caching::AllocatorState {
 // Every tensor has our deleter, whichever allocator its block is from.
 caching::CheckpointDelta adopt(DeviceIndex device, caching::CheckpointDelta delta) {
     for (void *pointer : delta.ptrs_freed)
-        blocks::remove_native(pointer);
+        native_pools::remove(pointer);
     for (c10::DataPtr &block : delta.dataptrs_allocd)
-        block = blocks::own(device, blocks::add_native(block.release_context()));
+        block = blocks::own(device, native_pools::add(device, block.release_context()));
+    native_pools::settle(device);
     return delta;
 }
 
@@ -42,7 +43,8 @@ caching::CheckpointDelta restore(DeviceIndex device,
         blocks::release(delta.ptrs_freed.back());
     }
     for (const tally_piece &block : checkpoint->blocks)
-        delta.dataptrs_allocd.push_back(blocks::own(device, blocks::restore(device, block)));
+        delta.dataptrs_allocd.push_back(
+            blocks::own(device, blocks::restore(device, checkpoint->id, block)));
     return delta;
 }
 

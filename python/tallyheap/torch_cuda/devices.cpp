@@ -7,10 +7,9 @@ namespace tallyheap::devices {
 namespace {
 
 struct Device {
-    std::mutex opening;
     std::atomic<bool> is_open = false;
-    std::atomic<uint64_t> pool_number = 0; // 0 if unknown
-    std::atomic<double> fraction = 1;
+    std::atomic<tally_allocator *> latest = nullptr; // an override may come at any time
+    std::atomic<uint64_t> pool_number = 0;           // 0 if unknown
 };
 
 struct All {
@@ -25,9 +24,10 @@ Device &at(DeviceIndex device) {
 
 int32_t relieve(void *context, const tally_oom *) noexcept {
     try {
-        const bool has_freed = blocks::run_free_callbacks();
-        return pools::drain_unused(static_cast<DeviceIndex>(reinterpret_cast<intptr_t>(context))) ||
-               has_freed;
+        const auto device = static_cast<DeviceIndex>(reinterpret_cast<intptr_t>(context));
+        bool has_freed = blocks::run_free_callbacks();
+        has_freed |= pools::drain_unused(device);
+        return native_pools::give_back(device) || has_freed;
     } catch (const std::exception &) {
         return 0; // the caller is about to hear that it is out of memory
     }
@@ -43,38 +43,21 @@ void learn_pool_number(tally_allocator *pool, Device &state) {
         check(tally_unsubscribe(subscription));
 }
 
-void apply_fraction(DeviceIndex device, tally_allocator *pool, double fraction) {
-    const auto total = static_cast<double>(native->getMemoryInfo(device).second);
-    const auto limit = static_cast<uint64_t>(fraction * total);
-    check(tally_configure(pool, (fraction < 1 ? c10::str("limit:", limit) : "limit:none").c_str()));
-    at(device).fraction = fraction;
-}
-
+// Takes no lock, since a new option may wait for the device. Threads that race repeat its steps.
 void open(DeviceIndex device, tally_allocator *pool) {
-    Device &state = at(device);
-    const std::lock_guard lock(state.opening);
-    if (state.is_open)
-        return;
-    // The first cudaMalloc leaves the context current, and users of the driver's API count on it.
-    // The library restores the thread's context, so any call of the runtime's has to do that.
-    native->getMemoryInfo(device);
     check(tally_set_pressure_callback(pool, relieve, reinterpret_cast<void *>(intptr_t{device})));
-    // FSDP frees gradients of its own streams while the optimizer's kernels are still queued.
-    if (const auto status = tally_configure(pool, "follow_default_stream:True");
-        status != TALLY_ERROR_UNSUPPORTED)
-        check(status);
-    learn_pool_number(pool, state);
-    if (state.fraction < 1)
-        apply_fraction(device, pool, state.fraction);
-    state.is_open = true;
+    settings::apply(pool);
+    learn_pool_number(pool, at(device));
+    limits::open(device, pool, native->getMemoryInfo(device).second);
+    statistics::open(device);
+    at(device).is_open = true;
 }
 
 } // namespace
 
 void init(int count) {
-    for (Device &state : immortal<All>().devices)
-        state.fraction = caching::CUDAAllocatorConfig::per_process_memory_fraction();
     immortal<All>().count = std::min(count, C10_COMPILE_TIME_MAX_GPUS);
+    limits::init(immortal<All>().count);
 }
 
 bool are_initialized() {
@@ -87,10 +70,14 @@ void check_index(DeviceIndex device) {
 }
 
 tally_allocator *allocator(DeviceIndex device) {
-    const bool was_open = at(device).is_open;
+    Device &state = at(device);
     tally_allocator *pool = nullptr;
     check(tally_default_allocator(TALLY_DEVICE(TALLY_KIND_CUDA, device), &pool));
-    if (!was_open)
+    if (C10_UNLIKELY(state.latest != pool)) {
+        check(configure(pool, "undeclared_uses:True"));
+        state.latest = pool;
+    }
+    if (C10_UNLIKELY(!state.is_open))
         open(device, pool);
     return pool;
 }
@@ -129,13 +116,15 @@ cudaError_t synchronize(DeviceIndex device) {
     return cudaDeviceSynchronize();
 }
 
-double fraction(DeviceIndex device) {
-    return at(device).fraction;
+int64_t size_of(DeviceIndex device, const void *pointer) {
+    auto location = TALLY_INIT(tally_location);
+    const tally_status status = tally_locate(allocator(device), pointer, &location);
+    return status == TALLY_OK ? static_cast<int64_t>(location.block_size) : 0;
 }
 
-void set_fraction(DeviceIndex device, double fraction) {
-    native->setMemoryFraction(fraction, device); // which also checks both
-    apply_fraction(device, allocator(device), fraction);
+tally_status configure(tally_allocator *pool, const char *options) {
+    const tally_status status = tally_configure(pool, options);
+    return status != TALLY_ERROR_UNSUPPORTED ? status : TALLY_OK;
 }
 
 } // namespace tallyheap::devices

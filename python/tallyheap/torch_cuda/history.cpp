@@ -49,15 +49,15 @@ void publish(Log &log, TraceEntry entry) {
 }
 
 void record(Log &log, Action action, DeviceIndex device, const tally_piece &piece, Context context,
-            std::optional<std::string> metadata = {}) {
+            std::optional<std::string> metadata = {}, std::optional<MempoolId_t> pool = {}) {
     const auto &compiling = compile_contexts();
-    publish(log,
-            TraceEntry(action, device, piece.address, piece.size,
-                       static_cast<cudaStream_t>(piece.stream),
-                       find_in(log.pool_names, piece.private_pool), c10::getApproximateTime(),
-                       log.settings.when >= RecordContext::ALLOC ? std::move(context) : nullptr,
-                       compiling.empty() ? "N/A" : compiling.back(),
-                       metadata ? *metadata : user_metadata()));
+    publish(
+        log,
+        TraceEntry(
+            action, device, piece.address, piece.size, static_cast<cudaStream_t>(piece.stream),
+            pool.value_or(find_in(log.pool_names, piece.private_pool)), c10::getApproximateTime(),
+            log.settings.when >= RecordContext::ALLOC ? std::move(context) : nullptr,
+            compiling.empty() ? "N/A" : compiling.back(), metadata ? *metadata : user_metadata()));
 }
 
 void translate(Log &log, DeviceIndex device, const tally_event &event) {
@@ -94,7 +94,7 @@ void translate(Log &log, DeviceIndex device, const tally_event &event) {
     case TALLY_EVENT_RESUME:
         if (is_spare)
             return;
-        if (caller_context)
+        if (caller_context && log.settings.when >= RecordContext::ALLOC)
             log.of_runs[event.address] = caller_context;
         return add(is_segment ? Action::SEGMENT_ALLOC : Action::SEGMENT_MAP, event.address,
                    event.size, caller_context);
@@ -105,9 +105,6 @@ void translate(Log &log, DeviceIndex device, const tally_event &event) {
             add(is_segment ? Action::SEGMENT_FREE : Action::SEGMENT_UNMAP, event.address,
                 event.size, caller_context);
         return;
-    case TALLY_EVENT_OOM:
-        return add(Action::OOM, std::max<int64_t>(event.oom->device_free_bytes, 0), event.requested,
-                   caller_context);
     default:
         return;
     }
@@ -168,7 +165,8 @@ Caller::~Caller() {
 
 void follow_native() {
     native->attachAllocatorTraceTracker([](const TraceEntry &entry) {
-        if (entry.action_ != Action::SNAPSHOT)
+        // One allocator's failure is not yet the program's.
+        if (entry.action_ != Action::SNAPSHOT && entry.action_ != Action::OOM)
             with_log([&](Log &log) { publish(log, entry); });
     });
 }
@@ -192,6 +190,16 @@ void add_tracker(caching::AllocatorTraceTracker tracker) {
 void note(Action action, DeviceIndex device, const tally_piece &piece,
           std::optional<std::string> metadata) {
     with_log([&](Log &log) { record(log, action, device, piece, caller_context, metadata); });
+}
+
+void note_out_of_memory(const Request &request, size_t device_free) {
+    tally_piece piece{};
+    piece.address = device_free;
+    piece.size = request.size;
+    piece.stream = request.stream;
+    with_log([&](Log &log) {
+        record(log, Action::OOM, request.device, piece, caller_context, {}, request.pool);
+    });
 }
 
 std::vector<TraceEntry> entries(DeviceIndex device) {

@@ -2,6 +2,7 @@
 #include "shim.h"
 
 #include <tallyheap/ipc.h>
+#include <tallyheap/views.h>
 
 #include <cstring>
 #include <shared_mutex>
@@ -11,6 +12,9 @@ namespace {
 
 // _torch_cuda.py looks for it too. PyTorch's own allocator refuses it as a later version's handle.
 constexpr std::string_view handle_prefix = "tallyheap";
+
+// PyTorch's own, for cudaMalloc memory: version 1, which every release reads, and the kind.
+constexpr std::string_view plain_prefix = "\1c";
 
 std::atomic<bool> any_shared = false;
 
@@ -27,10 +31,33 @@ void close_import(DeviceIndex device, void *pointer) noexcept {
     }
 }
 
+bool has_segments(DeviceIndex device) {
+    auto stats = TALLY_INIT(tally_torch_stats);
+    return tally_get_torch_stats(devices::allocator(device), &stats) == TALLY_OK &&
+           stats.segment.all.current > 0;
+}
+
+// Plain memory gets PyTorch's kind of handle, so that its receiver needs no adapter.
+std::optional<caching::ShareableHandle> share_plain(const void *pointer) {
+    const auto open = devices::all_open();
+    if (std::none_of(open.begin(), open.end(), has_segments))
+        return {};
+    const auto found = snapshots::find(pointer);
+    if (!found || (found->block.flags & TALLY_PIECE_IN_SEGMENT) == 0)
+        return {};
+    cudaIpcMemHandle_t handle;
+    C10_CUDA_CHECK(cudaIpcGetMemHandle(&handle, reinterpret_cast<void *>(found->run_address)));
+    return caching::ShareableHandle{
+        static_cast<ptrdiff_t>(reinterpret_cast<uint64_t>(pointer) - found->run_address),
+        std::string(plain_prefix).append(handle.reserved, sizeof handle.reserved)};
+}
+
 } // namespace
 
 caching::ShareableHandle share(void *pointer) {
     any_shared = true;
+    if (auto plain = share_plain(pointer))
+        return std::move(*plain);
     for (const DeviceIndex device : devices::all_open()) {
         tally_ipc_handle handle;
         const tally_status status = tally_ipc_export(devices::allocator(device), pointer, &handle);

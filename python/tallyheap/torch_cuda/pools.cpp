@@ -4,15 +4,18 @@
 // has lost its last user stays private, and gives memory back only after the device has finished.
 #include "shim.h"
 
+#include <c10/util/ScopeExit.h>
+
+#include <condition_variable>
 #include <map>
 
 namespace tallyheap::pools {
 namespace {
 
 struct Route {
-    MempoolId_t id;
     std::function<bool(cudaStream_t)> filter;
     std::shared_ptr<Pool> pool;
+    bool counts_as_capture;
 };
 
 struct OnDevice {
@@ -25,9 +28,13 @@ struct Table {
     std::mutex mutex;
     std::array<OnDevice, C10_COMPILE_TIME_MAX_GPUS> devices;
     std::atomic<int> routes = 0, captures = 0;
+    int waiters = 0; // threads in outside_captures
+    std::condition_variable no_waiters;
 };
 
-// One device's share of the table, locked.
+using Pools = std::vector<std::shared_ptr<Pool>>;
+
+// One device's share of the table, locked. Open the device first if the library is to be called.
 class Locked {
   public:
     explicit Locked(DeviceIndex device) : lock(immortal<Table>().mutex), device(device) {
@@ -52,6 +59,7 @@ class Locked {
 const std::shared_ptr<Pool> &add_user(const Locked &table, MempoolId_t id) {
     if (!table->pools.contains(id)) {
         auto created = std::make_shared<Pool>();
+        created->id = id;
         check(tally_private_pool_create(devices::allocator(table.device), &created->own));
         history::name_pool(created->own, id);
         table->pools.emplace(id, std::move(created));
@@ -61,7 +69,8 @@ const std::shared_ptr<Pool> &add_user(const Locked &table, MempoolId_t id) {
 }
 
 // True if the pool holds nothing.
-bool recount(const Locked &table, MempoolId_t id, Pool &pool) {
+bool recount(const Locked &table, Pool &pool) {
+    const MempoolId_t id = pool.id;
     pool.may_have_grown = false;
     std::array<int64_t, 3> sizes{};
     for (const tally_piece &piece : devices::walk(table.device, pool.own)) {
@@ -85,33 +94,74 @@ bool recount(const Locked &table, MempoolId_t id, Pool &pool) {
 void recount_grown(const Locked &table) {
     for (const auto &[id, pool] : table->pools)
         if (pool->may_have_grown)
-            recount(table, id, *pool);
+            recount(table, *pool);
 }
 
-void dissolve(const Locked &table, Pool &pool) {
-    check(tally_private_pool_release(devices::allocator(table.device), pool.own));
-    history::forget_pool(std::exchange(pool.own, 0));
+void dissolve(DeviceIndex device, tally_private_pool own) {
+    check(tally_private_pool_release(devices::allocator(device), own));
+    history::forget_pool(own);
 }
 
-std::vector<MempoolId_t> unused(const Locked &table, std::optional<MempoolId_t> only) {
-    std::vector<MempoolId_t> found;
+Pools claim_unused(const Locked &table, std::optional<MempoolId_t> only) {
+    recount_grown(table);
+    Pools found;
     for (const auto &[id, pool] : table->pools)
         if (pool->own != 0 && pool->users == 0 && only.value_or(id) == id)
-            found.push_back(id);
+            found.push_back(pool);
+    for (const auto &pool : found)
+        pool->drainers++;
     return found;
 }
 
-void drain(const Locked &table, const std::vector<MempoolId_t> &ids) {
-    C10_CUDA_CHECK(devices::synchronize(table.device));
-    recount_grown(table);
-    for (const MempoolId_t &id : ids) {
-        Pool &pool = *table.at(id);
-        check(tally_private_pool_trim(devices::allocator(table.device), pool.own));
-        if (recount(table, id, pool)) {
-            dissolve(table, pool);
-            table->pools.erase(id);
-        }
+// True if the pool has left the table. It may have got a user or another drainer meanwhile.
+bool drop_if_empty(const Locked &table, Pool &pool) {
+    return recount(table, pool) && pool.users == 0 && pool.drainers == 1 &&
+           table->pools.erase(pool.id) != 0;
+}
+
+// No graph can come to need the pools' memory meanwhile, since this runs outside captures.
+void drain(DeviceIndex device, const Pools &claimed) {
+    const auto unclaim = c10::make_scope_exit([&] {
+        const Locked table(device);
+        for (const auto &pool : claimed)
+            pool->drainers--;
+    });
+    C10_CUDA_CHECK(devices::synchronize(device));
+    for (const auto &pool : claimed) {
+        check(tally_private_pool_trim(devices::allocator(device), pool->own));
+        if (drop_if_empty(Locked(device), *pool))
+            dissolve(device, pool->own);
     }
+}
+
+void add_capture(DeviceIndex device) {
+    Table &table = immortal<Table>();
+    tally_allocator *allocator = devices::allocator(device);
+    std::unique_lock lock(table.mutex);
+    table.captures++;
+    table.no_waiters.wait(lock, [&] { return table.waiters == 0; });
+    lock.unlock();
+    const tally_status status = tally_capture_begin(allocator);
+    table.captures -= status != TALLY_OK ? 1 : 0;
+    check(status);
+}
+
+// These two say whether the route counted as a capture.
+
+bool remove_route(const Locked &table, MempoolId_t id) {
+    auto &routes = table->routes;
+    const auto found = std::find_if(routes.rbegin(), routes.rend(),
+                                    [id](const Route &each) { return each.pool->id == id; });
+    TORCH_CHECK(found != routes.rend(), "endAllocatePool: not currently recording to mempool_id");
+    const bool counted = found->counts_as_capture;
+    routes.erase(std::next(found).base());
+    immortal<Table>().routes--;
+    return counted;
+}
+
+bool stop_counting_newest_route(const Locked &table) {
+    return std::any_of(table->routes.rbegin(), table->routes.rend(),
+                       [](Route &each) { return std::exchange(each.counts_as_capture, false); });
 }
 
 } // namespace
@@ -126,30 +176,55 @@ std::shared_ptr<Pool> route(DeviceIndex device, cudaStream_t stream) {
     return nullptr;
 }
 
-void begin_route(DeviceIndex device, MempoolId_t id, std::function<bool(cudaStream_t)> filter) {
-    if (is_native(device, id))
-        native->beginAllocateToPool(device, id, filter);
-    const Locked table(device);
-    table->routes.push_back({id, std::move(filter), add_user(table, id)});
-    immortal<Table>().routes++;
+void begin_route(DeviceIndex device, MempoolId_t id, std::function<bool(cudaStream_t)> filter,
+                 bool is_for_capture) {
+    devices::allocator(device);
+    if (is_for_capture)
+        add_capture(device);
+    try {
+        if (is_native(device, id))
+            native->beginAllocateToPool(device, id, filter);
+        const Locked table(device);
+        table->routes.push_back({std::move(filter), add_user(table, id), is_for_capture});
+        immortal<Table>().routes++;
+    } catch (...) {
+        if (is_for_capture)
+            end_capture(device);
+        throw;
+    }
 }
 
 void end_route(DeviceIndex device, MempoolId_t id) {
     if (is_native(device, id))
         native->endAllocateToPool(device, id);
-    const Locked table(device);
-    auto &routes = table->routes;
-    const auto found = std::find_if(routes.rbegin(), routes.rend(),
-                                    [id](const Route &each) { return each.id == id; });
-    TORCH_CHECK(found != routes.rend(), "endAllocatePool: not currently recording to mempool_id");
-    routes.erase(std::next(found).base());
-    immortal<Table>().routes--;
+    if (remove_route(Locked(device), id))
+        end_capture(device);
 }
 
-void count_capture(DeviceIndex device, int change) {
-    const Locked table(device);
-    check((change > 0 ? tally_capture_begin : tally_capture_end)(devices::allocator(device)));
-    immortal<Table>().captures += change;
+void begin_capture(DeviceIndex device) {
+    if (!stop_counting_newest_route(Locked(device)))
+        add_capture(device);
+}
+
+void end_capture(DeviceIndex device) {
+    check(tally_capture_end(devices::allocator(device)));
+    immortal<Table>().captures--;
+}
+
+bool outside_captures(const std::function<void()> &wait) {
+    Table &table = immortal<Table>();
+    std::unique_lock lock(table.mutex);
+    if (table.captures > 0)
+        return false;
+    table.waiters++;
+    lock.unlock();
+    const auto leave = c10::make_scope_exit([&] {
+        lock.lock();
+        if (--table.waiters == 0)
+            table.no_waiters.notify_all();
+    });
+    wait();
+    return true;
 }
 
 bool any_capture() {
@@ -159,6 +234,7 @@ bool any_capture() {
 void retain(DeviceIndex device, MempoolId_t id) {
     if (is_native(device, id))
         native->createOrIncrefPool(device, id);
+    devices::allocator(device);
     add_user(Locked(device), id);
 }
 
@@ -177,14 +253,28 @@ int use_count(DeviceIndex device, MempoolId_t id) {
 
 void lend(DeviceIndex device, MempoolId_t id, bool lends) {
     const Locked table(device);
+    table.at(id)->lends = lends;
     if (const tally_private_pool pool = table.at(id)->own; pool != 0)
         check(tally_private_pool_set_lending(devices::allocator(device), pool, lends));
 }
 
-void hand_over(DeviceIndex device, MempoolId_t id) {
+bool hand_over(DeviceIndex device, MempoolId_t id) {
+    const auto [own, lends] = [&] {
+        const Locked table(device);
+        return std::pair(std::exchange(table.at(id)->own, 0), table.at(id)->lends);
+    }();
+    if (own != 0)
+        dissolve(device, own);
+    return lends;
+}
+
+std::vector<MempoolId_t> native_lenders(DeviceIndex device) {
     const Locked table(device);
-    if (Pool &pool = *table.at(id); pool.own != 0)
-        dissolve(table, pool);
+    std::vector<MempoolId_t> found;
+    for (const auto &[id, pool] : table->pools)
+        if (pool->own == 0 && pool->lends && pool->users > 0)
+            found.push_back(id);
+    return found;
 }
 
 bool is_native(DeviceIndex device, MempoolId_t id) {
@@ -200,21 +290,22 @@ std::vector<tally_piece> live_blocks(DeviceIndex device, MempoolId_t id) {
 }
 
 bool drain_unused(DeviceIndex device, std::optional<MempoolId_t> only) {
-    const Locked table(device);
-    const auto ids = unused(table, only);
-    if (ids.empty() || any_capture())
-        return false;
-    drain(table, ids);
-    return true;
+    Pools claimed;
+    outside_captures([&] {
+        claimed = claim_unused(Locked(device), only);
+        if (!claimed.empty())
+            drain(device, claimed);
+    });
+    return !claimed.empty();
 }
 
 // Programs count on this to wait for the device, since cudaFree does.
-void empty_cache(DeviceIndex device) {
-    const Locked table(device);
-    if (any_capture())
-        return;
-    drain(table, unused(table, {}));
-    check(tally_trim(devices::allocator(device)));
+bool empty_cache(DeviceIndex device) {
+    return outside_captures([&] {
+        const Pools claimed = claim_unused(Locked(device), {});
+        drain(device, claimed);
+        check(tally_trim(devices::allocator(device)));
+    });
 }
 
 Reserved reserved(DeviceIndex device) {

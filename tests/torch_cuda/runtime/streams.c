@@ -1,7 +1,12 @@
 /* Streams, events and graphs. */
 #include "runtime.h"
 
+/* Work here takes no time, so a test that needs the host to wait gives a function that does. */
+void (*standin_before_synchronize)(void);
+
 cudaError_t cudaDeviceSynchronize(void) {
+    if (standin_before_synchronize != NULL)
+        standin_before_synchronize();
     standin_run_all();
     return ON_DEVICE(cuStreamSynchronize(NULL));
 }
@@ -62,6 +67,13 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
     return ON_DEVICE(cuEventSynchronize(event));
+}
+
+/* Any time will do, as long as it can be divided by. */
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end) {
+    const cudaError_t error = cudaEventQuery(start);
+    *milliseconds = 1;
+    return error != cudaSuccess ? error : cudaEventQuery(end);
 }
 
 /* Queues are not shared between processes, so an event is finished before it leaves its own. */

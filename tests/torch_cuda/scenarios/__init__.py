@@ -5,7 +5,7 @@ must hold on both too, so that the two cannot agree on nonsense. Addresses, rese
 rounding of large blocks are each allocator's own, and are not compared.
 """
 
-from . import books, graphs, history, models, pools, sharing, streams  # noqa: F401
+from . import books, graphs, history, models, native_pools, pools, settings, sharing, streams  # noqa: F401
 from .rig import SCENARIOS
 
 __all__ = ["SCENARIOS"]

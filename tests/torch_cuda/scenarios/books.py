@@ -79,7 +79,10 @@ def a_request_over_the_cap_fails_and_the_next_succeeds():
     try:
         block(128 * MIB)
     except torch.cuda.OutOfMemoryError as error:
-        yield "message", re.match(r"CUDA out of memory\. Tried to allocate \S+ MiB", str(error))[0]
+        yield (
+            "message",
+            re.match(r"CUDA out of memory\. Tried to .* total capacity of", str(error))[0],
+        )
     tensor = block(32 * MIB)
     assert (len(heard), torch.cuda.memory_allocated()) == (1, tensor.nbytes)
     yield "observer", heard
@@ -89,7 +92,32 @@ def a_request_over_the_cap_fails_and_the_next_succeeds():
     torch.cuda.set_per_process_memory_fraction(1.0)
     yield "cap lifted", outcome(lambda: block(128 * MIB))
     yield "over the device", outcome(lambda: block(2 * total))
-    yield "absurd", outcome(lambda: block(1 << 62))
+    for size in (1 << 57, 1 << 62):
+        try:
+            block(size)
+        except torch.OutOfMemoryError as error:
+            yield (
+                f"absurd: {size}",
+                [str(error).split(" of which")[0], stat("num_ooms"), len(heard)],
+            )
+
+
+@scenario
+def a_failed_request_does_not_raise_the_peak():
+    kept = block(torch.cuda.mem_get_info()[0] // 8)
+    before = torch.cuda.max_memory_reserved()
+    yield "outcome", outcome(lambda: block(torch.cuda.mem_get_info()[0] + kept.nbytes // 2))
+    assert torch.cuda.max_memory_reserved() == before
+
+
+@scenario
+def each_empty_cache_counts_as_one_synchronization():
+    torch.cuda.init()
+    for size in (0, MIB, 30 * MIB):
+        if size:
+            block(size)
+        torch.cuda.empty_cache()
+        yield f"after {size} bytes", stat("num_sync_all_streams")
 
 
 @scenario

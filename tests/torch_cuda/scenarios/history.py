@@ -115,6 +115,13 @@ def history_follows_its_settings():
 
 
 @scenario
+def the_state_context_keeps_no_stack_of_a_freed_block():
+    memory._record_memory_history(context="state", stacks="python")
+    block(100)
+    yield "frames", [len(segment["frames"]) for segment in memory._snapshot()["segments"]]
+
+
+@scenario
 def entries_carry_metadata_and_may_be_skipped():
     require(hasattr(torch._C, "_cuda_annotateMemory"), "PyTorch 2.14")
     memory._record_memory_history(stacks="python", skip_actions=["free_requested"])

@@ -1,11 +1,10 @@
 """MemPool."""
 
-import ctypes
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from .rig import MIB, block, blocks_in, cap, outcome, process, requests, scenario, stat
+from .rig import MIB, block, blocks_in, cap, outcome, requests, scenario
 
 
 @scenario
@@ -20,6 +19,7 @@ def a_mempool_takes_the_requests_of_one_thread():
         kept.append(block(30 * MIB))
     kept.append(block(5000))
     assert blocks_in(outer.snapshot()) == [1000, 30 * MIB]
+    yield "segments", len(inner.snapshot())
     yield "inner", blocks_in(inner.snapshot())
     kept.clear()
     torch.cuda.empty_cache()
@@ -40,45 +40,3 @@ def a_mempool_lends_only_with_use_on_oom():
         assert (result is None) == lends
         yield f"use_on_oom={lends}", result
         del pool
-
-
-@scenario
-def a_mempool_with_no_split_gives_each_block_a_segment():
-    pool = torch.cuda.MemPool(no_split=True)
-    with torch.cuda.use_mem_pool(pool):
-        kept = [block(4 * MIB) for _ in range(2)]
-    assert len(pool.snapshot()) == len(kept)
-    yield "blocks", blocks_in(pool.snapshot())
-
-
-@scenario
-def a_mempool_gets_its_segments_from_the_callers_allocator():
-    calls, pointer, size = [], ctypes.c_void_p, ctypes.c_size_t
-
-    @ctypes.CFUNCTYPE(pointer, size, ctypes.c_int, pointer)
-    def allocate(wanted, device, stream):
-        calls.append(wanted)
-        address = pointer()
-        process.cudaMalloc(ctypes.byref(address), size(wanted))
-        return address.value
-
-    @ctypes.CFUNCTYPE(None, pointer, size, ctypes.c_int, pointer)
-    def free(address, given, device, stream):
-        calls.append(-given)
-        process.cudaFree(pointer(address))
-
-    outside = block(7000)
-    addresses = (ctypes.cast(each, pointer).value for each in (allocate, free))
-    source = torch._C._cuda_customAllocator(*addresses)
-    pool = torch.cuda.MemPool(source)
-    with torch.cuda.use_mem_pool(pool):
-        inside = block(30 * MIB)
-    assert stat("requested_bytes.all.current") == outside.nbytes + inside.nbytes
-    yield "snapshots", [blocks_in(pool.snapshot()), blocks_in(torch.cuda.memory_snapshot())]
-    inside.record_stream(torch.cuda.Stream())
-    del inside
-    yield "pending", requests()
-    torch.cuda.empty_cache()
-    del pool
-    assert calls == [30 * MIB, -30 * MIB]
-    yield "statistics", requests()

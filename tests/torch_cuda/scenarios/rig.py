@@ -50,6 +50,15 @@ def contents(tensor):
     return sorted({int(host.min()), int(host.max())})
 
 
+def is_plain(tensor):
+    """Whether it is memory that cudaIpcGetMemHandle takes."""
+    address = ctypes.c_void_p(tensor.data_ptr())
+    if ON_STANDIN:  # where a refusal would count as a broken rule
+        return bool(process.standin_is_plain(address))
+    driver = ctypes.CDLL("libcuda.so.1")
+    return driver.cuIpcGetMemHandle(ctypes.create_string_buffer(64), address) == 0
+
+
 def cap(size):
     total = torch.cuda.get_device_properties(0).total_memory
     torch.cuda.set_per_process_memory_fraction(size / total)

@@ -85,15 +85,16 @@ def copies_between_devices_that_are_not_peers():
 
 @scenario
 def the_first_tensor_leaves_a_context_for_users_of_the_driver():
-    def has_context():
-        block(MIB)
+    def has_context(size):
+        block(size)
         context = ctypes.c_void_p()
         ctypes.CDLL("libcuda.so.1").cuCtxGetCurrent(ctypes.byref(context))
         return context.value is not None
 
     torch.cuda.current_stream()
-    with ThreadPoolExecutor(1) as new_thread:
-        yield "current", new_thread.submit(has_context).result()
+    for size in (MIB, 30 * MIB):
+        with ThreadPoolExecutor(1) as new_thread:
+            yield f"{size} bytes", new_thread.submit(has_context, size).result()
 
 
 @scenario

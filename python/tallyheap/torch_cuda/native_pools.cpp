@@ -1,0 +1,115 @@
+// Blocks of the pools that stay on PyTorch's allocator. Either allocator gives up its cache before
+// the other runs out of memory.
+#include "shim.h"
+
+#include <c10/util/ScopeExit.h>
+
+namespace tallyheap::native_pools {
+namespace {
+
+constexpr size_t largest_small_block = size_t{1} << 20;
+
+struct Live {
+    std::mutex mutex;
+    std::unordered_map<void *, DeviceIndex> devices;
+};
+
+std::atomic<bool> any_live = false;
+// A pool's custom allocator may call the library, and so the pressure callback.
+thread_local bool is_allocating = false;
+
+void *try_allocate(DeviceIndex device, size_t size, cudaStream_t stream) {
+    limits::update_native(device);
+    void *pointer = nullptr;
+    try {
+        const bool was_allocating = std::exchange(is_allocating, true);
+        const auto restore = c10::make_scope_exit([=] { is_allocating = was_allocating; });
+        pointer = add(device, native->raw_alloc_with_stream(size, stream));
+    } catch (const c10::OutOfMemoryError &) {
+        pointer = nullptr;
+    }
+    settle(device);
+    return pointer;
+}
+
+bool has_free_block(DeviceIndex device, MempoolId_t id, size_t size, cudaStream_t stream) {
+    for (const auto &segment : native->snapshot(id).segments) {
+        if (segment.device != device || segment.stream != stream ||
+            segment.is_large != (size > largest_small_block))
+            continue;
+        for (const auto &block : segment.blocks)
+            if (!block.active && block.size >= size)
+                return true;
+    }
+    return false;
+}
+
+} // namespace
+
+void *allocate(DeviceIndex device, size_t size, cudaStream_t stream) {
+    if (void *pointer = try_allocate(device, size, stream))
+        return pointer;
+    return pools::empty_cache(device) ? try_allocate(device, size, stream) : nullptr;
+}
+
+// Outside any route, the native allocator turns to its lenders once it cannot grow.
+void *borrow(DeviceIndex device, size_t size, cudaStream_t stream) {
+    for (const MempoolId_t &id : pools::native_lenders(device))
+        if (has_free_block(device, id, size, stream))
+            return try_allocate(device, size, stream);
+    return nullptr;
+}
+
+bool release(void *pointer) {
+    const auto device = remove(pointer);
+    if (device) {
+        native->raw_delete(pointer);
+        settle(*device);
+    }
+    return device.has_value();
+}
+
+void *add(DeviceIndex device, void *pointer) {
+    const std::lock_guard lock(immortal<Live>().mutex);
+    immortal<Live>().devices[pointer] = device;
+    any_live = true;
+    return pointer;
+}
+
+std::optional<DeviceIndex> remove(void *pointer) {
+    if (C10_LIKELY(!any_live))
+        return {};
+    const std::lock_guard lock(immortal<Live>().mutex);
+    const auto entry = immortal<Live>().devices.extract(pointer);
+    any_live = !immortal<Live>().devices.empty();
+    return entry ? std::optional(entry.mapped()) : std::nullopt;
+}
+
+bool contains(void *pointer) {
+    if (C10_LIKELY(!any_live))
+        return false;
+    const std::lock_guard lock(immortal<Live>().mutex);
+    return immortal<Live>().devices.contains(pointer);
+}
+
+void settle(DeviceIndex device) {
+    statistics::read_native(device);
+    limits::update_pool(device);
+}
+
+void empty_cache(MempoolId_t id) {
+    pools::outside_captures([&] { native->emptyCache(id); });
+    for (const DeviceIndex device : devices::all_open())
+        if (statistics::native_bytes(device).all() > 0)
+            settle(device);
+}
+
+bool give_back(DeviceIndex device) {
+    const int64_t before = statistics::native_bytes(device).all();
+    if (before == 0 || is_allocating)
+        return false;
+    empty_cache({});
+    return statistics::native_bytes(device).all() < before;
+}
+
+} // namespace tallyheap::native_pools
