@@ -19,6 +19,7 @@ from typing import Any
 
 import cupy
 
+from tallyheap import _memory_kind
 from tallyheap._library import UNSET, Error, declare, find_device, library
 from tallyheap._tags import has_open_tag
 
@@ -71,6 +72,18 @@ def _if_supported() -> Iterator[None]:
     except Error as error:
         if error.status != "unsupported":
             raise
+
+
+_latest: dict[int, int] = {}  # for each device, the default allocator that has our options
+
+
+def _set_options(device: int, allocator: int) -> None:
+    options = b"undeclared_uses:True"
+    if _memory_kind.users_choice() is None and _memory_kind.nccl_registers_in_graphs():
+        options += b",virtual_memory:False"
+    with _if_supported():
+        library.tally_configure(allocator, options)
+    _latest[device] = allocator
 
 
 # ---- Frees and retirements that the driver failed ----
@@ -193,6 +206,8 @@ class _Block:
 
     def fill(self, size: int) -> None:
         allocator = self.allocator
+        if _latest.get(self.device) != allocator:
+            _set_options(self.device, allocator)
         stream = _current_stream(self.device)
         # The null stream cannot capture, and asking it during another's capture is an error.
         if stream.ptr < _LAST_DEFAULT_STREAM or not stream.is_capturing():
@@ -208,8 +223,7 @@ class _Block:
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not self.address or is_finalizing():
             return
-        # CuPy has no record_stream, as its own pool never passes memory between streams. The stream
-        # that is current now is the likeliest other user.
+        # CuPy has no record_stream. The stream that is current now is the likeliest other user.
         stream = _current_stream(self.device)
         _attempt(functools.partial(_free, self.allocator, self.address, stream))
 
@@ -262,5 +276,6 @@ def _allocate(size: int) -> Any:
 def install() -> None:
     if cupy.cuda.runtime.is_hip:
         raise Error("the CuPy adapter supports CuPy's CUDA builds only, and this one is for ROCm")
+    _memory_kind.protect_nccl()
     _watch_streams()
     cupy.cuda.set_allocator(_allocate)

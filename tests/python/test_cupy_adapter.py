@@ -63,6 +63,19 @@ def test_arrays_are_counted_tagged_and_reused(on_standin):
     )
 
 
+@pytest.mark.parametrize(("setting", "is_plain"), [("", False), ("1", True)])
+def test_nccl_does_not_register_mapped_memory_in_graphs(on_standin, setting, is_plain):
+    on_standin(
+        INSTALL,
+        f"""
+        import os
+        assert os.environ["NCCL_GRAPH_REGISTER"] == {setting or "0"!r}
+        assert standin.standin_is_plain(ctypes.c_void_p(array(4).data.ptr)) == {is_plain}
+        """,
+        NCCL_GRAPH_REGISTER=setting,
+    )
+
+
 def test_out_of_memory_is_cupys_own_error_after_every_remedy(on_standin):
     on_standin(
         IMPORT,
@@ -127,6 +140,29 @@ def test_an_array_that_is_dropped_under_another_stream_waits_for_it(on_standin):
         maker.synchronize()
         assert holds_only(result, 1)
         """,
+    )
+
+
+@pytest.mark.parametrize("limit", ["none", "8MiB"])
+def test_an_undeclared_reader_needs_only_a_later_wait(on_standin, limit):
+    on_standin(
+        INSTALL,
+        """
+        owner, reader, third = (Stream(non_blocking=True) for _ in range(3))
+        with owner:
+            source = array(4)
+            fill(source, 1)
+            owner.synchronize()
+            with reader:
+                result = copy_of(source)
+            del source
+        with third:
+            fill(array(4), 2)
+            third.synchronize()
+        reader.synchronize()
+        assert holds_only(result, 1)
+        """,
+        TALLYHEAP_CONF=f"limit:{limit}",
     )
 
 

@@ -143,6 +143,32 @@ def test_an_authors_own_devices_and_streams_are_followed(on_standin, guard, has_
     )
 
 
+@pytest.mark.parametrize("limit", ["none", "8MiB"])
+def test_an_undeclared_reader_needs_only_a_later_wait(on_standin, guard, limit):
+    on_standin(
+        OWN_GUARD,
+        """
+        guard.register_guard(False)
+        handle_of = ctypes.cast(guard.handle_of, c_void_p).value
+        tallyheap.privateuse1.install("cuda:0", stream_handle=handle_of)
+        owner, reader, third = new_stream(), new_stream(), new_stream()
+        guard.use_stream(owner)
+        source, target = storage(4), storage(4)
+        ctypes.memset(source.data_ptr(), 1, 4 * MIB)
+        guard.use_stream(reader)
+        guard.copy_data(c_void_p(target.data_ptr()), c_void_p(source.data_ptr()), c_size_t(4 * MIB))
+        del source
+        guard.use_stream(third)
+        other = storage(4)
+        ctypes.memset(other.data_ptr(), 2, 4 * MIB)
+        standin.standin_run_all()
+        assert ctypes.string_at(target.data_ptr(), 4 * MIB) == bytes([1]) * (4 * MIB)
+        """,
+        GUARD=guard,
+        TALLYHEAP_CONF=f"limit:{limit}",
+    )
+
+
 def test_a_stream_without_a_known_handle_is_refused(on_standin, guard):
     on_standin(
         OWN_GUARD,

@@ -47,11 +47,12 @@ template <typename Stream> std::optional<tally_stream> native_handle(const Strea
 class Allocator final : public c10::DeviceAllocator {
   public:
     Allocator(std::vector<tally_device> devices, StreamHandle stream_handle)
-        : devices_(std::move(devices)), stream_handle_(stream_handle) {}
+        : devices_(std::move(devices)), latest_(devices_.size()), stream_handle_(stream_handle) {}
 
     c10::DataPtr allocate(size_t size) override {
         const c10::Stream stream = current_stream();
         const tally_device device = device_at(stream.device_index());
+        expect_undeclared_uses(stream.device_index());
         void *pointer = nullptr;
         check(tally_default_alloc(device, size, 0, handle_of(stream), &pointer));
         return {pointer, pointer, &release, stream.device()};
@@ -145,6 +146,18 @@ class Allocator final : public c10::DeviceAllocator {
         return allocator;
     }
 
+    // An override may come at any time, and may have no options.
+    void expect_undeclared_uses(c10::DeviceIndex index) {
+        tally_allocator *allocator = allocator_at(index);
+        std::atomic<tally_allocator *> &latest = latest_[static_cast<size_t>(index)];
+        if (latest == allocator)
+            return;
+        if (const auto status = tally_configure(allocator, "undeclared_uses:True");
+            status != TALLY_ERROR_UNSUPPORTED)
+            check(status);
+        latest = allocator;
+    }
+
     tally_stream handle_of(const c10::Stream &stream) const {
         if (stream_handle_ != nullptr)
             return stream_handle_(stream.device_index(), stream.id());
@@ -158,6 +171,7 @@ class Allocator final : public c10::DeviceAllocator {
     }
 
     const std::vector<tally_device> devices_;
+    std::vector<std::atomic<tally_allocator *>> latest_;
     const StreamHandle stream_handle_;
 };
 
