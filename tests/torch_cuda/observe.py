@@ -42,10 +42,11 @@ def run(name, allocator, results):
         results.send({"failed": traceback.format_exc()})
 
 
-def run_apart(name, allocator):
+def run_apart(job, *arguments):
+    """Gives what the job sends through its last parameter."""
     forking = multiprocessing.get_context("fork")
     receiver, sender = forking.Pipe(duplex=False)
-    child = forking.Process(target=run, args=(name, allocator, sender))
+    child = forking.Process(target=job, args=(*arguments, sender))
     child.start()
     sender.close()
     try:
@@ -62,7 +63,7 @@ def main(allocator, output, *names):
         import tallyheap
 
         tallyheap.torch.install()
-    results = {name: run_apart(name, allocator) for name in names or SCENARIOS}
+    results = {name: run_apart(run, name, allocator) for name in names or SCENARIOS}
     Path(output).write_text(json.dumps(results, indent=1))
 
 
