@@ -36,10 +36,21 @@ void add_block(caching::SegmentInfo &segment, const tally_piece &piece) {
     segment.active_size += block.active ? piece.size : 0;
 }
 
-std::vector<caching::SegmentInfo> segments_of(DeviceIndex device) {
+// PyTorch gives a large block a segment of its own. Within a run, that is as true of one which
+// shares no page with its neighbour.
+bool parts_from(const caching::BlockInfo &before, const tally_piece &piece) {
+    constexpr uint64_t page = 2 << 20, large = 10 << 20;
+    return !has(piece, TALLY_PIECE_IN_SEGMENT) && piece.state == TALLY_PIECE_LIVE &&
+           piece.address % page == 0 &&
+           (piece.size >= large || (before.allocated && before.size >= large));
+}
+
+// The whole snapshot keeps runs whole, since the viewer replays the trace's mappings against them.
+std::vector<caching::SegmentInfo> segments_of(DeviceIndex device, bool divides_runs) {
     std::vector<caching::SegmentInfo> segments;
     for (const tally_piece &piece : devices::walk(device)) {
-        if (has(piece, TALLY_PIECE_STARTS_RUN))
+        if (has(piece, TALLY_PIECE_STARTS_RUN) ||
+            (divides_runs && parts_from(segments.back().blocks.back(), piece)))
             segments.push_back(start_segment(device, piece));
         add_block(segments.back(), piece);
     }
@@ -51,7 +62,7 @@ std::vector<caching::SegmentInfo> segments_of(DeviceIndex device) {
 caching::SnapshotInfo complete(caching::SnapshotInfo snapshot, MempoolId_t only) {
     auto &all = snapshot.segments;
     for (const DeviceIndex device : devices::all_open())
-        for (auto &segment : segments_of(device))
+        for (auto &segment : segments_of(device, only != MempoolId_t{}))
             if (only == MempoolId_t{} || only == segment.owner_private_pool_id)
                 all.push_back(std::move(segment));
     std::sort(all.begin(), all.end(), [](const auto &a, const auto &b) {

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from .rig import MIB, block, blocks_in, cap, outcome, requests, scenario
+from .rig import MIB, block, blocks_in, cap, outcome, requests, reserved_by, scenario
 
 
 @scenario
@@ -27,6 +27,18 @@ def a_mempool_takes_the_requests_of_one_thread():
     del outer, inner
     yield "given back", torch.cuda.memory_reserved()
     yield "statistics", requests()
+
+
+@scenario
+def a_mempools_large_blocks_have_segments_of_their_own():
+    for sizes in ([20, 20], [12, 30, 4], [4, 4]):
+        pool = torch.cuda.MemPool()
+        with torch.cuda.use_mem_pool(pool):
+            kept = [block(size * MIB) for size in sizes]
+        segments = pool.snapshot()
+        assert sum(each["total_size"] for each in segments) == reserved_by(pool.id)
+        assert blocks_in(segments) == sorted(each.nbytes for each in kept)
+        yield str(sizes), sorted(blocks_in([each]) for each in segments)
 
 
 @scenario
