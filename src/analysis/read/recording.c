@@ -105,7 +105,7 @@ static tally_oom read_oom(const uint64_t *fields) {
                               &oom.committed_bytes, &oom.largest_free_bytes};
     int64_t *const optional[] = {&oom.limit_bytes, &oom.device_free_bytes, &oom.device_total_bytes};
     oom.verdict =
-        fields[TH_OOM_VERDICT] <= TALLY_OOM_HELD_OUTSIDE ? (int64_t)fields[TH_OOM_VERDICT] : 0;
+        fields[TH_OOM_VERDICT] <= TALLY_OOM_NO_ADDRESSES ? (int64_t)fields[TH_OOM_VERDICT] : 0;
     fields += TH_OOM_REQUEST + 1;
     for (size_t i = 0; i < TH_COUNT(exact); i++, fields++)
         if (*fields <= TH_TRACE_MAX_BYTES)

@@ -21,13 +21,15 @@ const char *th_explain_oom(int64_t verdict) {
         return "enough was freed, but streams still use it";
     case TALLY_OOM_HELD_OUTSIDE:
         return "the memory is held outside this pool";
+    case TALLY_OOM_NO_ADDRESSES:
+        return "there is memory, but no address space for it";
     default:
         return "the file does not say why";
     }
 }
 
 static int64_t verdict_of(const json_t *oom) {
-    int64_t verdict = TALLY_OOM_HELD_OUTSIDE;
+    int64_t verdict = TALLY_OOM_NO_ADDRESSES;
     while (verdict && strcmp(tally_oom_verdict_name(verdict), th_get_text(oom, "verdict")) != 0)
         verdict--;
     return verdict;
