@@ -4,16 +4,12 @@
 
 size_t th_spans_seek(const th_spans *spans, uint64_t address) {
     size_t low = 0;
-    size_t high = spans->count;
-    while (low < high) {
-        const size_t middle = low + (high - low) / 2;
-        if (th_span_end(spans->items[middle]) > address) {
-            high = middle;
-        } else {
-            low = middle + 1;
-        }
+    size_t length = spans->count;
+    /* No branch depends on the addresses, since none could be predicted. */
+    for (; length > 1; length -= length / 2) {
+        low += th_span_end(spans->items[low + length / 2 - 1]) <= address ? length / 2 : 0;
     }
-    return low;
+    return low + (length == 1 && th_span_end(spans->items[low]) <= address);
 }
 
 th_span *th_spans_find(const th_spans *spans, uint64_t address) {

@@ -44,6 +44,7 @@ tally_status th_options_choose(const th_driver *driver, const char *options,
 void th_options_adopt(th_pool *pool, const th_pool_options *options) {
     const bool was_virtual = th_uses_virtual_memory(pool);
     pool->options = *options;
+    th_forget_warm_lanes(pool);
     if (th_uses_virtual_memory(pool) != was_virtual) {
         th_lanes_switch(pool);
     }

@@ -117,13 +117,25 @@ static void after_fork_in_child(th_fork_guard *guard) {
     }
 }
 
+static void discard(th_pool *pool) {
+    th_lookup_destroy(&pool->cache.live);
+    th_lookup_destroy(&pool->order.open_streams);
+    th_records_destroy(&pool->blocks);
+    th_records_destroy(&pool->cache.uses);
+    free(pool->memory.idle.items);
+    free(pool);
+}
+
 tally_status th_pool_create(th_driver *driver, const th_pool_owner *owner, const char *options,
                             th_pool **created) {
     th_pool_options chosen;
     TH_TRY(th_options_choose(driver, options, &chosen));
     th_pool *pool = calloc(1, sizeof *pool);
-    if (pool == NULL || th_lookup_init(&pool->cache.live) != TALLY_OK) {
-        free(pool);
+    if (pool == NULL) {
+        return th_fail_host_memory();
+    }
+    if (th_lookup_init(&pool->cache.live) != TALLY_OK || th_order_init(pool) != TALLY_OK) {
+        discard(pool);
         return th_fail_host_memory();
     }
     int64_t device_free = 0;
@@ -133,7 +145,7 @@ tally_status th_pool_create(th_driver *driver, const th_pool_owner *owner, const
     pool->stream_mask = th_driver_is_synchronous(driver) ? 0 : UINT64_MAX;
     pool->alignment = driver->table.alignment;
     pool->driver = driver;
-    th_order_init(pool);
+
     pool->owner = *owner;
     pool->device_total = device_total != TALLY_UNSET ? (uint64_t)device_total : TH_NO_BOUND;
     th_options_adopt(pool, &chosen);
@@ -165,10 +177,6 @@ tally_status th_pool_destroy(th_pool *pool) {
     th_events_close(pool);
     th_fork_guard_remove(&pool->api.fork_guard);
     th_view_counters_close(pool);
-    th_lookup_destroy(&pool->cache.live);
-    th_records_destroy(&pool->blocks);
-    th_records_destroy(&pool->cache.uses);
-    free(pool->memory.idle.items);
-    free(pool);
+    discard(pool);
     return TALLY_OK;
 }

@@ -70,8 +70,8 @@ static tally_status retire(th_pool *pool, tally_stream handle) {
     if (lane != NULL) {
         th_workspace_drop(pool, lane);
     }
-    stream->state = TH_STREAM_RETIRED;
-    th_set_recent_lane(pool, NULL);
+    th_stream_close(pool, stream, TH_STREAM_RETIRED);
+    th_forget_warm_lanes(pool);
     th_cache_limit_after_free(pool, NULL);
     return TALLY_OK;
 }

@@ -110,8 +110,11 @@ tally_status th_lane_open(th_pool *pool, tally_stream handle, th_lane **lane) {
     *lane = stream->entered_lane != NULL ? stream->entered_lane : stream->own_lane;
     const bool is_warm =
         !is_for_host && !th_records_at_free(pool, stream) && pool->cache.bypasses == 0;
-    th_set_recent_lane(pool, is_warm ? *lane : NULL);
-    pool->cache.recent_handle = th_address_of(stream->handle);
+    if (is_warm) {
+        stream->warm_lane = *lane;
+        stream->warm_in = pool->cache.epoch;
+        th_set_recent_stream(pool, stream);
+    }
     return TALLY_OK;
 }
 
@@ -123,16 +126,18 @@ tally_status th_streams_prune(th_pool *pool) {
             free(lane);
         }
     }
-    th_set_recent_lane(pool, NULL);
+    th_forget_warm_lanes(pool);
     th_streams_drop_unused(pool);
     return th_fences_destroy_spares(pool);
 }
 
 void th_streams_inherit(th_pool *pool) {
     TH_LIST_EACH(th_stream, stream, &pool->order.streams) {
-        stream->state = stream->entered_lane == NULL ? TH_STREAM_INHERITED : stream->state;
+        if (stream->entered_lane == NULL) {
+            th_stream_close(pool, stream, TH_STREAM_INHERITED);
+        }
     }
-    th_set_recent_lane(pool, NULL);
+    th_forget_warm_lanes(pool);
 }
 
 void th_lanes_switch(th_pool *pool) {
@@ -141,7 +146,6 @@ void th_lanes_switch(th_pool *pool) {
         stream->other_lane = stream->own_lane;
         stream->own_lane = other;
     }
-    th_set_recent_lane(pool, NULL);
 }
 
 tally_status th_arena_start_afresh(th_pool *pool, th_arena *arena) {
@@ -155,6 +159,7 @@ tally_status th_arena_start_afresh(th_pool *pool, th_arena *arena) {
         }
     }
     arena->has_given_up_aliases = true;
+    arena->has_aliases = false;
     arena->stitch_debt = 0;
     return TALLY_OK;
 }

@@ -141,7 +141,7 @@ tally_status th_private_pool_leave(th_pool *pool, tally_stream handle) {
     th_count_capture(-(int)stream->is_capturing);
     stream->is_capturing = false;
     stream->entered_lane = NULL;
-    th_set_recent_lane(pool, NULL);
+    th_forget_warm_lanes(pool);
     private_pool->entered--;
     end_if_unused(pool, private_pool);
     /* This makes up for the events that frees could not record during a capture. */

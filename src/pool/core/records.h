@@ -34,6 +34,9 @@ typedef enum th_stream_state {
 } th_stream_state;
 
 typedef struct th_stream {
+    th_entry entry;     /* under its handle, while it is open, unless that is a per-thread one */
+    th_lane *warm_lane; /* that the warm path may serve, while `warm_in` is the cache's epoch */
+    uint64_t warm_in;
     th_link link;
     tally_stream handle;
     uint64_t thread; /* whose stream it is, if the handle is a per-thread one; else 0 */
@@ -85,6 +88,7 @@ typedef struct th_arena {
     th_lane *lane;
     th_size_class size_class;
     uint64_t reserved;    /* addresses */
+    bool has_aliases;     /* it has been given one since it last started afresh */
     uint64_t stitch_debt; /* see th_stitch_debt */
     uint64_t stitched_at;
     bool has_given_up_aliases; /* until the next trim, it stitches its own extents only under

@@ -48,6 +48,7 @@ typedef struct th_pool_cache {
     th_arena *recent_arenas[TH_CLASS_COUNT]; /* of the lane that was used last, or NULL */
     uint64_t recent_handle;
     th_lookup live;
+    uint64_t epoch;    /* rises whenever a stream may have changed its lane */
     uint64_t bypasses; /* while there are any, no lane is recent */
     th_records uses;
     th_list lanes, private_pools, freed_exports;
@@ -58,6 +59,7 @@ typedef struct th_pool_order {
     uint64_t submitted; /* the driver has been given all work up to this reading of the clock */
     uint64_t captures;  /* from tally_capture_begin */
     th_host_queue host_queue;
+    th_lookup open_streams;
     th_list streams, spare_fences;
     th_stream whole_device; /* not in the list */
     uint64_t searches;

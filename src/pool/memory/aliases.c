@@ -1,6 +1,7 @@
 #include "pool/memory/aliases.h"
 
 #include "pool/account/emit.h"
+#include "pool/memory/coverage.h"
 #include "pool/memory/extents.h"
 #include "pool/memory/idle.h"
 #include "pool/order/fences.h"
@@ -82,6 +83,12 @@ tally_status th_check_window(const th_handover *handover, const th_block *block,
     return TALLY_OK;
 }
 
+static void make_active(th_pool *pool, th_mapping *mapping) {
+    TH_EMIT(mapping, pool, TALLY_EVENT_SPARE, mapping->extent->active_mapping);
+    mapping->extent->active_mapping = mapping;
+    TH_EMIT(mapping, pool, TALLY_EVENT_RESUME, mapping);
+}
+
 /* The stamp carries the old mapping's work along, even if no block comes to use the new one. */
 static tally_status activate(const th_handover *handover, th_mapping *mapping) {
     th_pool *pool = handover->pool;
@@ -95,9 +102,7 @@ static tally_status activate(const th_handover *handover, th_mapping *mapping) {
                                                 : TALLY_OK);
         mapping->used_at = th_max(mapping->used_at, stamp);
     }
-    TH_EMIT(mapping, pool, TALLY_EVENT_SPARE, old);
-    mapping->extent->active_mapping = mapping;
-    TH_EMIT(mapping, pool, TALLY_EVENT_RESUME, mapping);
+    make_active(pool, mapping);
     return TALLY_OK;
 }
 
@@ -133,6 +138,7 @@ tally_status th_alias_add(const th_handover *handover, const th_idle *idle, th_b
     old->counts_users = true;
     old->used_at = idle->freed_at;
     count_users(added, claimed);
+    claimed->region->arena->has_aliases = true;
     return activate(handover, added);
 }
 
@@ -159,4 +165,78 @@ uint64_t th_alias_leave(const th_block *block, uint64_t freed_at) {
         }
     }
     return ready;
+}
+
+typedef enum finding { OBSTRUCTED, USABLE, UNSURE } finding;
+
+/* As find_obstacle, for a window that must be all mapped and open, with extents of this arena. */
+static finding look_over(const th_region *region, uint64_t search, th_span window, size_t *position,
+                         uint64_t *obstacle_end) {
+    uint64_t reached = th_span_end(&window);
+    for (size_t at = *position + 1; at-- > 0;) {
+        const th_mapping *mapping = (th_mapping *)region->mappings.items[at];
+        th_extent *extent = mapping->extent;
+        const th_mapping *active = extent->active_mapping;
+        if (th_span_end(&mapping->span) < reached || mapping->span.address >= reached ||
+            !mapping->is_accessible || mapping->is_leaving) {
+            return UNSURE;
+        }
+        if (extent->seen_in == search ||
+            (active != mapping && (active->users | active->pins) != 0)) {
+            *obstacle_end = th_span_end(&mapping->span);
+            return OBSTRUCTED;
+        }
+        if (active->region->arena != region->arena || mapping->was_held_up) {
+            return UNSURE;
+        }
+        extent->seen_in = search;
+        reached = mapping->span.address;
+        if (reached <= window.address) {
+            *position = at;
+            return USABLE;
+        }
+    }
+    return UNSURE;
+}
+
+static th_block *claim_mapped(th_pool *pool, th_block *block, th_span window, size_t position) {
+    const th_spans *mappings = &block->region->mappings;
+    th_block *claimed = th_carve_span(&block->region->arena->index, &pool->blocks, block, window);
+    th_mapping *mapping = NULL;
+    for (; (mapping = (th_mapping *)th_spans_before(mappings, position, th_span_end(&window))) !=
+           NULL;
+         position++) {
+        if (th_is_spare(mapping)) {
+            mapping->used_at = th_max(mapping->used_at, mapping->extent->active_mapping->used_at);
+            make_active(pool, mapping);
+        }
+        mapping->users += mapping->counts_users;
+        claimed->flags |= mapping->counts_users ? TH_BLOCK_ON_ALIAS : 0;
+    }
+    th_block *next = claimed->after;
+    if ((claimed->flags & TH_BLOCK_ON_ALIAS) == 0 && next->state == TH_BLOCK_FREE &&
+        next->free.ready == 0) {
+        next->free.ready = th_ready_bytes(next->region, th_block_span(next));
+    }
+    return claimed;
+}
+
+th_block *th_claim_mapped_window(th_pool *pool, th_arena *arena, uint64_t size) {
+    const bool can_cut_twice = pool->blocks.spares->next != NULL;
+    th_block *block = can_cut_twice ? th_index_fit(&arena->index, size) : NULL;
+    for (; block != NULL; block = th_index_larger(&arena->index, block)) {
+        const th_spans *mappings = &block->region->mappings;
+        for (th_span window = {block->address, size};
+             th_span_end(&window) <= block->address + block->size;) {
+            size_t position = th_spans_seek(mappings, th_span_end(&window) - 1);
+            const finding found = position < mappings->count
+                                      ? look_over(block->region, th_next_search(pool), window,
+                                                  &position, &window.address)
+                                      : UNSURE;
+            if (found != OBSTRUCTED) {
+                return found == USABLE ? claim_mapped(pool, block, window, position) : NULL;
+            }
+        }
+    }
+    return NULL;
 }

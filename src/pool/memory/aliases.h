@@ -20,6 +20,10 @@ tally_status th_check_window(const th_handover *handover, const th_block *block,
 tally_status th_activate_window(const th_handover *handover, const th_region *region,
                                 th_span window);
 
+/* A short cut for the first window in the order of best fit. It gives NULL unless that has memory
+ * which needs no handover, and then the block, claimed and counted. A spare record exists. */
+th_block *th_claim_mapped_window(th_pool *pool, th_arena *arena, uint64_t size);
+
 /* Gives an idle extent a further address, under a claimed block. The handover has allowed it. */
 tally_status th_alias_add(const th_handover *handover, const th_idle *idle, th_block *claimed,
                           uint64_t address);
@@ -35,7 +39,8 @@ static inline bool th_is_spare(const th_mapping *mapping) {
 
 /* Whether another mapping may come to want the extent. One in a closed lane never will. */
 static inline bool th_has_rival(const th_mapping *mapping) {
-    return mapping->extent->open_mappings > (th_is_closed(mapping) ? 0U : 1U);
+    return th_is_spare(mapping) ||
+           mapping->extent->open_mappings > (th_is_closed(mapping) ? 0U : 1U);
 }
 
 #endif

@@ -31,6 +31,9 @@ th_stream *th_stream_find(const th_pool *pool, tally_stream handle) {
     TH_ASSERT_LOCKED(pool);
     handle = own_handle(pool, handle);
     const uint64_t thread = owning_thread(pool, handle);
+    if (thread == 0) {
+        return th_stream_look_up(pool, th_address_of(handle));
+    }
     TH_LIST_EACH(th_stream, stream, &pool->order.streams) {
         if (stream->handle == handle && stream->thread == thread &&
             stream->state == TH_STREAM_OPEN) {
@@ -40,9 +43,22 @@ th_stream *th_stream_find(const th_pool *pool, tally_stream handle) {
     return NULL;
 }
 
+static bool is_looked_up(const th_stream *stream) {
+    return stream->state == TH_STREAM_OPEN && stream->thread == 0;
+}
+
+void th_stream_close(th_pool *pool, th_stream *stream, th_stream_state state) {
+    if (is_looked_up(stream)) {
+        th_lookup_remove(&pool->order.open_streams,
+                         th_lookup_slot(&pool->order.open_streams, stream->entry.key));
+    }
+    stream->state = state;
+}
+
 void th_streams_drop_unused(th_pool *pool) {
     TH_LIST_EACH(th_stream, stream, &pool->order.streams) {
         if (stream->references == 0) {
+            th_stream_close(pool, stream, TH_STREAM_RETIRED);
             th_stream_forget(pool, stream);
             th_list_remove(&pool->order.streams, &stream->link);
             free(stream);
@@ -52,11 +68,16 @@ void th_streams_drop_unused(th_pool *pool) {
 
 static tally_status add_stream(th_pool *pool, th_stream record, th_stream **stream) {
     th_streams_drop_unused(pool);
+    TH_TRY(th_lookup_reserve(&pool->order.open_streams));
     *stream = malloc(sizeof **stream);
     if (*stream == NULL) {
         return th_fail_host_memory();
     }
     **stream = record;
+    if (is_looked_up(*stream)) {
+        (*stream)->entry.key = th_address_of(record.handle);
+        th_lookup_insert(&pool->order.open_streams, &(*stream)->entry);
+    }
     th_list_append(&pool->order.streams, &(*stream)->link);
     return TALLY_OK;
 }
@@ -88,7 +109,8 @@ tally_status th_stream_open_host(th_pool *pool, th_stream **host) {
     return add_stream(pool, (th_stream){.state = TH_STREAM_HOST, .done = UINT64_MAX}, host);
 }
 
-void th_order_init(th_pool *pool) {
+tally_status th_order_init(th_pool *pool) {
     pool->order.submitted = UINT64_MAX;
     pool->order.whole_device.state = TH_STREAM_DEVICE;
+    return th_lookup_init(&pool->order.open_streams);
 }

@@ -10,6 +10,13 @@ uint64_t th_thread_serial(void);
 tally_stream th_stream_handle(const th_stream *stream);
 /* NULL if the pool has no record of the stream. */
 th_stream *th_stream_find(const th_pool *pool, tally_stream handle);
+/* The same for a handle that is not a per-thread one, and has been masked. */
+TH_INLINE th_stream *th_stream_look_up(const th_pool *pool, uint64_t handle) {
+    return (th_stream *)*th_lookup_slot(&pool->order.open_streams, handle);
+}
+
+/* Its handle no longer leads to it. */
+void th_stream_close(th_pool *pool, th_stream *stream, th_stream_state state);
 void th_streams_drop_unused(th_pool *pool);
 tally_status th_stream_open(th_pool *pool, tally_stream handle, th_stream **stream);
 tally_status th_stream_open_host(th_pool *pool, th_stream **host);
@@ -21,7 +28,7 @@ TH_INLINE uint64_t th_clock_tick(th_pool *pool) {
 }
 
 /* For a new pool. */
-void th_order_init(th_pool *pool);
+tally_status th_order_init(th_pool *pool);
 
 /* A number for marking records, which no earlier search has had. */
 static inline uint64_t th_next_search(th_pool *pool) {

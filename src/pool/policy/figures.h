@@ -10,6 +10,7 @@ typedef struct th_figures {
     uint64_t device_total, limit;
     uint64_t max_segments, max_segment_size; /* extents count as segments */
     uint64_t max_reservation, addresses_left;
+    uint64_t request;
     uint64_t high_water; /* the most that was ever in use at once, the request included */
     uint64_t committed;
     uint64_t mapped; /* addresses that have memory */

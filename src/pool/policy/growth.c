@@ -2,7 +2,10 @@
 
 #define CACHE_ALWAYS_ALLOWED (64 * TH_MIB)
 #define LARGE_EXTENT (64 * TH_MIB)
-enum { EXTENTS_PER_HEAP = 128, EXTENTS_PER_CAPACITY = 1536, MOST_EXTENTS = 16384 };
+#define SMALL_EXTENT (16 * TH_MIB)
+enum { EXTENTS_PER_REQUEST = 4 };
+
+enum { EXTENTS_PER_HEAP = 96, EXTENTS_PER_CAPACITY = 1536, MOST_EXTENTS = 16384 };
 /* Growth is preferred to stitching within one part in this many of the high water. */
 enum { SLACK = 100 };
 enum { ADDRESSES_PER_BYTE = 16, MOVES_WITH_ROOM = 2 };
@@ -45,7 +48,11 @@ uint64_t th_largest_extent(const th_figures *heap) {
     const uint64_t capacity = th_min(heap->device_total, heap->limit);
     const uint64_t share =
         th_min(heap->high_water / EXTENTS_PER_HEAP, capacity / EXTENTS_PER_CAPACITY);
-    const uint64_t wished = th_min(share, th_max(LARGE_EXTENT, heap->high_water / MOST_EXTENTS));
+    const uint64_t usual =
+        heap->high_water > capacity / 2
+            ? SMALL_EXTENT
+            : th_min(th_max(heap->request / EXTENTS_PER_REQUEST, SMALL_EXTENT), LARGE_EXTENT);
+    const uint64_t wished = th_min(share, th_max(usual, heap->high_water / MOST_EXTENTS));
     return th_round_down(th_min(th_max(wished, smallest_extent(heap)), heap->max_segment_size),
                          heap->page);
 }

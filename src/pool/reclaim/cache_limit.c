@@ -21,7 +21,7 @@ static bool has_busy_memory(th_pool *pool) {
 static void set_owed(th_pool *pool, bool is_owed) {
     pool->reclaim.owes_cache = is_owed;
     if (is_owed) {
-        th_set_recent_lane(pool, NULL);
+        th_forget_warm_lanes(pool);
     }
 }
 

@@ -137,8 +137,7 @@ tally_status th_request_place(th_pool *pool, th_request *request, th_block **cla
         TH_TRY(find_window(&handover, request, &block, &window));
     }
     /* With memory short and no aliases, the best address would cost another address its extents. */
-    if (pool->reclaim.under_pressure &&
-        (!th_uses_aliases(pool, request) || request->arena->has_given_up_aliases) &&
+    if (pool->reclaim.under_pressure && !th_uses_aliases(pool, request) &&
         needs_memory(pool, block, window)) {
         const th_offer backed = th_best_backed_range(request->arena, request);
         if (backed.block != NULL) {

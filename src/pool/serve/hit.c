@@ -4,13 +4,14 @@
 #include "pool/account/inactive_split.h"
 #include "pool/account/view_counters.h"
 #include "pool/cache/blocks.h"
+#include "pool/cache/lanes.h"
+#include "pool/memory/aliases.h"
 #include "pool/order/streams.h"
 #include "pool/reclaim/cache_limit.h"
 #include "pool/serve/miss.h"
 
 static TH_NOINLINE tally_status count_and_unlock(th_pool *pool, th_block *block) {
     th_count_handed_out(pool, block);
-
     th_lock_release(&pool->lock);
     return TALLY_OK;
 }
@@ -18,6 +19,22 @@ static TH_NOINLINE tally_status count_and_unlock(th_pool *pool, th_block *block)
 static TH_NOINLINE tally_status count_split_and_unlock(th_pool *pool, const th_block *block) {
     th_count_inactive_split(pool, block, false);
     return th_pool_unlock(pool, TALLY_OK);
+}
+
+/* A repeated step finds memory under its window, and so needs none of what a miss prepares. */
+static TH_NOINLINE tally_status serve_from_aliases(th_pool *pool, uint64_t requested,
+                                                   th_arena *arena, tally_stream stream,
+                                                   void **pointer) {
+    th_block *block = arena->has_aliases
+                          ? th_claim_mapped_window(pool, arena, th_block_size_for(pool, requested))
+                          : NULL;
+    if (block == NULL) {
+        return th_pool_serve(pool, requested, 0, stream, pointer);
+    }
+    *pointer = th_pointer_to(block->address);
+    th_block_hand_out(pool, arena->column, block, requested);
+    return pool->account.slow_path_reasons != 0 ? count_and_unlock(pool, block)
+                                                : th_pool_unlock(pool, TALLY_OK);
 }
 
 /* The holder may be this very thread, in a callback. Asking only here spares the warm path. */
@@ -37,17 +54,20 @@ tally_status th_pool_alloc(tally_allocator *self, uint64_t requested, uint64_t a
     th_pool *pool = th_pool_from(self);
     TH_TRY(lock(pool));
     const uint64_t size = th_block_size_for(pool, requested);
+    const uint64_t handle = th_address_of(stream) & pool->stream_mask;
+    if (TH_UNLIKELY(pool->cache.recent_handle != handle) &&
+        !th_switch_to_warm_stream(pool, handle)) {
+        return th_pool_serve(pool, requested, alignment, stream, pointer);
+    }
     th_arena *arena = pool->cache.recent_arenas[th_class_of(size)];
-    if (TH_UNLIKELY(arena == NULL ||
-                    pool->cache.recent_handle != (th_address_of(stream) & pool->stream_mask) ||
-                    alignment > pool->alignment || pool->cache.live.room == 0 ||
+    if (TH_UNLIKELY(arena == NULL || alignment > pool->alignment || pool->cache.live.room == 0 ||
                     !th_records_has_spare(&pool->blocks))) {
         return th_pool_serve(pool, requested, alignment, stream, pointer);
     }
 
     th_block *block = th_index_fit(&arena->index, size);
     if (TH_UNLIKELY(block == NULL || block->free.ready < size)) {
-        return th_pool_serve(pool, requested, 0, stream, pointer);
+        return serve_from_aliases(pool, requested, arena, stream, pointer);
     }
     *pointer = th_pointer_to(block->address);
     block = th_carve(&arena->index, &pool->blocks, block, size);
@@ -62,11 +82,12 @@ tally_status th_pool_alloc(tally_allocator *self, uint64_t requested, uint64_t a
     return TALLY_OK;
 }
 
-TH_INLINE tally_status free_plainly(th_pool *pool, th_entry **slot, th_block *block) {
+TH_INLINE tally_status free_plainly(th_pool *pool, th_entry **slot, th_block *block,
+                                    uint64_t ready) {
     th_block_unlist(pool, slot);
     th_arena *arena = block->region->arena;
     th_book_free(pool, arena->column, block->used.requested, block->size, TH_CACHED);
-    th_merge(&arena->index, &pool->blocks, block, block->size)->free.freed_at = th_clock_tick(pool);
+    th_merge(&arena->index, &pool->blocks, block, ready)->free.freed_at = th_clock_tick(pool);
     return th_pool_unlock(pool, TALLY_OK);
 }
 
@@ -88,7 +109,11 @@ static TH_NOINLINE tally_status free_flagged(th_pool *pool, th_entry **slot, th_
     if (block->flags == 0 && (pool->account.slow_path_reasons &
                               ~(TH_SLOW_VIEW_COUNTERS | TH_SLOW_INACTIVE_SPLIT)) == 0) {
         th_count_inactive_split(pool, block, true);
-        return free_plainly(pool, slot, block);
+        return free_plainly(pool, slot, block, block->size);
+    }
+    if (block->flags == TH_BLOCK_ON_ALIAS && pool->account.slow_path_reasons == 0) {
+        const uint64_t ready = th_alias_leave(block, pool->order.clock + 1);
+        return free_plainly(pool, slot, block, ready);
     }
     return th_pool_unlock(pool, free_fully(pool, block));
 }
@@ -109,7 +134,7 @@ TH_INLINE tally_status free_block(th_pool *pool, void *pointer, bool explains) {
     if (TH_UNLIKELY((block->flags | pool->account.slow_path_reasons) != 0)) {
         return free_flagged(pool, slot, block);
     }
-    return free_plainly(pool, slot, block);
+    return free_plainly(pool, slot, block, block->size);
 }
 
 tally_status th_pool_free(tally_allocator *self, void *pointer) {

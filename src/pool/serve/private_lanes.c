@@ -52,6 +52,6 @@ tally_status th_private_pool_enter(th_pool *pool, tally_private_pool id, tally_s
     private_pool->entered++;
     stream->is_capturing = flags != 0;
     th_count_capture(stream->is_capturing);
-    th_set_recent_lane(pool, NULL);
+    th_forget_warm_lanes(pool);
     return TALLY_OK;
 }

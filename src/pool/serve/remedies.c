@@ -94,6 +94,8 @@ static tally_status wait(th_pool *pool, const th_request *request, th_remedies *
     if (*helped) {
         tried->releases = 0;
         tried->has_released_all = false;
+        TH_TRY(request->arena->has_given_up_aliases ? th_release_spares(pool, (th_selection){0})
+                                                    : TALLY_OK);
     }
     return *helped ? th_gather(pool, (th_selection){0}) : TALLY_OK;
 }

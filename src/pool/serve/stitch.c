@@ -21,6 +21,10 @@ static bool is_worth_taking(const th_pool *pool, const th_request *request, cons
     if (pool->reclaim.under_pressure || from->lane->is_closed) {
         return true;
     }
+    /* A page of small blocks is worth too little to take two streams off the warm path. */
+    if (from != request->arena && from->size_class == TH_SMALL) {
+        return false;
+    }
     /* With room, moving within an arena would only have to be undone in the next step. */
     return from == request->arena ? th_uses_aliases(pool, request) && !from->has_given_up_aliases
                                   : th_may_change_stream(extent->moves, extent->is_contested);

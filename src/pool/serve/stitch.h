@@ -22,9 +22,12 @@ tally_status th_choose_donors(th_pool *pool, th_request *request, uint64_t missi
 tally_status th_stitch(th_pool *pool, const th_request *request, const th_donors *donors,
                        th_block *claimed);
 
-/* A graph's memory must have no other address. */
+/* A graph's memory must have no other address. An arena that has given up aliases and is short
+ * moves its extents, which costs waits but leaves no obstacles. */
 static inline bool th_uses_aliases(const th_pool *pool, const th_request *request) {
-    return th_has_flag(pool, TALLY_BACKEND_ALIASING) && request->arena->lane->private_pool == NULL;
+    const th_arena *arena = request->arena;
+    return th_has_flag(pool, TALLY_BACKEND_ALIASING) && arena->lane->private_pool == NULL &&
+           !(arena->has_given_up_aliases && pool->reclaim.under_pressure);
 }
 
 /* Comes before an attempt. An arena that aliases do not help starts again without them. */
