@@ -71,10 +71,13 @@ static void the_cache_limit_is_restored_by_the_next_allocation(void **state) {
     rig_close(&r);
 }
 
-static void without_host_waits_the_verdict_is_pending(void **state) {
+static void without_host_waits_memory_passes_once_the_known_streams_are_idle(void **state) {
     rig r = rig_open(backend_of(state), "capacity:16MiB," NEVER_DONE, FRAMEWORK ",host_wait:False");
-    free_under_an_unknown_reader(&r);
+    assert_ok(write_a_new_block(&r, BLOCK, S1));
     expect_oom(r.pool, BLOCK, S2, TALLY_OOM_PENDING);
+    assert_ok(tally_sim_finish(r.device, S1));
+    assert_ok(write_a_new_block(&r, BLOCK, S2));
+    assert_is(rig_report(&r).host_waits, 0);
     rig_close(&r);
 }
 
@@ -151,7 +154,7 @@ int main(void) {
         ON_BOTH_SIMS(when_short_memory_passes_behind_the_whole_device),
         ON_BOTH_SIMS(trusting_declarations_lets_memory_pass_at_once),
         ON_BOTH_SIMS(the_cache_limit_is_restored_by_the_next_allocation),
-        ON_BOTH_SIMS(without_host_waits_the_verdict_is_pending),
+        ON_BOTH_SIMS(without_host_waits_memory_passes_once_the_known_streams_are_idle),
         ON_BOTH_SIMS(random_programs_with_late_waits_break_no_rule),
     };
     return cmocka_run_group_tests(tests, NULL, name_the_failing_seed);

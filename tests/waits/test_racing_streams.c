@@ -85,24 +85,53 @@ static void *run_host(void *argument) {
     return NULL;
 }
 
+static void race(void *(*run)(void *)) {
+    host hosts[HOSTS];
+    for (size_t i = 0; i < HOSTS; i++) {
+        hosts[i] = (host){.random = position.seed * HOSTS + i,
+                          .own = stream_number(2 * i),
+                          .reader = stream_number(2 * i + 1)};
+        assert_is(pthread_create(&hosts[i].thread, NULL, run, &hosts[i]), 0);
+    }
+    for (size_t i = 0; i < HOSTS; i++)
+        pthread_join(hosts[i].thread, NULL);
+}
+
 static void no_block_is_overwritten_and_the_books_stay_true(void **state) {
     const threaded_setup *setup = *state;
     declares = strstr(setup->options, "undeclared") == NULL;
     captures = !setup->lacks_stream_wait; /* a host wait is refused during a capture */
     EACH_SEED(2) {
         device = threaded_open(setup, 40 * MIB);
-        host hosts[HOSTS];
-        for (size_t i = 0; i < HOSTS; i++) {
-            hosts[i] = (host){.random = position.seed * HOSTS + i,
-                              .own = stream_number(2 * i),
-                              .reader = stream_number(2 * i + 1)};
-            assert_is(pthread_create(&hosts[i].thread, NULL, run_host, &hosts[i]), 0);
-        }
-        for (size_t i = 0; i < HOSTS; i++)
-            pthread_join(hosts[i].thread, NULL);
+        race(run_host);
         assert_at_least(stats_of(device.pool).num_retries, 1);
         threaded_close(&device);
     }
+}
+
+/* Three blocks always fit, but only if each thread gets what another has just freed. */
+static void *take_turns(void *argument) {
+    host *self = argument;
+    for (int step = 0; step < STEPS / 4; step++) {
+        held slot = {.size = (4 + (int64_t)random_below(&self->random, 9)) * PAGE,
+                     .mark = self->random};
+        require_ok(tally_alloc(device.pool, (uint64_t)slot.size, 0, self->own, &slot.block));
+        threaded_order(self->own, self->reader);
+        threaded_write(self->own, slot.block, slot.size, slot.mark);
+        read_and_free(self, &slot);
+        require_ok(tally_alloc(device.pool, KIB, 0, self->own, &slot.block));
+        require_ok(tally_free(device.pool, slot.block));
+        require_ok(step % 8 == 0 ? tally_trim(device.pool) : TALLY_OK);
+    }
+    return NULL;
+}
+
+static void no_request_that_fits_is_starved(void **state) {
+    const threaded_setup *setup = *state;
+    declares = strstr(setup->options, "undeclared") == NULL;
+    device = threaded_open(setup, HOSTS * (13 * PAGE));
+    race(take_turns);
+    threaded_close(&device);
 }
 
 #define WITH(text, ...)                                                                            \
@@ -114,6 +143,10 @@ static void no_block_is_overwritten_and_the_books_stay_true(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        {"starving, declared", no_request_that_fits_is_starved, NULL, NULL,
+         &(threaded_setup){"stitch:True", false, true, false}},
+        {"starving, undeclared", no_request_that_fits_is_starved, NULL, NULL,
+         &(threaded_setup){"undeclared_uses:True", false, false, false}},
         WITH("stitch:True", false, false, false),
         WITH("virtual_memory:False", false, false, false),
         WITH("record_at_free:True", true, true, false),

@@ -5,6 +5,7 @@
 #include "pool/api/subscriptions.h"
 #include "pool/cache/lanes.h"
 #include "pool/memory/idle.h"
+#include "pool/order/handover.h"
 #include "pool/reclaim/cache_limit.h"
 #include "pool/reclaim/trim.h"
 
@@ -105,8 +106,8 @@ static tally_status configure(th_pool *pool, const char *text) {
     const bool annotates = annotates_anew(pool, &options);
     const bool lowers_a_limit =
         options.limit < pool->options.limit || options.cache_limit < pool->options.cache_limit;
-    const th_wait_mode wait_mode = lowers_a_limit && options.host_wait ? TH_WAIT : TH_SKIP_BUSY;
     th_options_adopt(pool, &options);
+    const th_wait_mode wait_mode = lowers_a_limit ? th_allowed_wait_mode(pool) : TH_SKIP_BUSY;
     if (annotates) {
         th_events_annotate(pool);
     }

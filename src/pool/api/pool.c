@@ -15,10 +15,12 @@
 #include "pool/memory/idle.h"
 #include "pool/memory/regions.h"
 #include "pool/order/capture.h"
+#include "pool/order/handover.h"
 #include "pool/order/host_queue.h"
 #include "pool/order/streams.h"
 #include "pool/reclaim/trim.h"
 #include "pool/serve/hit.h"
+#include "pool/serve/precedence.h"
 
 #include <stdlib.h>
 
@@ -105,6 +107,7 @@ static void after_fork_in_child(th_fork_guard *guard) {
     th_pool *pool = TH_CONTAINER(guard, th_pool, api.fork_guard);
     th_book_inherited(pool);
     th_changes_forget(pool);
+    th_precedence_after_fork(pool);
     th_capture_after_fork();
     th_memory_after_fork(pool);
     TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {

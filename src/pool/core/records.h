@@ -8,8 +8,14 @@
 
 #include <tallyheap/streams.h>
 
-/* What to do about memory whose stream has not finished with it. */
-typedef enum th_wait_mode { TH_SKIP_BUSY, TH_WAIT } th_wait_mode;
+/* What to do about memory whose work is not known to have finished. */
+typedef enum th_wait_mode {
+    TH_SKIP_BUSY,
+    /* The whole device cannot be polled, so it is waited for once all known streams have finished.
+     */
+    TH_WAIT_IF_IDLE,
+    TH_WAIT
+} th_wait_mode;
 
 typedef struct th_lane th_lane;
 typedef struct th_mapping th_mapping;
@@ -153,7 +159,8 @@ struct th_mapping {
     bool was_held_up; /* by work at its extent's active mapping, when last wanted */
     th_mapping *next_leaving;
     uint32_t pins;
-    /* Set while another mapping may want the extent. Only then are the next two kept. */
+    /* Set while another mapping may want the extent, or a thread waits for it. Only then are the
+     * next two kept. */
     bool counts_users;
     uint32_t users; /* the blocks on it that are not free */
     uint64_t used_at;

@@ -94,6 +94,10 @@ typedef struct th_pool_reclaim {
     uint32_t shed_generation; /* the latest whose inherited cache has been given back */
 } th_pool_reclaim;
 
+typedef struct th_pool_serve_state {
+    th_list precedence; /* requests that have right of way, oldest first */
+} th_pool_serve_state;
+
 typedef struct th_pool_api {
     th_fork_guard fork_guard;
     th_emitter emitter;
@@ -116,6 +120,7 @@ struct th_pool {
     th_pool_account account;
     th_pool_memory memory;
     th_pool_reclaim reclaim;
+    th_pool_serve_state serve;
     th_pool_api api;
 
     /* api/ sets these, and the three figures above. */
@@ -129,10 +134,6 @@ struct th_pool {
     th_list changes;        /* oldest first */
     uint64_t changes_ever;
 };
-
-static inline th_wait_mode th_allowed_wait_mode(const th_pool *pool) {
-    return pool->options.host_wait ? TH_WAIT : TH_SKIP_BUSY;
-}
 
 #define TH_ASSERT_LOCKED(pool) TH_LOCK_CHECK(th_lock_check_held(&(pool)->lock))
 

@@ -134,9 +134,7 @@ tally_status th_alias_add(const th_handover *handover, const th_idle *idle, th_b
     th_mapping *old = idle->mapping;
     TH_TRY(th_mapping_add(handover->pool, claimed->region, address, old->extent));
     th_mapping *added = TH_LIST_ITEM(th_mapping, old->extent->mappings.last);
-    th_idle_mark_unready(idle);
-    old->counts_users = true;
-    old->used_at = idle->freed_at;
+    th_idle_keep_stamp(idle);
     count_users(added, claimed);
     claimed->region->arena->has_aliases = true;
     return activate(handover, added);

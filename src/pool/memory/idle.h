@@ -35,4 +35,14 @@ static inline void th_idle_mark_unready(const th_idle *idle) {
     block->free.ready = th_min(block->free.ready, idle->span.address - block->address);
 }
 
+/* A free block has one stamp, which any free beside it renews. This gives an extent its own, so
+ * that a wait for it still counts after other threads have used the rest of the block. */
+static inline void th_idle_keep_stamp(const th_idle *idle) {
+    if (idle->mapping != NULL) {
+        th_idle_mark_unready(idle);
+        idle->mapping->counts_users = true;
+        idle->mapping->used_at = idle->freed_at;
+    }
+}
+
 #endif

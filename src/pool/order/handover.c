@@ -69,3 +69,12 @@ tally_status th_handover_await(th_pool *pool, th_stream *stream, uint64_t clock)
     stream->done = is_done ? th_max(stream->done, covered) : stream->done;
     return TALLY_OK;
 }
+
+tally_status th_known_streams_have_passed(th_pool *pool, uint64_t clock, bool *have) {
+    *have = true;
+    TH_LIST_EACH(th_stream, stream, &pool->order.streams) {
+        TH_TRY(th_stream_poll(pool, stream, clock));
+        *have &= stream->done >= clock;
+    }
+    return TALLY_OK;
+}

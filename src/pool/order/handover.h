@@ -40,5 +40,14 @@ tally_status th_handover_order(const th_handover *self, const th_arena *from, ui
 
 /* Drops the lock, and waits until a deciding stream or a user of pending blocks reaches `clock`. */
 tally_status th_handover_await(th_pool *pool, th_stream *stream, uint64_t clock);
+/* Whether the pool's own streams have passed `clock`, so that a wait for the device should be
+ * short. */
+tally_status th_known_streams_have_passed(th_pool *pool, uint64_t clock, bool *have);
+
+static inline th_wait_mode th_allowed_wait_mode(const th_pool *pool) {
+    return pool->options.host_wait        ? TH_WAIT
+           : th_has_undeclared_uses(pool) ? TH_WAIT_IF_IDLE
+                                          : TH_SKIP_BUSY;
+}
 
 #endif

@@ -33,12 +33,12 @@ static void collect_pending(th_pool *pool) {
 
 static void release_excess(th_pool *pool, th_wait_mode wait_mode) {
     const th_selection all = {0};
-    th_wait wait = {0};
+    th_wait wait = {.mode = wait_mode};
     bool goes_on = true;
     while (goes_on && th_release_idle(pool, all, excess(pool)) == TALLY_OK) {
         wait.wanted = excess(pool);
         goes_on = false;
-        if (wait_mode == TH_WAIT && wait.wanted > 0 && has_busy_memory(pool)) {
+        if (wait_mode != TH_SKIP_BUSY && wait.wanted > 0 && has_busy_memory(pool)) {
             (void)th_wait_once(pool, &wait, &goes_on);
             collect_pending(pool);
         }

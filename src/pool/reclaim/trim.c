@@ -27,12 +27,12 @@ tally_status th_shrink(th_pool *pool, th_selection selection, uint64_t wanted,
                        th_wait_mode wait_mode) {
     const uint64_t committed = th_current(pool, TH_COMMITTED);
     const uint64_t target = committed - th_min(wanted, committed);
-    th_wait wait = {.selection = selection};
+    th_wait wait = {.mode = wait_mode, .selection = selection};
     for (bool goes_on = true; goes_on && th_current(pool, TH_COMMITTED) > target;) {
         TH_TRY(th_pending_collect(pool));
         TH_TRY(th_release_idle(pool, selection, th_current(pool, TH_COMMITTED) - target));
         wait.wanted = th_max(th_current(pool, TH_COMMITTED), target) - target;
-        goes_on = wait_mode == TH_WAIT && wait.wanted > 0;
+        goes_on = wait.wanted > 0;
         TH_TRY(goes_on ? th_wait_once(pool, &wait, &goes_on) : TALLY_OK);
     }
     return TALLY_OK;
@@ -60,10 +60,11 @@ static tally_status trim(th_pool *pool, th_selection selection, th_wait_mode wai
         return TALLY_OK;
     }
     TH_TRY(release_finished(pool, selection));
-    if (wait_mode == TH_WAIT) {
-        th_wait wait = {.selection = selection, .wanted = UINT64_MAX, .goal = TH_FOR_ALL};
+    if (wait_mode != TH_SKIP_BUSY) {
+        th_wait wait = {
+            .mode = wait_mode, .selection = selection, .wanted = UINT64_MAX, .goal = TH_FOR_ALL};
         bool has_waited = false;
-        bool has_ever_waited = th_changes_await(pool, NULL);
+        bool has_ever_waited = wait_mode == TH_WAIT && th_changes_await(pool, NULL);
         do {
             TH_TRY(th_wait_once(pool, &wait, &has_waited));
             TH_TRY(has_waited ? th_gather(pool, selection) : TALLY_OK);

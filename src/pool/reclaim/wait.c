@@ -40,6 +40,7 @@ static tally_status offer_idle(th_pool *pool, const th_wait *self) {
     TH_TRY(th_idle_collect(pool, self->selection, TH_OLDEST_FIRST));
     for (size_t i = 0; i < pool->memory.idle.count; i++) {
         const th_idle *idle = &pool->memory.idle.items[i];
+        th_idle_keep_stamp(idle);
         add_to_offer(self, th_deciding_stream(pool, idle->block->region->arena->lane),
                      idle->freed_at, idle->span.size);
     }
@@ -90,16 +91,21 @@ static tally_status choose(th_pool *pool, const th_wait *self, th_stream **best)
     }
     *best = NULL;
     TH_LIST_EACH(th_stream, stream, &pool->order.streams) {
-        *best = is_better(self, stream, *best) ? stream : *best;
+        *best = self->mode == TH_WAIT && is_better(self, stream, *best) ? stream : *best;
     }
-    *best = is_better(self, device, *best) ? device : *best;
+    bool is_allowed = is_better(self, device, *best);
+    TH_TRY(is_allowed && self->mode == TH_WAIT_IF_IDLE
+               ? th_known_streams_have_passed(pool, self->horizon, &is_allowed)
+               : TALLY_OK);
+    *best = is_allowed ? device : *best;
     return TALLY_OK;
 }
 
 tally_status th_wait_once(th_pool *pool, th_wait *self, bool *has_waited) {
     *has_waited = false;
     self->serial = self->serial != 0 ? self->serial : th_next_search(pool);
-    while (!*has_waited && th_driver_has_events(pool->driver) && !th_is_capturing(pool)) {
+    while (!*has_waited && self->mode != TH_SKIP_BUSY && th_driver_has_events(pool->driver) &&
+           !th_is_capturing(pool)) {
         th_stream *stream = NULL;
         TH_TRY(self->horizons > 0 ? choose(pool, self, &stream) : TALLY_OK);
         const uint64_t now = th_min(pool->order.clock, pool->order.submitted);

@@ -14,6 +14,7 @@ typedef enum th_wait_goal {
 
 /* A series of waits with one purpose. */
 typedef struct th_wait {
+    th_wait_mode mode;
     th_selection selection;
     uint64_t wanted;       /* bytes, or UINT64_MAX for all */
     const th_arena *arena; /* that they are for, or NULL */

@@ -83,7 +83,11 @@ tally_status th_request_borrow(th_pool *pool, const th_request *request, bool sp
         *claimed = take(pool, request, best);
         return TALLY_OK;
     }
-    if (!spares_a_wait && pool->options.host_wait && used_at <= pool->order.submitted) {
+    const th_wait_mode mode = spares_a_wait ? TH_SKIP_BUSY : th_allowed_wait_mode(pool);
+    bool waits = mode != TH_SKIP_BUSY && used_at <= pool->order.submitted;
+    TH_TRY(waits && mode == TH_WAIT_IF_IDLE ? th_known_streams_have_passed(pool, used_at, &waits)
+                                            : TALLY_OK);
+    if (waits) {
         th_stream *stream = th_deciding_stream(pool, lender->lane);
         TH_TRY(th_handover_await(pool, stream, used_at));
         *has_waited = stream->done >= used_at;

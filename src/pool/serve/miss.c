@@ -15,6 +15,7 @@
 #include "pool/reclaim/cache_limit.h"
 #include "pool/serve/fit.h"
 #include "pool/serve/oom.h"
+#include "pool/serve/precedence.h"
 #include "pool/serve/private_lanes.h"
 #include "pool/serve/remedies.h"
 #include "pool/serve/request.h"
@@ -29,6 +30,7 @@ static void let_go_of_lane(th_request *request) {
 /* Anything may have changed since the last attempt, so each starts from the stream's handle. */
 static tally_status prepare(th_pool *pool, th_request *request, tally_stream stream) {
     th_lane *lane = NULL;
+    th_give_way(pool, request);
     TH_TRY(request->private_pool != 0
                ? th_private_pool_prepare(pool, request->private_pool, TH_SKIP_BUSY)
                : TALLY_OK);
@@ -53,8 +55,8 @@ static bool is_hopeless(const th_pool *pool, const th_request *request) {
                th_max(pool->options.limit, th_current(pool, TH_COMMITTED));
 }
 
-static tally_status obtain(th_pool *pool, th_request *request, tally_stream stream,
-                           th_block **block) {
+static tally_status try_remedies(th_pool *pool, th_request *request, tally_stream stream,
+                                 th_block **block) {
     th_remedies tried = {0};
     tally_status status = TALLY_ERROR_OUT_OF_MEMORY;
     for (bool retries = true; retries && status == TALLY_ERROR_OUT_OF_MEMORY;) {
@@ -71,6 +73,28 @@ static tally_status obtain(th_pool *pool, th_request *request, tally_stream stre
         if (status == TALLY_ERROR_OUT_OF_MEMORY) {
             status = th_apply_remedy(pool, request, &tried, block, &retries);
         }
+    }
+    return status;
+}
+
+static tally_status obtain(th_pool *pool, th_request *request, tally_stream stream,
+                           th_block **block) {
+    enum { MOST_ROUNDS = 3 };
+    tally_status status = TALLY_ERROR_OUT_OF_MEMORY;
+    bool was_contended = true;
+    for (int round = 0; round < MOST_ROUNDS && was_contended && status == TALLY_ERROR_OUT_OF_MEMORY;
+         round++) {
+        const int64_t allocations = th_books_total(&pool->account.books, TH_ALLOCS);
+        if (round > 0) {
+            th_precedence_take(pool, request);
+        }
+        status = try_remedies(pool, request, stream, block);
+        if (round > 0) {
+            th_precedence_drop(pool, request);
+        }
+        was_contended = status == TALLY_ERROR_OUT_OF_MEMORY &&
+                        (th_books_total(&pool->account.books, TH_ALLOCS) != allocations ||
+                         pool->calls_outside > 0);
     }
     return status;
 }

@@ -4,6 +4,7 @@
 #include "pool/cache/private_pools.h"
 #include "pool/order/capture.h"
 #include "pool/order/fences.h"
+#include "pool/order/handover.h"
 #include "pool/order/streams.h"
 #include "pool/reclaim/trim.h"
 

@@ -4,6 +4,7 @@
 #include "pool/account/books.h"
 #include "pool/core/unlocked.h"
 #include "pool/memory/idle.h"
+#include "pool/order/handover.h"
 #include "pool/policy/figures.h"
 #include "pool/policy/growth.h"
 #include "pool/reclaim/release.h"
@@ -41,10 +42,11 @@ static tally_status unmap_spares(th_pool *pool, th_request *request, th_remedies
     }
     tried->has_unmapped_spares = request->ignores_alias_bound = true;
     const uint64_t mapped = pool->memory.mapped;
-    th_wait wait = {.wanted = UINT64_MAX, .goal = TH_FOR_SPARES};
+    th_wait wait = {
+        .mode = th_allowed_wait_mode(pool), .wanted = UINT64_MAX, .goal = TH_FOR_SPARES};
     for (bool goes_on = true; goes_on;) {
         TH_TRY(th_release_spares(pool, (th_selection){0}));
-        goes_on = pool->options.host_wait && still_needs_addresses(pool, request, mapped);
+        goes_on = still_needs_addresses(pool, request, mapped);
         TH_TRY(goes_on ? th_wait_once(pool, &wait, &goes_on) : TALLY_OK);
     }
     return TALLY_OK;
@@ -83,10 +85,8 @@ static tally_status gather(th_pool *pool, th_remedies *tried, bool *helped) {
 
 static tally_status wait(th_pool *pool, const th_request *request, th_remedies *tried,
                          bool *helped) {
-    if (!pool->options.host_wait) {
-        return TALLY_OK;
-    }
-    TH_BOOK_COUNT(pool, full_syncs, !tried->has_synchronized);
+    TH_BOOK_COUNT(pool, full_syncs, pool->options.host_wait && !tried->has_synchronized);
+    tried->wait.mode = th_allowed_wait_mode(pool);
     tried->has_synchronized = true;
     tried->wait.arena = request->arena;
     tried->wait.wanted = request->lacks_addresses ? request->size : th_max(request->shortfall, 1);

@@ -13,6 +13,8 @@ typedef struct th_request {
     tally_private_pool private_pool; /* or 0 for the one that its stream has entered, if any */
     uint64_t address;                /* or 0 for any */
     th_arena *arena;                 /* its lane counts the request, and so stays */
+    th_link precedence;              /* in the pool's list, while it has right of way */
+    unsigned pauses;                 /* that it has made for others */
     bool met_pressure;
     bool ignores_alias_bound; /* old mappings cannot go, and failing would be worse than more of
                                  them */

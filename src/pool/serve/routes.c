@@ -62,7 +62,8 @@ tally_status th_request_place_at(th_pool *pool, th_request *request, th_block **
         return th_fail(TALLY_ERROR_BAD_ALIGNMENT, "%p is not a multiple of %" PRIu64,
                        th_pointer_to(range.address), request->alignment);
     }
-    th_wait wait = {.selection = {TH_PRIVATE_LANES, request->private_pool, {0}},
+    th_wait wait = {.mode = TH_WAIT,
+                    .selection = {TH_PRIVATE_LANES, request->private_pool, {0}},
                     .wanted = 1,
                     .goal = TH_FOR_PENDING};
     tally_status status = claim_at(pool, request, range, claimed);
