@@ -97,6 +97,18 @@ static void a_small_budget_serves_every_arena_whether_or_not_it_is_declared(void
     }
 }
 
+static void one_block_does_not_reserve_what_the_next_needs(void **state) {
+    (void)state;
+    for (int is_declared = 0; is_declared < 2; is_declared++) {
+        tally_backend table = table_with("capacity:80GiB", 80 * GIB);
+        table.max_addresses = is_declared ? 80 * GIB : 0;
+        tally_allocator *pool = open_with(&table);
+        blocks[0] = must_alloc(pool, 12 * GIB);
+        blocks[1] = must_alloc(pool, 50 * GIB);
+        close_device(pool);
+    }
+}
+
 static void a_lack_of_addresses_has_its_own_verdict(void **state) {
     (void)state;
     tally_backend table = table_with("capacity:8GiB", INT64_MAX);
@@ -144,6 +156,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(thousands_of_streams_and_graphs_leave_the_process_its_addresses),
         cmocka_unit_test(a_small_budget_serves_every_arena_whether_or_not_it_is_declared),
+        cmocka_unit_test(one_block_does_not_reserve_what_the_next_needs),
         cmocka_unit_test(a_lack_of_addresses_has_its_own_verdict),
         cmocka_unit_test(old_aliases_give_their_addresses_up),
         cmocka_unit_test(few_and_small_extents_still_fill_the_device),

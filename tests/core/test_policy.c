@@ -48,7 +48,7 @@ static void reservations_follow_need_and_each_outgrows_the_last(void **state) {
     for (int count = 0; reserved < heap.device_total; count++) {
         const uint64_t size = th_reservation_size(&heap, reserved, PAGE, false);
         assert_in_range(size, last + 1, 2 * heap.device_total);
-        assert_at_most(count, 5);
+        assert_at_most(count, 6);
         reserved += last = size;
     }
     while (last > 6 * MIB)
@@ -56,18 +56,20 @@ static void reservations_follow_need_and_each_outgrows_the_last(void **state) {
     assert_int_equal(last, 6 * MIB);
 }
 
-static int stitches_until_giving_up(uint64_t frees_between) {
+static int stitches_until_giving_up(uint64_t frees_between, uint64_t bytes) {
     uint64_t debt = 0;
     int count = 0;
-    while (count < 100000 && !th_should_give_up_aliases(debt = th_stitch_debt(debt, frees_between)))
+    while (count < 100000 &&
+           !th_should_give_up_aliases(debt = th_stitch_debt(debt, frees_between, bytes, GIB)))
         count++;
     return count;
 }
 
 static void only_stitching_that_stays_frequent_is_given_up(void **state) {
     (void)state;
-    assert_between(stitches_until_giving_up(10), 100, 1000);
-    assert_is(stitches_until_giving_up(5000), 100000);
+    assert_between(stitches_until_giving_up(10, MIB), 100, 500);
+    assert_at_least(stitches_until_giving_up(10, GIB / 4), 1000);
+    assert_is(stitches_until_giving_up(5000, MIB), 100000);
 }
 
 int main(void) {

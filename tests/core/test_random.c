@@ -67,7 +67,8 @@ static void note_out_of_memory(model *m, int64_t size) {
     assert_is(oom.allocated_bytes, m->books.allocated.all.current);
     if (oom.allocated_bytes + size > m->room)
         assert_is(oom.verdict, m->r.backend == RIG_HOST ? TALLY_OOM_OVER_LIMIT : TALLY_OOM_FULL);
-    assert_is(oom.pending_bytes, 0);
+    else /* only a request that may fit is worth a wait */
+        assert_is(oom.pending_bytes, 0);
     m->books.num_ooms++;
 }
 

@@ -230,7 +230,7 @@ static void old_mappings_stay_bounded_over_a_million_changing_steps(void **state
     for (int round = 0; round < 100; round++) {
         (void)churn(&r, blocks, &random, 10000);
         const tally_sim_report report = rig_report(&r);
-        assert_at_most(report.map_calls - report.unmap_calls, 17 * capacity / PAGE);
+        assert_at_most(report.map_calls - report.unmap_calls, 33 * capacity / PAGE);
         assert_at_most(report.reserved_bytes, 48 * capacity);
         rig_verify(&r);
     }

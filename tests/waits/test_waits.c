@@ -153,6 +153,20 @@ static void a_short_request_waits_only_for_the_stream_that_it_needs(void **state
     close_device();
 }
 
+static void no_wait_comes_before_another_pools_idle_memory_or_a_certain_failure(void **state) {
+    open_device(state);
+    tally_allocator *other = NULL;
+    assert_ok(tally_pool_create(device.device, NULL, &other));
+    warm_cache(other, HALF);
+    free_under_held_work(device.pool, S2, S1, 12 * MIB);
+    void *block = must_alloc_on(device.pool, HALF, S3);
+    assert_ok(tally_allocator_destroy(other));
+    expect_oom(device.pool, HALF, S2, TALLY_OOM_FULL);
+    assert_is(threaded_host_waits(), 0);
+    assert_ok(tally_free(device.pool, block));
+    close_device();
+}
+
 static void with_room_no_request_and_no_free_waits(void **state) {
     device = threaded_open(*state, 512 * MIB);
     threaded_hold(S1);
@@ -211,6 +225,7 @@ int main(void) {
         ON_ALL(others_go_on_while_another_pool_waits),
         ON_ALL(the_awaited_work_may_itself_use_the_pool),
         ON_ALL(a_short_request_waits_only_for_the_stream_that_it_needs),
+        ON_ALL(no_wait_comes_before_another_pools_idle_memory_or_a_certain_failure),
         ON_ALL(with_room_no_request_and_no_free_waits),
         ON_BOTH(others_go_on_while_a_memory_call_blocks, "declared", "", true, false, false),
     };

@@ -59,17 +59,17 @@ static bool is_abandoned(const th_pool *pool, const th_lane *lane, uint64_t *las
         return false;
     }
     *last_use = 0;
-    TH_LIST_EACH(th_region, region, &pool->memory.regions) {
-        const th_block *first = region->edge.after;
-        if (region->arena->lane != lane) {
-            continue;
+    size_t empty_regions = 0;
+    for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++) {
+        TH_INDEX_EACH(block, &lane->arenas[size_class].index, 1) {
+            if (!th_block_fills_region(block)) {
+                return false;
+            }
+            empty_regions++;
+            *last_use = th_max(*last_use, block->free.freed_at);
         }
-        if (first->state != TH_BLOCK_FREE || !th_block_fills_region(first)) {
-            return false;
-        }
-        *last_use = th_max(*last_use, first->free.freed_at);
     }
-    return true;
+    return empty_regions == lane->region_count;
 }
 
 /* Taking over a finished lane keeps a program that makes streams without end from piling up lanes,

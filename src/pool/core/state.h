@@ -91,6 +91,7 @@ typedef struct th_pool_reclaim {
     bool under_pressure; /* of memory, since the last trim */
     bool owes_cache;     /* the cache is over its limit with memory that was still busy */
 
+    size_t calls_until_scan;  /* for that memory */
     uint32_t shed_generation; /* the latest whose inherited cache has been given back */
 } th_pool_reclaim;
 

@@ -1,117 +1,31 @@
 #include "pool/memory/aliases.h"
 
 #include "pool/account/emit.h"
-#include "pool/memory/coverage.h"
 #include "pool/memory/extents.h"
 #include "pool/memory/idle.h"
 #include "pool/order/fences.h"
 #include "pool/order/handover.h"
 #include "pool/order/streams.h"
 
-/* With room, a spare that another stream's work has once held up is passed over for good, and its
- * extent stays where it is. Otherwise addresses would depend on timing, however warm the pool. */
-static tally_status is_available(const th_handover *handover, th_mapping *mapping, bool *answer) {
-    const th_mapping *active = mapping->extent->active_mapping;
-    *answer =
-        !mapping->is_leaving && (active == mapping || (active->users == 0 && active->pins == 0));
-    if (!*answer || active == mapping) {
-        return TALLY_OK;
-    }
-    if (mapping->was_held_up && !handover->may_follow) {
-        *answer = false;
-        return TALLY_OK;
-    }
-    TH_TRY(th_handover_allows(handover, active->region->arena, active->used_at, answer));
-    mapping->was_held_up = !*answer;
-    mapping->extent->is_contested |= !*answer;
-    return TALLY_OK;
-}
-
-/* Where the last obstacle in a window ends, or 0 if there is none. Looking from the far end lets a
- * search skip most mappings. */
-static tally_status find_obstacle(const th_handover *handover, const th_spans *mappings,
-                                  th_span window, uint64_t *obstacle_end) {
-    const uint64_t search = th_next_search(handover->pool);
-    size_t position = th_spans_seek(mappings, th_span_end(&window) - 1);
-    position += th_spans_before(mappings, position, th_span_end(&window)) != NULL;
-    *obstacle_end = 0;
-    while (position-- > 0 && th_span_end(mappings->items[position]) > window.address) {
-        th_mapping *mapping = (th_mapping *)mappings->items[position];
-        if (!mapping->counts_users && !mapping->is_leaving) {
-            continue;
-        }
-        bool is_open = mapping->extent->seen_in != search;
-        mapping->extent->seen_in = search;
-        TH_TRY(is_open ? is_available(handover, mapping, &is_open) : TALLY_OK);
-        if (!is_open) {
-            *obstacle_end = th_span_end(&mapping->span);
-            break;
-        }
-    }
-    return TALLY_OK;
-}
-
-/* Slides the window up past each obstacle. It gives up once the window starts after `last_start`.
- */
-static tally_status slide(const th_handover *handover, const th_region *region, uint64_t last_start,
-                          uint64_t alignment, th_span *window) {
-    while (window->address <= last_start) {
-        uint64_t obstacle_end = 0;
-        TH_TRY(find_obstacle(handover, &region->mappings, *window, &obstacle_end));
-        if (obstacle_end == 0) {
-            return TALLY_OK;
-        }
-        window->address = th_round_up(obstacle_end, alignment);
-    }
-    window->size = 0;
-    return TALLY_OK;
-}
-
-tally_status th_find_window(const th_handover *handover, const th_block *block, uint64_t size,
-                            uint64_t alignment, th_span *window) {
-    *window = (th_span){th_round_up(block->address, alignment), size};
-    return th_span_end(window) - block->address <= block->free.ready
-               ? TALLY_OK
-               : slide(handover, block->region, block->address + block->size - size, alignment,
-                       window);
-}
-
-tally_status th_check_window(const th_handover *handover, const th_block *block, th_span range,
-                             bool *is_open) {
-    TH_TRY(slide(handover, block->region, range.address, 1, &range));
-    *is_open = range.size > 0;
-    return TALLY_OK;
-}
-
-static void make_active(th_pool *pool, th_mapping *mapping) {
+void th_alias_activate(th_pool *pool, th_mapping *mapping, uint64_t stamp) {
+    mapping->used_at = th_max(mapping->used_at, stamp);
     TH_EMIT(mapping, pool, TALLY_EVENT_SPARE, mapping->extent->active_mapping);
     mapping->extent->active_mapping = mapping;
     TH_EMIT(mapping, pool, TALLY_EVENT_RESUME, mapping);
 }
 
-/* The stamp carries the old mapping's work along, even if no block comes to use the new one. */
-static tally_status activate(const th_handover *handover, th_mapping *mapping) {
+tally_status th_alias_take_over(const th_handover *handover, const th_mapping *old,
+                                uint64_t *stamp) {
     th_pool *pool = handover->pool;
-    th_mapping *old = mapping->extent->active_mapping;
     const th_arena *from = old->region->arena;
-    th_stream *stream = th_region_stream(mapping->region);
+    th_stream *stream = handover->to->lane->stream;
+    *stamp = 0;
     TH_TRY(th_handover_order(handover, from, old->used_at));
-    if (!th_is_finished(pool, from->lane, old->used_at)) {
-        const uint64_t stamp = stream == from->lane->stream ? old->used_at : th_clock_tick(pool);
-        TH_TRY(th_records_at_free(pool, stream) ? th_stream_fence_now(pool, stream, stamp)
-                                                : TALLY_OK);
-        mapping->used_at = th_max(mapping->used_at, stamp);
+    if (th_is_finished(pool, from->lane, old->used_at)) {
+        return TALLY_OK;
     }
-    make_active(pool, mapping);
-    return TALLY_OK;
-}
-
-tally_status th_activate_window(const th_handover *handover, const th_region *region,
-                                th_span window) {
-    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, window) {
-        TH_TRY(th_is_spare(mapping) ? activate(handover, mapping) : TALLY_OK);
-    }
-    return TALLY_OK;
+    *stamp = stream == from->lane->stream ? old->used_at : th_clock_tick(pool);
+    return th_records_at_free(pool, stream) ? th_stream_fence_now(pool, stream, *stamp) : TALLY_OK;
 }
 
 /* Besides `claimed`, the claims of other threads may reach into the new mapping. */
@@ -129,15 +43,19 @@ static void count_users(th_mapping *mapping, th_block *claimed) {
     }
 }
 
+/* Nothing may fail after the mapping is made: another thread's claim may already reach into it. */
 tally_status th_alias_add(const th_handover *handover, const th_idle *idle, th_block *claimed,
                           uint64_t address) {
-    th_mapping *old = idle->mapping;
-    TH_TRY(th_mapping_add(handover->pool, claimed->region, address, old->extent));
-    th_mapping *added = TH_LIST_ITEM(th_mapping, old->extent->mappings.last);
+    th_extent *extent = idle->mapping->extent;
+    uint64_t stamp = 0;
     th_idle_keep_stamp(idle);
+    TH_TRY(th_alias_take_over(handover, idle->mapping, &stamp));
+    TH_TRY(th_mapping_add(handover->pool, claimed->region, address, extent));
+    th_mapping *added = TH_LIST_ITEM(th_mapping, extent->mappings.last);
     count_users(added, claimed);
     claimed->region->arena->has_aliases = true;
-    return activate(handover, added);
+    th_alias_activate(handover->pool, added, stamp);
+    return TALLY_OK;
 }
 
 void th_alias_join(th_block *block) {
@@ -163,78 +81,4 @@ uint64_t th_alias_leave(const th_block *block, uint64_t freed_at) {
         }
     }
     return ready;
-}
-
-typedef enum finding { OBSTRUCTED, USABLE, UNSURE } finding;
-
-/* As find_obstacle, for a window that must be all mapped and open, with extents of this arena. */
-static finding look_over(const th_region *region, uint64_t search, th_span window, size_t *position,
-                         uint64_t *obstacle_end) {
-    uint64_t reached = th_span_end(&window);
-    for (size_t at = *position + 1; at-- > 0;) {
-        const th_mapping *mapping = (th_mapping *)region->mappings.items[at];
-        th_extent *extent = mapping->extent;
-        const th_mapping *active = extent->active_mapping;
-        if (th_span_end(&mapping->span) < reached || mapping->span.address >= reached ||
-            !mapping->is_accessible || mapping->is_leaving) {
-            return UNSURE;
-        }
-        if (extent->seen_in == search ||
-            (active != mapping && (active->users | active->pins) != 0)) {
-            *obstacle_end = th_span_end(&mapping->span);
-            return OBSTRUCTED;
-        }
-        if (active->region->arena != region->arena || mapping->was_held_up) {
-            return UNSURE;
-        }
-        extent->seen_in = search;
-        reached = mapping->span.address;
-        if (reached <= window.address) {
-            *position = at;
-            return USABLE;
-        }
-    }
-    return UNSURE;
-}
-
-static th_block *claim_mapped(th_pool *pool, th_block *block, th_span window, size_t position) {
-    const th_spans *mappings = &block->region->mappings;
-    th_block *claimed = th_carve_span(&block->region->arena->index, &pool->blocks, block, window);
-    th_mapping *mapping = NULL;
-    for (; (mapping = (th_mapping *)th_spans_before(mappings, position, th_span_end(&window))) !=
-           NULL;
-         position++) {
-        if (th_is_spare(mapping)) {
-            mapping->used_at = th_max(mapping->used_at, mapping->extent->active_mapping->used_at);
-            make_active(pool, mapping);
-        }
-        mapping->users += mapping->counts_users;
-        claimed->flags |= mapping->counts_users ? TH_BLOCK_ON_ALIAS : 0;
-    }
-    th_block *next = claimed->after;
-    if ((claimed->flags & TH_BLOCK_ON_ALIAS) == 0 && next->state == TH_BLOCK_FREE &&
-        next->free.ready == 0) {
-        next->free.ready = th_ready_bytes(next->region, th_block_span(next));
-    }
-    return claimed;
-}
-
-th_block *th_claim_mapped_window(th_pool *pool, th_arena *arena, uint64_t size) {
-    const bool can_cut_twice = pool->blocks.spares->next != NULL;
-    th_block *block = can_cut_twice ? th_index_fit(&arena->index, size) : NULL;
-    for (; block != NULL; block = th_index_larger(&arena->index, block)) {
-        const th_spans *mappings = &block->region->mappings;
-        for (th_span window = {block->address, size};
-             th_span_end(&window) <= block->address + block->size;) {
-            size_t position = th_spans_seek(mappings, th_span_end(&window) - 1);
-            const finding found = position < mappings->count
-                                      ? look_over(block->region, th_next_search(pool), window,
-                                                  &position, &window.address)
-                                      : UNSURE;
-            if (found != OBSTRUCTED) {
-                return found == USABLE ? claim_mapped(pool, block, window, position) : NULL;
-            }
-        }
-    }
-    return NULL;
 }

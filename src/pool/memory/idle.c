@@ -54,6 +54,9 @@ static int newest_first(const void *first, const void *second) {
 }
 
 bool th_selects_lane(th_selection selection, const th_lane *lane) {
+    if (selection.stream != NULL && selection.stream != lane->stream) {
+        return false;
+    }
     if (lane->private_pool != NULL || selection.lanes == TH_PRIVATE_LANES) {
         return lane->private_pool != NULL && lane->private_pool->id == selection.private_pool;
     }

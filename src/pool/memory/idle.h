@@ -15,6 +15,7 @@ typedef enum th_lane_kind {
 typedef struct th_selection {
     th_lane_kind lanes;
     tally_private_pool private_pool; /* for TH_PRIVATE_LANES */
+    const th_stream *stream;         /* or NULL for all */
     bool omits[TH_CLASS_COUNT];
 } th_selection;
 

@@ -66,20 +66,20 @@ static tally_status ask_if_capturing(th_pool *pool, const th_stream *stream, boo
     return TALLY_OK;
 }
 
-static tally_status wait_for_events(const th_driver *driver, void *event, void *second) {
-    TH_TRY(TH_DRIVER_CALL(driver, event_synchronize, event));
-    return second != NULL ? TH_DRIVER_CALL(driver, event_synchronize, second) : TALLY_OK;
-}
-
 static tally_status synchronize(th_pool *pool, th_stream *stream, th_fence *fence) {
-    void *second = fence->covers_default ? fence->default_event : NULL;
+
     fence->waiters++;
     stream->references++;
-    const tally_status status =
-        TH_UNLOCKED(pool, wait_for_events(pool->driver, fence->event, second));
+    tally_status status =
+        TH_UNLOCKED(pool, TH_DRIVER_CALL(pool->driver, event_synchronize, fence->event));
+    const bool is_cut_short = fence->covers_default && th_is_capturing(pool);
+    if (status == TALLY_OK && fence->covers_default && !is_cut_short) {
+        status = TH_UNLOCKED(pool,
+                             TH_DRIVER_CALL(pool->driver, event_synchronize, fence->default_event));
+    }
     stream->references--;
     fence->waiters--;
-    if (status == TALLY_OK) {
+    if (status == TALLY_OK && !is_cut_short) {
         advance(pool, stream, fence->clock);
     }
     return status;

@@ -38,13 +38,21 @@ tally_status th_handover_order(const th_handover *self, const th_arena *from, ui
                : th_stream_follow(self->pool, self->to->lane->stream, from->lane->stream, stamp);
 }
 
+/* A stream that records at each free may be gone, so it is asked only through the events it has. */
+static uint64_t reachable(const th_pool *pool, const th_stream *stream, uint64_t clock) {
+    const th_fence *newest = TH_LIST_ITEM(th_fence, stream->fences.last);
+    return th_records_at_free(pool, stream) ? th_min(clock, newest != NULL ? newest->clock : 0)
+                                            : clock;
+}
+
 /* For a backend that cannot wait for the whole device. The fresh stamp forces fresh events. */
 static tally_status await_known_streams(th_pool *pool, bool *is_done) {
     const uint64_t clock = th_min(th_clock_tick(pool), pool->order.submitted);
     for (th_link *link = pool->order.streams.first; link != NULL && *is_done; link = link->next) {
         th_stream *stream = TH_LIST_ITEM(th_stream, link);
-        TH_TRY(th_stream_await(pool, stream, clock));
-        *is_done = stream->done >= clock;
+        const uint64_t goal = reachable(pool, stream, clock);
+        TH_TRY(th_stream_await(pool, stream, goal));
+        *is_done = stream->done >= goal;
     }
     *is_done &= !th_is_capturing(pool);
     const tally_status status =
@@ -73,8 +81,9 @@ tally_status th_handover_await(th_pool *pool, th_stream *stream, uint64_t clock)
 tally_status th_known_streams_have_passed(th_pool *pool, uint64_t clock, bool *have) {
     *have = true;
     TH_LIST_EACH(th_stream, stream, &pool->order.streams) {
-        TH_TRY(th_stream_poll(pool, stream, clock));
-        *have &= stream->done >= clock;
+        const uint64_t goal = reachable(pool, stream, clock);
+        TH_TRY(th_stream_poll(pool, stream, goal));
+        *have &= stream->done >= goal;
     }
     return TALLY_OK;
 }

@@ -8,7 +8,7 @@ enum { EXTENTS_PER_REQUEST = 4 };
 enum { EXTENTS_PER_HEAP = 96, EXTENTS_PER_CAPACITY = 1536, MOST_EXTENTS = 16384 };
 /* Growth is preferred to stitching within one part in this many of the high water. */
 enum { SLACK = 100 };
-enum { ADDRESSES_PER_BYTE = 16, MOVES_WITH_ROOM = 2 };
+enum { ADDRESSES_PER_BYTE = 32, MOVES_WITH_ROOM = 2 };
 enum { FREES_PER_STITCH = 1024, MOST_STITCHES_AHEAD = 256 };
 
 bool th_prefers_stitching(const th_figures *heap, uint64_t missing) {
@@ -68,8 +68,10 @@ uint64_t th_next_extent(const th_figures *heap, uint64_t missing, uint64_t room,
     return th_min(wished, th_min(largest, room));
 }
 
-uint64_t th_stitch_debt(uint64_t debt, uint64_t frees) {
-    return debt - th_min(debt, frees) + FREES_PER_STITCH;
+/* A stitch that is a large part of the heap saves much, so it counts for less. */
+uint64_t th_stitch_debt(uint64_t debt, uint64_t frees, uint64_t bytes, uint64_t committed) {
+    const uint64_t sixteenths = th_max(16 * bytes / th_max(committed, 1), 1);
+    return debt - th_min(debt, frees) + FREES_PER_STITCH / sixteenths;
 }
 
 bool th_should_give_up_aliases(uint64_t debt) {

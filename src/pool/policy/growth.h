@@ -21,8 +21,8 @@ uint64_t th_next_extent(const th_figures *heap, uint64_t missing, uint64_t room,
 /* Aliases pay where a step repeats, since it then needs each only once. Work that never repeats
  * keeps asking for more, and they scatter its free memory and slow each request. So an arena runs
  * up a debt with each stitch of its own extents, which frees pay off. This gives the debt after one
- * more stitch, and so many frees since the last. */
-uint64_t th_stitch_debt(uint64_t debt, uint64_t frees);
+ * more stitch of `bytes`, and so many frees since the last. */
+uint64_t th_stitch_debt(uint64_t debt, uint64_t frees, uint64_t bytes, uint64_t committed);
 bool th_should_give_up_aliases(uint64_t debt);
 
 #endif

@@ -1,11 +1,12 @@
 #include "pool/policy/region_size.h"
 
 #define FIRST_RESERVATION (512 * TH_MIB)
+#define MOST_AHEAD (2 * TH_GIB) /* of a single request */
 #define LARGEST_RESERVATION (1024 * TH_GIB)
 #define UNKNOWN_DEVICE (128 * TH_GIB)
 /* A shared segment spares the driver many calls for middling requests. */
 #define SHARED_SEGMENT (20 * TH_MIB)
-enum { GROWTH = 4, FIRST_PER_DEVICE = 8 };
+enum { GROWTH = 4, FIRST_PER_DEVICE = 8, SHARES_OF_BUDGET = 8 };
 
 /* Just under a round figure: at one, an empty arena would change bins with each call. */
 static uint64_t in_pages(const th_figures *heap, uint64_t size, uint64_t least) {
@@ -19,9 +20,12 @@ uint64_t th_reservation_size(const th_figures *heap, uint64_t reserved, uint64_t
                              bool is_alone) {
     const uint64_t device = heap->device_total != UINT64_MAX ? heap->device_total : UNKNOWN_DEVICE;
     const uint64_t first = th_min(FIRST_RESERVATION, device / FIRST_PER_DEVICE);
-    const uint64_t wished = is_alone ? UINT64_MAX : th_max(first, GROWTH * th_max(reserved, least));
-    const uint64_t bound =
-        th_min(th_min(heap->max_segment_size, heap->max_reservation), heap->addresses_left / 2);
+    const uint64_t wished =
+        is_alone
+            ? UINT64_MAX
+            : th_max(first, th_max(GROWTH * reserved, th_min(GROWTH * least, least + MOST_AHEAD)));
+    const uint64_t bound = th_min(th_min(heap->max_segment_size, heap->max_reservation),
+                                  heap->addresses_left / SHARES_OF_BUDGET);
     return in_pages(heap, th_min(th_min(wished, bound), th_min(2 * device, LARGEST_RESERVATION)),
                     least);
 }

@@ -7,6 +7,9 @@
 #include "pool/reclaim/release.h"
 #include "pool/reclaim/wait.h"
 
+/* Looking for owed memory costs a call no more than a look at so many extents, on average. */
+enum { EXTENTS_PER_CALL = 16 };
+
 static uint64_t excess(const th_pool *pool) {
     const uint64_t cached = th_current(pool, TH_CACHED);
     return cached - th_min(cached, pool->options.cache_limit);
@@ -20,9 +23,15 @@ static bool has_busy_memory(th_pool *pool) {
 /* The next allocation must come here, so it is kept off the warm path. */
 static void set_owed(th_pool *pool, bool is_owed) {
     pool->reclaim.owes_cache = is_owed;
+    pool->reclaim.calls_until_scan = pool->memory.idle.count / EXTENTS_PER_CALL;
     if (is_owed) {
         th_forget_warm_lanes(pool);
     }
+}
+
+static bool is_time_to_scan(th_pool *pool) {
+    return pool->reclaim.owes_cache &&
+           (th_has_undeclared_uses(pool) || pool->reclaim.calls_until_scan-- == 0);
 }
 
 static void collect_pending(th_pool *pool) {
@@ -56,9 +65,10 @@ void th_cache_limit_after_free(th_pool *pool, const th_block *freed) {
         return;
     }
     /* If this free left no whole extent idle, nothing new can be released: skip the scan. */
-    const bool may_help = freed == NULL || th_has_idle_memory(freed) || pool->reclaim.owes_cache;
+    const bool may_help = freed == NULL || th_has_idle_memory(freed) || is_time_to_scan(pool);
     const uint64_t pending = th_current(pool, TH_PENDING);
     collect_pending(pool);
+    pool->reclaim.owes_cache &= excess(pool) > 0;
     if (excess(pool) == 0 || !(may_help || th_current(pool, TH_PENDING) < pending)) {
         return;
     }
@@ -70,7 +80,7 @@ void th_cache_limit_after_free(th_pool *pool, const th_block *freed) {
 }
 
 void th_cache_limit_after_alloc(th_pool *pool, bool has_collected_pending) {
-    if (pool->reclaim.owes_cache || (has_collected_pending && excess(pool) > 0)) {
+    if (is_time_to_scan(pool) || (has_collected_pending && excess(pool) > 0)) {
         release_excess(pool,
                        th_has_undeclared_uses(pool) ? th_allowed_wait_mode(pool) : TH_SKIP_BUSY);
     }

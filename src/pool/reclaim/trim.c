@@ -71,6 +71,8 @@ static tally_status trim(th_pool *pool, th_selection selection, th_wait_mode wai
             has_ever_waited |= has_waited;
         } while (has_waited);
         TH_TRY(has_ever_waited ? release_finished(pool, selection) : TALLY_OK);
+        /* Another thread may have begun to give back what was waited for. */
+        (void)(wait_mode == TH_WAIT && th_changes_await(pool, NULL));
     }
     if (!th_may_give_back(pool)) {
         return TALLY_OK;

@@ -4,6 +4,7 @@
 #include "pool/memory/aliases.h"
 #include "pool/memory/coverage.h"
 #include "pool/memory/regions.h"
+#include "pool/memory/windows.h"
 #include "pool/order/handover.h"
 #include "pool/policy/figures.h"
 #include "pool/policy/region_size.h"

@@ -6,6 +6,7 @@
 #include "pool/cache/blocks.h"
 #include "pool/cache/lanes.h"
 #include "pool/memory/aliases.h"
+#include "pool/memory/windows.h"
 #include "pool/order/streams.h"
 #include "pool/reclaim/cache_limit.h"
 #include "pool/serve/miss.h"

@@ -201,16 +201,14 @@ static tally_status prepare_host_use(th_pool *pool, tally_stream handle, th_stre
 
 static tally_status find_block(th_pool *pool, th_request *request, tally_stream stream,
                                th_block **block) {
-    tally_status status = obtain(pool, request, stream, block);
-    if (status == TALLY_ERROR_OUT_OF_MEMORY && request->arena != NULL) {
-        status = handle_pressure(pool, request, stream, block);
-    }
-    let_go_of_lane(request);
-    return status;
+    const tally_status status = obtain(pool, request, stream, block);
+    return status == TALLY_ERROR_OUT_OF_MEMORY && request->arena != NULL
+               ? handle_pressure(pool, request, stream, block)
+               : status;
 }
 
-tally_status th_request_serve(th_pool *pool, th_request *request, tally_stream stream,
-                              th_block **block) {
+static tally_status serve(th_pool *pool, th_request *request, tally_stream stream,
+                          th_block **block) {
     const uint64_t calls_before = pool->memory.memory_calls;
 
     const uint64_t pending_before = th_current(pool, TH_PENDING);
@@ -235,6 +233,13 @@ tally_status th_request_serve(th_pool *pool, th_request *request, tally_stream s
     TH_BOOK_COUNT(pool, misses, pool->memory.memory_calls != calls_before);
 
     return TALLY_OK;
+}
+
+tally_status th_request_serve(th_pool *pool, th_request *request, tally_stream stream,
+                              th_block **block) {
+    const tally_status status = serve(pool, request, stream, block);
+    let_go_of_lane(request);
+    return status;
 }
 
 tally_status th_pool_serve(th_pool *pool, uint64_t requested, uint64_t alignment,

@@ -4,6 +4,7 @@
 #include "pool/account/books.h"
 #include "pool/core/unlocked.h"
 #include "pool/memory/idle.h"
+#include "pool/memory/regions.h"
 #include "pool/order/handover.h"
 #include "pool/policy/figures.h"
 #include "pool/policy/growth.h"
@@ -83,8 +84,23 @@ static tally_status gather(th_pool *pool, th_remedies *tried, bool *helped) {
     return *helped ? th_gather(pool, (th_selection){0}) : TALLY_OK;
 }
 
+/* What other pools have idle costs no wait. It cannot help against the pool's own limit. */
+static bool ask_other_pools(th_pool *pool, const th_request *request, th_remedies *tried) {
+    if (tried->has_asked_pools || request->shortfall > th_room_under_limit(pool)) {
+        return false;
+    }
+    tried->has_asked_pools = true;
+    th_pool_unlock_for_callback(pool);
+    const bool gave = pool->owner.relieve(pool->owner.context, pool, 0);
+    th_pool_lock_after_callback(pool);
+    return gave;
+}
+
 static tally_status wait(th_pool *pool, const th_request *request, th_remedies *tried,
                          bool *helped) {
+    if (th_current(pool, TH_ALLOCATED) + request->size > pool->device_total) {
+        return TALLY_OK; /* live blocks are in the way, and no wait ends those */
+    }
     TH_BOOK_COUNT(pool, full_syncs, pool->options.host_wait && !tried->has_synchronized);
     tried->wait.mode = th_allowed_wait_mode(pool);
     tried->has_synchronized = true;
@@ -133,6 +149,7 @@ tally_status th_apply_remedy(th_pool *pool, th_request *request, th_remedies *tr
         return status;
     }
     TH_TRY(*retries ? TALLY_OK : gather(pool, tried, retries));
+    *retries = *retries || ask_other_pools(pool, request, tried);
     TH_TRY(*retries ? TALLY_OK : wait(pool, request, tried, retries));
     TH_TRY(*retries ? TALLY_OK : trim(pool, request, tried, retries));
     TH_TRY(*retries ? TALLY_OK : spare_memory(pool, request, retries));

@@ -8,7 +8,8 @@
 
 /* What has been tried for one request. Zero is nothing. */
 typedef struct th_remedies {
-    bool has_gathered, has_unmapped_spares, has_trimmed, has_released_all, has_synchronized;
+    bool has_gathered, has_asked_pools, has_unmapped_spares, has_trimmed, has_released_all,
+        has_synchronized;
     unsigned releases, last_resorts;
     th_wait wait;
 } th_remedies;

@@ -63,7 +63,7 @@ tally_status th_request_place_at(th_pool *pool, th_request *request, th_block **
                        th_pointer_to(range.address), request->alignment);
     }
     th_wait wait = {.mode = TH_WAIT,
-                    .selection = {TH_PRIVATE_LANES, request->private_pool, {0}},
+                    .selection = {.lanes = TH_PRIVATE_LANES, .private_pool = request->private_pool},
                     .wanted = 1,
                     .goal = TH_FOR_PENDING};
     tally_status status = claim_at(pool, request, range, claimed);

@@ -46,6 +46,9 @@ tally_status th_choose_donors(th_pool *pool, th_request *request, uint64_t missi
     }
     th_selection same_class = {.omits = {true, true}};
     same_class.omits[request->arena->size_class] = false;
+    if (th_has_undeclared_uses(pool) && !heap.is_under_pressure) {
+        same_class.stream = request->arena->lane->stream; /* nothing shows that another is done */
+    }
     TH_TRY(th_idle_collect(pool, same_class, aliases ? TH_NEWEST_FIRST : TH_OLDEST_FIRST));
     th_idle *all = pool->memory.idle.items;
     request->has_counted_all_idle = true;
@@ -90,7 +93,8 @@ tally_status th_stitch(th_pool *pool, const th_request *request, const th_donors
     th_arena *arena = request->arena;
     if (donors->count > 0 && !th_is_closed(pool->memory.idle.items[0].mapping)) {
         arena->stitch_debt =
-            th_stitch_debt(arena->stitch_debt, pool->order.clock - arena->stitched_at);
+            th_stitch_debt(arena->stitch_debt, pool->order.clock - arena->stitched_at,
+                           donors->bytes, th_current(pool, TH_COMMITTED));
         arena->stitched_at = pool->order.clock;
     }
     for (size_t i = 0; i < donors->count; i++) {

@@ -1,0 +1,166 @@
+/* With room, a spare that another stream's work has once held up is passed over for good, and its
+ * extent stays where it is. Otherwise addresses would depend on timing, however warm the pool. */
+#include "pool/memory/windows.h"
+
+#include "pool/memory/aliases.h"
+#include "pool/memory/coverage.h"
+#include "pool/order/handover.h"
+#include "pool/order/streams.h"
+
+static tally_status is_available(const th_handover *handover, th_mapping *mapping, bool *answer) {
+    const th_mapping *active = mapping->extent->active_mapping;
+    *answer =
+        !mapping->is_leaving && (active == mapping || (active->users == 0 && active->pins == 0));
+    if (!*answer || active == mapping) {
+        return TALLY_OK;
+    }
+    if (mapping->was_held_up && !handover->may_follow) {
+        *answer = false;
+        return TALLY_OK;
+    }
+    TH_TRY(th_handover_allows(handover, active->region->arena, active->used_at, answer));
+    mapping->was_held_up = !*answer;
+    mapping->extent->is_contested |= !*answer;
+    return TALLY_OK;
+}
+
+/* Where the last obstacle in a window ends, or 0 if there is none. Looking from the far end lets a
+ * search skip most mappings. */
+static tally_status find_obstacle(const th_handover *handover, const th_spans *mappings,
+                                  th_span window, uint64_t *obstacle_end) {
+    const uint64_t search = th_next_search(handover->pool);
+    size_t position = th_spans_seek(mappings, th_span_end(&window) - 1);
+    position += th_spans_before(mappings, position, th_span_end(&window)) != NULL;
+    *obstacle_end = 0;
+    while (position-- > 0 && th_span_end(mappings->items[position]) > window.address) {
+        th_mapping *mapping = (th_mapping *)mappings->items[position];
+        if (!mapping->counts_users && !mapping->is_leaving) {
+            continue;
+        }
+        bool is_open = mapping->extent->seen_in != search;
+        mapping->extent->seen_in = search;
+        TH_TRY(is_open ? is_available(handover, mapping, &is_open) : TALLY_OK);
+        if (!is_open) {
+            *obstacle_end = th_span_end(&mapping->span);
+            break;
+        }
+    }
+    return TALLY_OK;
+}
+
+/* Slides the window up past each obstacle. It gives up once the window starts after `last_start`.
+ */
+static tally_status slide(const th_handover *handover, const th_region *region, uint64_t last_start,
+                          uint64_t alignment, th_span *window) {
+    while (window->address <= last_start) {
+        uint64_t obstacle_end = 0;
+        TH_TRY(find_obstacle(handover, &region->mappings, *window, &obstacle_end));
+        if (obstacle_end == 0) {
+            return TALLY_OK;
+        }
+        window->address = th_round_up(obstacle_end, alignment);
+    }
+    window->size = 0;
+    return TALLY_OK;
+}
+
+tally_status th_find_window(const th_handover *handover, const th_block *block, uint64_t size,
+                            uint64_t alignment, th_span *window) {
+    *window = (th_span){th_round_up(block->address, alignment), size};
+    return th_span_end(window) - block->address <= block->free.ready
+               ? TALLY_OK
+               : slide(handover, block->region, block->address + block->size - size, alignment,
+                       window);
+}
+
+tally_status th_check_window(const th_handover *handover, const th_block *block, th_span range,
+                             bool *is_open) {
+    TH_TRY(slide(handover, block->region, range.address, 1, &range));
+    *is_open = range.size > 0;
+    return TALLY_OK;
+}
+
+tally_status th_activate_window(const th_handover *handover, const th_region *region,
+                                th_span window) {
+    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, window) {
+        if (th_is_spare(mapping)) {
+            uint64_t stamp = 0;
+            TH_TRY(th_alias_take_over(handover, mapping->extent->active_mapping, &stamp));
+            th_alias_activate(handover->pool, mapping, stamp);
+        }
+    }
+    return TALLY_OK;
+}
+
+typedef enum finding { OBSTRUCTED, USABLE, UNSURE } finding;
+
+/* As find_obstacle, for a window that must be all mapped and open, with extents of this arena. */
+static finding look_over(const th_region *region, uint64_t search, th_span window, size_t *position,
+                         uint64_t *obstacle_end) {
+    uint64_t reached = th_span_end(&window);
+    for (size_t at = *position + 1; at-- > 0;) {
+        const th_mapping *mapping = (th_mapping *)region->mappings.items[at];
+        th_extent *extent = mapping->extent;
+        const th_mapping *active = extent->active_mapping;
+        if (th_span_end(&mapping->span) < reached || mapping->span.address >= reached ||
+            !mapping->is_accessible || mapping->is_leaving) {
+            return UNSURE;
+        }
+        if (extent->seen_in == search ||
+            (active != mapping && (active->users | active->pins) != 0)) {
+            *obstacle_end = th_span_end(&mapping->span);
+            return OBSTRUCTED;
+        }
+        if (active->region->arena != region->arena || mapping->was_held_up) {
+            return UNSURE;
+        }
+        extent->seen_in = search;
+        reached = mapping->span.address;
+        if (reached <= window.address) {
+            *position = at;
+            return USABLE;
+        }
+    }
+    return UNSURE;
+}
+
+static th_block *claim_mapped(th_pool *pool, th_block *block, th_span window, size_t position) {
+    const th_spans *mappings = &block->region->mappings;
+    th_block *claimed = th_carve_span(&block->region->arena->index, &pool->blocks, block, window);
+    th_mapping *mapping = NULL;
+    for (; (mapping = (th_mapping *)th_spans_before(mappings, position, th_span_end(&window))) !=
+           NULL;
+         position++) {
+        if (th_is_spare(mapping)) {
+            th_alias_activate(pool, mapping, mapping->extent->active_mapping->used_at);
+        }
+        mapping->users += mapping->counts_users;
+        claimed->flags |= mapping->counts_users ? TH_BLOCK_ON_ALIAS : 0;
+    }
+    th_block *next = claimed->after;
+    if ((claimed->flags & TH_BLOCK_ON_ALIAS) == 0 && next->state == TH_BLOCK_FREE &&
+        next->free.ready == 0) {
+        next->free.ready = th_ready_bytes(next->region, th_block_span(next));
+    }
+    return claimed;
+}
+
+th_block *th_claim_mapped_window(th_pool *pool, th_arena *arena, uint64_t size) {
+    const bool can_cut_twice = pool->blocks.spares->next != NULL;
+    th_block *block = can_cut_twice ? th_index_fit(&arena->index, size) : NULL;
+    for (; block != NULL; block = th_index_larger(&arena->index, block)) {
+        const th_spans *mappings = &block->region->mappings;
+        for (th_span window = {block->address, size};
+             th_span_end(&window) <= block->address + block->size;) {
+            size_t position = th_spans_seek(mappings, th_span_end(&window) - 1);
+            const finding found = position < mappings->count
+                                      ? look_over(block->region, th_next_search(pool), window,
+                                                  &position, &window.address)
+                                      : UNSURE;
+            if (found != OBSTRUCTED) {
+                return found == USABLE ? claim_mapped(pool, block, window, position) : NULL;
+            }
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,22 @@
+/* Finding a range of a free block that can be claimed in spite of aliases. */
+#ifndef TH_POOL_MEMORY_WINDOWS_H
+#define TH_POOL_MEMORY_WINDOWS_H
+
+#include "pool/order/handover.h"
+
+/* Finds the first range of a free block that can be claimed: no extent under it is in use through
+ * another address, none lies under it twice, and none is leaving. Its size is 0 if there is none.
+ */
+tally_status th_find_window(const th_handover *handover, const th_block *block, uint64_t size,
+                            uint64_t alignment, th_span *window);
+/* Whether one given range of a free block is such a window. */
+tally_status th_check_window(const th_handover *handover, const th_block *block, th_span range,
+                             bool *is_open);
+/* Makes the mappings under a window active. */
+tally_status th_activate_window(const th_handover *handover, const th_region *region,
+                                th_span window);
+/* A short cut for the first window in the order of best fit. It gives NULL unless that has memory
+ * which needs no handover, and then the block, claimed and counted. A spare record exists. */
+th_block *th_claim_mapped_window(th_pool *pool, th_arena *arena, uint64_t size);
+
+#endif
