@@ -55,6 +55,12 @@ def _pytest(arguments: list[str], trial: Trial) -> None:
     trial.run(*command, variables=variables)
 
 
+def _scenarios(trial: Trial) -> None:
+    # A rehearsal leaves out the many tests that no GPU runs, which lack the machine in their names.
+    only = ["-k", "stand-in"] if trial.settings.on_standin else []
+    _pytest([_SUITE, f"--ignore={_GENERATED}", f"--ignore={_TRANSFORMERS}", *only], trial)
+
+
 def _pytorch_program(trial: Trial, *arguments: str) -> None:
     variables = _prepare_pytorch(trial)
     variables["PYTHONPATH"] = _path_with(builds.library(trial) / "python")
@@ -89,9 +95,7 @@ PARTS: dict[str, Callable[[Trial], None]] = {
     "nccl": _nccl,
     "training": _training,
     "transformers": functools.partial(_pytest, [_TRANSFORMERS]),
-    "scenarios": functools.partial(
-        _pytest, [_SUITE, f"--ignore={_GENERATED}", f"--ignore={_TRANSFORMERS}"]
-    ),
+    "scenarios": _scenarios,
     # In two halves, since each program pays for a new context.
     "generated": functools.partial(_pytest, [_GENERATED, "-k", "not hooks"]),
     "generated-hooks": functools.partial(_pytest, [_GENERATED, "-k", "hooks"]),
