@@ -53,6 +53,13 @@ static tally_status unmap_spares(th_pool *pool, th_request *request, th_remedies
     return TALLY_OK;
 }
 
+/* Segments cannot be joined, so under a framework they are given back and borrowed no sooner and no
+ * less than PyTorch would. Otherwise a job that fits there could find its memory in other pieces.
+ */
+static bool follows_pytorch(const th_pool *pool, const th_request *request) {
+    return th_has_undeclared_uses(pool) && !request->arena->lane->is_virtual;
+}
+
 /* A driver may refuse what its figures promise, so each round gives back more, until all has gone.
  */
 static tally_status release(th_pool *pool, const th_request *request, th_remedies *tried,
@@ -60,7 +67,7 @@ static tally_status release(th_pool *pool, const th_request *request, th_remedie
     if (tried->has_released_all || request->lacks_addresses) {
         return TALLY_OK;
     }
-    const uint64_t wanted = tried->releases < MOST_DOUBLINGS
+    const uint64_t wanted = tried->releases < MOST_DOUBLINGS && !follows_pytorch(pool, request)
                                 ? th_max(request->shortfall, 1) << tried->releases
                                 : UINT64_MAX;
     const uint64_t committed = th_current(pool, TH_COMMITTED);
@@ -133,8 +140,9 @@ static tally_status trim(th_pool *pool, const th_request *request, th_remedies *
 
 static tally_status borrow(th_pool *pool, const th_request *request, bool spares_a_wait,
                            th_block **claimed, bool *helped) {
-    return request->address == 0 ? th_request_borrow(pool, request, spares_a_wait, claimed, helped)
-                                 : TALLY_ERROR_OUT_OF_MEMORY;
+    return request->address == 0 && !(spares_a_wait && follows_pytorch(pool, request))
+               ? th_request_borrow(pool, request, spares_a_wait, claimed, helped)
+               : TALLY_ERROR_OUT_OF_MEMORY;
 }
 
 tally_status th_apply_remedy(th_pool *pool, th_request *request, th_remedies *tried,

@@ -46,6 +46,9 @@ th_handover th_request_handover(th_pool *pool, const th_request *request) {
 }
 
 tally_status th_shed_before_growth(th_pool *pool, const th_request *request, uint64_t growth) {
+    if (th_has_undeclared_uses(pool)) {
+        return TALLY_OK; /* with room, nothing shows that memory is idle */
+    }
     const th_figures heap = th_request_figures(pool, request);
     return th_release_idle(pool, (th_selection){0}, th_excess_before_growth(&heap, growth));
 }

@@ -9,10 +9,12 @@
 #include "pool/serve/request.h"
 
 static tally_status adopt_segment(th_pool *pool, const th_request *request, uint64_t least,
-                                  bool *is_adopted) {
+                                  uint64_t fresh, bool *is_adopted) {
     const th_lane *own = request->arena->lane;
-    const uint64_t most =
-        own->private_pool != NULL ? th_largest_private_segment(least) : UINT64_MAX;
+    /* What fits on PyTorch must fit here, and it would make a fresh segment. */
+    const uint64_t most = th_has_undeclared_uses(pool) ? fresh
+                          : own->private_pool != NULL  ? th_largest_private_segment(least)
+                                                       : UINT64_MAX;
     const th_handover handover = th_handover_begin(pool, NULL, false);
     th_block *best = NULL;
     TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
@@ -48,7 +50,7 @@ tally_status th_add_segment(th_pool *pool, th_request *request, uint64_t least) 
                        pool->driver->name, TH_SIZE(size));
     }
     bool is_adopted = false;
-    TH_TRY(adopt_segment(pool, request, least, &is_adopted));
+    TH_TRY(adopt_segment(pool, request, least, size, &is_adopted));
     if (is_adopted) {
         return TALLY_OK;
     }
