@@ -150,6 +150,15 @@ def test_a_job_that_fails_late_gets_a_capacity(ask, save, early_peak, lowest):
     assert "fits the last part of the trace" in result["summary"][1]
 
 
+def test_a_lack_of_addresses_is_reported_as_such(ask, save):
+    trace = Recording(8 * MIB)
+    trace.alloc(512)
+    trace.add(OOM, 1, trace.stack(stack_at(5)), 0, 6, MIB, 512, 0, 0, 0, 7, 8 * MIB + 1)
+    result = ask("report", save(trace), status=1)
+    assert result["oom"]["verdict"] == "no_addresses"
+    assert "no address space" in result["summary"][0]
+
+
 def test_a_recording_keeps_the_allocators_own_verdict(ask, save):
     trace = Recording(8 * MIB)
     for _ in range(2):

@@ -224,6 +224,30 @@ static void a_backend_that_calls_back_under_the_guard_is_refused(void **state) {
     alarm(0);
 }
 
+static tally_stream destroyed_stream;
+
+static tally_status record_if_alive(void *context, void *event, tally_stream stream) {
+    return stream == NULL || stream != destroyed_stream
+               ? sim_table.event_record(context, event, stream)
+               : tally_backend_error(1, "no such stream");
+}
+
+static void lack_a_device_wide_wait(tally_backend *table) {
+    table->synchronize_device = NULL;
+    table->event_record = record_if_alive;
+}
+
+static void with_record_at_free_no_wait_touches_a_destroyed_stream(void **state) {
+    (void)state;
+    const tally_device device = open_changed(lack_a_device_wide_wait);
+    assert_ok(tally_configure(pool, "record_at_free:True,undeclared_uses:True"));
+    assert_ok(tally_free(pool, must_alloc_on(pool, 32 * MIB, S1)));
+    destroyed_stream = S1;
+    assert_ok(tally_trim(pool));
+    assert_is(committed_of(pool), 0);
+    assert_ok(tally_device_close(device));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ON_BOTH_SIMS(a_pressure_callback_does_not_take_the_route_of_its_request),
@@ -232,6 +256,7 @@ int main(void) {
         ON_BOTH_SIMS(a_failed_request_does_not_raise_the_peak),
         cmocka_unit_test(virtual_memory_can_be_switched_under_live_blocks),
         cmocka_unit_test(a_field_that_the_library_does_not_know_reads_unset),
+        cmocka_unit_test(with_record_at_free_no_wait_touches_a_destroyed_stream),
         cmocka_unit_test(no_memory_goes_back_once_a_capture_has_begun),
         cmocka_unit_test(a_backend_that_calls_back_under_the_guard_is_refused),
     };

@@ -81,6 +81,15 @@ static void without_host_waits_memory_passes_once_the_known_streams_are_idle(voi
     rig_close(&r);
 }
 
+static void a_request_takes_no_larger_segment_than_pytorch_would_make(void **state) {
+    (void)state;
+    rig r = rig_open(RIG_SIM_PLAIN, "capacity:44MiB", FRAMEWORK);
+    assert_ok(write_a_new_block(&r, 36 * MIB, S1));
+    void *blocks[] = {must_alloc_on(r.pool, 12 * MIB, S2), must_alloc_on(r.pool, 30 * MIB, S3)};
+    free_all(r.pool, blocks, COUNT_OF(blocks));
+    rig_close(&r);
+}
+
 enum { STREAMS = 4, SLOTS = 14, FIRST_READER = 100 };
 
 typedef struct held {
@@ -155,6 +164,7 @@ int main(void) {
         ON_BOTH_SIMS(trusting_declarations_lets_memory_pass_at_once),
         ON_BOTH_SIMS(the_cache_limit_is_restored_by_the_next_allocation),
         ON_BOTH_SIMS(without_host_waits_memory_passes_once_the_known_streams_are_idle),
+        cmocka_unit_test(a_request_takes_no_larger_segment_than_pytorch_would_make),
         ON_BOTH_SIMS(random_programs_with_late_waits_break_no_rule),
     };
     return cmocka_run_group_tests(tests, NULL, name_the_failing_seed);
