@@ -15,6 +15,7 @@ _SETTINGS = ("TALLYHEAP_CONF", "TALLYHEAP_STANDIN", "PYTORCH_", "NCCL_GRAPH_REGI
 @dataclass
 class Machine:
     variables: dict
+    seconds_allowed: float | None = 900
 
     def run(self, *command, **extra):
         """Fails the test unless the command succeeds."""
@@ -27,7 +28,11 @@ class Machine:
             key: str(each) for key, each in (environment | self.variables | extra).items()
         }
         finished = subprocess.run(
-            list(map(str, command)), env=environment, capture_output=True, text=True, timeout=900
+            list(map(str, command)),
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=self.seconds_allowed,
         )
         assert finished.returncode == 0, finished.stdout + finished.stderr
         return finished

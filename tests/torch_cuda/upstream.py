@@ -114,7 +114,8 @@ def compare(folder, pattern):
     from machines import HAS_GPU, Machine
 
     with tempfile.TemporaryDirectory() as scratch:
-        machine = Machine({} if HAS_GPU else standin.environment(scratch))
+        # Each test has its own time limit.
+        machine = Machine({} if HAS_GPU else standin.environment(scratch), seconds_allowed=None)
 
         def outcomes(run):
             allocator, options = RUNS[run]
