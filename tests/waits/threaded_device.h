@@ -32,9 +32,9 @@ void threaded_hold(tally_stream stream);
 void threaded_let_go(tally_stream stream);
 void threaded_finish(tally_stream stream);
 
-/* Each touches a word in every 64 KiB. A check aborts if it finds another mark. */
-void threaded_write(tally_stream stream, void *block, int64_t size, uint64_t mark);
-void threaded_check(tally_stream stream, void *block, int64_t size, uint64_t mark);
+/* Each touches a word in every 64 KiB. A check aborts if it finds another value. */
+void threaded_write(tally_stream stream, void *block, int64_t size, uint64_t value);
+void threaded_check(tally_stream stream, void *block, int64_t size, uint64_t value);
 
 /* Returns once some thread is blocked in the backend. */
 void threaded_await_blocked_host(void);

@@ -235,7 +235,10 @@ void th_stream_forget(th_pool *pool, th_stream *stream) {
 }
 
 tally_status th_fences_destroy_spares(th_pool *pool) {
-    for (th_fence *fence = NULL; (fence = find_spare(pool)) != NULL;) {
+    TH_LIST_EACH(th_fence, fence, &pool->order.spare_fences) {
+        if (fence->waiters > 0) {
+            continue;
+        }
         if (fence->default_event != NULL) {
             TH_TRY(TH_DRIVER_CALL(pool->driver, event_destroy, fence->default_event));
             fence->default_event = NULL;

@@ -48,9 +48,9 @@ static bool is_looked_up(const th_stream *stream) {
 }
 
 void th_stream_close(th_pool *pool, th_stream *stream, th_stream_state state) {
-    if (is_looked_up(stream)) {
-        th_lookup_remove(&pool->order.open_streams,
-                         th_lookup_slot(&pool->order.open_streams, stream->entry.key));
+    th_entry **slot = th_lookup_slot(&pool->order.open_streams, stream->entry.key);
+    if (*slot == &stream->entry) {
+        th_lookup_remove(&pool->order.open_streams, slot);
     }
     stream->state = state;
 }

@@ -182,7 +182,8 @@ static TH_COLD tally_status handle_pressure(th_pool *pool, th_request *request, 
         if (!ask_outside(pool, request, &help, &oom)) {
             TH_BOOK_COUNT(pool, ooms, 1);
             TH_EMIT(oom, pool, stream, &oom);
-            return th_fail_oom(pool->owner.device_name, &oom);
+            (void)th_fail_oom(pool->owner.device_name, &oom);
+            break;
         }
         status = obtain(pool, request, stream, block);
     }
@@ -210,7 +211,6 @@ static tally_status find_block(th_pool *pool, th_request *request, tally_stream 
 static tally_status serve(th_pool *pool, th_request *request, tally_stream stream,
                           th_block **block) {
     const uint64_t calls_before = pool->memory.memory_calls;
-
     const uint64_t pending_before = th_current(pool, TH_PENDING);
     request->alignment = th_max(request->alignment, pool->alignment);
     th_stream *user = NULL;
@@ -231,7 +231,6 @@ static tally_status serve(th_pool *pool, th_request *request, tally_stream strea
     th_count_handed_out(pool, *block);
     th_cache_limit_after_alloc(pool, th_current(pool, TH_PENDING) < pending_before);
     TH_BOOK_COUNT(pool, misses, pool->memory.memory_calls != calls_before);
-
     return TALLY_OK;
 }
 
