@@ -71,6 +71,10 @@ check-torch-cuda-oldest: checked-build
 	$(VENV)-torch-oldest/bin/python -m pytest -q tests/torch_cuda \
 		tests/python/test_pluggable_hooks.py tests/python/test_privateuse1.py
 
+# Not part of `make test`, since it fetches PyTorch's source package.
+check-torch-upstream: checked-build frameworks
+	scripts/check-torch-upstream $(BUILD) $(VENV) $(CACHE)
+
 wheel: tools
 	@scripts/install-packages build
 	scripts/make-wheel $(VENV) dist

@@ -111,6 +111,15 @@ int64_t withheld(DeviceIndex device) {
     return at(device).written != unknown ? at(device).whole - at(device).written : 0;
 }
 
+int64_t room(DeviceIndex device) {
+    const auto device_free = static_cast<int64_t>(native->getMemoryInfo(device).first);
+    tally_xla_stats stats{};
+    check(tally_get_xla_stats(devices::allocator(device), &stats));
+    return stats.bytes_limit == TALLY_UNSET
+               ? device_free
+               : std::min(device_free, stats.bytes_limit - stats.pool_bytes);
+}
+
 void update_pool(DeviceIndex device) {
     tally_allocator *pool = devices::allocator(device);
     Lock lock(at(device).mutex);

@@ -4,6 +4,7 @@
 // has lost its last user stays private, and gives memory back only after the device has finished.
 #include "shim.h"
 
+#include <c10/cuda/CUDAStream.h>
 #include <c10/util/ScopeExit.h>
 
 #include <condition_variable>
@@ -146,6 +147,27 @@ void add_capture(DeviceIndex device) {
     check(status);
 }
 
+// The program may have begun a capture through CUDA itself.
+bool current_stream_captures(DeviceIndex device) {
+    auto status = cudaStreamCaptureStatusActive;
+    C10_CUDA_IGNORE_ERROR(cudaStreamIsCapturing(c10::cuda::getCurrentCUDAStream(device), &status));
+    return status != cudaStreamCaptureStatusNone;
+}
+
+// Nothing can go back during a capture. PyTorch empties its cache at each shortage, and the library
+// gives back only the shortfall, so a pool could start with less room here than it has there.
+void make_room_for_new_pool(DeviceIndex device, MempoolId_t id) {
+    if (const Locked table(device); table->pools.contains(id) && table.at(id)->has_had_route)
+        return;
+    outside_captures([&] {
+        auto stats = TALLY_INIT(tally_stats);
+        check(tally_get_stats(devices::allocator(device), &stats));
+        const int64_t idle = stats.cached.all.current + stats.pending.all.current;
+        if (idle > 0 && !current_stream_captures(device) && idle > limits::room(device))
+            check(tally_trim(devices::allocator(device)));
+    });
+}
+
 // These two say whether the route counted as a capture.
 
 bool remove_route(const Locked &table, MempoolId_t id) {
@@ -179,13 +201,16 @@ std::shared_ptr<Pool> route(DeviceIndex device, cudaStream_t stream) {
 void begin_route(DeviceIndex device, MempoolId_t id, std::function<bool(cudaStream_t)> filter,
                  bool is_for_capture) {
     devices::allocator(device);
-    if (is_for_capture)
+    if (is_for_capture) {
+        make_room_for_new_pool(device, id);
         add_capture(device);
+    }
     try {
         if (is_native(device, id))
             native->beginAllocateToPool(device, id, filter);
         const Locked table(device);
         table->routes.push_back({std::move(filter), add_user(table, id), is_for_capture});
+        table.at(id)->has_had_route = true;
         immortal<Table>().routes++;
     } catch (...) {
         if (is_for_capture)

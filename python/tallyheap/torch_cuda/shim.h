@@ -79,6 +79,8 @@ void set_fraction(DeviceIndex device, double fraction);
 // What both allocators may hold together, and how much lower the pool's own limit is.
 int64_t whole(DeviceIndex device);
 int64_t withheld(DeviceIndex device);
+// How much more the pool can take from the driver.
+int64_t room(DeviceIndex device);
 void update_pool(DeviceIndex device);
 void update_native(DeviceIndex device);
 } // namespace limits
@@ -151,7 +153,7 @@ struct Pool {
     MempoolId_t id;
     tally_private_pool own = 0; // 0 if the pool is the native allocator's
     int users = 0, drainers = 0;
-    bool lends = false;
+    bool lends = false, has_had_route = false;
     std::atomic<bool> may_have_grown = false;
 };
 

@@ -143,3 +143,19 @@ def restore_a_checkpoint(**options):
         torch._C._cuda_cudaCachingAllocator_raw_delete(address)
     yield "emptied", [blocks_in(segments_of(pool)), stat("requested_bytes.all.current")]
     yield "no such pool", outcome(lambda: torch._C._cuda_getCheckpointState(0, (77, 77)))
+
+
+@scenario
+def a_capture_finds_the_room_that_an_earlier_shortage_made():
+    """PyTorch empties its whole cache when it is short, and a capture can empty nothing."""
+    cap(200 * MIB)
+    cached = [block(24 * MIB) for _ in range(8)]
+    del cached
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        kept = filled(24 * MIB, 1)
+        graph.capture_begin()
+        output = block(120 * MIB).zero_()
+        graph.capture_end()
+        graph.replay()
+        yield "bytes", [contents(kept), contents(output[:MIB])]
