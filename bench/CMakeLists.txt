@@ -12,7 +12,8 @@ function(tallyheap_bench_defaults target)
 endfunction()
 
 add_library(bench_driver SHARED
-  standin/device.c standin/memory.c standin/streams.c standin/stubs.c standin/unserved.c)
+  standin/addresses.c standin/device.c standin/memory.c standin/streams.c standin/stubs.c
+  standin/unserved.c)
 tallyheap_bench_defaults(bench_driver)
 set_target_properties(bench_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_link_libraries(bench_driver PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
@@ -21,7 +22,8 @@ target_link_libraries(bench_driver PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 add_library(bench_runtime STATIC standin/runtime.c)
 tallyheap_bench_defaults(bench_runtime)
 
-add_library(bench_harness STATIC harness/main.c harness/loops.c harness/replay.c)
+add_library(bench_harness STATIC harness/main.c harness/support.c harness/loops.c harness/turns.c
+  harness/playback.c harness/replay.c harness/once.c)
 tallyheap_bench_defaults(bench_harness)
 target_link_libraries(bench_harness PUBLIC bench_driver Threads::Threads m)
 # An RPATH, which outranks a real driver in LD_LIBRARY_PATH.
@@ -35,6 +37,7 @@ function(tallyheap_add_subject name)
 endfunction()
 
 tallyheap_add_subject(tallyheap)
+tallyheap_add_subject(tallyheap-declared DECLARED)
 tallyheap_add_subject(cpu-front-door FRONT_DOOR)
 tallyheap_add_subject(cpu-counted FRONT_DOOR COUNTED)
 tallyheap_add_subject(scoped SCOPED)

@@ -12,12 +12,13 @@ from typing import Any
 from peers import STATUS_FILE
 
 EXIT_OUT_OF_MEMORY = 3
-OURS, PLAIN = "tallyheap", "tallyheap-plain"
+OURS, PLAIN, DECLARED = "tallyheap", "tallyheap-plain", "tallyheap-declared"
 DEFAULT, EXPANDABLE = "pytorch-default", "pytorch-expandable"
 RMM, UMF, VMA = "rmm", "umf", "vma"
 PYTORCH_MODES = DEFAULT, EXPANDABLE
+BOTH_RULES = OURS, DECLARED
 
-COMPARED = OURS, PLAIN, DEFAULT, EXPANDABLE, RMM, UMF, VMA
+COMPARED = OURS, PLAIN, DECLARED, DEFAULT, EXPANDABLE, RMM, UMF, VMA
 # What tallyheap's options cost. Those on the CPU take real memory, too much for most workloads.
 ON_REQUEST = "cpu-front-door", "cpu-counted", "scoped", "tagged"
 PROGRAMS = {PLAIN: "tallyheap", DEFAULT: "pytorch", EXPANDABLE: "pytorch"}
@@ -33,21 +34,25 @@ class Allocator:
         kept = {key: value for key, value in os.environ.items() if not key.startswith("PYTORCH_")}
         return kept | {"PYTORCH_CUDA_ALLOC_CONF": f"expandable_segments:{self.name == EXPANDABLE}"}
 
-    def try_run(
+    def attempt(
         self, capacity: int, workload: Sequence[object], under: Sequence[str] = ()
-    ) -> list[Any] | None:
-        """Returns each line of results, or None if the device ran out of memory."""
+    ) -> tuple[list[Any], bool]:
+        """Returns each line of results, and False if the device then ran out of memory."""
         device = capacity, "plain" if self.name == PLAIN else "virtual"
         command = [str(word) for word in (*under, self.program, *device, *workload)]
         try:
             done = subprocess.run(command, env=self.environment(), capture_output=True, text=True)
         except OSError as error:
             sys.exit(f"cannot run {command[0]}: {error.strerror}")
-        if done.returncode == EXIT_OUT_OF_MEMORY:
-            return None
-        if done.returncode != 0:
+        if done.returncode not in (0, EXIT_OUT_OF_MEMORY):
             sys.exit(f"{' '.join(command)} ended with status {done.returncode}:\n{done.stderr}")
-        return [json.loads(line) for line in done.stdout.splitlines()]
+        return [json.loads(line) for line in done.stdout.splitlines()], done.returncode == 0
+
+    def try_run(
+        self, capacity: int, workload: Sequence[object], under: Sequence[str] = ()
+    ) -> list[Any] | None:
+        results, completed = self.attempt(capacity, workload, under)
+        return results if completed else None
 
     def run(
         self, capacity: int, workload: Sequence[object], under: Sequence[str] = ()

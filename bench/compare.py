@@ -13,16 +13,28 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import churn
 import corpus
 import memory
 import speed
-from allocators import COMPARED, ON_REQUEST, Allocator, find_allocators
+import sweep
+from allocators import (
+    BOTH_RULES,
+    COMPARED,
+    DECLARED,
+    ON_REQUEST,
+    OURS,
+    PYTORCH_MODES,
+    Allocator,
+    find_allocators,
+)
 from memory_tables import check_baseline, memory_tables
 from report import Table, add_build_argument, replace_tables
-from targets import memory_targets, speed_targets, target_table
+from targets import churn_targets, memory_targets, speed_targets, sweep_targets, target_table
 
 DOCS = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
-MEMORY, SPEED = "memory", "speed"
+PARTS = SPEED, MEMORY, CHURN, SWEEP = "speed", "memory", "churn", "sweep"
+WORKLOADS = *speed.WORKLOADS, *churn.WORKLOADS
 
 
 @dataclass
@@ -64,6 +76,12 @@ def machine_table(runs: int) -> Table:
     return Table("machine", list(facts), [list(facts.values())])
 
 
+def with_one_rule(allocators: list[Allocator]) -> list[Allocator]:
+    """C's stream rule is measured beside the frameworks' only where many streams share memory."""
+    has_ours = any(one.name == OURS for one in allocators)
+    return [one for one in allocators if not (has_ours and one.name == DECLARED)]
+
+
 def compare_speed(
     arguments: argparse.Namespace,
     allocators: list[Allocator],
@@ -75,7 +93,7 @@ def compare_speed(
     timings = {
         workload: speed.time_workload(allocators, workload, traces, arguments.runs, counts)
         for workload in arguments.workloads
-        if workload != speed.SCALING
+        if workload in speed.WORKLOADS and workload != speed.SCALING
     }
     if timings:
         report.show(*speed.timing_tables(timings))
@@ -85,6 +103,35 @@ def compare_speed(
         report.show(speed.scaling_table(scaling))
     report.show(target_table("speed-targets", speed_targets(timings, scaling)))
     return timings
+
+
+def compare_memory(
+    arguments: argparse.Namespace,
+    allocators: list[Allocator],
+    traces: list[corpus.Trace],
+    report: Report,
+) -> memory.Results:
+    results = memory.measure(allocators, traces, searches=not arguments.quick)
+    report.show(*memory_tables(results))
+    report.say(*(check_baseline(arguments.traces, results) if arguments.traces else []))
+    report.show(target_table("memory-targets", memory_targets(results)))
+    return results
+
+
+def compare_generated(
+    arguments: argparse.Namespace, allocators: list[Allocator], scratch: Path, report: Report
+) -> None:
+    compared = [one for one in allocators if one.name in (*BOTH_RULES, *PYTORCH_MODES)]
+    workloads = [name for name in arguments.workloads if name in churn.WORKLOADS]
+    if compared and workloads and CHURN in arguments.only:
+        runs = churn.measure(compared, workloads, arguments.operations, scratch)
+        report.show(*churn.tables(runs))
+        report.show(target_table("churn-targets", churn_targets(runs, OURS)))
+        report.show(target_table("churn-declared", churn_targets(runs, DECLARED), DECLARED))
+    if (compared := with_one_rule(compared)) and SWEEP in arguments.only:
+        live = sweep.measure(compared, arguments.block_sizes, scratch)
+        table = sweep.table(live, arguments.block_sizes)
+        report.show(table, target_table("sweep-targets", sweep_targets(live)))
 
 
 def load_traces(arguments: argparse.Namespace, scratch: Path, report: Report) -> list[corpus.Trace]:
@@ -115,24 +162,33 @@ def parse_arguments() -> argparse.Namespace:
     add_build_argument(parser)
     add = parser.add_argument
     add("--traces", type=Path, metavar="FOLDER", help="default: three synthetic traces")
-    add("--only", choices=(MEMORY, SPEED))
+    add("--only", nargs="+", choices=PARTS, default=PARTS)
     add("--allocators", nargs="+", choices=(*COMPARED, *ON_REQUEST), default=COMPARED)
-    add("--workloads", nargs="+", choices=speed.WORKLOADS, default=speed.WORKLOADS)
+    add("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    add("--operations", type=int, default=churn.OPERATIONS, help="of each workload of churn")
+    add("--block-sizes", nargs="+", type=float, default=sweep.SIZES, metavar="MIB")
     add("--runs", type=int, default=5, help="timed runs to take the median of")
     add("--quick", action="store_true", help="skip instruction counts and the smallest capacity")
     add("--update-docs", action="store_true", help="rewrite the tables in docs/benchmarks.md")
     arguments = parser.parse_args()
     if arguments.runs < 1:
         parser.error("--runs is at least 1")
+    if arguments.operations < churn.TENTHS:
+        parser.error(f"--operations is at least {churn.TENTHS}")
+    if not all(1 <= size <= 1024 for size in arguments.block_sizes):
+        parser.error("--block-sizes are from 1 to 1024 MiB")
     if arguments.traces and not arguments.traces.is_dir():
         parser.error(f"{arguments.traces} is not a folder")
     if not (arguments.build / "bench" / "flatten").exists():
         parser.error(f"{arguments.build} was not built with -DTALLYHEAP_BUILD_BENCH=ON")
-    if set(arguments.allocators) & set(ON_REQUEST) and arguments.only != SPEED:
+    if set(arguments.allocators) & set(ON_REQUEST) and set(arguments.only) != {SPEED}:
         parser.error(f"{', '.join(ON_REQUEST)} are for timing: add --only speed")
-    is_whole = (arguments.allocators, arguments.workloads) == (COMPARED, speed.WORKLOADS)
-    if arguments.update_docs and (arguments.quick or not is_whole or not arguments.traces):
-        parser.error("--update-docs needs --traces, and no --quick, --allocators or --workloads")
+    narrowing = "quick", "allocators", "workloads", "operations", "block_sizes"
+    is_whole = all(getattr(arguments, name) == parser.get_default(name) for name in narrowing)
+    lacks_traces = not arguments.traces and {SPEED, MEMORY} & set(arguments.only)
+    if arguments.update_docs and (lacks_traces or not is_whole):
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in narrowing)
+        parser.error(f"--update-docs needs --traces, and none of {flags}")
     return arguments
 
 
@@ -148,14 +204,13 @@ def main() -> None:
     results: memory.Results = {}
     timings: speed.Timings = {}
     with tempfile.TemporaryDirectory() as scratch:
-        traces = load_traces(arguments, Path(scratch), report)
-        if arguments.only != MEMORY:
-            timings = compare_speed(arguments, allocators, traces, report)
-        if arguments.only != SPEED:
-            results = memory.measure(allocators, traces, searches=not arguments.quick)
-            report.show(*memory_tables(results))
-            report.say(*(check_baseline(arguments.traces, results) if arguments.traces else []))
-            report.show(target_table("memory-targets", memory_targets(results)))
+        needs_traces = {SPEED, MEMORY} & set(arguments.only)
+        traces = load_traces(arguments, Path(scratch), report) if needs_traces else []
+        if SPEED in arguments.only:
+            timings = compare_speed(arguments, with_one_rule(allocators), traces, report)
+        if MEMORY in arguments.only:
+            results = compare_memory(arguments, with_one_rule(allocators), traces, report)
+        compare_generated(arguments, allocators, Path(scratch), report)
     save(arguments.build / "bench", report, results, timings)
     if arguments.update_docs:
         DOCS.write_text(replace_tables(DOCS.read_text(), report.tables))

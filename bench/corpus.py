@@ -8,7 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-MIB = 1 << 20
+MIB, GIB = 1 << 20, 1 << 30
+CARD = 80 * GIB
 LAG = 1000  # events by which streams run behind the host, as in `tallyheap replay`
 WARM_PASS = 10
 EXIT_BAD_INPUT = 2

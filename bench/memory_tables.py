@@ -8,10 +8,9 @@ from statistics import fmean
 from allocators import DEFAULT, EXPANDABLE, OURS, PLAIN, PYTORCH_MODES
 from corpus import WARM_PASS
 from memory import COSTS, Figures, Pass, Results, modelled_milliseconds
-from report import Table, cell
+from report import OUT_OF_MEMORY, Table, cell
 
 BASELINE_NAME = "pytorch-baseline.tsv"
-OUT_OF_MEMORY = "oom"
 
 
 def mean(row: Iterable[Figures], field: str) -> float | None:

@@ -5,9 +5,15 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+OUT_OF_MEMORY = "oom"
 
 
 def add_build_argument(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +32,13 @@ def run(
     if result.returncode != 0:
         sys.exit(f"{' '.join(command)} ended with status {result.returncode}:\n{result.stderr}")
     return result
+
+
+def on_all_cores(measure: Callable[[Key], Value], keys: Iterable[Key]) -> dict[Key, Value]:
+    """For figures that do not depend on time."""
+    listed = list(keys)
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return dict(zip(listed, pool.map(measure, listed), strict=True))
 
 
 def print_table(header: list[str], rows: Iterable[list[str]]) -> None:

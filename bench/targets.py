@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from statistics import fmean
 
+import churn
+import sweep
 from allocators import DEFAULT, EXPANDABLE, OURS, PLAIN, PYTORCH_MODES, VMA
-from corpus import WARM_PASS
+from corpus import CARD, GIB, MIB, WARM_PASS
 from memory import Results
 from memory_tables import mean, out_of_memory, tight_passes, total
 from report import Table, cell
@@ -12,6 +15,7 @@ from speed import FEW, MANY, TIMED_LOOPS, TRACES, Scaling, Timings
 
 AT_LEAST, AT_MOST = "at least", "at most"
 Figure = Callable[[], float | None]
+RowFigure = Callable[[dict[str, churn.Run]], float]
 
 
 @dataclass
@@ -106,5 +110,34 @@ def speed_targets(timings: Timings, scaling: dict[str, Scaling]) -> Iterator[Tar
     yield Target(label, lambda: scaling[OURS].filled_bytes, AT_MOST, fixed(128), 1)
 
 
-def target_table(name: str, targets: Iterator[Target]) -> Table:
-    return Table(name, ["Target", OURS, "Wanted", "Verdict"], [one.row() for one in targets])
+def churn_targets(results: churn.Results, name: str) -> Iterator[Target]:
+    def over_workloads(join: Callable[[list[float]], float], figure: RowFigure) -> Figure:
+        return lambda: join([figure(row) for row in results.values()]) if results else None
+
+    none_wanted: dict[str, RowFigure] = {
+        "Workloads out of memory": lambda row: not row[name].completed,
+        "Host waits": lambda row: row[name].total("host_waits"),
+        "Releases of memory": lambda row: row[name].releases,
+        "Workloads whose driver calls do not die down as expandable's": lambda row: (
+            not row[name].dies_down_as(row[EXPANDABLE])
+        ),
+    }
+    for label, figure in none_wanted.items():
+        yield Target(label, over_workloads(sum, figure), AT_MOST, fixed(0))
+    mappings = over_workloads(max, lambda row: row[name].last["peak_mappings"])
+    yield Target("Most mappings", mappings, AT_MOST, fixed(CARD // (4 * MIB)))
+    addresses = over_workloads(max, lambda row: row[name].last["peak_addresses"] / GIB)
+    yield Target("Most addresses, GiB", addresses, AT_MOST, fixed(16 * CARD // GIB))
+
+
+def sweep_targets(results: sweep.Results) -> Iterator[Target]:
+    def mean_gib(name: str, history: str) -> Figure:
+        return lambda: fmean(results[history][name]) / GIB
+
+    for history in sweep.HISTORIES:
+        label = f"Mean GiB live at the first failure, {history}, against expandable's"
+        yield Target(label, mean_gib(OURS, history), AT_LEAST, mean_gib(EXPANDABLE, history), 2)
+
+
+def target_table(name: str, targets: Iterator[Target], subject: str = OURS) -> Table:
+    return Table(name, ["Target", subject, "Wanted", "Verdict"], [one.row() for one in targets])

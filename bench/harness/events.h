@@ -1,4 +1,4 @@
-/* One pass over a trace, as `flatten` writes it for the harness: a plain array of these. */
+/* A file of events, from `flatten` or from bench/events.py, is a plain array of these. */
 #ifndef BENCH_HARNESS_EVENTS_H
 #define BENCH_HARNESS_EVENTS_H
 

@@ -1,4 +1,4 @@
-/* A benchmark program runs one workload on one allocator, and prints one JSON object.
+/* A benchmark program runs one workload on one allocator, and prints lines of JSON.
  * `valgrind --tool=callgrind --toggle-collect='measured_*'` counts the timed part alone. */
 #ifndef BENCH_HARNESS_HARNESS_H
 #define BENCH_HARNESS_HARNESS_H
@@ -9,10 +9,16 @@
 #include <pthread.h>
 #include <stddef.h>
 
-enum { LOOP_ARGUMENTS = 5, REPLAY_ARGUMENTS = 3 };
-
 void run_loop(char **arguments);
+void run_turns(char **arguments);
 void run_replay(char **arguments);
+void run_once(char **arguments);
+
+/* From the two arguments that every program starts with: CAPACITY virtual|plain. */
+void set_up_device(char **arguments);
+/* Ends a JSON object that the caller has opened with the stand-in's figures, and zeroes its counts.
+ */
+void finish_report(double seconds);
 
 double seconds_now(void);
 uint64_t parse_count(const char *text);

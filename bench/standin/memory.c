@@ -1,4 +1,5 @@
 /* The driver's memory calls. */
+#include "addresses.h"
 #include "api.h"
 
 #include <pthread.h>
@@ -6,14 +7,13 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#define ADDRESS_LIMIT (UINT64_C(1) << 47)
 /* An extent's handle is a serial number above its size in pages, so it needs no record. */
 #define EXTENT_SIZE_BITS 24
 
 standin_state standin;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static uint64_t lowest_address = ADDRESS_LIMIT, last_extent;
+static uint64_t last_extent;
 /* By page: the size of the allocation or mapping that starts there, or 0. */
 static uint64_t *sizes;
 
@@ -23,7 +23,7 @@ static void stop(const char *reason) {
 }
 
 __attribute__((constructor)) static void make_table(void) {
-    sizes = mmap(NULL, ADDRESS_LIMIT / STANDIN_PAGE * sizeof *sizes, PROT_READ | PROT_WRITE,
+    sizes = mmap(NULL, STANDIN_ADDRESS_LIMIT / STANDIN_PAGE * sizeof *sizes, PROT_READ | PROT_WRITE,
                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (sizes == MAP_FAILED)
         stop("no host memory for its table");
@@ -39,21 +39,13 @@ static int end(int code) {
     return code;
 }
 
-/* Downwards, as mmap gives them. The order matters, since allocators break ties by address. */
-static uint64_t take_addresses(uint64_t size) {
-    if (size >= lowest_address - STANDIN_PAGE)
-        stop("its addresses, which it never reuses, have run out");
-    lowest_address = (lowest_address - size) / STANDIN_PAGE * STANDIN_PAGE;
-    return lowest_address;
+static bool has_room(uint64_t size) {
+    return size <= standin.capacity - standin.bytes.current;
 }
 
-static bool take_bytes(uint64_t size) {
-    if (size > standin.capacity - standin.used)
-        return false;
-    standin.used += size;
-    if (standin.used > standin.peak)
-        standin.peak = standin.used;
-    return true;
+static void add_mapping(uint64_t address, uint64_t size) {
+    sizes[address / STANDIN_PAGE] = size;
+    standin_add(&standin.mappings, 1);
 }
 
 static uint64_t count_mappings(uint64_t address, uint64_t size, bool removes) {
@@ -66,22 +58,25 @@ static uint64_t count_mappings(uint64_t address, uint64_t size, bool removes) {
         if (removes)
             *mapped = 0;
     }
+    standin.mappings.current -= removes ? count : 0;
     return count;
 }
 
 int cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {
     pthread_mutex_lock(&lock);
-    *free_bytes = standin.capacity - standin.used;
+    *free_bytes = standin.capacity - standin.bytes.current;
     *total_bytes = standin.capacity;
     return end(0);
 }
 
 int cuMemAlloc_v2(th_cu_address *address, size_t size) {
     begin(&standin.counts.allocate);
-    if (!take_bytes(size))
+    const uint64_t start = has_room(size) ? standin_take_addresses(size) : 0;
+    if (start == 0)
         return end(STANDIN_OUT_OF_MEMORY);
-    *address = take_addresses(size);
-    sizes[*address / STANDIN_PAGE] = size;
+    standin_add(&standin.bytes, size);
+    add_mapping(start, size);
+    *address = start;
     return end(0);
 }
 
@@ -91,8 +86,10 @@ int cuMemFree_v2(th_cu_address address) {
         return 0;
     begin(&standin.counts.free);
     standin_synchronize();
-    standin.used -= sizes[address / STANDIN_PAGE];
-    sizes[address / STANDIN_PAGE] = 0;
+    const uint64_t size = sizes[address / STANDIN_PAGE];
+    standin.bytes.current -= size;
+    count_mappings(address, size, true);
+    standin_return_addresses(address, size);
     return end(0);
 }
 
@@ -100,13 +97,13 @@ int cuMemAddressReserve(th_cu_address *address, size_t size, size_t alignment, t
                         unsigned long long flags) {
     (void)alignment, (void)hint, (void)flags;
     begin(&standin.counts.reserve);
-    *address = take_addresses(size);
-    return end(0);
+    *address = standin_take_addresses(size);
+    return end(*address != 0 ? 0 : STANDIN_OUT_OF_MEMORY);
 }
 
 int cuMemAddressFree(th_cu_address address, size_t size) {
-    (void)address, (void)size;
     begin(&standin.counts.unreserve);
+    standin_return_addresses(address, size);
     return end(0);
 }
 
@@ -116,15 +113,16 @@ int cuMemCreate(th_cu_extent *extent, size_t size, const th_cu_properties *prope
     begin(&standin.counts.create);
     if (size % STANDIN_PAGE != 0)
         stop("an extent is not made of whole pages");
-    if (!take_bytes(size))
+    if (!has_room(size))
         return end(STANDIN_OUT_OF_MEMORY);
+    standin_add(&standin.bytes, size);
     *extent = ++last_extent << EXTENT_SIZE_BITS | size / STANDIN_PAGE;
     return end(0);
 }
 
 int cuMemRelease(th_cu_extent extent) {
     begin(&standin.counts.release);
-    standin.used -= extent % (UINT64_C(1) << EXTENT_SIZE_BITS) * STANDIN_PAGE;
+    standin.bytes.current -= extent % (UINT64_C(1) << EXTENT_SIZE_BITS) * STANDIN_PAGE;
     return end(0);
 }
 
@@ -132,7 +130,7 @@ int cuMemMap(th_cu_address address, size_t size, size_t offset, th_cu_extent ext
              unsigned long long flags) {
     (void)offset, (void)extent, (void)flags;
     begin(&standin.counts.map);
-    sizes[address / STANDIN_PAGE] = size;
+    add_mapping(address, size);
     return end(0);
 }
 

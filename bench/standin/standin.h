@@ -1,5 +1,5 @@
 /* The one device that every allocator is measured on. It has a capacity and no bytes, and counts
- * what is asked of it. driver.c shows it as libcuda.so.1, and runtime.c as libcudart.so.
+ * what is asked of it. runtime.c shows it as libcudart.so, and the rest as libcuda.so.1.
  *
  * It is built to be cheap, so it checks little. Misuse is for the strict `sim` device to find. */
 #ifndef BENCH_STANDIN_H
@@ -31,13 +31,20 @@ typedef struct standin_counts {
     uint64_t host_waits; /* for work that had not finished */
 } standin_counts;
 
+typedef struct standin_gauge {
+    uint64_t current, peak;
+} standin_gauge;
+
 typedef struct standin_state {
-    uint64_t capacity, used, peak;
+    uint64_t capacity;
+    /* A plain allocation counts in all three. */
+    standin_gauge bytes, addresses, mappings;
     bool lacks_virtual_memory;
     standin_counts counts;
     /* Time is counted in launches. Work ends `lag` launches later, or when the host waits. */
     uint64_t now, lag;
     uint64_t last_launch[STANDIN_MAX_STREAMS];
+    uint32_t last_stream;
 } standin_state;
 
 STANDIN_API extern standin_state standin;
@@ -49,6 +56,13 @@ static inline void *standin_stream(uint32_t index) {
 
 static inline void standin_launch(uint32_t stream_index) {
     standin.last_launch[stream_index] = ++standin.now;
+    standin.last_stream = stream_index;
+}
+
+static inline void standin_add(standin_gauge *gauge, uint64_t amount) {
+    gauge->current += amount;
+    if (gauge->current > gauge->peak)
+        gauge->peak = gauge->current;
 }
 
 static inline uint64_t standin_driver_calls(const standin_counts *counts) {

@@ -30,13 +30,18 @@ static int wait_for(mark point) {
     return 0;
 }
 
+/* The latest launch nearly always has the answer, so the cost does not grow with the streams. */
+static bool is_busy(void) {
+    if (standin.lag == 0 || all_waited_until == standin.now)
+        return false;
+    for (uint32_t i = 0; i < STANDIN_MAX_STREAMS; i++)
+        if (!is_done(latest(standin_stream((standin.last_stream + i) % STANDIN_MAX_STREAMS))))
+            return true;
+    return false;
+}
+
 int standin_synchronize(void) {
-    for (uint32_t i = 0; i < STANDIN_MAX_STREAMS; i++) {
-        if (!is_done(latest(standin_stream(i)))) {
-            standin.counts.host_waits++;
-            break;
-        }
-    }
+    standin.counts.host_waits += is_busy();
     all_waited_until = standin.now;
     return 0;
 }

@@ -1,6 +1,6 @@
 /* tallyheap's default allocator on its CUDA backend, with books and locking on.
  * FRONT_DOOR takes the CPU's instead, as the adapters do, and COUNTED sets an override there.
- * SCOPED keeps a scope open, and TAGGED a tag set. */
+ * SCOPED keeps a scope open, and TAGGED a tag set. DECLARED keeps C's own stream rule. */
 #include "../harness/subject.h"
 
 #include <stddef.h>
@@ -39,7 +39,9 @@ void subject_free(void *block, uint64_t size, void *stream) {
 #else
 void subject_open(void) {
     require(tally_default_allocator(TALLY_DEVICE(TALLY_KIND_CUDA, 0), &allocator));
+#ifndef DECLARED
     require(tally_configure(allocator, "undeclared_uses:True")); /* as the adapters do */
+#endif
 #if defined(SCOPED)
     static tally_scope *scope;
     require(tally_scope_open(allocator, &scope));

@@ -7,6 +7,7 @@ import pytest
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 sys.path.append(str(CHECKOUT / "bench"))
+PROGRAMS = "flatten", "ops-tallyheap", "ops-tallyheap-declared"
 
 
 @pytest.fixture
@@ -15,7 +16,7 @@ def build(tmp_path, monkeypatch):
     monkeypatch.delenv("TALLYHEAP_CONF", raising=False)
     real = Path(os.environ.get("TALLYHEAP_BUILD_DIR", CHECKOUT / "build")).resolve()
     folder = tmp_path / "build"
-    for program in ("bench/flatten", "bench/ops-tallyheap", "bin/tallyheap"):
+    for program in (*(f"bench/{name}" for name in PROGRAMS), "bin/tallyheap"):
         if not (real / program).exists():
             pytest.fail(f"{real / program} is missing: build with -DTALLYHEAP_BUILD_BENCH=ON")
         (folder / program).parent.mkdir(parents=True, exist_ok=True)
