@@ -20,7 +20,7 @@
 typedef struct th_pool_options {
     uint64_t limit, cache_limit;
     bool virtual_memory, host_wait, record_at_free, stitch, follow_default_stream;
-    bool undeclared_uses, trust_declarations;
+    bool undeclared_uses, trust_declarations, huge_pages;
     uint64_t red_zone; /* TH_NO_BOUND leaves it to the tool */
     char annotate[TH_OPTION_NAME_SIZE];
 } th_pool_options;
@@ -30,7 +30,8 @@ enum {
     TH_SLOW_CACHE_LIMIT = 1 << 0,
     TH_SLOW_VIEW_COUNTERS = 1 << 1,
     TH_SLOW_EVENTS = 1 << 2,
-    TH_SLOW_INACTIVE_SPLIT = 1 << 3
+    TH_SLOW_INACTIVE_SPLIT = 1 << 3,
+    TH_SLOW_HOST = 1 << 4 /* always set on the CPU, whose idle pages age */
 };
 
 /* Zero goes with a new pool. */
@@ -93,10 +94,19 @@ typedef struct th_pool_reclaim {
 
     size_t calls_until_scan;  /* for that memory */
     uint32_t shed_generation; /* the latest whose inherited cache has been given back */
+
+    uint64_t cache_bound; /* the option cache_limit, or less under a limit on addresses */
+    struct {
+        uint32_t second;        /* of the latest look at the ages of idle pages */
+        uint64_t emptied_bytes; /* so much of the cache, at least, is not resident */
+        uint64_t emptied_at;    /* nor is any free block with a stamp up to this */
+    } host;
 } th_pool_reclaim;
 
 typedef struct th_pool_serve_state {
     th_list precedence; /* requests that have right of way, oldest first */
+
+    struct th_host_history *host; /* NULL but on the CPU */
 } th_pool_serve_state;
 
 typedef struct th_pool_api {
@@ -181,6 +191,10 @@ static inline uint64_t th_current(const th_pool *pool, th_quantity quantity) {
 
 static inline bool th_has_flag(const th_pool *pool, uint64_t backend_flag) {
     return (pool->driver->table.flags & backend_flag) != 0;
+}
+
+static inline bool th_is_host(const th_pool *pool) {
+    return pool->owner.device == TALLY_CPU;
 }
 
 static inline bool th_uses_virtual_memory(const th_pool *pool) {
