@@ -43,6 +43,10 @@ tallyheap_add_subject(cpu-counted FRONT_DOOR COUNTED)
 tallyheap_add_subject(scoped SCOPED)
 tallyheap_add_subject(tagged TAGGED)
 
+add_executable(scale scale.c)
+tallyheap_target_defaults(scale)
+target_link_libraries(scale PRIVATE bench_harness tallyheap::tallyheap)
+
 add_executable(query-workers query_workers.c)
 tallyheap_target_defaults(query-workers)
 target_link_libraries(query-workers PRIVATE tallyheap::tallyheap)

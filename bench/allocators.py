@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,7 @@ class Allocator:
     name: str
     program: Path
     version: str | None
+    deadline: float | None = None  # a run that outlasts it is killed, and raises TimeoutExpired
 
     def environment(self) -> dict[str, str]:
         kept = {key: value for key, value in os.environ.items() if not key.startswith("PYTORCH_")}
@@ -40,8 +42,11 @@ class Allocator:
         """Returns each line of results, and False if the device then ran out of memory."""
         device = capacity, "plain" if self.name == PLAIN else "virtual"
         command = [str(word) for word in (*under, self.program, *device, *workload)]
+        left = None if self.deadline is None else self.deadline - time.monotonic()
         try:
-            done = subprocess.run(command, env=self.environment(), capture_output=True, text=True)
+            done = subprocess.run(
+                command, env=self.environment(), capture_output=True, text=True, timeout=left
+            )
         except OSError as error:
             sys.exit(f"cannot run {command[0]}: {error.strerror}")
         if done.returncode not in (0, EXIT_OUT_OF_MEMORY):

@@ -16,6 +16,7 @@ from pathlib import Path
 import churn
 import corpus
 import memory
+import scale
 import speed
 import sweep
 from allocators import (
@@ -30,11 +31,13 @@ from allocators import (
 )
 from memory_tables import check_baseline, memory_tables
 from report import Table, add_build_argument, replace_tables
-from targets import churn_targets, memory_targets, speed_targets, sweep_targets, target_table
+from targets import churn_targets, memory_targets, scale_targets, speed_targets, sweep_targets
+from verdicts import target_table
 
 DOCS = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
-PARTS = SPEED, MEMORY, CHURN, SWEEP = "speed", "memory", "churn", "sweep"
-WORKLOADS = *speed.WORKLOADS, *churn.WORKLOADS
+PARTS = SPEED, MEMORY, CHURN, SWEEP, SCALE = "speed", "memory", "churn", "sweep", "scale"
+WORKLOADS = *speed.WORKLOADS, *churn.WORKLOADS, *scale.COUNTS
+DAY = 24 * 60 * 60
 
 
 @dataclass
@@ -71,7 +74,7 @@ def machine_table(runs: int) -> Table:
         "Cores": str(len(os.sched_getaffinity(0))),
         "Load average": f"{os.getloadavg()[0]:.1f}",
         "C library": " ".join(platform.libc_ver()),
-        "Timed runs": str(runs),
+        "Timed runs, at least": str(runs),
     }
     return Table("machine", list(facts), [list(facts.values())])
 
@@ -134,6 +137,15 @@ def compare_generated(
         report.show(table, target_table("sweep-targets", sweep_targets(live)))
 
 
+def measure_scale(
+    arguments: argparse.Namespace, allocators: list[Allocator], report: Report
+) -> None:
+    rules = [one for one in allocators if one.name in BOTH_RULES]
+    cases = [name for name in arguments.workloads if name in scale.COUNTS]
+    if costs := scale.measure(rules, cases, arguments.time_limit, counts=not arguments.quick):
+        report.show(scale.table(costs), target_table("scale-targets", scale_targets(costs)))
+
+
 def load_traces(arguments: argparse.Namespace, scratch: Path, report: Report) -> list[corpus.Trace]:
     folder = arguments.traces or corpus.write_synthetic(scratch / "synthetic")
     traces = corpus.read_folder(folder, arguments.build, scratch)
@@ -167,12 +179,15 @@ def parse_arguments() -> argparse.Namespace:
     add("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     add("--operations", type=int, default=churn.OPERATIONS, help="of each workload of churn")
     add("--block-sizes", nargs="+", type=float, default=sweep.SIZES, metavar="MIB")
-    add("--runs", type=int, default=5, help="timed runs to take the median of")
+    add("--time-limit", type=float, default=scale.TIME_LIMIT, help="seconds for a case of scale")
+    add("--runs", type=int, default=9, help="timed runs; a close result gets more")
     add("--quick", action="store_true", help="skip instruction counts and the smallest capacity")
     add("--update-docs", action="store_true", help="rewrite the tables in docs/benchmarks.md")
     arguments = parser.parse_args()
     if arguments.runs < 1:
         parser.error("--runs is at least 1")
+    if not 0 < arguments.time_limit <= DAY:
+        parser.error(f"--time-limit is above 0, and at most {DAY}")
     if arguments.operations < churn.TENTHS:
         parser.error(f"--operations is at least {churn.TENTHS}")
     if not all(1 <= size <= 1024 for size in arguments.block_sizes):
@@ -211,6 +226,8 @@ def main() -> None:
         if MEMORY in arguments.only:
             results = compare_memory(arguments, with_one_rule(allocators), traces, report)
         compare_generated(arguments, allocators, Path(scratch), report)
+    if SCALE in arguments.only:
+        measure_scale(arguments, allocators, report)
     save(arguments.build / "bench", report, results, timings)
     if arguments.update_docs:
         DOCS.write_text(replace_tables(DOCS.read_text(), report.tables))

@@ -28,6 +28,10 @@ class Trace:
         return self.file.removesuffix(".gz").removesuffix(".csv").removesuffix(".pickle")
 
     @property
+    def room(self) -> int:
+        return max(CARD, 2 * self.peak_requested // MIB * MIB)
+
+    @property
     def tight_mib(self) -> int:
         return int(self.peak_requested * 1.03 / MIB) + 8
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from math import ceil
 
-from allocators import VMA, Allocator
+from allocators import BOTH_RULES, VMA, Allocator
 from corpus import MIB, WARM_PASS, Trace
 
 # Microseconds for one 2 MiB page. docs/benchmarks.md has the sources.
@@ -22,10 +22,17 @@ class Figures:
     """One allocator on one trace."""
 
     trace: Trace
-    cold: Pass
-    warm: Pass
+    roomy: Sequence[Pass]  # up to the warm one
     tight: Sequence[Pass] | None  # two passes, or None if it ran out of memory
     smallest_mib: int | None  # None if not searched for
+
+    @property
+    def cold(self) -> Pass:
+        return self.roomy[0]
+
+    @property
+    def warm(self) -> Pass:
+        return self.roomy[-1]
 
     @property
     def cold_efficiency(self) -> float:
@@ -65,11 +72,19 @@ def smallest_mib(allocator: Allocator, trace: Trace, committed: int) -> int:
     return fits
 
 
+def roomy_passes(allocator: Allocator, trace: Trace) -> list[Pass]:
+    """A peer whose cache outgrows the card gets a larger one. tallyheap is judged on the card."""
+    workload = trace.workload(WARM_PASS)
+    if allocator.name in BOTH_RULES:
+        return allocator.run(trace.room, workload)
+    return allocator.try_run(trace.room, workload) or allocator.run(trace.roomy_capacity, workload)
+
+
 def measure_one(allocator: Allocator, trace: Trace, searches: bool) -> Figures:
-    roomy = allocator.run(trace.roomy_capacity, trace.workload(WARM_PASS))
+    roomy = roomy_passes(allocator, trace)
     tight = allocator.try_run(trace.tight_mib * MIB, trace.workload(2))
     smallest = smallest_mib(allocator, trace, roomy[1]["peak_committed"]) if searches else None
-    return Figures(trace, roomy[0], roomy[-1], tight, smallest)
+    return Figures(trace, roomy, tight, smallest)
 
 
 def measure(allocators: Sequence[Allocator], traces: Sequence[Trace], searches: bool) -> Results:

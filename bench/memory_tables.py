@@ -22,6 +22,10 @@ def total(passes: Iterable[Pass], count: str) -> int:
     return sum(one[count] for one in passes)
 
 
+def roomy_passes_from(row: Iterable[Figures], first: int) -> list[Pass]:
+    return [one for figures in row for one in figures.roomy[first - 1 :]]
+
+
 def out_of_memory(row: Iterable[Figures]) -> int:
     return sum(figures.tight is None for figures in row)
 
@@ -40,7 +44,12 @@ def summary_table(results: Results) -> Table:
         "Mean fit": lambda row: cell(mean(row, "fit"), 3),
         "Out of memory when tight": lambda row: f"{out_of_memory(row)} of {len(row)}",
         "Driver calls in pass 1": lambda row: cell(total((f.cold for f in row), "driver_calls")),
-        f"In pass {WARM_PASS}": lambda row: cell(total((f.warm for f in row), "driver_calls")),
+        f"In passes 2 to {WARM_PASS}": lambda row: cell(
+            total(roomy_passes_from(row, 2), "driver_calls")
+        ),
+        "Host waits in all passes": lambda row: cell(
+            total(roomy_passes_from(row, 1), "host_waits")
+        ),
     }
     rows = [[label, *map(measure, results.values())] for label, measure in measures.items()]
     return Table("memory", ["Measure", *results], rows)
@@ -62,7 +71,7 @@ def driver_table(results: Results) -> Table:
     tight = f"Tight, {len(reference) - out_of_memory(reference)} traces"
     cases: dict[str, Callable[[list[Figures]], list[Pass] | None]] = {
         "Room, pass 1": lambda row: [figures.cold for figures in row],
-        f"Room, pass {WARM_PASS}": lambda row: [figures.warm for figures in row],
+        f"Room, passes 2 to {WARM_PASS}": lambda row: roomy_passes_from(row, 2),
         f"{tight}, pass 1": lambda row: tight_passes(row, reference, 0),
         f"{tight}, pass 2": lambda row: tight_passes(row, reference, 1),
     }
@@ -89,7 +98,11 @@ PER_TRACE: dict[str, list[Column]] = {
     ],
     "trace-calls": [
         ("Calls, pass 1", [OURS, EXPANDABLE], lambda f: cell(f.cold["driver_calls"])),
-        (f"Pass {WARM_PASS}", [OURS, EXPANDABLE], lambda f: cell(f.warm["driver_calls"])),
+        (
+            f"Passes 2 to {WARM_PASS}",
+            [OURS, EXPANDABLE],
+            lambda f: cell(total(f.roomy[1:], "driver_calls")),
+        ),
         ("Tight, pass 1", [OURS, EXPANDABLE], lambda f: tight_cell(f, 0)),
         ("Tight, pass 2", [OURS, EXPANDABLE], lambda f: tight_cell(f, 1)),
         ("Its host waits", [OURS, EXPANDABLE], lambda f: tight_cell(f, 1, "host_waits")),

@@ -1,18 +1,16 @@
 """Time, instructions and host memory on a warm cache."""
 
-import os
 import re
 import statistics
 import tempfile
-from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from allocators import DEFAULT, EXPANDABLE, OURS, PLAIN, RMM, Allocator
+from allocators import DEFAULT, EXPANDABLE, OURS, PLAIN, RMM, UMF, VMA, Allocator
+from confidence import Ratio, Samples, ratio, run_rounds
 from corpus import MIB, WARM_PASS, Trace
-from report import Table, cell
+from report import Table, cell, on_all_cores
 
 CAPACITY = 1 << 40
 TIMED_OPERATIONS = 1_000_000
@@ -32,11 +30,24 @@ class Loop:
         return ["loop", self.live, self.smallest, self.largest, self.threads, operations]
 
 
-TIMED_LOOPS = {
+@dataclass(frozen=True)
+class Turns:
+    streams: int
+    threads = 1
+
+    def workload(self, operations: int) -> list[object]:
+        return ["turns", self.streams, 4096, operations]
+
+
+ONE_TURN = "turns-1"
+TURNS = {f"turns-{streams}": Turns(streams) for streams in (2, 8, 32)}
+TIMED_LOOPS: dict[str, Loop | Turns] = {
     "pair": Loop(0, 4096, 4096),
     "mix": Loop(1000, 512, 256 * MIB),
     "pair-2-threads": Loop(0, 4096, 4096, threads=2),
     "mix-2-threads": Loop(1000, 512, 256 * MIB, threads=2),
+    ONE_TURN: Turns(1),
+    **TURNS,
 }
 # A million blocks of the mix's own sizes would need 19 TiB, so these use smaller ones.
 FEW, MANY = Loop(1000, 512, 2 * MIB), Loop(1_000_000, 512, 2 * MIB)
@@ -44,13 +55,31 @@ SCALING = "scaling"
 WORKLOADS = (*TIMED_LOOPS, TRACES, SCALING)
 # RMM walks a list of all free blocks, which is too slow here. The other two repeat their siblings.
 NOT_SCALED = RMM, PLAIN, EXPANDABLE
+# By workload, how many times as fast as each peer tallyheap has to be.
+AGAINST_ALL = {DEFAULT: 10, EXPANDABLE: 10, UMF: 1, VMA: 1, RMM: 1}
+WANTED_SPEEDUPS = {
+    **dict.fromkeys(("pair", "mix", TRACES, *TURNS), AGAINST_ALL),
+    **{name: {VMA: 1} for name, loop in TIMED_LOOPS.items() if loop.threads > 1},
+}
 
 
 @dataclass
 class Timing:
-    nanoseconds: float
-    spread: float  # the range of the runs over their median
+    runs: list[float]  # nanoseconds per operation
     instructions: float | None = None
+
+    @property
+    def nanoseconds(self) -> float:
+        return statistics.median(self.runs)
+
+    @property
+    def spread(self) -> float:
+        """Of the middle half of the runs, since their whole range grows with their number."""
+        ordered, quarter = sorted(self.runs), len(self.runs) // 4
+        return (ordered[-1 - quarter] - ordered[quarter]) / self.nanoseconds
+
+    def speedup_over(self, peer: "Timing") -> Ratio:
+        return ratio(peer.runs, self.runs)
 
 
 @dataclass
@@ -67,13 +96,13 @@ Timings = dict[str, dict[str, Timing]]  # by workload, then by allocator
 def count_instructions(allocator: Allocator, capacity: int, workload: list[object]) -> int:
     with tempfile.TemporaryDirectory() as folder:
         counts = Path(folder, "counts")
-        callgrind = ["valgrind", "--tool=callgrind", "--toggle-collect=measured_*"]
+        callgrind = ["valgrind", "--tool=callgrind", "--toggle-collect=measured_*", "--vgdb=no"]
         allocator.run(capacity, workload, [*callgrind, f"--callgrind-out-file={counts}"])
         [total] = re.findall(r"^summary: (\d+)", counts.read_text(), re.MULTILINE)
     return int(total)
 
 
-def loop_instructions(allocator: Allocator, loop: Loop) -> float:
+def loop_instructions(allocator: Allocator, loop: Loop | Turns) -> float:
     total = count_instructions(allocator, CAPACITY, loop.workload(COUNTED_OPERATIONS))
     return total / COUNTED_OPERATIONS
 
@@ -105,21 +134,25 @@ def seconds_per_operation(allocator: Allocator, workload: str, traces: Sequence[
 def time_workload(
     allocators: Sequence[Allocator], workload: str, traces: Sequence[Trace], runs: int, counts: bool
 ) -> dict[str, Timing]:
-    """The allocators take turns, so that a slow spell of the machine falls on all of them."""
-    samples = defaultdict(list)
-    for _ in range(runs):
-        for allocator in allocators:
-            samples[allocator.name].append(1e9 * seconds_per_operation(allocator, workload, traces))
-    timings = {}
-    for name, times in samples.items():
-        median = statistics.median(times)
-        timings[name] = Timing(median, (max(times) - min(times)) / median)
-    if counts:
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            counted = pool.map(lambda one: instructions(one, workload, traces), allocators)
-            for timing, count in zip(timings.values(), counted, strict=True):
-                timing.instructions = count
-    return timings
+    by_name = {one.name: one for one in allocators}
+
+    def nanoseconds(name: str) -> float:
+        return 1e9 * seconds_per_operation(by_name[name], workload, traces)
+
+    def undecided(samples: Samples) -> list[str]:
+        close = [
+            peer
+            for peer, wanted in WANTED_SPEEDUPS.get(workload, {}).items()
+            if {OURS, peer} <= samples.keys()
+            and ratio(samples[peer], samples[OURS]).is_close_to(wanted)
+        ]
+        return [OURS, *close] if close else []
+
+    samples = run_rounds(by_name, nanoseconds, runs, undecided)
+    counted = on_all_cores(
+        lambda name: instructions(by_name[name], workload, traces) if counts else None, by_name
+    )
+    return {name: Timing(samples[name], counted[name]) for name in by_name}
 
 
 def measure_scaling(allocators: Sequence[Allocator], counts: bool) -> dict[str, Scaling]:
@@ -132,9 +165,8 @@ def measure_scaling(allocators: Sequence[Allocator], counts: bool) -> dict[str, 
         filled, warm = (result[f"host_bytes_{when}"] / MANY.live for when in ("filled", "warm"))
         return Scaling(few, many, filled, warm)
 
-    scaled = {one.name: one for one in allocators if one.name not in NOT_SCALED}
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return dict(zip(scaled, pool.map(measure, scaled.values()), strict=True))
+    scaled = on_all_cores(measure, (one for one in allocators if one.name not in NOT_SCALED))
+    return {one.name: figures for one, figures in scaled.items()}
 
 
 def timing_tables(timings: Timings) -> list[Table]:

@@ -7,7 +7,7 @@ import pytest
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 sys.path.append(str(CHECKOUT / "bench"))
-PROGRAMS = "flatten", "ops-tallyheap", "ops-tallyheap-declared"
+PROGRAMS = "flatten", "ops-tallyheap", "ops-tallyheap-declared", "scale"
 
 
 @pytest.fixture

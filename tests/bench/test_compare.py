@@ -60,6 +60,7 @@ def test_linting_downloads_nothing(tmp_path):
     [
         (("--traces", "absent"), "absent is not a folder"),
         (("--runs", "0"), "at least 1"),
+        (("--time-limit", "nan"), "above 0"),
         (("--traces", ".", "--update-docs", "--quick"), "--update-docs needs"),
         (("--traces", ".", "--update-docs"), "cannot go on without pytorch-default"),
     ],

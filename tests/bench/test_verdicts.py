@@ -4,22 +4,22 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from allocators import DEFAULT, EXPANDABLE, OURS, PLAIN, VMA
+from allocators import DEFAULT, EXPANDABLE, OURS, PLAIN, RMM, UMF, VMA
 from corpus import MIB, Trace
 from memory import Figures, modelled_milliseconds
 from memory_tables import BASELINE_NAME, check_baseline, losses_table
 from report import Table, replace_tables
-from speed import WORKLOADS, Scaling, Timing
+from speed import ONE_TURN, WORKLOADS, Scaling, Timing
 from targets import memory_targets, speed_targets
 
 TRACE = Trace("one.csv", Path(), 2, peak_requested=1000 * MIB, roomy_capacity=1 << 40)
 
 
 def figures(mib, cold_calls, tight_calls, warm_work=0):
-    cold = {"peak_committed": mib * MIB, "driver_calls": cold_calls}
+    cold = {"peak_committed": mib * MIB, "driver_calls": cold_calls, "host_waits": 0}
     warm = cold | {"driver_calls": warm_work, "host_waits": warm_work}
     tight = None if tight_calls is None else 2 * [{"driver_calls": tight_calls}]
-    return [Figures(TRACE, cold, warm, tight, mib)]
+    return [Figures(TRACE, [cold, warm], tight, mib)]
 
 
 def results_with(ours):
@@ -33,7 +33,7 @@ def verdicts(targets):
 
 @pytest.mark.parametrize(
     ("ours", "verdict"),
-    [(figures(1010, 200, 50), "met"), (figures(1050, 201, None, warm_work=1), "MISSED")],
+    [(figures(1010, 200, 50), "met"), (figures(1080, 201, None, warm_work=1), "MISSED")],
 )
 def test_each_memory_target_can_be_met_and_missed(ours, verdict):
     assert verdicts(memory_targets(results_with(ours))) == {verdict}
@@ -41,8 +41,9 @@ def test_each_memory_target_can_be_met_and_missed(ours, verdict):
 
 @pytest.mark.parametrize(("excess", "verdict"), [(0, "met"), (1, "MISSED")])
 def test_each_speed_target_can_be_met_and_missed(excess, verdict):
-    times = {OURS: 10 + excess, VMA: 10, DEFAULT: 90, EXPANDABLE: 60}
-    timings = {key: {name: Timing(ns, 0) for name, ns in times.items()} for key in WORKLOADS}
+    times = {OURS: 10 + excess, VMA: 10, UMF: 10, RMM: 10, DEFAULT: 150, EXPANDABLE: 100}
+    row = {name: Timing(9 * [nanoseconds], 125 + excess) for name, nanoseconds in times.items()}
+    timings = dict.fromkeys(WORKLOADS, row) | {ONE_TURN: {OURS: Timing([10], 100)}}
     scaling = {OURS: Scaling(100, 150 + excess, 128 + excess, 200)}
     assert verdicts(speed_targets(timings, scaling)) == {verdict}
 
