@@ -16,19 +16,29 @@ RUNS = {
 }
 
 
+def selected(session):
+    """The scenarios that each run needs for the tests that are left after -k and the like."""
+    names = {}
+    for test in session.items:
+        if getattr(test, "function", None) is test_a_user_sees_the_same:
+            for run in ("pytorch", test.callspec.params["run"]):
+                names.setdefault(run, set()).add(test.callspec.params["name"])
+    return names
+
+
 @pytest.fixture(scope="module")
-def results(machine, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("results")
+def results(machine, request, tmp_path_factory):
+    folder, names = tmp_path_factory.mktemp("results"), selected(request.session)
 
     def observe(run):
         allocator, options = RUNS[run]
         command = (sys.executable, standin.HERE / "observe.py", allocator, folder / run)
-        machine.run(*command, TALLYHEAP_CONF=options)
+        machine.run(*command, *sorted(names[run]), TALLYHEAP_CONF=options)
         return json.loads((folder / run).read_text())
 
     # Each process has a stand-in of its own, but they would disturb each other on a GPU.
-    with ThreadPoolExecutor(len(RUNS) if machine.variables else 1) as threads:
-        return dict(zip(RUNS, threads.map(observe, RUNS), strict=True))
+    with ThreadPoolExecutor(len(names) if machine.variables else 1) as threads:
+        return dict(zip(names, threads.map(observe, names), strict=True))
 
 
 @pytest.mark.parametrize("run", ["virtual-memory", "segments"])
