@@ -16,6 +16,8 @@ from pathlib import Path
 _GRAPH_REGISTER = "NCCL_GRAPH_REGISTER"
 # They pass tensors to cudaIpcGetMemHandle, and register them for RDMA.
 _SERVERS = ("vllm", "sglang")
+# The first that is set hides the other from PyTorch.
+_PYTORCH_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
 
 def _flag(options: str, key: str) -> bool | None:
@@ -30,8 +32,12 @@ def users_choice() -> bool | None:
 
 
 def _expandable_segments() -> bool | None:
-    options = os.environ.get("PYTORCH_CUDA_ALLOC_CONF", os.environ.get("PYTORCH_ALLOC_CONF", ""))
-    return _flag(options, "expandable_segments")
+    """A False counts even where PyTorch does not read it, since that is its default."""
+    names = [name for name in _PYTORCH_VARIABLES if name in os.environ]
+    values = [_flag(os.environ[name], "expandable_segments") for name in names]
+    if values and values[0]:
+        return True
+    return False if False in values else None
 
 
 def _graph_register_setting() -> str | None:
@@ -53,10 +59,13 @@ def nccl_registers_in_graphs() -> bool:
     return (_graph_register_setting() or "0").strip() != "0"
 
 
+def _imported_server() -> str | None:
+    """None in sys.modules bars an import."""
+    return next((name for name in _SERVERS if sys.modules.get(name) is not None), None)
+
+
 def _reason_for_plain() -> str | None:
-    if nccl_registers_in_graphs():
-        return _GRAPH_REGISTER
-    return next((name for name in _SERVERS if name in sys.modules), None)
+    return _GRAPH_REGISTER if nccl_registers_in_graphs() else _imported_server()
 
 
 def needs_plain() -> bool:
@@ -93,7 +102,7 @@ class _ServerWatch:
 
     def find_spec(self, *_: object) -> None:
         callback = self._callback
-        if callback is not None and any(name in sys.modules for name in _SERVERS):
+        if callback is not None and _imported_server() is not None:
             self._callback = None
             callback()
 

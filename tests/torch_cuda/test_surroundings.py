@@ -99,6 +99,8 @@ def test_explicit_settings_choose_the_memory(run_cases, install):
 @case(PYTORCH_ALLOC_CONF="expandable_segments:False")
 @case(PYTORCH_CUDA_ALLOC_CONF="max_split_size_mb:64, expandable_segments : False")
 @case(PYTORCH_ALLOC_CONF="expandable_segments:True", TALLYHEAP_CONF="virtual_memory:0")
+@case(PYTORCH_ALLOC_CONF="expandable_segments:False", PYTORCH_CUDA_ALLOC_CONF="")
+@case(PYTORCH_ALLOC_CONF="expandable_segments:False", PYTORCH_CUDA_ALLOC_CONF="backend:native")
 def plain_memory():
     install()
     assert plain()
@@ -174,6 +176,12 @@ def the_guards_see_the_key():
     assert not plain()
     configure("expandable_segments:False")
     assert plain()
+
+@case()
+def the_import_is_barred():
+    sys.modules["vllm"] = None
+    install()
+    assert not plain()
 
 @case(TALLYHEAP_CONF="virtual_memory:True")
 def the_user_insists():
