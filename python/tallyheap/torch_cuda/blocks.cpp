@@ -132,9 +132,8 @@ c10::DataPtr own(DeviceIndex device, void *pointer) {
 void record_stream(const c10::DataPtr &block, c10::cuda::CUDAStream stream) {
     if (block.get() == nullptr || block.get_deleter() != &release)
         return native->recordStream(block, stream); // which ignores all but its own
-    if (native_pools::contains(block.get()))        // no context, so this frees nothing
-        return native->recordStream({block.get(), nullptr, native->raw_deleter(), block.device()},
-                                    stream);
+    if (native_pools::contains(block.get()))
+        return native_pools::record_stream(block, stream);
     const DeviceIndex device = block.device().index();
     cudaStream_t handle = stream.stream();
     if (handle == nullptr && stream.device_index() != device)

@@ -12,6 +12,8 @@ constexpr size_t largest_small_block = size_t{1} << 20;
 struct Live {
     std::mutex mutex;
     std::unordered_map<void *, DeviceIndex> devices;
+    // Kept from the first block. While caching is off, the native allocator names cudaFree instead.
+    const c10::DeleterFnPtr deleter = native->raw_deleter();
 };
 
 std::atomic<bool> any_live = false;
@@ -63,7 +65,7 @@ void *borrow(DeviceIndex device, size_t size, cudaStream_t stream) {
 bool release(void *pointer) {
     const auto device = remove(pointer);
     if (device) {
-        native->raw_delete(pointer);
+        immortal<Live>().deleter(pointer);
         settle(*device);
     }
     return device.has_value();
@@ -90,6 +92,11 @@ bool contains(void *pointer) {
         return false;
     const std::lock_guard lock(immortal<Live>().mutex);
     return immortal<Live>().devices.contains(pointer);
+}
+
+void record_stream(const c10::DataPtr &block, c10::cuda::CUDAStream stream) {
+    // With no context, this frees nothing.
+    native->recordStream({block.get(), nullptr, immortal<Live>().deleter, block.device()}, stream);
 }
 
 void settle(DeviceIndex device) {

@@ -130,6 +130,7 @@ bool release(void *pointer);
 void *add(DeviceIndex device, void *pointer);
 std::optional<DeviceIndex> remove(void *pointer);
 bool contains(void *pointer);
+void record_stream(const c10::DataPtr &block, c10::cuda::CUDAStream stream);
 // Follows each call that may have changed what the native allocator holds.
 void settle(DeviceIndex device);
 void empty_cache(MempoolId_t id);

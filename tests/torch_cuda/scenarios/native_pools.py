@@ -5,7 +5,21 @@ import random
 
 import torch
 
-from .rig import MIB, block, blocks_in, cap, outcome, process, requests, require, scenario, stat
+from .rig import (
+    MIB,
+    block,
+    blocks_in,
+    cap,
+    contents,
+    filled,
+    held_up,
+    outcome,
+    process,
+    requests,
+    require,
+    scenario,
+    stat,
+)
 
 _pointer, _size = ctypes.c_void_p, ctypes.c_size_t
 calls = []
@@ -72,6 +86,25 @@ def a_mempool_gets_its_segments_from_the_callers_allocator():
     torch.cuda.empty_cache()
     del pool
     assert calls == [30 * MIB, -30 * MIB]
+    yield "statistics", requests()
+
+
+@scenario
+def a_native_pools_block_stays_its_own_while_caching_is_off():
+    pool, other = custom_pool(), torch.cuda.Stream()
+    first, second = block_in(pool, 4 * MIB), block_in(pool, 4 * MIB)
+    second.copy_(filled(second.nbytes, 7))
+    torch.cuda.memory.caching_allocator_enable(False)
+    with held_up(other):
+        first.record_stream(other)
+        del first
+        yield "pending", requests()
+    torch.cuda.memory.caching_allocator_enable(True)
+    assert contents(second) == [7]
+    del second
+    torch.cuda.empty_cache()
+    del pool
+    assert sum(calls) == 0
     yield "statistics", requests()
 
 
