@@ -82,3 +82,44 @@ with while_waiting(torch.cuda.empty_cache), torch.cuda.stream(stream):
 assert reserved_by(dead_pool) == 0 < reserved_by(graph.pool())
 check_driver_rules()
 """)
+
+
+# An extension keeps Python's lock by default, and before PyTorch 2.13 so does use_mem_pool.
+ROUTE = """
+#include <c10/cuda/CUDACachingAllocator.h>
+namespace caching = c10::cuda::CUDACachingAllocator;
+extern "C" C10_EXPORT void route_as_for_a_capture() {
+    const c10::MempoolId_t id{1000, 0};
+    caching::beginAllocateToPool(0, id, [](cudaStream_t) { return false; });
+    caching::endAllocateToPool(0, id);
+    caching::releasePool(0, id);
+}
+"""
+
+
+def test_a_capture_that_keeps_pythons_lock_waits_for_no_stack(cuda_python, tmp_path):
+    (tmp_path / "route.cpp").write_text(ROUTE)
+    cuda_python(f"""{PRELUDE}
+import sys, time
+from pathlib import Path
+from tallyheap import _torch_cuda, _torch_shim
+
+faulthandler.cancel_dump_traceback_later()
+source = Path(__file__).with_name("route.cpp")
+helper = _torch_shim.load_shim(_torch_cuda._SHIM._replace(name="route", sources=(source,)))
+route = ctypes.PYFUNCTYPE(None)(("route_as_for_a_capture", helper))
+faulthandler.dump_traceback_later(60, exit=True)
+
+torch.cuda.memory._record_memory_history(stacks="python")
+sys.setswitchinterval(1e-5)
+end = time.monotonic() + 2
+
+def repeat(action):
+    while time.monotonic() < end:
+        action()
+
+with ThreadPoolExecutor(1) as thread:
+    emptier = thread.submit(repeat, torch.cuda.empty_cache)
+    repeat(route)
+    emptier.result()
+""")

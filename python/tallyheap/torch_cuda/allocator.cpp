@@ -274,7 +274,8 @@ struct Allocator final : caching::CUDAAllocator {
         skipped.reserve(skipped_names.size());
         for (const auto &action : skipped_names)
             skipped.push_back(c10::CachingDeviceAllocator::parseTraceEntryAction(action));
-        native->recordHistory(is_enabled, gather, most_entries, when, clears, skipped_names);
+        native->recordHistory(is_enabled, history::gather_for_native, most_entries, when, clears,
+                              skipped_names);
         history::configure({is_enabled, gather, most_entries, when, std::move(skipped)}, clears);
     }
 #else
@@ -294,7 +295,7 @@ struct Allocator final : caching::CUDAAllocator {
 
     void recordHistory(bool is_enabled, caching::CreateContextFn gather, size_t most_entries,
                        RecordContext when, bool clears) override {
-        native->recordHistory(is_enabled, gather, most_entries, when, clears);
+        native->recordHistory(is_enabled, history::gather_for_native, most_entries, when, clears);
         history::configure({is_enabled, gather, most_entries, when, {}}, clears);
     }
 #endif

@@ -1,6 +1,7 @@
 // The library's events as PyTorch's trace entries. It listens only while somebody wants them.
 #include "shim.h"
 
+#include <c10/util/ScopeExit.h>
 #include <tallyheap/events.h>
 
 #include <deque>
@@ -27,6 +28,7 @@ struct Log {
 
 std::atomic<RecordContext> wanted_stacks = RecordContext::NEVER;
 thread_local Context caller_context;
+thread_local bool has_stack_in_hand = false;
 
 template <typename Map> typename Map::mapped_type find_in(const Map &map, uint64_t key) {
     const auto found = map.find(key);
@@ -161,6 +163,20 @@ Caller::Caller(RecordContext needed) {
 Caller::~Caller() {
     if (C10_UNLIKELY(has_gathered))
         caller_context = std::move(outer);
+}
+
+Context gather_for_native() {
+    if (has_stack_in_hand)
+        return caller_context;
+    const auto gather = with_log([](Log &log) { return log.settings.gather; });
+    return gather != nullptr ? gather() : nullptr;
+}
+
+void with_stack_in_hand(const std::function<void()> &call) {
+    const Caller caller(RecordContext::ALL);
+    const bool had_one = std::exchange(has_stack_in_hand, true);
+    const auto restore = c10::make_scope_exit([=] { has_stack_in_hand = had_one; });
+    call();
 }
 
 void follow_native() {

@@ -105,7 +105,8 @@ void settle(DeviceIndex device) {
 }
 
 void empty_cache(MempoolId_t id) {
-    pools::outside_captures([&] { native->emptyCache(id); });
+    // A stack takes Python's lock, which a thread may hold while it waits to begin a capture.
+    history::with_stack_in_hand([&] { pools::outside_captures([&] { native->emptyCache(id); }); });
     for (const DeviceIndex device : devices::all_open())
         if (statistics::native_bytes(device).all() > 0)
             settle(device);

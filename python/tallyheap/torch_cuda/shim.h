@@ -219,6 +219,10 @@ class Caller {
     Context outer;
 };
 
+// What the native allocator gathers stacks with. Within `call`, it gets one taken beforehand.
+Context gather_for_native();
+void with_stack_in_hand(const std::function<void()> &call);
+
 void follow_native();
 void configure(Settings settings, bool clears);
 void add_tracker(caching::AllocatorTraceTracker tracker);
