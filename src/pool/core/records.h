@@ -130,6 +130,7 @@ typedef struct th_region {
     th_spans mappings;
     uint64_t backed_end; /* no address beyond this ever had memory */
     struct th_region *next_leaving;
+    uint32_t freed_in[]; /* on the CPU, for each page: the second of its latest free, or 0 */
 } th_region;
 
 /* Physical memory. */
