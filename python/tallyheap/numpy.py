@@ -3,6 +3,7 @@
 import ctypes
 import importlib
 from ctypes import c_char_p, c_int, c_void_p, py_object
+from types import BuiltinFunctionType, ModuleType
 
 from tallyheap._library import PACKAGE, Error, default_allocator
 
@@ -18,9 +19,12 @@ _get_pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(
 _set_pointer = ctypes.PYFUNCTYPE(c_int, py_object, c_void_p)(
     ("PyCapsule_SetPointer", ctypes.pythonapi)
 )
+_get_function = ctypes.PYFUNCTYPE(c_void_p, py_object)(
+    ("PyCFunction_GetFunction", ctypes.pythonapi)
+)
 
 
-def _default_handler_capsule() -> object:
+def _core() -> ModuleType:
     import numpy
 
     version = tuple(int(part) for part in numpy.__version__.split(".")[:2])
@@ -28,9 +32,19 @@ def _default_handler_capsule() -> object:
         oldest = ".".join(map(str, _OLDEST_NUMPY))
         raise Error(f"NumPy {numpy.__version__} is too old: tallyheap needs {oldest} or newer")
     core = "numpy._core" if version >= (2, 0) else "numpy.core"
-    table_capsule = importlib.import_module(f"{core}._multiarray_umath")._ARRAY_API
-    table = ctypes.cast(_get_pointer(table_capsule, None), ctypes.POINTER(c_void_p))
+    return importlib.import_module(f"{core}._multiarray_umath")
+
+
+def _default_handler_capsule(core: ModuleType) -> object:
+    table = ctypes.cast(_get_pointer(core._ARRAY_API, None), ctypes.POINTER(c_void_p))
     return py_object.from_address(table[_DEFAULT_HANDLER_SLOT]).value
+
+
+def _huge_page_switch(core: ModuleType) -> "ctypes.Array[c_void_p]":
+    """The handler's `huge_page_switch`. NumPy sets its switch from NUMPY_MADVISE_HUGEPAGE too."""
+    getter = getattr(core, "_get_madvise_hugepage", None)
+    get = _get_function(getter) if isinstance(getter, BuiltinFunctionType) else None
+    return (c_void_p * 3)(get, ctypes.cast(ctypes.pythonapi.Py_DecRef, c_void_p), id(True))
 
 
 def install() -> None:
@@ -38,7 +52,9 @@ def install() -> None:
     default_allocator("cpu")
     # PyDataMem_SetHandler reaches only the calling context. Every other context, and so every other
     # thread, falls back on the default capsule, so that is the one to point at our handler.
-    capsule = _default_handler_capsule()
+    core = _core()
+    capsule = _default_handler_capsule(core)
     native = ctypes.PyDLL(str(PACKAGE / "lib" / "libtallyheap_numpy.so"))
-    handler_for = ctypes.PYFUNCTYPE(c_void_p, c_void_p)(("th_numpy_handler", native))
-    _set_pointer(capsule, handler_for(_get_pointer(capsule, b"mem_handler")))
+    handler_for = ctypes.PYFUNCTYPE(c_void_p, c_void_p, c_void_p)(("th_numpy_handler", native))
+    current = _get_pointer(capsule, b"mem_handler")
+    _set_pointer(capsule, handler_for(current, _huge_page_switch(core)))

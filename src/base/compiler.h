@@ -31,6 +31,11 @@ static inline uint64_t th_max(uint64_t a, uint64_t b) {
     return a > b ? a : b;
 }
 
+/* A difference that stops at zero. */
+static inline uint64_t th_less(uint64_t value, uint64_t amount) {
+    return value - th_min(value, amount);
+}
+
 static inline bool th_is_power_of_two(uint64_t value) {
     return value != 0 && (value & (value - 1)) == 0;
 }

@@ -1,5 +1,5 @@
 /* Allocating by device, and freeing by pointer alone. */
-#include "backend/host/host.h"
+#include "backend/host/pages.h"
 #include "device/device.h"
 #include "observe/record/recorder.h"
 #include "wrap/owners.h"
@@ -135,7 +135,7 @@ tally_status tally_default_free(void *pointer) {
 
 /* ---- Host memory ----
  *
- * th_host_zero and th_host_copy drop pages to clear them. That gives zeros only in a private,
+ * th_pool_zero and th_host_copy drop pages to clear them. That gives zeros only in a private,
  * anonymous mapping, so the memory of any other allocator is written in full. */
 
 tally_status tally_host_alloc_zeroed(uint64_t count, uint64_t size, void **pointer) {
@@ -151,7 +151,7 @@ tally_status tally_host_alloc_zeroed(uint64_t count, uint64_t size, void **point
     tally_allocator *maker = NULL;
     TH_TRY(alloc_from_default(TALLY_CPU, bytes, 0, NULL, pointer, &maker));
     if (*pointer != NULL && th_allocator_has(maker, TH_MARK_HOST_PAGES)) {
-        th_host_zero(*pointer, bytes);
+        th_pool_zero(th_pool_beneath(maker), *pointer, bytes);
     } else if (*pointer != NULL) {
         memset(*pointer, 0, bytes);
     }

@@ -119,7 +119,7 @@ static void each_thread_has_its_own_tag(void **state) {
     assert_is(tag_of(r.pool, "a").peak_requested_bytes, 4096);
     assert_is(tag_of(r.pool, "b").peak_requested_bytes, 4096);
     assert_is(tag_of(r.pool, TALLY_UNTAGGED).requested_bytes, 4096);
-    assert_is(th_pool_beneath(r.pool)->account.slow_path_reasons, 0);
+    assert_is(th_pool_beneath(r.pool)->account.slow_path_reasons & TH_SLOW_VIEW_COUNTERS, 0);
     for (size_t i = 0; i < COUNT_OF(workers); i++)
         assert_ok(tally_free(r.pool, workers[i].kept));
     rig_close(&r);

@@ -6,11 +6,8 @@
 
 #include <tallyheap/backend.h>
 
-void th_host_backend(tally_backend *backend);
+#define TH_HUGE_PAGE (2 * TH_MIB)
 
-/* memset to zero and memcpy, for memory that this backend made. Neither makes a page resident only
- * to hold zeros. */
-void th_host_zero(void *start, uint64_t size);
-void th_host_copy(void *target, const void *source, uint64_t size);
+void th_host_backend(tally_backend *backend);
 
 #endif

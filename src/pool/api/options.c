@@ -1,6 +1,5 @@
 #include "pool/api/options.h"
 
-#include "pool/account/books.h"
 #include "pool/api/empty.h"
 #include "pool/api/subscriptions.h"
 #include "pool/cache/lanes.h"
@@ -8,6 +7,7 @@
 #include "pool/order/handover.h"
 #include "pool/reclaim/cache_limit.h"
 #include "pool/reclaim/trim.h"
+#include "pool/serve/host.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +22,7 @@ static const th_option option_table[] = {
     {"follow_default_stream", TH_OPTION_FLAG, offsetof(th_pool_options, follow_default_stream)},
     {"undeclared_uses", TH_OPTION_FLAG, offsetof(th_pool_options, undeclared_uses)},
     {"trust_declarations", TH_OPTION_FLAG, offsetof(th_pool_options, trust_declarations)},
+    {"huge_pages", TH_OPTION_FLAG, offsetof(th_pool_options, huge_pages)},
     {"annotate", TH_OPTION_NAME, offsetof(th_pool_options, annotate)},
     {"red_zone", TH_OPTION_SIZE, offsetof(th_pool_options, red_zone)},
     {0},
@@ -34,6 +35,7 @@ tally_status th_options_choose(const th_driver *driver, const char *options,
         .cache_limit = TH_NO_BOUND,
         .virtual_memory = (driver->table.flags & TALLY_BACKEND_VIRTUAL_MEMORY_ON_REQUEST) == 0,
         .stitch = true,
+        .huge_pages = true,
         .red_zone = TH_NO_BOUND,
         .annotate = "auto",
         .host_wait = true};
@@ -49,7 +51,7 @@ void th_options_adopt(th_pool *pool, const th_pool_options *options) {
     if (th_uses_virtual_memory(pool) != was_virtual) {
         th_lanes_switch(pool);
     }
-    th_set_slow_path_reason(pool, TH_SLOW_CACHE_LIMIT, options->cache_limit != TH_NO_BOUND);
+    th_cache_limit_set(pool, th_cache_bound(pool));
 }
 
 static bool annotates_anew(const th_pool *pool, const th_pool_options *options) {

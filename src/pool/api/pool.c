@@ -20,6 +20,7 @@
 #include "pool/order/streams.h"
 #include "pool/reclaim/trim.h"
 #include "pool/serve/hit.h"
+#include "pool/serve/host.h"
 #include "pool/serve/precedence.h"
 
 #include <stdlib.h>
@@ -126,6 +127,7 @@ static void discard(th_pool *pool) {
     th_records_destroy(&pool->blocks);
     th_records_destroy(&pool->cache.uses);
     free(pool->memory.idle.items);
+    free(pool->serve.host);
     free(pool);
 }
 
@@ -137,7 +139,9 @@ tally_status th_pool_create(th_driver *driver, const th_pool_owner *owner, const
     if (pool == NULL) {
         return th_fail_host_memory();
     }
-    if (th_lookup_init(&pool->cache.live) != TALLY_OK || th_order_init(pool) != TALLY_OK) {
+    pool->owner = *owner;
+    if (th_lookup_init(&pool->cache.live) != TALLY_OK || th_order_init(pool) != TALLY_OK ||
+        th_host_pool_open(pool) != TALLY_OK) {
         discard(pool);
         return th_fail_host_memory();
     }
@@ -148,8 +152,6 @@ tally_status th_pool_create(th_driver *driver, const th_pool_owner *owner, const
     pool->stream_mask = th_driver_is_synchronous(driver) ? 0 : UINT64_MAX;
     pool->alignment = driver->table.alignment;
     pool->driver = driver;
-
-    pool->owner = *owner;
     pool->device_total = device_total != TALLY_UNSET ? (uint64_t)device_total : TH_NO_BOUND;
     th_options_adopt(pool, &chosen);
     th_fork_guard_add(&pool->api.fork_guard, &pool->lock, TH_RANK_POOL, after_fork_in_child);

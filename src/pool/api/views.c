@@ -1,9 +1,11 @@
 /* A pool's books in other projects' terms. */
+#include "pool/serve/host.h"
 #include "pool/serve/oom.h"
 
 tally_xla_stats th_pool_xla_stats(th_pool *pool) {
     th_lock_acquire(&pool->lock);
     tally_xla_stats view = th_xla_read(&pool->account.view_counters.xla, &pool->account.books);
+    th_refresh_capacity(pool);
     th_xla_bound(&view, th_min(pool->options.limit, pool->device_total));
     view.largest_free_block_bytes = (int64_t)th_largest_free(pool);
     th_lock_release(&pool->lock);

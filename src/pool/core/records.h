@@ -116,6 +116,14 @@ struct th_lane {
     th_arena arenas[TH_CLASS_COUNT];
 };
 
+/* What a pool on the CPU remembers of a page. */
+typedef struct th_host_page {
+    uint32_t freed_in; /* the second of its latest free, or 0 */
+    uint32_t zeroed;   /* bytes that callers have wanted zeroed in it, up to a bound */
+    uint8_t owners;    /* since it was last known not to be resident, up to a bound */
+    uint8_t advice;
+} th_host_page;
+
 /* Reserved addresses, or a whole segment. */
 typedef struct th_region {
     th_arena *arena;
@@ -130,7 +138,7 @@ typedef struct th_region {
     th_spans mappings;
     uint64_t backed_end; /* no address beyond this ever had memory */
     struct th_region *next_leaving;
-    uint32_t freed_in[]; /* on the CPU, for each page: the second of its latest free, or 0 */
+    th_host_page host_pages[]; /* on the CPU only */
 } th_region;
 
 /* Physical memory. */

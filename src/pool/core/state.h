@@ -96,11 +96,6 @@ typedef struct th_pool_reclaim {
     uint32_t shed_generation; /* the latest whose inherited cache has been given back */
 
     uint64_t cache_bound; /* the option cache_limit, or less under a limit on addresses */
-    struct {
-        uint32_t second;        /* of the latest look at the ages of idle pages */
-        uint64_t emptied_bytes; /* so much of the cache, at least, is not resident */
-        uint64_t emptied_at;    /* nor is any free block with a stamp up to this */
-    } host;
 } th_pool_reclaim;
 
 typedef struct th_pool_serve_state {

@@ -59,8 +59,8 @@ static tally_status ask_driver(th_pool *pool, th_region *region) {
 
 static tally_status open_region(th_pool *pool, th_arena *arena, uint64_t size, bool is_segment) {
     TH_TRY(th_records_reserve(&pool->blocks, sizeof(th_block), 1));
-    const uint64_t aged_pages = th_is_host(pool) ? size / pool->driver->page : 0;
-    th_region *region = calloc(1, sizeof *region + aged_pages * sizeof region->freed_in[0]);
+    const uint64_t host_pages = th_is_host(pool) ? size / pool->driver->page : 0;
+    th_region *region = calloc(1, sizeof *region + host_pages * sizeof(th_host_page));
     if (region == NULL) {
         return th_fail_host_memory();
     }

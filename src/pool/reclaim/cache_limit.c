@@ -1,5 +1,6 @@
 #include "pool/reclaim/cache_limit.h"
 
+#include "pool/account/books.h"
 #include "pool/cache/lanes.h"
 #include "pool/cache/pending.h"
 #include "pool/memory/idle.h"
@@ -12,7 +13,7 @@ enum { EXTENTS_PER_CALL = 16 };
 
 static uint64_t excess(const th_pool *pool) {
     const uint64_t cached = th_current(pool, TH_CACHED);
-    return cached - th_min(cached, pool->options.cache_limit);
+    return cached - th_min(cached, pool->reclaim.cache_bound);
 }
 
 static bool has_busy_memory(th_pool *pool) {
@@ -35,7 +36,7 @@ static bool is_time_to_scan(th_pool *pool) {
 }
 
 static void collect_pending(th_pool *pool) {
-    if (th_current(pool, TH_CACHED) + th_current(pool, TH_PENDING) > pool->options.cache_limit) {
+    if (th_current(pool, TH_CACHED) + th_current(pool, TH_PENDING) > pool->reclaim.cache_bound) {
         (void)th_pending_collect(pool);
     }
 }
@@ -55,13 +56,18 @@ static void release_excess(th_pool *pool, th_wait_mode wait_mode) {
     set_owed(pool, excess(pool) > 0 && has_busy_memory(pool));
 }
 
+void th_cache_limit_set(th_pool *pool, uint64_t bound) {
+    pool->reclaim.cache_bound = bound;
+    th_set_slow_path_reason(pool, TH_SLOW_CACHE_LIMIT, bound != TH_NO_BOUND);
+}
+
 void th_cache_limit_apply(th_pool *pool, th_wait_mode wait_mode) {
     collect_pending(pool);
     release_excess(pool, wait_mode);
 }
 
 void th_cache_limit_after_free(th_pool *pool, const th_block *freed) {
-    if (pool->options.cache_limit == TH_NO_BOUND) {
+    if (pool->reclaim.cache_bound == TH_NO_BOUND) {
         return;
     }
     /* If this free left no whole extent idle, nothing new can be released: skip the scan. */

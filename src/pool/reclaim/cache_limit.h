@@ -1,10 +1,12 @@
-/* The option cache_limit. Each call may drop the lock. None can fail: what the driver will not take
+/* The bound on the cache. Each call may drop the lock. None can fail: what the driver will not take
  * back stays cached. */
 #ifndef TH_POOL_RECLAIM_CACHE_LIMIT_H
 #define TH_POOL_RECLAIM_CACHE_LIMIT_H
 
 #include "pool/core/state.h"
 
+/* It takes effect with the next of the calls below. */
+void th_cache_limit_set(th_pool *pool, uint64_t bound);
 /* After a free, which never waits. `freed` is the block that has just grown or become pending, or
  * NULL if several may have. Memory that is still busy is owed, and goes with a later call. */
 void th_cache_limit_after_free(th_pool *pool, const th_block *freed);

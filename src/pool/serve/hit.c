@@ -9,10 +9,17 @@
 #include "pool/memory/windows.h"
 #include "pool/order/streams.h"
 #include "pool/reclaim/cache_limit.h"
+#include "pool/serve/host.h"
 #include "pool/serve/miss.h"
 
 static TH_NOINLINE tally_status count_and_unlock(th_pool *pool, th_block *block) {
-    th_count_handed_out(pool, block);
+    const uint8_t reasons = pool->account.slow_path_reasons;
+    if (reasons != TH_SLOW_HOST) {
+        th_count_handed_out(pool, block);
+    }
+    if ((reasons & TH_SLOW_HOST) != 0) {
+        th_host_after_alloc(pool, block);
+    }
     th_lock_release(&pool->lock);
     return TALLY_OK;
 }
@@ -105,6 +112,13 @@ static TH_NOINLINE tally_status free_fully(th_pool *pool, th_block *block) {
     return TALLY_OK;
 }
 
+static TH_NOINLINE tally_status free_on_host(th_pool *pool, th_entry **slot, th_block *block) {
+    th_host_before_free(pool, block);
+    return block->flags == 0 && pool->account.slow_path_reasons == TH_SLOW_HOST
+               ? free_plainly(pool, slot, block, block->size)
+               : th_pool_unlock(pool, free_fully(pool, block));
+}
+
 static TH_NOINLINE tally_status free_flagged(th_pool *pool, th_entry **slot, th_block *block) {
     /* Every free of a pool of segments comes here, so that case is kept short. */
     if (block->flags == 0 && (pool->account.slow_path_reasons &
@@ -116,7 +130,8 @@ static TH_NOINLINE tally_status free_flagged(th_pool *pool, th_entry **slot, th_
         const uint64_t ready = th_alias_leave(block, pool->order.clock + 1);
         return free_plainly(pool, slot, block, ready);
     }
-    return th_pool_unlock(pool, free_fully(pool, block));
+    return th_is_host(pool) ? free_on_host(pool, slot, block)
+                            : th_pool_unlock(pool, free_fully(pool, block));
 }
 
 static TH_COLD tally_status explain(th_pool *pool, const void *pointer) {

@@ -14,6 +14,7 @@
 #include "pool/order/streams.h"
 #include "pool/reclaim/cache_limit.h"
 #include "pool/serve/fit.h"
+#include "pool/serve/host.h"
 #include "pool/serve/oom.h"
 #include "pool/serve/precedence.h"
 #include "pool/serve/private_lanes.h"
@@ -72,6 +73,8 @@ static tally_status try_remedies(th_pool *pool, th_request *request, tally_strea
                                        : th_request_place(pool, request, block);
         if (status == TALLY_ERROR_OUT_OF_MEMORY) {
             status = th_apply_remedy(pool, request, &tried, block, &retries);
+        } else if (status == TALLY_ERROR_DRIVER && th_host_avoid_stranger(pool, request)) {
+            status = TALLY_ERROR_OUT_OF_MEMORY;
         }
     }
     return status;
@@ -171,6 +174,12 @@ static bool ask_outside(th_pool *pool, const th_request *request, outside_help *
     return helped;
 }
 
+static bool stop_asking_callback(th_request *request) {
+    const bool was_in_the_way = request->is_past_capacity;
+    request->may_ask_callback = request->is_past_capacity = false;
+    return was_in_the_way;
+}
+
 static TH_COLD tally_status handle_pressure(th_pool *pool, th_request *request, tally_stream stream,
                                             th_block **block) {
     outside_help help = {0};
@@ -179,7 +188,7 @@ static TH_COLD tally_status handle_pressure(th_pool *pool, th_request *request, 
         TH_TRY(th_pending_collect(pool));
         tally_oom oom;
         th_request_explain(pool, request, &oom);
-        if (!ask_outside(pool, request, &help, &oom)) {
+        if (!ask_outside(pool, request, &help, &oom) && !stop_asking_callback(request)) {
             TH_BOOK_COUNT(pool, ooms, 1);
             TH_EMIT(oom, pool, stream, &oom);
             (void)th_fail_oom(pool->owner.device_name, &oom);
@@ -213,6 +222,8 @@ static tally_status serve(th_pool *pool, th_request *request, tally_stream strea
     const uint64_t calls_before = pool->memory.memory_calls;
     const uint64_t pending_before = th_current(pool, TH_PENDING);
     request->alignment = th_max(request->alignment, pool->alignment);
+    request->may_ask_callback = pool->api.pressure_callback != NULL;
+    th_refresh_capacity(pool);
     th_stream *user = NULL;
     TH_TRY(prepare_host_use(pool, stream, &user));
     const tally_status status = find_block(pool, request, stream, block);
@@ -231,6 +242,9 @@ static tally_status serve(th_pool *pool, th_request *request, tally_stream strea
     th_count_handed_out(pool, *block);
     th_cache_limit_after_alloc(pool, th_current(pool, TH_PENDING) < pending_before);
     TH_BOOK_COUNT(pool, misses, pool->memory.memory_calls != calls_before);
+    if (th_is_host(pool)) {
+        th_host_after_miss(pool, *block, pool->memory.memory_calls != calls_before);
+    }
     return TALLY_OK;
 }
 

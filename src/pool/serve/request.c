@@ -6,6 +6,7 @@
 #include "pool/policy/figures.h"
 #include "pool/policy/growth.h"
 #include "pool/reclaim/release.h"
+#include "pool/serve/host.h"
 
 static uint64_t bound(uint64_t backends) {
     return backends != 0 ? backends : UINT64_MAX;
@@ -45,7 +46,8 @@ th_handover th_request_handover(th_pool *pool, const th_request *request) {
     return th_handover_begin(pool, request->arena, pool->reclaim.under_pressure);
 }
 
-tally_status th_shed_before_growth(th_pool *pool, const th_request *request, uint64_t growth) {
+tally_status th_shed_before_growth(th_pool *pool, th_request *request, uint64_t growth) {
+    TH_TRY(th_is_host(pool) ? th_host_before_growth(pool, request, growth) : TALLY_OK);
     if (th_has_undeclared_uses(pool)) {
         return TALLY_OK; /* with room, nothing shows that memory is idle */
     }

@@ -16,6 +16,8 @@ typedef struct th_request {
     th_link precedence;              /* in the pool's list, while it has right of way */
     unsigned pauses;                 /* that it has made for others */
     bool met_pressure;
+    /* On the CPU, growth past the capacity waits until the pressure callback has heard of it. */
+    bool may_ask_callback, is_past_capacity;
     bool ignores_alias_bound; /* old mappings cannot go, and failing would be worse than more of
                                  them */
     bool spares_memory; /* it takes the place that needs least new memory, and not the best fit */
@@ -36,7 +38,8 @@ tally_status th_request_reserve_records(th_pool *pool);
 /* A search for memory that can pass to the request. Only under pressure is its stream made to wait.
  */
 th_handover th_request_handover(th_pool *pool, const th_request *request);
-/* Gives back idle memory if the pool would otherwise grow far past its high water. */
-tally_status th_shed_before_growth(th_pool *pool, const th_request *request, uint64_t growth);
+/* Gives back idle memory if the pool would otherwise grow far past its high water. On the CPU it
+ * may also refuse. */
+tally_status th_shed_before_growth(th_pool *pool, th_request *request, uint64_t growth);
 
 #endif

@@ -1,0 +1,63 @@
+/* What a pool on the CPU does besides. Its cache is the process's resident memory, which the rest
+ * of the program cannot ask back. There is no thread to watch it, since programs fork, so
+ * allocations do. No call here drops the lock. */
+#ifndef TH_POOL_SERVE_HOST_H
+#define TH_POOL_SERVE_HOST_H
+
+#include "backend/host/bounds.h"
+#include "pool/policy/host_cache.h"
+#include "pool/reclaim/host_pages.h"
+#include "pool/serve/request.h"
+
+struct th_host_history {
+    uint32_t second;        /* of the latest look at the ages of idle pages */
+    uint64_t least_cached;  /* since the latest look at what is resident */
+    uint64_t peak;          /* as in th_host_figures */
+    uint64_t address_limit; /* as last seen */
+    uint64_t collisions;    /* in the backend's zone, as last seen */
+};
+
+/* For a new pool of any device. The caller frees pool->serve.host. */
+tally_status th_host_pool_open(th_pool *pool);
+/* The most that the pool may cache, by its options and the process's limits. */
+uint64_t th_cache_bound(const th_pool *pool);
+
+/* A container may be resized. */
+static inline void th_refresh_capacity(th_pool *pool) {
+    if (th_is_host(pool)) {
+        pool->device_total = th_host_capacity();
+    }
+}
+
+void th_host_look_at_pages(th_pool *pool, const th_block *block);
+void th_host_look_at_ages(th_pool *pool, uint32_t now);
+void th_host_look_at_address_limit(th_pool *pool);
+
+/* A page is the care of the block that has its first byte, so most small blocks have none. */
+TH_INLINE void th_host_after_alloc(th_pool *pool, const th_block *block) {
+    struct th_host_history *history = pool->serve.host;
+    if (TH_UNLIKELY(-block->address % TH_HUGE_PAGE < block->size)) {
+        th_host_look_at_pages(pool, block);
+    }
+    const uint32_t now = th_host_second();
+    if (TH_UNLIKELY(now != history->second)) {
+        th_host_look_at_ages(pool, now);
+    }
+}
+
+TH_INLINE void th_host_before_free(th_pool *pool, const th_block *block) {
+    th_note_pages_freed(block, th_host_second());
+    if (TH_UNLIKELY(block->size > TH_HOST_SMALL_CACHE)) {
+        th_host_look_at_address_limit(pool);
+    }
+}
+
+/* Gives back what should go before the pool grows, and refuses growth that has no room. */
+tally_status th_host_before_growth(th_pool *pool, th_request *request, uint64_t growth);
+/* In place of th_host_after_alloc. */
+void th_host_after_miss(th_pool *pool, const th_block *block, bool has_grown);
+/* After a driver error. True if a stranger's mapping was in the way, and the next attempt will go
+ * to other addresses. */
+bool th_host_avoid_stranger(th_pool *pool, const th_request *request);
+
+#endif

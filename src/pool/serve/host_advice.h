@@ -1,0 +1,11 @@
+/* What a pool on the CPU tells the kernel about huge pages. */
+#ifndef TH_POOL_SERVE_HOST_ADVICE_H
+#define TH_POOL_SERVE_HOST_ADVICE_H
+
+#include "pool/core/state.h"
+
+/* For the pages that start in a new block. Those that `are_fresh` may just have been mapped or
+ * dropped. Of the others each changes at most once each way, so a repeated step falls silent. */
+void th_advise_pages(const th_pool *pool, const th_block *block, bool are_fresh);
+
+#endif
