@@ -152,7 +152,8 @@ def check(checkers):
         ("asan", "overrun", 1000, "WRITE of size 1"),
         ("asan", "overrun", 1024, "WRITE of size 1"),
         ("asan", "use-after-free", 1000, "READ of size 1"),
-        ("valgrind", "overrun", 1000, "0 bytes after a block of size 1,000"),
+        # Memcheck may name any block within 24 bytes, so the next one must be further off.
+        ("valgrind", "overrun", 900, "0 bytes after a block of size 900"),
         ("valgrind", "overrun", 1024, "Invalid write of size 1"),
         ("valgrind", "use-after-free", 1000, "0 bytes inside a block of size 1,000 free'd"),
         ("valgrind", "unwritten", 1000, "uninitialised value"),
