@@ -9,10 +9,15 @@ JOBS ?= $(shell nproc)
 STRESS_OPERATIONS ?= 100000000
 FUZZ_SECONDS ?= 60
 TRACES ?= $(wildcard ../shared/traces/bench)
+PARTS ?= speed memory churn sweep scale options totals record answers
 
 python := $(VENV)/bin/python
 pytest = $(python) -m pytest -q --numprocesses $(JOBS) --dist loadfile
 compare = $(python) bench/compare.py $(if $(TRACES),--traces "$(TRACES)")
+compared_parts = $(filter-out totals record answers,$(PARTS))
+snapshots = $(if $(TRACES),$(wildcard $(TRACES)/*.pickle))
+answers = bench/answers.py $(snapshots) \
+	$(addprefix --lengthen=,$(filter %/lm-train-compiled-steady.pickle,$(snapshots)))
 arm_cmocka := $(abspath $(CACHE))/cmocka-arm64
 checked := -DTALLYHEAP_BUILD_TESTS=ON -DTALLYHEAP_WERROR=ON
 asan := -DTALLYHEAP_SANITIZE=address,undefined
@@ -157,10 +162,13 @@ bench-peers: peers
 	$(compare) $(BENCH_FLAGS)
 
 bench-docs: peers
-	$(compare) --update-docs $(BENCH_FLAGS)
+	$(if $(compared_parts),$(compare) --update-docs --only $(compared_parts) $(BENCH_FLAGS))
+	$(if $(filter totals,$(PARTS)),$(python) bench/totals.py --update-docs)
+	$(if $(filter record,$(PARTS)),$(python) bench/record.py --update-docs)
+	$(if $(filter answers,$(PARTS)),$(python) $(answers) --update-docs)
 
 bench-answers: bench-build
-	python3 bench/answers.py $(if $(TRACES),$(wildcard $(TRACES)/*.pickle)) $(BENCH_FLAGS)
+	python3 $(answers) $(BENCH_FLAGS)
 
 bench-totals: bench-build
 	python3 bench/totals.py

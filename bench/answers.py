@@ -10,11 +10,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from report import add_build_argument, cell, print_table, run
+from pages import add_docs_argument, update_docs
+from report import Report, Table, add_build_argument, cell, run
+from verdicts import AT_LEAST, AT_MOST, Target, exit_if_missed, target_table
 
 MIB = 1 << 20
 EVENTS = 10_000_000
-MOST_SECONDS, MOST_MIB, MOST_PAGE_MIB = 10, 500, 10
 
 # It also times the load alone, and exits without freeing what it loaded.
 UNPICKLE = """
@@ -35,28 +36,19 @@ def measure(command: list[str]) -> tuple[float, float, float, str]:
     return wall, busy, int(done.stderr.split()[-1]) / 1024, done.stdout
 
 
-def long_trace(build: Path, scratch: Path) -> bool:
+def long_trace(build: Path, scratch: Path) -> list[Target]:
     trace, page = scratch / "long.tally", scratch / "long.html"
     run([str(build / "bench" / "long-trace"), str(trace), str(EVENTS)])
     command = [str(build / "bin" / "tallyheap"), "report", str(trace), "--json", f"--html={page}"]
-    wall, busy, memory, output = measure(command)
-    report = json.loads(output)
-    sizes = [path.stat().st_size / MIB for path in (trace, page)]
-    print_table(
-        ["Events", "Trace, MiB", "Wall, s", "Processor, s", "Memory, MiB", "Page, MiB"],
-        [
-            [
-                cell(report["events"]),
-                cell(sizes[0]),
-                cell(wall, 1),
-                cell(busy, 1),
-                cell(memory),
-                cell(sizes[1], 1),
-            ]
-        ],
-    )
-    found = [leak["bytes_per_step"] for leak in report["leaks"]] == [MIB]
-    return found and wall < MOST_SECONDS and memory < MOST_MIB and sizes[1] < MOST_PAGE_MIB
+    wall, _, memory, output = measure(command)
+    page_mib = page.stat().st_size / MIB
+    is_found = [leak["bytes_per_step"] for leak in json.loads(output)["leaks"]] == [MIB]
+    return [
+        Target("Long trace: wall seconds", lambda: wall, AT_MOST, 10, 1),
+        Target("Long trace: peak resident MiB", lambda: memory, AT_MOST, 500),
+        Target("Long trace: MiB of its page", lambda: page_mib, AT_MOST, 10, 1),
+        Target("Long trace: finds its leak and no other", lambda: is_found, AT_LEAST, 1),
+    ]
 
 
 def lengthen(source: Path, times: int, target: Path) -> None:
@@ -84,24 +76,20 @@ def compare(build: Path, snapshot: Path, runs: int) -> list[float]:
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 
 
-def snapshots(build: Path, paths: list[Path], runs: int) -> bool:
-    results = {path: compare(build, path, runs) for path in paths}
-    print_table(
-        [
-            "Snapshot",
-            "File, MiB",
-            "report, ms",
-            "Python, ms",
-            "its load, ms",
-            "report, MiB",
-            "Python, MiB",
-        ],
-        (
-            [path.stem, cell(path.stat().st_size / MIB, 1), *(cell(value, 1) for value in row)]
-            for path, row in results.items()
-        ),
-    )
-    return all(row[0] < row[1] and row[3] < row[4] for row in results.values())
+def snapshot_table(results: dict[Path, list[float]]) -> Table:
+    header = ["Snapshot", "File, MiB", "report, ms", "Python, ms", "Its load alone, ms"]
+    header += ["report, MiB", "Python, MiB"]
+    rows = [
+        [path.stem, cell(path.stat().st_size / MIB, 1), *map(cell, row)]
+        for path, row in results.items()
+    ]
+    return Table("answers", header, rows)
+
+
+def snapshot_target(results: dict[Path, list[float]]) -> Target:
+    lost = sum(row[0] >= row[1] or row[3] >= row[4] for row in results.values())
+    label = "Snapshots on which Python takes no more time, or no more memory"
+    return Target(label, lambda: lost if results else None, AT_MOST, 0)
 
 
 def main() -> None:
@@ -112,16 +100,27 @@ def main() -> None:
     )
     parser.add_argument("--lengthen", type=Path, help="a snapshot to measure 100 times as long too")
     parser.add_argument("--runs", type=int, default=5)
+    add_docs_argument(parser)
     options = parser.parse_args()
+    if options.runs < 1:
+        parser.error("--runs is at least 1")
+    if options.update_docs and not options.snapshots:
+        parser.error("--update-docs needs snapshots")
+    report = Report()
     with tempfile.TemporaryDirectory() as folder:
-        passed = long_trace(options.build, Path(folder))
+        targets = long_trace(options.build, Path(folder))
         if options.lengthen:
             options.snapshots.append(Path(folder) / f"{options.lengthen.stem}-x100.pickle")
             lengthen(options.lengthen, 100, options.snapshots[-1])
-        if options.snapshots:
-            passed &= snapshots(options.build, options.snapshots, options.runs)
-    if not passed:
-        sys.exit("A target was missed.")
+        results = {path: compare(options.build, path, options.runs) for path in options.snapshots}
+        if results:
+            report.show(snapshot_table(results))
+    judged = target_table("answers-targets", [*targets, snapshot_target(results)])
+    report.show(judged)
+    if options.update_docs:
+        update_docs(report.tables)
+    else:
+        exit_if_missed(judged)
 
 
 if __name__ == "__main__":

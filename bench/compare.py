@@ -10,12 +10,12 @@ import platform
 import re
 import sys
 import tempfile
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import churn
 import corpus
 import memory
+import options
 import scale
 import speed
 import sweep
@@ -25,44 +25,35 @@ from allocators import (
     DECLARED,
     ON_REQUEST,
     OURS,
+    PLAIN,
     PYTORCH_MODES,
     Allocator,
     find_allocators,
 )
 from memory_tables import check_baseline, memory_tables
-from report import Table, add_build_argument, replace_tables
-from targets import churn_targets, memory_targets, scale_targets, speed_targets, sweep_targets
+from pages import add_docs_argument, update_docs
+from report import Report, Table, add_build_argument
+from targets import (
+    churn_targets,
+    memory_targets,
+    plain_targets,
+    scale_targets,
+    speed_targets,
+    sweep_targets,
+)
 from verdicts import target_table
 
-DOCS = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
-PARTS = SPEED, MEMORY, CHURN, SWEEP, SCALE = "speed", "memory", "churn", "sweep", "scale"
+PARTS = "speed", "memory", "churn", "sweep", "scale", "options"
+SPEED, MEMORY, CHURN, SWEEP, SCALE, OPTIONS = PARTS
 WORKLOADS = *speed.WORKLOADS, *churn.WORKLOADS, *scale.COUNTS
 DAY = 24 * 60 * 60
-
-
-@dataclass
-class Report:
-    """Prints each part as soon as it is measured."""
-
-    parts: list[str] = field(default_factory=list)
-    tables: list[Table] = field(default_factory=list)
-
-    def say(self, *lines: str) -> None:
-        if lines:
-            self.parts.append("\n".join(lines) + "\n")
-            print(self.parts[-1], flush=True)
-
-    def show(self, *tables: Table) -> None:
-        self.tables += tables
-        for table in tables:
-            self.say(table.markdown(padded=True))
 
 
 def setup_table(allocators: list[Allocator], missing: dict[str, str]) -> Table:
     rows = [[one.name, one.version] for one in allocators if one.version]
     rows += [[absent, f"missing: {reason}"] for absent, reason in missing.items()]
-    if options := os.environ.get("TALLYHEAP_CONF"):
-        rows.append(["TALLYHEAP_CONF", options])
+    if configured := os.environ.get("TALLYHEAP_CONF"):
+        rows.append(["TALLYHEAP_CONF", configured])
     return Table("peers", ["Measured with", "Version"], rows)
 
 
@@ -115,9 +106,13 @@ def compare_memory(
     report: Report,
 ) -> memory.Results:
     results = memory.measure(allocators, traces, searches=not arguments.quick)
-    report.show(*memory_tables(results))
+    others = {name: memory_targets(results, name) for name in results if name != OURS}
+    report.show(
+        target_table("memory-targets", memory_targets(results), beside=others),
+        target_table("plain-targets", plain_targets(results), PLAIN),
+        *memory_tables(results),
+    )
     report.say(*(check_baseline(arguments.traces, results) if arguments.traces else []))
-    report.show(target_table("memory-targets", memory_targets(results)))
     return results
 
 
@@ -144,6 +139,15 @@ def measure_scale(
     cases = [name for name in arguments.workloads if name in scale.COUNTS]
     if costs := scale.measure(rules, cases, arguments.time_limit, counts=not arguments.quick):
         report.show(scale.table(costs), target_table("scale-targets", scale_targets(costs)))
+
+
+def measure_options(arguments: argparse.Namespace, report: Report) -> None:
+    if arguments.quick:
+        return
+    allocators, missing = find_allocators(arguments.build, options.ALLOCATORS)
+    if missing:
+        sys.exit(f"cannot go on without {', '.join(missing)}")
+    report.show(options.table(allocators))
 
 
 def load_traces(arguments: argparse.Namespace, scratch: Path, report: Report) -> list[corpus.Trace]:
@@ -182,7 +186,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--time-limit", type=float, default=scale.TIME_LIMIT, help="seconds for a case of scale")
     add("--runs", type=int, default=9, help="timed runs; a close result gets more")
     add("--quick", action="store_true", help="skip instruction counts and the smallest capacity")
-    add("--update-docs", action="store_true", help="rewrite the tables in docs/benchmarks.md")
+    add_docs_argument(parser)
     arguments = parser.parse_args()
     if arguments.runs < 1:
         parser.error("--runs is at least 1")
@@ -228,10 +232,11 @@ def main() -> None:
         compare_generated(arguments, allocators, Path(scratch), report)
     if SCALE in arguments.only:
         measure_scale(arguments, allocators, report)
+    if OPTIONS in arguments.only:
+        measure_options(arguments, report)
     save(arguments.build / "bench", report, results, timings)
     if arguments.update_docs:
-        DOCS.write_text(replace_tables(DOCS.read_text(), report.tables))
-        print(f"Updated {DOCS}")
+        update_docs(report.tables)
 
 
 if __name__ == "__main__":

@@ -4,11 +4,12 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from math import comb
+from math import ceil, comb, log2
 
 RISK = 0.01
+FEWEST_ROUNDS = ceil(log2(2 / RISK))  # that give an interval
 # A close result gets further rounds: up to this many times the first, or for this long.
-MOST_ROUNDS_FACTOR, FURTHER_SECONDS = 9, 20
+MOST_ROUNDS_FACTOR, FURTHER_SECONDS = 9, 15
 
 Samples = dict[str, list[float]]  # by contender, in the order of the rounds
 

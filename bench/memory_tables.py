@@ -36,25 +36,6 @@ def tight_passes(row: list[Figures], reference: list[Figures], index: int) -> li
     return None if None in chosen else [passes[index] for passes in chosen if passes]
 
 
-def summary_table(results: Results) -> Table:
-    measures: dict[str, Callable[[list[Figures]], str]] = {
-        "Mean efficiency after pass 1": lambda row: cell(mean(row, "cold_efficiency"), 3),
-        f"After pass {WARM_PASS}": lambda row: cell(mean(row, "warm_efficiency"), 3),
-        "Worst trace": lambda row: cell(min(f.warm_efficiency for f in row), 3),
-        "Mean fit": lambda row: cell(mean(row, "fit"), 3),
-        "Out of memory when tight": lambda row: f"{out_of_memory(row)} of {len(row)}",
-        "Driver calls in pass 1": lambda row: cell(total((f.cold for f in row), "driver_calls")),
-        f"In passes 2 to {WARM_PASS}": lambda row: cell(
-            total(roomy_passes_from(row, 2), "driver_calls")
-        ),
-        "Host waits in all passes": lambda row: cell(
-            total(roomy_passes_from(row, 1), "host_waits")
-        ),
-    }
-    rows = [[label, *map(measure, results.values())] for label, measure in measures.items()]
-    return Table("memory", ["Measure", *results], rows)
-
-
 def work_cells(passes: list[Pass] | None) -> list[str]:
     if passes is None:
         return (2 + len(COSTS)) * [OUT_OF_MEMORY]
@@ -71,7 +52,6 @@ def driver_table(results: Results) -> Table:
     tight = f"Tight, {len(reference) - out_of_memory(reference)} traces"
     cases: dict[str, Callable[[list[Figures]], list[Pass] | None]] = {
         "Room, pass 1": lambda row: [figures.cold for figures in row],
-        f"Room, passes 2 to {WARM_PASS}": lambda row: roomy_passes_from(row, 2),
         f"{tight}, pass 1": lambda row: tight_passes(row, reference, 0),
         f"{tight}, pass 2": lambda row: tight_passes(row, reference, 1),
     }
@@ -157,9 +137,7 @@ def losses_table(results: Results) -> Table:
 
 
 def memory_tables(results: Results) -> list[Table]:
-    tables = [summary_table(results)]
-    if OURS in results:
-        tables.append(driver_table(results))
+    tables = [driver_table(results)] if OURS in results else []
     tables += [
         trace_table(name, columns, results)
         for name, columns in PER_TRACE.items()

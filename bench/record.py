@@ -2,25 +2,28 @@
 
 import argparse
 import json
-import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
-from report import add_build_argument, print_table, run
+from confidence import FEWEST_ROUNDS, Ratio, ratio
+from pages import add_docs_argument, update_docs
+from report import Report, Table, add_build_argument, cell, run
+from verdicts import AT_MOST, Target, target_table
 
-MODES = ["stacks:none", "stacks:none,last:10000", "stacks:native"]
+NO_STACKS = "stacks:none"
+MODES = [NO_STACKS, "stacks:none,last:10000", "stacks:native"]
 ARRAYS, DEPTH = 50_000, 30
 
+Cost = tuple[float, float | None]  # nanoseconds and bytes, for each event
 
-def event_rows(build: Path, trace: Path) -> Iterator[list[str]]:
-    for options in MODES:
-        figures = json.loads(run([f"{build}/bench/record-events", str(trace), options]).stdout)
-        size = "" if "last" in options else f"{trace.stat().st_size / figures['events']:.1f}"
-        yield [options, f"{figures['nanoseconds']:.0f}", size]
-    yield python_stack_row(trace)
+
+def event_cost(build: Path, trace: Path, options: str) -> Cost:
+    figures = json.loads(run([f"{build}/bench/record-events", str(trace), options]).stdout)
+    size = None if "last" in options else trace.stat().st_size / figures["events"]
+    return figures["nanoseconds"], size
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -30,7 +33,7 @@ def seconds(work: Callable[[], object]) -> float:
     return time.process_time() - started
 
 
-def python_stack_row(trace: Path) -> list[str]:
+def python_stack_cost(trace: Path) -> Cost:
     import numpy
 
     import tallyheap
@@ -47,11 +50,10 @@ def python_stack_row(trace: Path) -> list[str]:
     with tallyheap.record(trace):
         added = seconds(lambda: allocate(DEPTH)) - plain
     events = 2 * ARRAYS
-    size = trace.stat().st_size / events
-    return [f"Python stacks, {DEPTH} calls deep", f"{1e9 * added / events:.0f}", f"{size:.1f}"]
+    return 1e9 * added / events, trace.stat().st_size / events
 
 
-def step_row(trace: Path, pairs: int) -> list[str]:
+def step_slowdown(trace: Path, pairs: int) -> Ratio:
     import torch
     from models import training_step
 
@@ -65,35 +67,38 @@ def step_row(trace: Path, pairs: int) -> list[str]:
         with tallyheap.record(trace):
             return seconds(step)
 
-    allocs_before = tallyheap.stats().num_allocs
     step()
-    allocs = tallyheap.stats().num_allocs - allocs_before
     # In turns, so that a drift in the machine's speed falls on both alike.
-    times = [(seconds(step), recorded()) for _ in range(pairs)]
-    changes = sorted(100 * (with_it / without - 1) for without, with_it in times)
-    return [
-        f"{statistics.median(without for without, _ in times):.2f}",
-        str(allocs),
-        f"{statistics.median(changes):+.1f}%",
-        f"{changes[0]:+.1f}% to {changes[-1]:+.1f}%",
-    ]
+    without, with_it = zip(*((seconds(step), recorded()) for _ in range(pairs)), strict=True)
+    return ratio(with_it, without)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_build_argument(parser)
-    parser.add_argument("--pairs", type=int, default=5, help="of steps, with and without")
+    add_docs_argument(parser)
+    parser.add_argument(
+        "--pairs", type=int, default=FEWEST_ROUNDS, help="of steps, with and without"
+    )
     arguments = parser.parse_args()
+    if arguments.pairs < 1:
+        parser.error("--pairs is at least 1")
     sys.path.insert(0, str(arguments.build / "python"))
+    report = Report()
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder) / "bench.tally"
-        print_table(
-            ["Options", "Added ns per event", "Bytes per event"], event_rows(arguments.build, trace)
-        )
-        print_table(
-            ["GPT-2 step, s", "Allocations", "Change when recorded", "Range"],
-            [step_row(trace, arguments.pairs)],
-        )
+        costs = {options: event_cost(arguments.build, trace, options) for options in MODES}
+        costs[f"Python stacks, {DEPTH} calls deep"] = python_stack_cost(trace)
+        rows = [[name, cell(added), cell(size, 1)] for name, (added, size) in costs.items()]
+        report.show(Table("record", ["Options", "Added ns per event", "Bytes per event"], rows))
+        slowdown = step_slowdown(trace, arguments.pairs)
+    targets = [
+        Target("Added ns per event, without stacks", lambda: costs[NO_STACKS][0], AT_MOST, 100),
+        Target("A GPT-2 step, recorded over unrecorded", lambda: slowdown, AT_MOST, 1.05, 3),
+    ]
+    report.show(target_table("record-targets", targets))
+    if arguments.update_docs:
+        update_docs(report.tables)
 
 
 if __name__ == "__main__":

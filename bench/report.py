@@ -2,12 +2,11 @@
 
 import argparse
 import os
-import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -72,12 +71,19 @@ class Table:
         return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
-def replace_tables(page: str, tables: Iterable[Table]) -> str:
-    """Puts each table under its `<!-- table: NAME -->` line, in place of the one that is there."""
-    by_name = {table.name: table for table in tables}
+@dataclass
+class Report:
+    """Prints each part as soon as it is measured."""
 
-    def replace(match: re.Match[str]) -> str:
-        table = by_name.get(match["name"])
-        return f"{match['mark']}{table.markdown()}\n" if table else match[0]
+    parts: list[str] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
 
-    return re.sub(r"(?P<mark><!-- table: (?P<name>\S+) -->\n)(\|.*\n)*", replace, page)
+    def say(self, *lines: str) -> None:
+        if lines:
+            self.parts.append("\n".join(lines) + "\n")
+            print(self.parts[-1], flush=True)
+
+    def show(self, *tables: Table) -> None:
+        self.tables += tables
+        for table in tables:
+            self.say(table.markdown(padded=True))

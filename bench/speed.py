@@ -9,13 +9,13 @@ from pathlib import Path
 
 from allocators import DEFAULT, EXPANDABLE, OURS, PLAIN, RMM, UMF, VMA, Allocator
 from confidence import Ratio, Samples, ratio, run_rounds
-from corpus import MIB, WARM_PASS, Trace
+from corpus import MIB, Trace
 from report import Table, cell, on_all_cores
 
 CAPACITY = 1 << 40
-TIMED_OPERATIONS = 1_000_000
-COUNTED_OPERATIONS = 100_000
-TIMED_PASSES = 5
+# Timed, and counted under callgrind. A mix needs more than a pair to fill its cache.
+PAIR_OPERATIONS, MIX_OPERATIONS = (200_000, 20_000), (400_000, 100_000)
+WARMING_PASSES, TIMED_PASSES = 3, 3
 TRACES = "traces"
 
 
@@ -26,6 +26,10 @@ class Loop:
     largest: int
     threads: int = 1
 
+    @property
+    def operations(self) -> tuple[int, int]:
+        return MIX_OPERATIONS if self.live else PAIR_OPERATIONS
+
     def workload(self, operations: int) -> list[object]:
         return ["loop", self.live, self.smallest, self.largest, self.threads, operations]
 
@@ -34,6 +38,7 @@ class Loop:
 class Turns:
     streams: int
     threads = 1
+    operations = PAIR_OPERATIONS
 
     def workload(self, operations: int) -> list[object]:
         return ["turns", self.streams, 4096, operations]
@@ -103,8 +108,8 @@ def count_instructions(allocator: Allocator, capacity: int, workload: list[objec
 
 
 def loop_instructions(allocator: Allocator, loop: Loop | Turns) -> float:
-    total = count_instructions(allocator, CAPACITY, loop.workload(COUNTED_OPERATIONS))
-    return total / COUNTED_OPERATIONS
+    _, counted = loop.operations
+    return count_instructions(allocator, CAPACITY, loop.workload(counted)) / counted
 
 
 def instructions(allocator: Allocator, workload: str, traces: Sequence[Trace]) -> float | None:
@@ -113,20 +118,23 @@ def instructions(allocator: Allocator, workload: str, traces: Sequence[Trace]) -
         # callgrind runs one thread at a time, which hides contention.
         return loop_instructions(allocator, loop) if loop.threads == 1 else None
     if allocator.name != OURS:
-        return None  # ten passes of the peers under callgrind would take many minutes
+        return None  # the peers would take many minutes under callgrind
     counts = (
-        count_instructions(allocator, t.roomy_capacity, t.workload(WARM_PASS)) for t in traces
+        count_instructions(allocator, t.roomy_capacity, t.workload(WARMING_PASSES + 1))
+        for t in traces
     )
     return sum(counts) / sum(trace.operations for trace in traces)
 
 
 def seconds_per_operation(allocator: Allocator, workload: str, traces: Sequence[Trace]) -> float:
     if workload in TIMED_LOOPS:
-        [result] = allocator.run(CAPACITY, TIMED_LOOPS[workload].workload(TIMED_OPERATIONS))
+        loop = TIMED_LOOPS[workload]
+        timed, _ = loop.operations
+        [result] = allocator.run(CAPACITY, loop.workload(timed))
         return float(result["seconds"] / result["operations"])
     seconds = 0.0
     for trace in traces:
-        passes = allocator.run(trace.roomy_capacity, trace.workload(WARM_PASS - 1 + TIMED_PASSES))
+        passes = allocator.run(trace.roomy_capacity, trace.workload(WARMING_PASSES + TIMED_PASSES))
         seconds += statistics.median(one["seconds"] for one in passes[-TIMED_PASSES:])
     return seconds / sum(trace.operations for trace in traces)
 
@@ -157,7 +165,7 @@ def time_workload(
 
 def measure_scaling(allocators: Sequence[Allocator], counts: bool) -> dict[str, Scaling]:
     def measure(allocator: Allocator) -> Scaling:
-        [result] = allocator.run(CAPACITY, MANY.workload(COUNTED_OPERATIONS))
+        [result] = allocator.run(CAPACITY, MANY.workload(min(MANY.operations)))
         counted = counts and allocator.name != DEFAULT  # that alone would take minutes
         few, many = (
             loop_instructions(allocator, loop) if counted else None for loop in (FEW, MANY)

@@ -1,11 +1,12 @@
 """A target, and whether a figure meets it."""
 
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from allocators import OURS
 from confidence import Ratio
-from report import Table, Value, cell
+from report import Table, cell
 
 AT_LEAST, AT_MOST = "at least", "at most"
 MET, MISSED = "met", "MISSED"
@@ -29,19 +30,25 @@ class Target:
     label: str
     measured: Callable[[], Measured]
     relation: str
-    bound: Figure
+    bound: float
     digits: int = 0
 
-    def verdict(self, measured: Measured, bound: float | None) -> str:
-        if measured is None or bound is None:
+    def figure(self) -> Measured:
+        try:
+            return self.measured()
+        except KeyError:
+            return None
+
+    def verdict(self, figure: Measured) -> str:
+        if figure is None:
             return "not measured"
-        if isinstance(measured, Failure):
+        if isinstance(figure, Failure):
             return MISSED
-        if isinstance(measured, Ratio):
-            if measured.interval is None:
+        if isinstance(figure, Ratio):
+            if figure.interval is None:
                 return "too few runs"
-            return "tie" if measured.is_close_to(bound) else self.verdict(measured.median, bound)
-        is_met = measured >= bound if self.relation == AT_LEAST else measured <= bound
+            return "tie" if figure.is_close_to(self.bound) else self.verdict(figure.median)
+        is_met = figure >= self.bound if self.relation == AT_LEAST else figure <= self.bound
         return MET if is_met else MISSED
 
     def text(self, figure: Measured) -> str:
@@ -52,22 +59,24 @@ class Target:
         ends = " to ".join(map(self.text, figure.interval or ()))
         return self.text(figure.median) + (f" ({ends})" if ends else "")
 
-    def row(self) -> list[str]:
-        measured, bound = evaluate(self.measured), evaluate(self.bound)
-        wanted = f"{self.relation} {self.text(bound)}"
-        return [self.label, self.text(measured), wanted, self.verdict(measured, bound)]
+    def row(self, beside: Iterable["Target"] = ()) -> list[str]:
+        figures = [target.figure() for target in (self, *beside)]
+        wanted = f"{self.relation} {self.bound:,g}"
+        return [self.label, *map(self.text, figures), wanted, self.verdict(figures[0])]
 
 
-def evaluate(figure: Callable[[], Value]) -> Value | None:
-    try:
-        return figure()
-    except KeyError:
-        return None
+def target_table(
+    name: str,
+    targets: Iterable[Target],
+    subject: str = OURS,
+    beside: Mapping[str, Iterable[Target]] | None = None,
+) -> Table:
+    """`beside` has the same targets for other allocators, which are shown but not judged."""
+    others = beside or {}
+    rows = [own.row(same) for own, *same in zip(targets, *others.values(), strict=True)]
+    return Table(name, ["Target", subject, *others, "Wanted", "Verdict"], rows)
 
 
-def fixed(value: float) -> Figure:
-    return lambda: value
-
-
-def target_table(name: str, targets: Iterable[Target], subject: str = OURS) -> Table:
-    return Table(name, ["Target", subject, "Wanted", "Verdict"], [one.row() for one in targets])
+def exit_if_missed(table: Table) -> None:
+    if missed := [row[0] for row in table.rows if row[-1] == MISSED]:
+        sys.exit(f"Missed: {'; '.join(missed)}")

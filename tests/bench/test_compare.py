@@ -25,8 +25,8 @@ def test_it_takes_any_folder_and_skips_what_is_no_trace(compare, build, tmp_path
     assert done.returncode == 0, done.stderr
     assert "skipped notes.txt" in done.stderr
     assert "with 4 operations" in done.stdout
-    assert row(done.stdout, "Mean fit") == ["1.000", "1.000"]
-    assert row(done.stdout, "Traces out of memory when tight") == ["0", "at most 0", "met"]
+    assert row(done.stdout, "Mean fit") == ["1.0000", "1.0000", "at least 0.99", "met"]
+    assert row(done.stdout, "Traces out of memory when tight") == ["0", "0", "at most 0", "met"]
     assert row((build / "bench/report.md").read_text(), "two") == row(done.stdout, "two")
 
 
@@ -36,6 +36,15 @@ def test_it_times_without_a_folder(compare):
     assert "3 synthetic" in done.stdout
     assert [float(cell.split()[0]) > 0 for cell in row(done.stdout, "tallyheap ")] == [True, True]
     assert row(done.stdout, "Speed over VMA: pair-2-threads")[-1] == "not measured"
+
+
+def test_generated_work_is_judged_only_against_peers_that_ran(compare):
+    sizes = "--operations=2000", "--block-sizes=1000"
+    done = compare("--only", "churn", "sweep", "--workloads", "serving", "streams-4", *sizes)
+    assert done.returncode == 0, done.stderr
+    assert row(done.stdout, "Workloads out of memory") == ["0", "at most 0", "met"]
+    assert row(done.stdout, "Workloads whose driver calls")[-1] == "not measured"
+    assert all(34 < float(live) <= 80 for live in row(done.stdout, "1000 MiB"))
 
 
 def test_a_peer_that_cannot_be_fetched_is_reported_with_the_reason(compare, build, monkeypatch):

@@ -3,14 +3,16 @@
 from collections import Counter
 from pathlib import Path
 
+import churn
 import pytest
+import sweep
 from allocators import DEFAULT, EXPANDABLE, OURS, PLAIN, RMM, UMF, VMA
-from corpus import MIB, Trace
+from corpus import GIB, MIB, Trace
 from memory import Figures, modelled_milliseconds
 from memory_tables import BASELINE_NAME, check_baseline, losses_table
-from report import Table, replace_tables
 from speed import ONE_TURN, WORKLOADS, Scaling, Timing
-from targets import memory_targets, speed_targets
+from targets import churn_targets, memory_targets, plain_targets, speed_targets, sweep_targets
+from verdicts import AT_MOST, Target, exit_if_missed, target_table
 
 TRACE = Trace("one.csv", Path(), 2, peak_requested=1000 * MIB, roomy_capacity=1 << 40)
 
@@ -36,7 +38,8 @@ def verdicts(targets):
     [(figures(1010, 200, 50), "met"), (figures(1080, 201, None, warm_work=1), "MISSED")],
 )
 def test_each_memory_target_can_be_met_and_missed(ours, verdict):
-    assert verdicts(memory_targets(results_with(ours))) == {verdict}
+    results = results_with(ours)
+    assert verdicts([*memory_targets(results), *plain_targets(results)]) == {verdict}
 
 
 @pytest.mark.parametrize(("excess", "verdict"), [(0, "met"), (1, "MISSED")])
@@ -49,7 +52,9 @@ def test_each_speed_target_can_be_met_and_missed(excess, verdict):
 
 
 def test_nothing_measured_meets_nothing():
-    assert verdicts([*memory_targets({}), *speed_targets({}, {})]) == {"not measured"}
+    targets = [*memory_targets({}), *plain_targets({}), *speed_targets({}, {})]
+    targets += [*churn_targets({}, OURS), *sweep_targets({})]
+    assert verdicts(targets) == {"not measured"}
 
 
 def test_losses_name_the_trace_and_leave_out_ties():
@@ -74,7 +79,57 @@ def test_differences_from_an_earlier_measurement_are_listed(tmp_path):
     assert difference == "- one, expandable_cold_calls: 100 now, 99 there"
 
 
-def test_only_measured_tables_of_a_page_are_replaced():
-    page = "<!-- table: a -->\n| old |\n\nText\n\n<!-- table: b -->\n| kept |\n"
-    updated = replace_tables(page, [Table("a", ["x"], [["1"]]), Table("c", ["y"], [])])
-    assert updated == page.replace("| old |", "| x |\n| --- |\n| 1 |")
+def test_the_first_pass_may_call_the_driver_but_not_wait():
+    [ours] = figures(1010, 200, 50)
+    ours.roomy = [ours.cold | {"host_waits": 3}, ours.warm | {"driver_calls": 7}, ours.warm]
+    waits, calls, *_ = memory_targets(results_with([ours]))
+    assert (waits.figure(), calls.figure()) == (3, 7)
+
+
+def test_other_allocators_are_shown_beside_ours_and_not_judged():
+    results = results_with(figures(1010, 200, 50))
+    beside = {DEFAULT: memory_targets(results, DEFAULT)}
+    table = target_table("memory", memory_targets(results), beside=beside)
+    assert table.header[1:3] == [OURS, DEFAULT]
+    assert table.rows[-1][1:] == ["0.50", "oom", "at most 0.5", "met"]
+
+
+def churn_run(last_calls=0, completed=True, **others):
+    tenth = Counter(operations=100_000, driver_calls=last_calls, **others)
+    return churn.Run([Counter(driver_calls=5000), tenth], completed)
+
+
+@pytest.mark.parametrize(
+    ("ours", "missed"),
+    [
+        (churn_run(120, peak_mappings=20_480, peak_addresses=1280 * GIB), []),
+        (churn_run(121), ["die down"]),
+        (churn_run(completed=False), ["out of memory", "die down"]),
+        (churn_run(host_waits=1), ["Host waits"]),
+        (churn_run(release=1), ["Releases"]),
+        (churn_run(free=1), ["Releases"]),
+        (churn_run(peak_mappings=20_481), ["mappings"]),
+        (churn_run(peak_addresses=1281 * GIB), ["addresses"]),
+    ],
+)
+def test_one_bad_workload_misses_its_own_targets_of_churn(ours, missed):
+    runs = {"good": churn_run(), "judged": ours}
+    results = {name: {OURS: run, EXPANDABLE: churn_run(10)} for name, run in runs.items()}
+    rows = target_table("churn", churn_targets(results, OURS)).rows
+    labels = [row[0] for row in rows if row[-1] != "met"]
+    assert all(words in label for words, label in zip(missed, labels, strict=True))
+
+
+def test_the_sweep_is_won_on_average_in_each_history():
+    ours = {sweep.FRESH: [1, 9], sweep.AFTER_LARGE: [5, 4]}
+    results = {history: {OURS: live, EXPANDABLE: [5, 5]} for history, live in ours.items()}
+    assert [target.row()[-1] for target in sweep_targets(results)] == ["met", "MISSED"]
+
+
+def test_only_a_miss_ends_a_benchmark_with_its_name():
+    def table(figure):
+        return target_table("one", [Target("Size", lambda: figure, AT_MOST, 1)])
+
+    exit_if_missed(table(1))
+    with pytest.raises(SystemExit, match="Missed: Size"):
+        exit_if_missed(table(2))
