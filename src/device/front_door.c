@@ -202,6 +202,18 @@ static tally_status begin_resize(resizing *job) {
                : status;
 }
 
+/* A wrapper's free may fail, and the old block must then still have its bytes. */
+static void copy(const resizing *job, tally_allocator *maker, void *target) {
+    const uint64_t size = th_min(job->size, job->former_size);
+    if (!th_allocator_has(maker, TH_MARK_HOST_PAGES)) {
+        memcpy(target, job->pointer, size);
+    } else if (trackers_exist()) {
+        th_host_copy(target, job->pointer, size);
+    } else {
+        th_pool_move_out(th_pool_beneath(maker), target, job->pointer, size);
+    }
+}
+
 tally_status tally_host_resize(void **pointer, uint64_t size) {
     if (pointer == NULL || *pointer == NULL) {
         return tally_default_alloc(TALLY_CPU, size, 0, NULL, pointer);
@@ -217,10 +229,8 @@ tally_status tally_host_resize(void **pointer, uint64_t size) {
     void *moved = NULL;
     tally_allocator *maker = NULL;
     TH_TRY(alloc_from_default(TALLY_CPU, size, 0, NULL, &moved, &maker));
-    if (moved != NULL && th_allocator_has(maker, TH_MARK_HOST_PAGES)) {
-        th_host_copy(moved, *pointer, th_min(size, job.former_size));
-    } else if (moved != NULL) {
-        memcpy(moved, *pointer, th_min(size, job.former_size));
+    if (moved != NULL) {
+        copy(&job, maker, moved);
     }
     const tally_status status = tally_default_free(*pointer);
     if (status != TALLY_OK) {

@@ -50,7 +50,7 @@ void th_pool_expect_host_queue(th_pool *pool, th_host_queue queue);
 /* Sets that option, cheaply enough to repeat for each request. */
 void th_pool_expect_undeclared_uses(th_pool *pool);
 
-/* The caller of the next five holds no lock. */
+/* The caller of the next six holds no lock. */
 
 /* Repeats set_access on all mapped memory, after the backend has gained a peer. */
 tally_status th_pool_reopen(th_pool *pool);
@@ -65,6 +65,8 @@ tally_status th_pool_resize(th_pool *pool, void *pointer, uint64_t size, uint64_
                             bool *is_resized);
 /* Zeroes the first bytes of a live block of a pool on the CPU, or of a range inside one. */
 void th_pool_zero(th_pool *pool, void *pointer, uint64_t size);
+/* Copies from a live block that is freed next. If it is this pool's, its bytes may be lost. */
+void th_pool_move_out(th_pool *pool, void *target, const void *source, uint64_t size);
 
 /* The pool's books in other projects' terms. */
 tally_xla_stats th_pool_xla_stats(th_pool *pool);

@@ -45,14 +45,13 @@ uint64_t th_host_cgroup_limit(void) {
     return capacity < atomic_load(&latest.machine) ? capacity : UINT64_MAX;
 }
 
-static uint64_t soft_limit(int resource) {
-    struct rlimit limit;
-    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY ? limit.rlim_cur
-                                                                               : UINT64_MAX;
-}
-
 uint64_t th_host_address_limit(void) {
-    return th_min(soft_limit(RLIMIT_AS), soft_limit(RLIMIT_DATA));
+    struct rlimit all = {RLIM_INFINITY, RLIM_INFINITY};
+    struct rlimit data = all;
+    (void)getrlimit(RLIMIT_AS, &all);
+    (void)getrlimit(RLIMIT_DATA, &data);
+    const uint64_t lower = th_min(all.rlim_cur, data.rlim_cur);
+    return lower != RLIM_INFINITY ? lower : UINT64_MAX;
 }
 
 bool th_host_would_map(uint64_t size) {

@@ -5,6 +5,7 @@
 /* From here on glibc's calloc always takes fresh pages. */
 #define ALWAYS_DROPPED (32 * TH_MIB)
 enum { SLACKS_PER_PEAK = 6, STEPS_PER_SLACK = 8 };
+enum { RECORDS_OF_A_TREND = 4, MOST_BETWEEN_RECORDS = 16 };
 enum { CACHES_PER_ADDRESS_LIMIT = 16, MARGINS_PER_CGROUP = 16 };
 /* Advice splits a mapping in three, and a process may have only about 65,000. */
 enum { MOST_ADVISED_BLOCKS = 8192 };
@@ -27,6 +28,21 @@ uint64_t th_host_cache_bound(uint64_t address_limit) {
     return address_limit != UINT64_MAX
                ? th_max(address_limit / CACHES_PER_ADDRESS_LIMIT, TH_HOST_SMALL_CACHE)
                : UINT64_MAX;
+}
+
+/* A size that comes back shows a repeated step, which needs its cache. */
+th_host_trend th_trend_after_request(th_host_trend trend, uint64_t size) {
+    if (size > trend.largest) {
+        return (th_host_trend){size, trend.largest, trend.records + 1, 0};
+    }
+    if (size == trend.before_largest || ++trend.since_record > MOST_BETWEEN_RECORDS) {
+        trend.records = 0;
+    }
+    return trend;
+}
+
+bool th_is_outgrown(const th_host_trend *trend, uint64_t size) {
+    return trend->records >= RECORDS_OF_A_TREND && size < trend->largest;
 }
 
 /* A block that may be barely used must not keep a former owner's pages resident. A loop would only

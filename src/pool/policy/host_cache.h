@@ -24,6 +24,16 @@ uint64_t th_host_excess(const th_host_figures *process);
 /* The most that may be cached under a limit on addresses. */
 uint64_t th_host_cache_bound(uint64_t address_limit);
 
+/* A buffer that grows by copying never asks for its old sizes again. Zero goes with a new pool. */
+typedef struct th_host_trend {
+    uint64_t largest, before_largest; /* sizes that set a record */
+    uint64_t records, since_record;   /* in this trend; requests since the latest */
+} th_host_trend;
+
+/* Each takes a block over TH_HOST_SMALL_CACHE. An outgrown one should keep no page when freed. */
+th_host_trend th_trend_after_request(th_host_trend trend, uint64_t size);
+bool th_is_outgrown(const th_host_trend *trend, uint64_t size);
+
 /* Whether a block should be zeroed by giving back its pages. It `is_reused` if its memory has been
  * zeroed before. */
 bool th_zeroes_by_dropping(uint64_t size, bool is_reused);

@@ -125,3 +125,15 @@ void th_release_resident_pages(th_pool *pool, uint64_t wanted) {
         }
     }
 }
+
+void th_note_pages_dropped(const th_block *block) {
+    for (uint64_t at = th_round_up(block->address, TH_HUGE_PAGE); at < block->address + block->size;
+         at += TH_HUGE_PAGE) {
+        th_host_page_at(block->region, at)->owners = 0;
+    }
+}
+
+void th_empty_block(const th_block *block) {
+    (void)th_host_drop(th_block_span(block));
+    th_note_pages_dropped(block);
+}

@@ -30,4 +30,14 @@ uint64_t th_resident_idle_bytes(th_pool *pool);
 /* Gives back at least so much of that, or all. */
 void th_release_resident_pages(th_pool *pool, uint64_t wanted);
 
+/* Whether a live block's bytes are worth nothing once its owner frees it, and that cannot fail. */
+static inline bool th_may_empty(const th_pool *pool, const th_block *block) {
+    return (block->flags & ~TH_BLOCK_TAGGED) == 0 &&
+           block->region->arena->lane->private_pool == NULL && pool->memory.pins.first == NULL;
+}
+
+void th_empty_block(const th_block *block);
+/* The pages that start in a block are no longer resident. */
+void th_note_pages_dropped(const th_block *block);
+
 #endif

@@ -33,7 +33,7 @@ uint64_t th_cache_bound(const th_pool *pool) {
 }
 
 /* Nothing announces a new limit, so it is read wherever the cache or the heap is about to grow. */
-void th_host_look_at_address_limit(th_pool *pool) {
+static void look_at_address_limit(th_pool *pool) {
     const uint64_t limit = th_host_address_limit();
     if (limit != pool->serve.host->address_limit) {
         pool->serve.host->address_limit = limit;
@@ -94,6 +94,9 @@ static void look_at_pages(th_pool *pool, const th_block *block, bool are_fresh) 
         }
     }
     th_advise_pages(pool, block, are_fresh);
+    if (block->size > TH_HOST_SMALL_CACHE) {
+        pool->serve.host->trend = th_trend_after_request(pool->serve.host->trend, block->size);
+    }
     note_cache(pool);
     if (may_be_untouched && has_large_cache(pool)) {
         make_room(pool, block->size - th_host_resident_in(th_block_span(block)));
@@ -108,12 +111,19 @@ void th_host_look_at_pages(th_pool *pool, const th_block *block) {
 void th_host_look_at_ages(th_pool *pool, uint32_t now) {
     struct th_host_history *history = pool->serve.host;
     if (has_large_cache(pool)) {
-        th_host_look_at_address_limit(pool);
+        look_at_address_limit(pool);
         make_room(pool, 0);
     }
     const uint64_t aged = th_release_old_pages(pool, history->second, now, TH_HOST_IDLE_SECONDS);
     history->peak = th_less(history->peak, aged);
     history->second = now;
+}
+
+void th_host_before_large_free(th_pool *pool, const th_block *block) {
+    if (th_is_outgrown(&pool->serve.host->trend, block->size) && th_may_empty(pool, block)) {
+        th_empty_block(block);
+    }
+    look_at_address_limit(pool);
 }
 
 /* A cgroup answers with a kill, and only when the pages are touched. Untouched ones cost nothing,
@@ -130,7 +140,7 @@ static tally_status check_cgroup(const th_pool *pool, th_request *request, uint6
 }
 
 tally_status th_host_before_growth(th_pool *pool, th_request *request, uint64_t growth) {
-    th_host_look_at_address_limit(pool);
+    look_at_address_limit(pool);
     make_room(pool, growth);
     TH_TRY(check_cgroup(pool, request, growth, th_host_cgroup_limit()));
     /* Growing step by step into a failure would take the last addresses from other threads. */

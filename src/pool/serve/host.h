@@ -10,9 +10,10 @@
 #include "pool/serve/request.h"
 
 struct th_host_history {
-    uint32_t second;        /* of the latest look at the ages of idle pages */
-    uint64_t least_cached;  /* since the latest look at what is resident */
-    uint64_t peak;          /* as in th_host_figures */
+    uint32_t second;       /* of the latest look at the ages of idle pages */
+    uint64_t least_cached; /* since the latest look at what is resident */
+    uint64_t peak;         /* as in th_host_figures */
+    th_host_trend trend;
     uint64_t address_limit; /* as last seen */
     uint64_t collisions;    /* in the backend's zone, as last seen */
 };
@@ -31,7 +32,7 @@ static inline void th_refresh_capacity(th_pool *pool) {
 
 void th_host_look_at_pages(th_pool *pool, const th_block *block);
 void th_host_look_at_ages(th_pool *pool, uint32_t now);
-void th_host_look_at_address_limit(th_pool *pool);
+void th_host_before_large_free(th_pool *pool, const th_block *block);
 
 /* A page is the care of the block that has its first byte, so most small blocks have none. */
 TH_INLINE void th_host_after_alloc(th_pool *pool, const th_block *block) {
@@ -48,7 +49,7 @@ TH_INLINE void th_host_after_alloc(th_pool *pool, const th_block *block) {
 TH_INLINE void th_host_before_free(th_pool *pool, const th_block *block) {
     th_note_pages_freed(block, th_host_second());
     if (TH_UNLIKELY(block->size > TH_HOST_SMALL_CACHE)) {
-        th_host_look_at_address_limit(pool);
+        th_host_before_large_free(pool, block);
     }
 }
 

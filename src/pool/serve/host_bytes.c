@@ -1,8 +1,12 @@
-/* Zeroing a block on the CPU. */
+/* Zeroing and moving the bytes of a block on the CPU. */
 #include "backend/host/pages.h"
 #include "pool/policy/host_cache.h"
 #include "pool/reclaim/host_pages.h"
 #include "pool/serve/host_advice.h"
+
+static const th_block *block_at(const th_pool *pool, const void *pointer) {
+    return (th_block *)*th_lookup_slot(&pool->cache.live, th_address_of(pointer));
+}
 
 /* Once more than a page's size has been zeroed in it, some of it has come round again. */
 static bool count_zeroed(const th_block *block) {
@@ -21,10 +25,7 @@ static bool prepare_to_drop(th_pool *pool, const th_block *block) {
     if (!th_zeroes_by_dropping(block->size, count_zeroed(block))) {
         return false;
     }
-    for (uint64_t at = th_round_up(block->address, TH_HUGE_PAGE); at < block->address + block->size;
-         at += TH_HUGE_PAGE) {
-        th_host_page_at(block->region, at)->owners = 0;
-    }
+    th_note_pages_dropped(block);
     th_advise_pages(pool, block, true);
     return true;
 }
@@ -33,10 +34,34 @@ void th_pool_zero(th_pool *pool, void *pointer, uint64_t size) {
     bool drops = false;
     if (size >= TH_HOST_WORTH_ASKING) {
         th_lock_acquire(&pool->lock);
-        const th_block *block =
-            (th_block *)*th_lookup_slot(&pool->cache.live, th_address_of(pointer));
+        const th_block *block = block_at(pool, pointer);
         drops = block != NULL ? prepare_to_drop(pool, block) : th_zeroes_by_dropping(size, true);
         th_lock_release(&pool->lock);
     }
     th_host_zero(pointer, size, drops);
+}
+
+static bool prepare_to_leave(th_pool *pool, const void *pointer) {
+    th_lock_acquire(&pool->lock);
+    const th_block *block = block_at(pool, pointer);
+    const bool drops = block != NULL && th_may_empty(pool, block);
+    if (drops) {
+        th_note_pages_dropped(block);
+    }
+    th_lock_release(&pool->lock);
+    return drops;
+}
+
+/* glibc moves a large block with mremap, and so never holds it twice. */
+void th_pool_move_out(th_pool *pool, void *target, const void *source, uint64_t size) {
+    enum { STEP = 4 * TH_HUGE_PAGE };
+    const bool drops = size > TH_HOST_SMALL_CACHE && prepare_to_leave(pool, source);
+    const uint64_t start = th_address_of(source);
+    for (uint64_t at = 0, length = 0; at < size; at += length) {
+        length = th_min(size - at, STEP - (start + at) % STEP);
+        th_host_copy((char *)target + at, (const char *)source + at, length);
+        if (drops) {
+            (void)th_host_drop((th_span){start + at, length});
+        }
+    }
 }
