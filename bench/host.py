@@ -1,4 +1,4 @@
-"""Step time and peak RSS of real programs under glibc, tcmalloc, jemalloc and tallyheap."""
+"""Step time and RSS of real programs under glibc, tcmalloc, jemalloc and tallyheap."""
 
 import argparse
 import json
@@ -9,8 +9,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from host_programs import PROGRAMS
 from host_workload import MIB, TIMED_STEPS
-from report import add_build_argument, print_table, run
+from report import add_build_argument, on_all_cores, print_table, run
 
 ALLOCATORS = {
     "glibc": {},
@@ -22,12 +23,15 @@ ALLOCATORS = {
     "tallyheap": {},
 }
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
+# A round of the models takes minutes.
+ROUNDS = {name: 3 if name.startswith("numpy-") else 1 for name in TIMED_STEPS}
 
 Sample = dict[str, Any]
 
 
 def run_once(workload: str, allocator: str, build: Path) -> Sample:
-    command = [sys.executable, str(Path(__file__).with_name("host_workload.py")), workload]
+    script = "host_programs.py" if workload in PROGRAMS else "host_workload.py"
+    command = [sys.executable, str(Path(__file__).with_name(script)), workload]
     if allocator == "tallyheap":
         command = [str(build / "bin" / "tallyheap"), "run", "--", *command]
     finished = run(command, {**os.environ, **ONE_THREAD, **ALLOCATORS[allocator]})
@@ -75,25 +79,57 @@ def measure(workload: str, allocators: list[str], runs: int, build: Path) -> lis
     ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_build_argument(parser)
-    parser.add_argument("--runs", type=int, default=3, help="processes to take the median of")
-    parser.add_argument("--workloads", nargs="+", choices=TIMED_STEPS, default=list(TIMED_STEPS))
-    parser.add_argument("--allocators", nargs="+", choices=ALLOCATORS, default=list(ALLOCATORS))
-    arguments = parser.parse_args()
-    if arguments.runs < 1:
-        parser.error("--runs is at least 1")
-
+def print_steps(workloads: list[str], allocators: list[str], runs: int | None, build: Path) -> None:
     header = ["Workload", "Allocator", "Step, ms", "Spread", "/ glibc", "/ tcmalloc"]
     print_table(
         [*header, "Peak RSS, MiB", "Faults per step"],
         (
             row
-            for workload in arguments.workloads
-            for row in measure(workload, arguments.allocators, arguments.runs, arguments.build)
+            for workload in workloads
+            for row in measure(workload, allocators, runs or ROUNDS[workload], build)
         ),
     )
+
+
+def memory_row(program: str, plain: Sample, ours: Sample) -> list[str]:
+    sizes = ("peak_rss_bytes", "last_rss_bytes")
+    at_peak, at_last = (ours[size] <= 1.2 * plain[size] + 64 * MIB for size in sizes)
+    return [
+        program,
+        *(f"{sample[size] / MIB:.0f}" for size in sizes for sample in (plain, ours)),
+        "no" if not at_peak else "yes" if at_last else "peak only",
+        *(f"{sample['cpu_seconds']:.2f}" for sample in (plain, ours)),
+    ]
+
+
+def print_memory(programs: list[str], build: Path) -> None:
+    pairs = [(program, allocator) for program in programs for allocator in ("glibc", "tallyheap")]
+    samples = on_all_cores(lambda pair: run_once(*pair, build), pairs)
+    peak, last, time = (
+        [f"{title}, plain", "tallyheap"] for title in ("Peak MiB", "Last MiB", "CPU seconds")
+    )
+    print_table(
+        ["Program", *peak, *last, "Within bound", *time],
+        (memory_row(name, samples[name, "glibc"], samples[name, "tallyheap"]) for name in programs),
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_build_argument(parser)
+    every = [*TIMED_STEPS, *PROGRAMS]
+    usual = ["glibc", "tcmalloc", "tallyheap"]
+    parser.add_argument("--runs", type=int, help="processes to take a step's median of")
+    parser.add_argument("--workloads", nargs="+", choices=every, default=every)
+    parser.add_argument("--allocators", nargs="+", choices=ALLOCATORS, default=usual)
+    arguments = parser.parse_args()
+    if arguments.runs is not None and arguments.runs < 1:
+        parser.error("--runs is at least 1")
+
+    if stepped := [name for name in arguments.workloads if name in TIMED_STEPS]:
+        print_steps(stepped, arguments.allocators, arguments.runs, arguments.build)
+    if programs := [name for name in arguments.workloads if name in PROGRAMS]:
+        print_memory(programs, arguments.build)
 
 
 if __name__ == "__main__":

@@ -40,9 +40,9 @@ def page_faults() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
-def peak_rss_bytes() -> int:
-    # ru_maxrss would include the peak of the process that started this one.
-    [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+def status_bytes(field: str) -> int:
+    # Unlike VmHWM, ru_maxrss would include the peak of the process that started this one.
+    [kibibytes] = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
     return int(kibibytes) * 1024
 
 
@@ -68,7 +68,7 @@ def main(name: str) -> None:
         "allocator": allocator_in_use(),
         "seconds": statistics.median(seconds),
         "faults": (page_faults() - faults_before) / len(seconds),
-        "peak_rss_bytes": peak_rss_bytes(),
+        "peak_rss_bytes": status_bytes("VmHWM"),
         "result": result,
     }
     print(json.dumps(figures))
