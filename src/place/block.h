@@ -14,6 +14,11 @@ typedef enum th_block_state {
     TH_BLOCK_EDGE
 } th_block_state;
 
+/* Every region starts with this. Among free blocks of one size, the lower rank comes first. */
+typedef struct th_ranked {
+    uint64_t rank;
+} th_ranked;
+
 typedef struct th_block th_block;
 struct th_block {
     union {

@@ -5,8 +5,16 @@ static uint64_t priority(const th_block *block) {
     return th_scatter(th_address_of(block));
 }
 
+static uint64_t rank(const th_block *block) {
+    return ((const th_ranked *)block->region)->rank;
+}
+
 static bool precedes(const th_block *a, const th_block *b) {
-    return a->size != b->size ? a->size < b->size : a->address < b->address;
+    if (a->size != b->size) {
+        return a->size < b->size;
+    }
+    return a->region != b->region && rank(a) != rank(b) ? rank(a) < rank(b)
+                                                        : a->address < b->address;
 }
 
 static void attach(th_block **slot, th_block *block) {

@@ -1,4 +1,4 @@
-/* Free blocks in order of size, then address.
+/* Free blocks in order of size, then their region's rank, then address.
  *
  * Two bitmaps lead to one of 64 bins per power of two. A bin seldom holds more than one block; when
  * it does, they form a treap, so the fit is exact and does not depend on the order of frees. */
@@ -95,7 +95,7 @@ TH_INLINE th_block *th_index_first_above(const th_index *index, unsigned bin) {
     return best;
 }
 
-/* The smallest block of at least `size` bytes, the lowest of equals, or NULL. */
+/* The smallest block of at least `size` bytes, the first of equals, or NULL. */
 TH_INLINE th_block *th_index_fit(const th_index *index, uint64_t size) {
     const unsigned bin = th_bin_of(size);
     th_block *best = NULL;

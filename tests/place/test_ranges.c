@@ -12,10 +12,12 @@ typedef struct ring {
     th_index index;
     th_records records;
     th_block edge;
+    th_ranked region;
 } ring;
 
 static ring *ring_of(uint64_t size) {
     ring *self = calloc(1, sizeof *self);
+    self->edge.region = (struct th_region *)&self->region;
     assert_ok(th_records_reserve(&self->records, sizeof(th_block), 1));
     th_ring_open(&self->index, &self->records, &self->edge, (th_span){BASE, size});
     return self;
@@ -50,6 +52,18 @@ static void bins_never_fall_as_sizes_rise(void **state) {
         former = bin;
     }
     assert_is(former, TH_LEVELS * TH_BINS_PER_LEVEL - 1);
+}
+
+static void of_equal_blocks_that_of_the_lower_rank_comes_first(void **state) {
+    (void)state;
+    ring *self = ring_of(KIB);
+    th_ranked later = {1};
+    th_block lower = {.region = (struct th_region *)&later};
+    assert_ok(th_records_reserve(&self->records, sizeof(th_block), 1));
+    th_ring_open(&self->index, &self->records, &lower, (th_span){BASE / 2, KIB});
+    assert_int_equal(take(self, KIB)->address, BASE);
+    assert_int_equal(take(self, KIB)->address, BASE / 2);
+    discard(self);
 }
 
 static void a_range_from_the_middle_leaves_two_free_blocks(void **state) {
@@ -150,6 +164,7 @@ static void the_fit_is_the_smallest_and_then_the_lowest_after_any_history(void *
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bins_never_fall_as_sizes_rise),
+        cmocka_unit_test(of_equal_blocks_that_of_the_lower_rank_comes_first),
         cmocka_unit_test(a_range_from_the_middle_leaves_two_free_blocks),
         cmocka_unit_test(a_merge_keeps_the_latest_stamp_and_is_ready_up_to_the_first_gap),
         cmocka_unit_test(an_aligned_fit_passes_over_a_block_that_only_its_size_would_suit),

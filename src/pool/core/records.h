@@ -126,6 +126,9 @@ typedef struct th_host_page {
 
 /* Reserved addresses, or a whole segment. */
 typedef struct th_region {
+    /* Reservations rank by age, so that a repeated step passes a later one by whichever way the
+     * driver's addresses run. Segments share one rank, and so go by address as PyTorch's do. */
+    th_ranked order;
     th_arena *arena;
     th_link link;
     th_span span;

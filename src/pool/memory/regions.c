@@ -5,6 +5,7 @@
 #include "pool/account/view_counters.h"
 #include "pool/core/unlocked.h"
 #include "pool/order/capture.h"
+#include "pool/order/streams.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -64,7 +65,8 @@ static tally_status open_region(th_pool *pool, th_arena *arena, uint64_t size, b
     if (region == NULL) {
         return th_fail_host_memory();
     }
-    *region = (th_region){.arena = arena,
+    *region = (th_region){.order.rank = is_segment ? 0 : th_next_search(pool),
+                          .arena = arena,
                           .span.size = size,
                           .edge.region = region,
                           .is_segment = is_segment,
