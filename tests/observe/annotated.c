@@ -1,5 +1,6 @@
 /* `annotated TOOL [OPTIONS]` runs pools under a stand-in tool, and aborts unless the tool's totals
  * are the books' after every call. It prints what the tool has heard. */
+#include "pool/core/mapping_table.h"
 #include "pool/core/state.h"
 #include "tool_model.h"
 #include "workload.h"
@@ -37,7 +38,7 @@ static int64_t unmapped_bytes(const rig *r) {
     int64_t bytes = 0;
     const th_pool *pool = th_pool_beneath(r->pool);
     TH_LIST_EACH(th_region, region, &pool->memory.regions) {
-        TH_SPANS_EACH(th_mapping, mapping, &region->mappings, region->span) {
+        TH_MAPPINGS_EACH(mapping, region, region->span) {
             if (mapping->extent->active_mapping == mapping && !mapping->is_accessible)
                 bytes += (int64_t)mapping->span.size;
         }

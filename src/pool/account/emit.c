@@ -1,5 +1,7 @@
 #include "pool/account/emit.h"
 
+#include "pool/core/mapping_table.h"
+
 TH_INLINE tally_event range_event(const th_pool *pool, uint32_t kind, const th_region *region,
                                   th_span span) {
     tally_event event = pool->api.emitter.blank;
@@ -109,7 +111,7 @@ static void describe_region(const th_pool *pool, const th_sink *sink, const th_r
     if (region->is_segment) {
         replay_state(sink, range_event(pool, TALLY_EVENT_MAP, region, region->span));
     }
-    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, region->span) {
+    TH_MAPPINGS_EACH(mapping, region, region->span) {
         if (mapping->is_accessible) {
             replay_state(sink, mapping_event(pool, TALLY_EVENT_MAP, mapping));
         }

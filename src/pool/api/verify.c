@@ -1,6 +1,7 @@
 #include "pool/api/verify.h"
 
 #include "pool/account/view_counters.h"
+#include "pool/core/mapping_table.h"
 #include "pool/memory/aliases.h"
 #include "pool/memory/coverage.h"
 
@@ -55,7 +56,7 @@ static tally_status check_used(const th_pool *pool, const th_block *block, uint6
 
 static tally_status check_users(const th_region *region) {
     const th_block *first = region->edge.after;
-    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, region->span) {
+    TH_MAPPINGS_EACH(mapping, region, region->span) {
         while (first->address + first->size <= mapping->span.address) {
             first = first->after;
         }
@@ -94,11 +95,11 @@ static tally_status check_blocks(const th_pool *pool, const th_region *region, r
 static tally_status check_memory(const th_region *region, uint64_t *totals) {
     totals[TH_COMMITTED] += region->is_segment ? region->span.size : 0;
     uint64_t reached = region->span.address;
-    for (size_t i = 0; i < region->mappings.count; i++) {
-        const th_mapping *mapping = (const th_mapping *)region->mappings.items[i];
+    TH_MAPPINGS_EACH(mapping, region, region->span) {
         const th_extent *extent = mapping->extent;
         TH_TRY(expect(mapping->span.address >= reached && mapping->span.size == extent->size &&
                           th_span_covers(region->span, mapping->span) &&
+                          th_mapping_from(&region->mappings, reached) == mapping &&
                           extent->size_class == region->arena->size_class,
                       mapping->span.address, "a mapping is out of place"));
         reached = th_span_end(&mapping->span);

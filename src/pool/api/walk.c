@@ -1,6 +1,7 @@
 /* Shows a caller every piece of memory that has an address. */
 #include "pool/api/enter.h"
 #include "pool/cache/private_pools.h"
+#include "pool/core/mapping_table.h"
 
 #include <tallyheap/heap.h>
 
@@ -34,7 +35,7 @@ static void show_cached(walk *self, th_span whole, th_span backed) {
 static void show_free(walk *self, const th_block *block) {
     const th_span whole = th_block_span(block);
     th_span backed = block->region->is_segment ? whole : (th_span){0};
-    TH_SPANS_EACH(th_mapping, mapping, &block->region->mappings, whole) {
+    TH_MAPPINGS_EACH(mapping, block->region, whole) {
         if (mapping->extent->active_mapping != mapping) {
             continue;
         }

@@ -2,6 +2,7 @@
 
 #include "ipc/exports.h"
 #include "pool/cache/pending.h"
+#include "pool/core/mapping_table.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +16,7 @@ static tally_status create(const th_pool *pool, const th_block *block, th_export
                                           : "virtual memory: try the option virtual_memory:False");
     }
     size_t count = 0;
-    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, th_block_span(block)) {
+    TH_MAPPINGS_EACH(mapping, region, th_block_span(block)) {
         count++;
     }
     th_export *self = *created = calloc(1, sizeof *self + count * sizeof(th_shared_extent));
@@ -25,7 +26,7 @@ static tally_status create(const th_pool *pool, const th_block *block, th_export
     self->entry.key = th_address_of(block);
     self->driver = pool->driver;
     self->memory = region->is_segment ? region->span : (th_span){0};
-    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, th_block_span(block)) {
+    TH_MAPPINGS_EACH(mapping, region, th_block_span(block)) {
         self->memory.address =
             self->memory.size == 0 ? mapping->span.address : self->memory.address;
         self->memory.size += mapping->span.size;

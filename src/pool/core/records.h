@@ -124,6 +124,14 @@ typedef struct th_host_page {
     uint8_t advice;
 } th_host_page;
 
+typedef struct th_mapping_table {
+    th_mapping *last;
+    uint64_t base;
+    unsigned shift;               /* from an offset to its slot */
+    TH_ARRAY(th_mapping *) slots; /* the first mapping that reaches into each, or NULL */
+    TH_ARRAY(uint64_t) filled;    /* a bit for each slot */
+} th_mapping_table;
+
 /* Reserved addresses, or a whole segment. */
 typedef struct th_region {
     /* Reservations rank by age, so that a repeated step passes a later one by whichever way the
@@ -138,7 +146,7 @@ typedef struct th_region {
     bool is_leaving; /* a segment on its way back to the driver. Its one block is claimed */
     uint32_t pins;   /* of a segment */
     uint32_t generation;
-    th_spans mappings;
+    th_mapping_table mappings;
     uint64_t backed_end; /* no address beyond this ever had memory */
     struct th_region *next_leaving;
     th_host_page host_pages[]; /* on the CPU only */
@@ -163,7 +171,8 @@ typedef struct th_extent {
 
 struct th_mapping {
     th_span span;
-    th_link link; /* among its extent's */
+    th_mapping *before, *after; /* in its region */
+    th_link link;               /* among its extent's */
     th_extent *extent;
     th_region *region;
     bool is_accessible;

@@ -1,6 +1,7 @@
 #include "pool/memory/aliases.h"
 
 #include "pool/account/emit.h"
+#include "pool/core/mapping_table.h"
 #include "pool/memory/extents.h"
 #include "pool/memory/idle.h"
 #include "pool/order/fences.h"
@@ -59,7 +60,7 @@ tally_status th_alias_add(const th_handover *handover, const th_idle *idle, th_b
 }
 
 void th_alias_join(th_block *block) {
-    TH_SPANS_EACH(th_mapping, mapping, &block->region->mappings, th_block_span(block)) {
+    TH_MAPPINGS_EACH(mapping, block->region, th_block_span(block)) {
         if (mapping->counts_users) {
             mapping->users++;
             block->flags |= TH_BLOCK_ON_ALIAS;
@@ -69,7 +70,7 @@ void th_alias_join(th_block *block) {
 
 uint64_t th_alias_leave(const th_block *block, uint64_t freed_at) {
     uint64_t ready = block->size;
-    TH_SPANS_EACH(th_mapping, mapping, &block->region->mappings, th_block_span(block)) {
+    TH_MAPPINGS_EACH(mapping, block->region, th_block_span(block)) {
         if (!mapping->counts_users) {
             continue;
         }

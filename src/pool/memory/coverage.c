@@ -1,5 +1,7 @@
 #include "pool/memory/coverage.h"
 
+#include "pool/core/mapping_table.h"
+
 static bool is_usable(const th_mapping *mapping) {
     return mapping->is_accessible && !mapping->is_leaving &&
            mapping->extent->active_mapping == mapping;
@@ -10,7 +12,7 @@ static uint64_t leading_bytes(const th_region *region, th_span range, bool accep
         return range.size;
     }
     uint64_t reached = range.address;
-    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, range) {
+    TH_MAPPINGS_EACH(mapping, region, range) {
         if (mapping->span.address > reached || !is_usable(mapping) ||
             (mapping->counts_users && !accepts_aliases)) {
             break;
@@ -42,7 +44,7 @@ th_span th_longest_backed(const th_block *block) {
     th_span longest = {0};
     uint64_t start = 0;
     uint64_t end = 0;
-    TH_SPANS_EACH(th_mapping, mapping, &block->region->mappings, whole) {
+    TH_MAPPINGS_EACH(mapping, block->region, whole) {
         if (is_usable(mapping)) {
             start = mapping->span.address == end ? start : mapping->span.address;
             end = th_span_end(&mapping->span);
@@ -58,14 +60,13 @@ static th_gap gap_between(const th_pool *pool, const th_region *region, uint64_t
     const uint64_t base = region->span.address;
     const uint64_t end = base + th_round_up(range_end - base, page);
     uint64_t at = base + th_round_down(address - base, page);
-    for (size_t position = th_spans_seek(&region->mappings, at); at < end && !region->is_segment;
-         position++) {
-        const th_span *next = th_spans_before(&region->mappings, position, UINT64_MAX);
-        const uint64_t limit = next != NULL ? next->address : th_span_end(&region->span);
+    for (const th_mapping *next = th_mapping_from(&region->mappings, at);
+         at < end && !region->is_segment; next = next->after) {
+        const uint64_t limit = next != NULL ? next->span.address : th_span_end(&region->span);
         if (next == NULL || limit > at) {
             return (th_gap){at, th_min(limit, end) - at, limit - at};
         }
-        at = th_span_end(next);
+        at = th_span_end(&next->span);
     }
     return (th_gap){0};
 }
@@ -85,7 +86,7 @@ th_gap th_sum_gaps(const th_pool *pool, const th_region *region, th_span range) 
 }
 
 uint64_t th_last_use(const th_region *region, th_span range, uint64_t freed_at) {
-    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, range) {
+    TH_MAPPINGS_EACH(mapping, region, range) {
         freed_at = th_max(freed_at, mapping->used_at);
     }
     return freed_at;

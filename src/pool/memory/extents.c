@@ -2,6 +2,7 @@
 
 #include "pool/account/committed.h"
 #include "pool/account/emit.h"
+#include "pool/core/mapping_table.h"
 #include "pool/core/unlocked.h"
 #include "pool/memory/regions.h"
 #include "pool/order/capture.h"
@@ -46,7 +47,7 @@ tally_status th_extent_release(th_pool *pool, th_extent *unmapped) {
 }
 
 tally_status th_mapping_add(th_pool *pool, th_region *region, uint64_t address, th_extent *extent) {
-    TH_TRY(th_spans_reserve(&region->mappings));
+    TH_TRY(th_mapping_table_reserve(&region->mappings, (th_span){address, extent->size}));
     th_mapping *mapping = calloc(1, sizeof *mapping);
     if (mapping == NULL) {
         return th_fail_host_memory();
@@ -69,7 +70,7 @@ tally_status th_mapping_add(th_pool *pool, th_region *region, uint64_t address, 
         mapping->counts_users = true;
     }
     th_list_append(&extent->mappings, &mapping->link);
-    th_spans_insert(&region->mappings, &mapping->span);
+    th_mapping_table_insert(&region->mappings, mapping);
     region->backed_end = th_max(region->backed_end, th_span_end(&mapping->span));
     extent->open_mappings++;
     pool->memory.mapped += extent->size;
@@ -95,7 +96,7 @@ tally_status th_mapping_remove(th_pool *pool, th_mapping *mapping) {
     extent->leaving_mappings--;
     extent->open_mappings -= !th_is_closed(mapping);
     pool->memory.mapped -= span.size;
-    th_spans_remove(&mapping->region->mappings, &mapping->span);
+    th_mapping_table_remove(&mapping->region->mappings, mapping);
     th_list_remove(&extent->mappings, &mapping->link);
     if (extent->mappings.first == NULL) {
         th_list_append(&pool->memory.unmapped_extents, &extent->link);
@@ -109,7 +110,7 @@ tally_status th_mapping_remove(th_pool *pool, th_mapping *mapping) {
  * none. */
 static th_span first_run(const th_region *region, th_span range, bool again) {
     th_span run = {0};
-    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, range) {
+    TH_MAPPINGS_EACH(mapping, region, range) {
         const bool is_wanted = again || !mapping->is_accessible;
         if (run.size > 0 && (!is_wanted || mapping->span.address != th_span_end(&run))) {
             break;
@@ -127,7 +128,7 @@ static tally_status open_range(th_pool *pool, th_region *region, th_span range, 
     for (th_span run; range.size > 0 && (run = first_run(region, range, again)).size > 0;) {
         th_count_memory_call(pool);
         TH_TRY(TH_UNLOCKED(pool, TH_DRIVER_CALL(pool->driver, set_access, run.address, run.size)));
-        TH_SPANS_EACH(th_mapping, mapping, &region->mappings, run) {
+        TH_MAPPINGS_EACH(mapping, region, run) {
             if (!mapping->is_accessible) {
                 mapping->is_accessible = true;
                 TH_EMIT(mapping, pool, TALLY_EVENT_MAP, mapping);

@@ -1,5 +1,7 @@
 #include "pool/memory/idle.h"
 
+#include "pool/core/mapping_table.h"
+
 #include <stdlib.h>
 
 static tally_status add_idle(th_pool *pool, th_block *block, th_mapping *mapping, th_span span) {
@@ -21,7 +23,7 @@ static bool is_idle_in(const th_block *block, const th_mapping *mapping) {
 }
 
 static tally_status collect_in(th_pool *pool, th_block *block) {
-    TH_SPANS_EACH(th_mapping, mapping, &block->region->mappings, th_block_span(block)) {
+    TH_MAPPINGS_EACH(mapping, block->region, th_block_span(block)) {
         TH_TRY(is_idle_in(block, mapping) ? add_idle(pool, block, mapping, mapping->span)
                                           : TALLY_OK);
     }
@@ -89,7 +91,7 @@ bool th_has_idle_memory(const th_block *block) {
     if (block->state != TH_BLOCK_FREE || block->region->arena->lane->private_pool != NULL) {
         return false;
     }
-    TH_SPANS_EACH(th_mapping, mapping, &block->region->mappings, th_block_span(block)) {
+    TH_MAPPINGS_EACH(mapping, block->region, th_block_span(block)) {
         if (is_idle_in(block, mapping)) {
             return true;
         }

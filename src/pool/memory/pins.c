@@ -1,11 +1,13 @@
 #include "pool/memory/pins.h"
 
+#include "pool/core/mapping_table.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
 static void count_pin(const th_pin *pin, int change) {
     pin->region->pins += (uint32_t)change;
-    TH_SPANS_EACH(th_mapping, mapping, &pin->region->mappings, pin->span) {
+    TH_MAPPINGS_EACH(mapping, pin->region, pin->span) {
         mapping->pins += (uint32_t)change;
     }
 }

@@ -3,6 +3,7 @@
 #include "pool/account/committed.h"
 #include "pool/account/emit.h"
 #include "pool/account/view_counters.h"
+#include "pool/core/mapping_table.h"
 #include "pool/core/unlocked.h"
 #include "pool/order/capture.h"
 #include "pool/order/streams.h"
@@ -79,6 +80,7 @@ static tally_status open_region(th_pool *pool, th_arena *arena, uint64_t size, b
         free(region);
         return status;
     }
+    region->mappings = th_mapping_table_for(region->span);
     th_block *block = th_ring_open(&arena->index, &pool->blocks, &region->edge, region->span);
     if (is_segment) {
         block->free.ready = size;
@@ -113,7 +115,7 @@ static void forget(th_pool *pool, th_region *region) {
     th_records_give(&pool->blocks, region->edge.after);
     th_list_remove(&pool->memory.regions, &region->link);
     region->arena->lane->region_count--;
-    free(region->mappings.items);
+    th_mapping_table_destroy(&region->mappings);
     free(region);
 }
 
@@ -160,7 +162,7 @@ void th_region_move(th_region *region, th_arena *arena) {
             th_index_insert(&arena->index, block);
         }
     }
-    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, region->span) {
+    TH_MAPPINGS_EACH(mapping, region, region->span) {
         mapping->extent->open_mappings -= arena->lane->is_closed;
     }
     const uint64_t reserved = region->is_segment ? 0 : region->span.size;

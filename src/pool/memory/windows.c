@@ -2,6 +2,7 @@
  * extent stays where it is. Otherwise addresses would depend on timing, however warm the pool. */
 #include "pool/memory/windows.h"
 
+#include "pool/core/mapping_table.h"
 #include "pool/memory/aliases.h"
 #include "pool/memory/coverage.h"
 #include "pool/order/handover.h"
@@ -26,14 +27,13 @@ static tally_status is_available(const th_handover *handover, th_mapping *mappin
 
 /* Where the last obstacle in a window ends, or 0 if there is none. Looking from the far end lets a
  * search skip most mappings. */
-static tally_status find_obstacle(const th_handover *handover, const th_spans *mappings,
+static tally_status find_obstacle(const th_handover *handover, const th_region *region,
                                   th_span window, uint64_t *obstacle_end) {
     const uint64_t search = th_next_search(handover->pool);
-    size_t position = th_spans_seek(mappings, th_span_end(&window) - 1);
-    position += th_spans_before(mappings, position, th_span_end(&window)) != NULL;
     *obstacle_end = 0;
-    while (position-- > 0 && th_span_end(mappings->items[position]) > window.address) {
-        th_mapping *mapping = (th_mapping *)mappings->items[position];
+    for (th_mapping *mapping = th_mapping_before(&region->mappings, th_span_end(&window));
+         mapping != NULL && th_span_end(&mapping->span) > window.address;
+         mapping = mapping->before) {
         if (!mapping->counts_users && !mapping->is_leaving) {
             continue;
         }
@@ -54,7 +54,7 @@ static tally_status slide(const th_handover *handover, const th_region *region, 
                           uint64_t alignment, th_span *window) {
     while (window->address <= last_start) {
         uint64_t obstacle_end = 0;
-        TH_TRY(find_obstacle(handover, &region->mappings, *window, &obstacle_end));
+        TH_TRY(find_obstacle(handover, region, *window, &obstacle_end));
         if (obstacle_end == 0) {
             return TALLY_OK;
         }
@@ -82,7 +82,7 @@ tally_status th_check_window(const th_handover *handover, const th_block *block,
 
 tally_status th_activate_window(const th_handover *handover, const th_region *region,
                                 th_span window) {
-    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, window) {
+    TH_MAPPINGS_EACH(mapping, region, window) {
         if (th_is_spare(mapping)) {
             uint64_t stamp = 0;
             TH_TRY(th_alias_take_over(handover, mapping->extent->active_mapping, &stamp));
@@ -95,11 +95,11 @@ tally_status th_activate_window(const th_handover *handover, const th_region *re
 typedef enum finding { OBSTRUCTED, USABLE, UNSURE } finding;
 
 /* As find_obstacle, for a window that must be all mapped and open, with extents of this arena. */
-static finding look_over(const th_region *region, uint64_t search, th_span window, size_t *position,
-                         uint64_t *obstacle_end) {
+static finding look_over(const th_region *region, uint64_t search, th_span window,
+                         th_mapping **first, uint64_t *obstacle_end) {
     uint64_t reached = th_span_end(&window);
-    for (size_t at = *position + 1; at-- > 0;) {
-        const th_mapping *mapping = (th_mapping *)region->mappings.items[at];
+    for (th_mapping *mapping = th_mapping_from(&region->mappings, reached - 1); mapping != NULL;
+         mapping = mapping->before) {
         th_extent *extent = mapping->extent;
         const th_mapping *active = extent->active_mapping;
         if (th_span_end(&mapping->span) < reached || mapping->span.address >= reached ||
@@ -117,20 +117,18 @@ static finding look_over(const th_region *region, uint64_t search, th_span windo
         extent->seen_in = search;
         reached = mapping->span.address;
         if (reached <= window.address) {
-            *position = at;
+            *first = mapping;
             return USABLE;
         }
     }
     return UNSURE;
 }
 
-static th_block *claim_mapped(th_pool *pool, th_block *block, th_span window, size_t position) {
-    const th_spans *mappings = &block->region->mappings;
+static th_block *claim_mapped(th_pool *pool, th_block *block, th_span window, th_mapping *first) {
     th_block *claimed = th_carve_span(&block->region->arena->index, &pool->blocks, block, window);
-    th_mapping *mapping = NULL;
-    for (; (mapping = (th_mapping *)th_spans_before(mappings, position, th_span_end(&window))) !=
-           NULL;
-         position++) {
+    for (th_mapping *mapping = first;
+         mapping != NULL && mapping->span.address < th_span_end(&window);
+         mapping = mapping->after) {
         if (th_is_spare(mapping)) {
             th_alias_activate(pool, mapping, mapping->extent->active_mapping->used_at);
         }
@@ -149,16 +147,13 @@ th_block *th_claim_mapped_window(th_pool *pool, th_arena *arena, uint64_t size) 
     const bool can_cut_twice = pool->blocks.spares->next != NULL;
     th_block *block = can_cut_twice ? th_index_fit(&arena->index, size) : NULL;
     for (; block != NULL; block = th_index_larger(&arena->index, block)) {
-        const th_spans *mappings = &block->region->mappings;
         for (th_span window = {block->address, size};
              th_span_end(&window) <= block->address + block->size;) {
-            size_t position = th_spans_seek(mappings, th_span_end(&window) - 1);
-            const finding found = position < mappings->count
-                                      ? look_over(block->region, th_next_search(pool), window,
-                                                  &position, &window.address)
-                                      : UNSURE;
+            th_mapping *first = NULL;
+            const finding found =
+                look_over(block->region, th_next_search(pool), window, &first, &window.address);
             if (found != OBSTRUCTED) {
-                return found == USABLE ? claim_mapped(pool, block, window, position) : NULL;
+                return found == USABLE ? claim_mapped(pool, block, window, first) : NULL;
             }
         }
     }

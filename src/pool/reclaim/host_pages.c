@@ -1,6 +1,7 @@
 #include "pool/reclaim/host_pages.h"
 
 #include "backend/host/pages.h"
+#include "pool/core/mapping_table.h"
 #include "pool/memory/departure.h"
 #include "pool/memory/idle.h"
 
@@ -29,7 +30,7 @@ static void visit_block(sweep *self, hole_visitor visit, const th_block *block) 
     if (region->is_segment && region->pins == 0) {
         visit_overlap(self, visit, block, region->span);
     }
-    TH_SPANS_EACH(th_mapping, mapping, &region->mappings, th_block_span(block)) {
+    TH_MAPPINGS_EACH(mapping, region, th_block_span(block)) {
         if (mapping->pins == 0) {
             visit_overlap(self, visit, block, mapping->span);
         }

@@ -1,5 +1,6 @@
 #include "pool/reclaim/release.h"
 
+#include "pool/core/mapping_table.h"
 #include "pool/memory/aliases.h"
 #include "pool/memory/departure.h"
 #include "pool/memory/idle.h"
@@ -41,7 +42,7 @@ static tally_status choose_spares(th_pool *pool, th_selection selection, th_depa
         if (!th_selects_lane(selection, region->arena->lane)) {
             continue;
         }
-        TH_SPANS_EACH(th_mapping, mapping, &region->mappings, region->span) {
+        TH_MAPPINGS_EACH(mapping, region, region->span) {
             bool is_allowed = false;
             if (th_is_spare(mapping) && !mapping->is_leaving && mapping->users == 0) {
                 TH_TRY(th_handover_allows(&handover, region->arena, mapping->used_at, &is_allowed));

@@ -41,7 +41,7 @@ tally_status th_shrink(th_pool *pool, th_selection selection, uint64_t wanted,
 static tally_status close_empty_regions(th_pool *pool, th_selection selection) {
     TH_LIST_EACH(th_region, region, &pool->memory.regions) {
         const th_block *first = region->edge.after;
-        if (!region->is_segment && region->mappings.count == 0 && first->state == TH_BLOCK_FREE &&
+        if (!region->is_segment && region->mappings.last == NULL && first->state == TH_BLOCK_FREE &&
             th_block_fills_region(first) && th_selects_lane(selection, region->arena->lane)) {
             TH_TRY(th_region_unreserve(pool, region));
         }

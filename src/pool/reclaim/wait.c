@@ -1,6 +1,7 @@
 /* The series itself stamps memory, as when it ends a workspace, so it looks again so many times. */
 #include "pool/reclaim/wait.h"
 
+#include "pool/core/mapping_table.h"
 #include "pool/memory/aliases.h"
 #include "pool/memory/idle.h"
 #include "pool/order/capture.h"
@@ -58,7 +59,7 @@ static void offer_spares(th_pool *pool, const th_wait *self) {
         const th_lane *lane = region->arena->lane;
         th_stream *stream = th_deciding_stream(pool, lane);
         if (th_selects_lane(self->selection, lane)) {
-            TH_SPANS_EACH(th_mapping, mapping, &region->mappings, region->span) {
+            TH_MAPPINGS_EACH(mapping, region, region->span) {
                 add_to_offer(self, stream, th_is_spare(mapping) ? mapping->used_at : 0, 0);
             }
         }
