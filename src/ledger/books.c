@@ -112,6 +112,7 @@ void th_books_reset_cumulative(th_books *books) {
     for (th_total total = 0; total < TH_TOTAL_COUNT; total++) {
         books->earlier_totals[total] = th_books_total(books, total);
     }
+    books->earlier_bytes_allocated = th_books_ever_allocated(books);
     for_each_gauge(books, reset_sums);
     books->counts = (th_counts){0};
 }

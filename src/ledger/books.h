@@ -60,7 +60,8 @@ typedef struct th_books {
     uint64_t earlier_high_water;
     int64_t earlier_peak[TH_QUANTITY_COUNT]; /* from the last reset to the last restart */
     int64_t earlier_totals[TH_TOTAL_COUNT];  /* before the last reset */
-    th_list watches;                         /* oldest first */
+    uint64_t earlier_bytes_allocated;
+    th_list watches; /* oldest first */
     th_list scopes;
 } th_books;
 
@@ -112,6 +113,12 @@ static inline int64_t th_books_peak(const th_books *books, th_quantity quantity)
 /* The most that was ever allocated at once. No reset lowers it, so none changes the policy. */
 static inline uint64_t th_books_high_water(const th_books *books) {
     return th_max(books->earlier_high_water, (uint64_t)books->all.peak[TH_ALLOCATED]);
+}
+
+/* The sum of all blocks' sizes, whatever has been reset. It may wrap around. */
+static inline uint64_t th_books_ever_allocated(const th_books *books) {
+    return books->earlier_bytes_allocated + (uint64_t)books->classes[TH_SMALL].added[TH_ALLOCATED] +
+           (uint64_t)books->classes[TH_LARGE].added[TH_ALLOCATED];
 }
 
 /* A cached range becomes a live block. */

@@ -62,9 +62,13 @@ def is_silent_once_warm(result):
 @pytest.mark.parametrize("workload", WORKLOADS)
 def test_a_repeated_workload_stays_efficient_and_settles(replay, workload):
     result = replay.json(lifetimes(*WORKLOADS[workload]), "--passes=10")
-    cold = result["passes"][0]
-    assert efficiency(result) >= 0.83
-    assert cold["driver_calls"] <= 12 * result["peak_requested_bytes"] / PAGE
+    # No size of a growing cache comes twice, so each of its blocks is stitched.
+    calls_per_page = 24 if workload == "growing cache" else 2
+    assert efficiency(result) >= 0.93
+    assert (
+        result["passes"][0]["driver_calls"]
+        <= calls_per_page * result["peak_requested_bytes"] / PAGE
+    )
     assert is_silent_once_warm(result)
 
 

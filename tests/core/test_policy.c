@@ -56,20 +56,46 @@ static void reservations_follow_need_and_each_outgrows_the_last(void **state) {
     assert_int_equal(last, 6 * MIB);
 }
 
-static int stitches_until_giving_up(uint64_t frees_between, uint64_t bytes) {
-    uint64_t debt = 0;
+typedef struct habit {
+    uint64_t frees, bytes, rise, looks; /* for each stitch */
+} habit;
+
+static int stitches_until_giving_up(habit each) {
+    th_figures heap = heap_of(GIB, GIB);
+    th_stitch_history history = {0};
     int count = 0;
-    while (count < 100000 &&
-           !th_should_give_up_aliases(debt = th_stitch_debt(debt, frees_between, bytes, GIB)))
-        count++;
+    for (; count < 100000 && !th_should_give_up_aliases(&heap, &history); count++) {
+        heap.high_water += each.rise;
+        history.looks += each.looks;
+        history = th_after_stitch(&heap, history, history.clock + each.frees, each.bytes);
+    }
     return count;
 }
 
 static void only_stitching_that_stays_frequent_is_given_up(void **state) {
     (void)state;
-    assert_between(stitches_until_giving_up(10, MIB), 100, 500);
-    assert_at_least(stitches_until_giving_up(10, GIB / 4), 1000);
-    assert_is(stitches_until_giving_up(5000, MIB), 100000);
+    assert_between(stitches_until_giving_up((habit){.frees = 10, .bytes = MIB}), 100, 500);
+    assert_at_least(stitches_until_giving_up((habit){.frees = 10, .bytes = GIB / 4}), 1000);
+    assert_is(stitches_until_giving_up((habit){.frees = 20000, .bytes = MIB}), 100000);
+}
+
+static void a_rising_peak_excuses_stitching_until_searches_are_dear(void **state) {
+    (void)state;
+    habit growing = {.frees = 10, .bytes = MIB, .rise = 512};
+    assert_is(stitches_until_giving_up(growing), 100000);
+    growing.looks = 1000;
+    assert_between(stitches_until_giving_up(growing), 1000, 2000);
+}
+
+static void only_a_search_under_pressure_must_be_complete(void **state) {
+    (void)state;
+    th_figures heap = heap_of(GIB, GIB);
+    assert_in_range(th_most_vain_looks(&heap), 1, 100);
+    assert_false(th_should_list_again(&heap, PAGE));
+    assert_true(th_should_list_again(&heap, GIB / 100));
+    heap.is_under_pressure = true;
+    assert_true(th_most_vain_looks(&heap) == UINT64_MAX);
+    assert_true(th_should_list_again(&heap, 0));
 }
 
 int main(void) {
@@ -78,6 +104,8 @@ int main(void) {
         cmocka_unit_test(an_extent_is_whole_pages_and_keeps_within_every_bound),
         cmocka_unit_test(reservations_follow_need_and_each_outgrows_the_last),
         cmocka_unit_test(only_stitching_that_stays_frequent_is_given_up),
+        cmocka_unit_test(a_rising_peak_excuses_stitching_until_searches_are_dear),
+        cmocka_unit_test(only_a_search_under_pressure_must_be_complete),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -247,13 +247,13 @@ static void work_that_never_repeats_ends_up_on_the_warm_path(void **state) {
         void *blocks[200] = {0};
         uint64_t random = 1;
         int64_t calls_at_half_time = 0;
-        for (int step = 0; step < 100000; step++) {
+        for (int step = 0; step < 200000; step++) {
             void **slot = &blocks[random_below(&random, COUNT_OF(blocks))];
             const int64_t size = MIB + random_size(&random, 27);
             assert_ok(tally_free(r.pool, *slot));
             rig_write(&r, NULL, *slot = must_alloc(r.pool, size), size);
-            calls_at_half_time = step == 50000 ? rig_report(&r).driver_calls : calls_at_half_time;
-            if (step % 500 == 0)
+            calls_at_half_time = step == 100000 ? rig_report(&r).driver_calls : calls_at_half_time;
+            if (step % 1000 == 0)
                 rig_verify(&r);
         }
         assert_at_most(rig_report(&r).driver_calls - calls_at_half_time, calls_at_half_time / 20);
@@ -262,6 +262,87 @@ static void work_that_never_repeats_ends_up_on_the_warm_path(void **state) {
         free_all(r.pool, blocks, COUNT_OF(blocks));
         rig_close(&r);
     }
+}
+
+/* Each block is copied into a longer one, as a cache of keys is for each token. */
+static void a_growing_cache_stays_dense_and_repeats_in_silence(void **state) {
+    (void)state;
+    rig r = rig_open(RIG_SIM, "lag:50", "undeclared_uses:True");
+    void *layers[12] = {0};
+    int64_t cold_calls = 0;
+    for (int pass = 0; pass < 3; pass++) {
+        for (int64_t size = 20 * MIB; size < 70 * MIB; size += 700 * KIB) {
+            for (size_t i = 0; i < COUNT_OF(layers); i++) {
+                void *longer = must_alloc(r.pool, size);
+                assert_ok(tally_free(r.pool, layers[i]));
+                layers[i] = longer;
+            }
+        }
+        free_all(r.pool, layers, COUNT_OF(layers));
+        cold_calls = pass == 0 ? rig_report(&r).driver_calls : cold_calls;
+    }
+    assert_is(rig_report(&r).driver_calls, cold_calls);
+    assert_at_most(committed_of(r.pool), stats_of(r.pool).requested.all.peak * 105 / 100);
+    rig_close(&r);
+}
+
+static void streams_that_never_repeat_keep_their_memory_and_fall_quiet(void **state) {
+    (void)state;
+    enum { STREAMS = 16, BLOCKS = 160, STEPS = 200000 };
+    rig r = rig_open(RIG_SIM, "lag:20", NULL);
+    void *blocks[BLOCKS] = {0};
+    uint64_t random = 1;
+    tally_sim_report early = {0}, late = {0};
+    for (int step = 0; step < STEPS; step++) {
+        const uint64_t slot = random_below(&random, BLOCKS);
+        tally_stream stream = stream_number(1 + slot % STREAMS);
+        const int64_t size = MIB + random_size(&random, 27);
+        assert_ok(tally_free(r.pool, blocks[slot]));
+        rig_write(&r, stream, blocks[slot] = must_alloc_on(r.pool, size, stream), size);
+        early = step == STEPS / 10 ? rig_report(&r) : early;
+        late = step == STEPS - STEPS / 10 ? rig_report(&r) : late;
+    }
+    assert_at_most(rig_report(&r).driver_calls - late.driver_calls, early.driver_calls / 20);
+    assert_is(rig_report(&r).release_calls, early.release_calls);
+    assert_is(rig_report(&r).host_waits, 0);
+    free_all(r.pool, blocks, BLOCKS);
+    rig_close(&r);
+}
+
+static void one_large_block_does_not_spoil_what_fits_later(void **state) {
+    (void)state;
+    enum { COUNT = 1792 };
+    static void *blocks[COUNT];
+    rig r = rig_open(RIG_SIM, "capacity:80GiB", "undeclared_uses:True");
+    warm_cache(r.pool, 70 * GIB);
+    for (size_t i = 0; i < COUNT; i++)
+        blocks[i] = must_alloc(r.pool, 40 * MIB);
+    for (size_t i = 0; i < COUNT; i += 2)
+        free_all(r.pool, &blocks[i], 1);
+    for (size_t i = 0; i < COUNT; i += 4)
+        blocks[i] = must_alloc(r.pool, 80 * MIB);
+    free_all(r.pool, blocks, COUNT);
+    rig_close(&r);
+}
+
+/* The second round of holes comes after the list of idle extents has been used up. */
+static void holes_are_found_whenever_they_were_made(void **state) {
+    (void)state;
+    enum { COUNT = 400 };
+    static void *blocks[COUNT];
+    rig r = rig_open(RIG_SIM, "capacity:2GiB", "undeclared_uses:True");
+    for (size_t i = 0; i < COUNT; i++)
+        blocks[i] = must_alloc(r.pool, PAGE);
+    for (size_t round = 0; round < 2; round++) {
+        for (size_t i = 2 * round; i < COUNT; i += 4)
+            free_all(r.pool, &blocks[i], 1);
+        for (size_t i = 2 * round; i < COUNT; i += 8)
+            blocks[i] = must_alloc(r.pool, 2 * PAGE);
+        assert_at_most(committed_of(r.pool), COUNT * PAGE * 101 / 100);
+        rig_verify(&r);
+    }
+    free_all(r.pool, blocks, COUNT);
+    rig_close(&r);
 }
 
 static void when_memory_is_short_a_range_that_has_some_comes_first(void **state) {
@@ -290,6 +371,10 @@ int main(void) {
         cmocka_unit_test(any_driver_call_may_fail_while_stitching),
         cmocka_unit_test(a_repeated_step_settles_on_the_same_addresses),
         cmocka_unit_test(work_that_never_repeats_ends_up_on_the_warm_path),
+        cmocka_unit_test(a_growing_cache_stays_dense_and_repeats_in_silence),
+        cmocka_unit_test(streams_that_never_repeat_keep_their_memory_and_fall_quiet),
+        cmocka_unit_test(one_large_block_does_not_spoil_what_fits_later),
+        cmocka_unit_test(holes_are_found_whenever_they_were_made),
         cmocka_unit_test(old_mappings_stay_bounded_over_a_million_changing_steps),
     };
     return cmocka_run_group_tests(stitching, NULL, NULL);

@@ -12,13 +12,11 @@ static tally_status refuse(const th_pool *pool, const char *purpose, const char 
 }
 
 static tally_status check_unheld(const th_pool *pool, const char *purpose) {
-    if (pool->memory.pins.first != NULL) {
+    if (th_lookup_count(&pool->memory.pins) > 0) {
         return refuse(pool, purpose, "a range is still pinned");
     }
-    TH_LIST_EACH(th_private_pool, private_pool, &pool->cache.private_pools) {
-        if (private_pool->released_at == 0) {
-            return refuse(pool, purpose, "a private pool still has references");
-        }
+    if (pool->cache.held_pools.first != NULL) {
+        return refuse(pool, purpose, "a private pool still has references");
     }
     TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
         if (lane->requests > 0) {
@@ -47,7 +45,7 @@ static tally_status check_no_block(const th_pool *pool, const char *purpose) {
 tally_status th_check_empty(const th_pool *pool, const char *purpose) {
     TH_TRY(check_unheld(pool, purpose));
     TH_TRY(check_no_block(pool, purpose));
-    if (pool->memory.regions.first == NULL && pool->cache.private_pools.first == NULL &&
+    if (pool->memory.regions.first == NULL && th_lookup_count(&pool->cache.private_pools) == 0 &&
         th_current(pool, TH_COMMITTED) == 0) {
         return TALLY_OK;
     }

@@ -123,7 +123,10 @@ static void after_fork_in_child(th_fork_guard *guard) {
 
 static void discard(th_pool *pool) {
     th_lookup_destroy(&pool->cache.live);
+    th_lookup_destroy(&pool->cache.private_pools);
+    th_lookup_destroy(&pool->memory.pins);
     th_lookup_destroy(&pool->order.open_streams);
+    th_lookup_destroy(&pool->order.per_thread_streams);
     th_records_destroy(&pool->blocks);
     th_records_destroy(&pool->cache.uses);
     free(pool->memory.idle.items);
@@ -140,7 +143,9 @@ tally_status th_pool_create(th_driver *driver, const th_pool_owner *owner, const
         return th_fail_host_memory();
     }
     pool->owner = *owner;
-    if (th_lookup_init(&pool->cache.live) != TALLY_OK || th_order_init(pool) != TALLY_OK ||
+    if (th_lookup_init(&pool->cache.live) != TALLY_OK ||
+        th_lookup_init(&pool->cache.private_pools) != TALLY_OK ||
+        th_lookup_init(&pool->memory.pins) != TALLY_OK || th_order_init(pool) != TALLY_OK ||
         th_host_pool_open(pool) != TALLY_OK) {
         discard(pool);
         return th_fail_host_memory();

@@ -1,5 +1,6 @@
 #include "pool/cache/lanes.h"
 
+#include "pool/memory/idle_list.h"
 #include "pool/memory/regions.h"
 #include "pool/order/fences.h"
 #include "pool/order/handover.h"
@@ -7,7 +8,31 @@
 
 #include <stdlib.h>
 
-tally_status th_lane_add(th_pool *pool, th_stream *stream, th_lane **lane) {
+static void join_public_lanes(th_pool *pool, th_lane *lane) {
+    th_list_append(&pool->cache.public_lanes, &lane->in_group);
+    pool->cache.public_lane_count++;
+}
+
+void th_lane_make_public(th_pool *pool, th_lane *lane) {
+    th_list_remove(&lane->private_pool->lanes, &lane->in_group);
+    lane->private_pool = NULL;
+    join_public_lanes(pool, lane);
+}
+
+th_lane *th_next_public_lane(th_pool *pool) {
+    th_link *first = pool->cache.public_lanes.first;
+    th_list_remove(&pool->cache.public_lanes, first);
+    th_list_append(&pool->cache.public_lanes, first);
+    return TH_LIST_ITEM_BY(th_lane, in_group, first);
+}
+
+void th_lane_put_first(th_pool *pool, th_lane *lane) {
+    th_list_remove(&pool->cache.public_lanes, &lane->in_group);
+    th_list_prepend(&pool->cache.public_lanes, &lane->in_group);
+}
+
+tally_status th_lane_add(th_pool *pool, th_stream *stream, th_private_pool *private_pool,
+                         th_lane **lane) {
     *lane = calloc(1, sizeof **lane);
     if (*lane == NULL) {
         return th_fail_host_memory();
@@ -22,6 +47,12 @@ tally_status th_lane_add(th_pool *pool, th_stream *stream, th_lane **lane) {
         arena->size_class = size_class;
     }
     th_list_append(&pool->cache.lanes, &(*lane)->link);
+    (*lane)->private_pool = private_pool;
+    if (private_pool != NULL) {
+        th_list_append(&private_pool->lanes, &(*lane)->in_group);
+    } else {
+        join_public_lanes(pool, *lane);
+    }
     return TALLY_OK;
 }
 
@@ -31,6 +62,9 @@ static void detach(th_lane *lane) {
     }
     if (lane->stream->other_lane == lane) {
         lane->stream->other_lane = NULL;
+    }
+    if (lane->stream->closed_lane == lane) {
+        lane->stream->closed_lane = NULL;
     }
     lane->stream->references--;
 }
@@ -76,7 +110,9 @@ static bool is_abandoned(const th_pool *pool, const th_lane *lane, uint64_t *las
  * each with its addresses and its cache. */
 static tally_status find_own_lane(th_pool *pool, th_stream *stream) {
     const th_handover handover = th_handover_begin(pool, NULL, false);
-    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
+    enum { MOST_LOOKS = 16 };
+    for (uint64_t left = th_min(pool->cache.public_lane_count, MOST_LOOKS); left > 0; left--) {
+        th_lane *lane = th_next_public_lane(pool);
         uint64_t last_use = 0;
         if (!is_abandoned(pool, lane, &last_use)) {
             continue;
@@ -95,7 +131,7 @@ static tally_status find_own_lane(th_pool *pool, th_stream *stream) {
             return TALLY_OK;
         }
     }
-    return th_lane_add(pool, stream, &stream->own_lane);
+    return th_lane_add(pool, stream, NULL, &stream->own_lane);
 }
 
 tally_status th_lane_open(th_pool *pool, tally_stream handle, th_lane **lane) {
@@ -119,10 +155,12 @@ tally_status th_lane_open(th_pool *pool, tally_stream handle, th_lane **lane) {
 }
 
 tally_status th_streams_prune(th_pool *pool) {
-    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
+    TH_LIST_EACH_BY(th_lane, in_group, lane, &pool->cache.public_lanes) {
         if (lane->region_count == 0 && !is_in_use(lane)) {
             detach(lane);
             th_list_remove(&pool->cache.lanes, &lane->link);
+            th_list_remove(&pool->cache.public_lanes, &lane->in_group);
+            pool->cache.public_lane_count--;
             free(lane);
         }
     }
@@ -149,17 +187,26 @@ void th_lanes_switch(th_pool *pool) {
 }
 
 tally_status th_arena_start_afresh(th_pool *pool, th_arena *arena) {
-    th_lane *closed = NULL;
-    TH_TRY(th_lane_add(pool, arena->lane->stream, &closed));
+    th_stream *stream = arena->lane->stream;
+    TH_TRY(stream->closed_lane == NULL ? th_lane_add(pool, stream, NULL, &stream->closed_lane)
+                                       : TALLY_OK);
+    th_lane *closed = stream->closed_lane;
     closed->is_closed = closed->is_virtual = true;
-    closed->launches_end = arena->lane->launches_end;
-    TH_LIST_EACH(th_region, region, &pool->memory.regions) {
+    closed->launches_end = th_max(closed->launches_end, arena->lane->launches_end);
+    th_idle_list_clear(&closed->arenas[arena->size_class]);
+    TH_LIST_EACH_BY(th_region, in_lane, region, &arena->lane->regions) {
         if (region->arena == arena) {
             th_region_move(region, &closed->arenas[arena->size_class]);
         }
     }
-    arena->has_given_up_aliases = true;
     arena->has_aliases = false;
-    arena->stitch_debt = 0;
     return TALLY_OK;
+}
+
+void th_lanes_resume_aliases(th_pool *pool) {
+    pool->cache.stitching[TH_SMALL] = pool->cache.stitching[TH_LARGE] = (th_stitch_history){0};
+    TH_LIST_EACH_BY(th_lane, in_group, lane, &pool->cache.public_lanes) {
+        lane->arenas[TH_SMALL].has_given_up_aliases = lane->arenas[TH_LARGE].has_given_up_aliases =
+            false;
+    }
 }

@@ -4,12 +4,22 @@
 
 #include "pool/order/streams.h"
 
-tally_status th_lane_add(th_pool *pool, th_stream *stream, th_lane **lane);
+/* `private_pool` may be NULL. */
+tally_status th_lane_add(th_pool *pool, th_stream *stream, th_private_pool *private_pool,
+                         th_lane **lane);
+void th_lane_make_public(th_pool *pool, th_lane *lane);
+/* Gives the public lanes in turn, so that a search which cannot afford them all goes on where the
+ * last one ended. There is at least one. */
+th_lane *th_next_public_lane(th_pool *pool);
+/* The next search starts at this public lane. */
+void th_lane_put_first(th_pool *pool, th_lane *lane);
 /* The lane to which the stream's requests go now. */
 tally_status th_lane_open(th_pool *pool, tally_stream handle, th_lane **lane);
-/* Moves all of an arena's addresses to a new, closed lane. They cannot be unmapped without a wait,
- * but their aliases then stand in nobody's way. No request has claimed a block there. */
+/* Moves all of an arena's addresses to its stream's closed lane. They cannot be unmapped without a
+ * wait, but their aliases then stand in nobody's way. No request has claimed a block there. */
 tally_status th_arena_start_afresh(th_pool *pool, th_arena *arena);
+/* Each arena gets another chance with aliases. */
+void th_lanes_resume_aliases(th_pool *pool);
 
 /* Drops lanes that have no region, streams that nothing refers to, and unused events. */
 tally_status th_streams_prune(th_pool *pool);

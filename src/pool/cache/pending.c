@@ -35,6 +35,9 @@ void th_pending_begin(th_pool *pool, th_block *block, uint64_t freed_at) {
     th_use *use = (block->flags & TH_BLOCK_HAS_USES) != 0 ? block->used.uses : NULL;
     for (; use != NULL; use = use->next_of_block) {
         use->freed_at = freed_at;
+        if (use->stream->uses.first == NULL) {
+            th_list_append(&pool->cache.users, &use->stream->among_users);
+        }
         th_list_append(&use->stream->uses, &use->link);
         block->used.waits++;
         /* If this fails, a later event covers the same work. */
@@ -56,6 +59,9 @@ static void end_use(th_pool *pool, th_use *use) {
     th_block *block = use->block;
     const uint64_t freed_at = use->freed_at;
     th_list_remove(&use->stream->uses, &use->link);
+    if (use->stream->uses.first == NULL) {
+        th_list_remove(&pool->cache.users, &use->stream->among_users);
+    }
     use->stream->references--;
     th_records_give(&pool->cache.uses, use);
     th_pending_end_wait(pool, block, freed_at);
@@ -63,7 +69,7 @@ static void end_use(th_pool *pool, th_use *use) {
 
 static tally_status collect_from(th_pool *pool, th_stream *stream) {
     const th_use *newest = TH_LIST_ITEM(th_use, stream->uses.last);
-    TH_TRY(newest != NULL ? th_stream_poll(pool, stream, newest->freed_at) : TALLY_OK);
+    TH_TRY(th_stream_poll(pool, stream, newest->freed_at));
     TH_LIST_EACH(th_use, use, &stream->uses) {
         if (use->freed_at > stream->done) {
             break;
@@ -78,8 +84,8 @@ tally_status th_pending_collect(th_pool *pool) {
         return TALLY_OK;
     }
     th_exports_collect(pool);
-    TH_LIST_EACH(th_stream, stream, &pool->order.streams) {
+    TH_LIST_EACH_BY(th_stream, among_users, stream, &pool->cache.users) {
         TH_TRY(collect_from(pool, stream));
     }
-    return collect_from(pool, &pool->order.whole_device);
+    return TALLY_OK;
 }

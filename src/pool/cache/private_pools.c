@@ -11,11 +11,11 @@
 
 tally_status th_private_pool_find(const th_pool *pool, tally_private_pool id,
                                   th_private_pool **found) {
-    TH_LIST_EACH(th_private_pool, private_pool, &pool->cache.private_pools) {
-        if (private_pool->id == id && private_pool->released_at == 0) {
-            *found = private_pool;
-            return TALLY_OK;
-        }
+    th_private_pool *private_pool =
+        (th_private_pool *)*th_lookup_slot(&pool->cache.private_pools, id);
+    if (private_pool != NULL && private_pool->released_at == 0) {
+        *found = private_pool;
+        return TALLY_OK;
     }
     return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
                    "private pool %" PRIu64 " is not this allocator's, or has been released", id);
@@ -29,12 +29,15 @@ tally_status th_private_pool_create(th_pool *pool, tally_private_pool *id) {
     if (th_has_flag(pool, TALLY_BACKEND_HOST_ACCESS)) {
         return th_fail(TALLY_ERROR_UNSUPPORTED, "%s has no private pools", pool->driver->name);
     }
+    TH_TRY(th_lookup_reserve(&pool->cache.private_pools));
     th_private_pool *created = malloc(sizeof *created);
     if (created == NULL) {
         return th_fail_host_memory();
     }
     *created = (th_private_pool){.id = atomic_fetch_add(&last_id, 1) + 1, .references = 1};
-    th_list_append(&pool->cache.private_pools, &created->link);
+    created->entry.key = created->id;
+    th_lookup_insert(&pool->cache.private_pools, &created->entry);
+    th_list_append(&pool->cache.held_pools, &created->link);
     *id = created->id;
     return TALLY_OK;
 }
@@ -42,7 +45,7 @@ tally_status th_private_pool_create(th_pool *pool, tally_private_pool *id) {
 /* A graph's launches come after the frees that were captured, so the old stamps prove nothing. */
 static void make_public(th_pool *pool, th_lane *lane) {
     const bool has_waited = lane->private_pool->released_at != 0;
-    lane->private_pool = NULL;
+    th_lane_make_public(pool, lane);
     /* With record_at_free the stream may be gone, and the caller has waited. */
     if (has_waited || pool->options.record_at_free) {
         return;
@@ -55,13 +58,13 @@ static void make_public(th_pool *pool, th_lane *lane) {
     }
 }
 
+/* It is on neither list. */
 static void end(th_pool *pool, th_private_pool *private_pool) {
-    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        if (lane->private_pool == private_pool) {
-            make_public(pool, lane);
-        }
+    TH_LIST_EACH_BY(th_lane, in_group, lane, &private_pool->lanes) {
+        make_public(pool, lane);
     }
-    th_list_remove(&pool->cache.private_pools, &private_pool->link);
+    th_lookup *ids = &pool->cache.private_pools;
+    th_lookup_remove(ids, th_lookup_slot(ids, private_pool->id));
     free(private_pool);
 }
 
@@ -71,12 +74,10 @@ static void end_if_unused(th_pool *pool, th_private_pool *private_pool) {
     if (private_pool->references > 0 || private_pool->entered > 0) {
         return;
     }
-    size_t streams = 0;
-    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        streams += lane->private_pool == private_pool;
-    }
-    if (streams > 1 && !pool->options.record_at_free) {
+    th_list_remove(&pool->cache.held_pools, &private_pool->link);
+    if (private_pool->lanes.first != private_pool->lanes.last && !pool->options.record_at_free) {
         private_pool->released_at = th_clock_tick(pool);
+        th_list_append(&pool->cache.released_pools, &private_pool->link);
     } else {
         end(pool, private_pool);
     }
@@ -85,23 +86,22 @@ static void end_if_unused(th_pool *pool, th_private_pool *private_pool) {
 static tally_status end_if_done(th_pool *pool, th_private_pool *released) {
     const th_handover handover = th_handover_begin(pool, NULL, false);
     bool is_done = true;
-    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        if (lane->private_pool == released) {
-            bool is_allowed = false;
-            TH_TRY(th_handover_allows(&handover, &lane->arenas[TH_SMALL], released->released_at,
-                                      &is_allowed));
-            is_done &= is_allowed;
-        }
+    TH_LIST_EACH_BY(th_lane, in_group, lane, &released->lanes) {
+        bool is_allowed = false;
+        TH_TRY(th_handover_allows(&handover, &lane->arenas[TH_SMALL], released->released_at,
+                                  &is_allowed));
+        is_done &= is_allowed;
     }
     if (is_done) {
+        th_list_remove(&pool->cache.released_pools, &released->link);
         end(pool, released);
     }
     return TALLY_OK;
 }
 
 tally_status th_private_pools_collect(th_pool *pool) {
-    TH_LIST_EACH(th_private_pool, private_pool, &pool->cache.private_pools) {
-        TH_TRY(private_pool->released_at != 0 ? end_if_done(pool, private_pool) : TALLY_OK);
+    TH_LIST_EACH(th_private_pool, released, &pool->cache.released_pools) {
+        TH_TRY(end_if_done(pool, released));
     }
     return TALLY_OK;
 }
@@ -120,16 +120,13 @@ tally_status th_private_pool_add_reference(th_pool *pool, tally_private_pool id,
 
 tally_status th_private_pool_open_lane(th_pool *pool, th_private_pool *private_pool,
                                        th_stream *stream, th_lane **found) {
-    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        if (lane->private_pool == private_pool && lane->stream == stream &&
-            lane->is_virtual == th_uses_virtual_memory(pool)) {
+    TH_LIST_EACH_BY(th_lane, in_group, lane, &private_pool->lanes) {
+        if (lane->stream == stream && lane->is_virtual == th_uses_virtual_memory(pool)) {
             *found = lane;
             return TALLY_OK;
         }
     }
-    TH_TRY(th_lane_add(pool, stream, found));
-    (*found)->private_pool = private_pool;
-    return TALLY_OK;
+    return th_lane_add(pool, stream, private_pool, found);
 }
 
 tally_status th_private_pool_leave(th_pool *pool, tally_stream handle) {

@@ -19,10 +19,8 @@ void th_workspace_drop(th_pool *pool, th_lane *lane) {
 }
 
 void th_workspaces_drop(th_pool *pool) {
-    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        if (lane->private_pool == NULL) {
-            th_workspace_drop(pool, lane);
-        }
+    TH_LIST_EACH_BY(th_lane, in_group, lane, &pool->cache.public_lanes) {
+        th_workspace_drop(pool, lane);
     }
 }
 

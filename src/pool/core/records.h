@@ -40,7 +40,7 @@ typedef enum th_stream_state {
 } th_stream_state;
 
 typedef struct th_stream {
-    th_entry entry;     /* under its handle, while it is open, unless that is a per-thread one */
+    th_entry entry;     /* while it is open: under its handle or, if it has one, its thread */
     th_lane *warm_lane; /* that the warm path may serve, while `warm_in` is the cache's epoch */
     uint64_t warm_in;
     th_link link;
@@ -50,10 +50,12 @@ typedef struct th_stream {
     bool is_capturing;
     th_lane *own_lane;     /* NULL until its first request */
     th_lane *other_lane;   /* its own lane for the other setting of virtual_memory, or NULL */
+    th_lane *closed_lane;  /* or NULL */
     th_lane *entered_lane; /* of a private pool, or NULL */
     uint64_t done;         /* its work up to this reading of the clock has finished */
     th_list fences;        /* oldest first */
     th_list uses;          /* of pending blocks, oldest first */
+    th_link among_users;   /* while it has any */
     size_t references;     /* from lanes, uses and threads that wait for it */
     uint64_t busy_in;      /* the latest search that polled it in vain */
     /* Scratch for reclaim/wait.c. */
@@ -64,7 +66,9 @@ typedef struct th_stream {
 } th_stream;
 
 typedef struct th_private_pool {
-    th_link link;
+    th_entry entry; /* under its id */
+    th_link link;   /* among the held ones or the released ones */
+    th_list lanes;
     tally_private_pool id;
     uint64_t references;
     uint64_t entered;     /* streams */
@@ -93,18 +97,24 @@ typedef struct th_arena {
     th_column *column;
     th_lane *lane;
     th_size_class size_class;
-    uint64_t reserved;    /* addresses */
-    bool has_aliases;     /* it has been given one since it last started afresh */
-    uint64_t stitch_debt; /* see th_stitch_debt */
-    uint64_t stitched_at;
+    uint64_t reserved;         /* addresses */
+    bool has_aliases;          /* it has given or taken one since it last started afresh */
+    uint64_t looks;            /* obstacles that windows have met since its last stitch */
     bool has_given_up_aliases; /* until the next trim, it stitches its own extents only under
                                   pressure */
     th_index index;
+    struct {
+        th_list mappings;
+        uint64_t freed_then;
+        bool was_filled;
+    } idle; /* see memory/idle_list.h */
 } th_arena;
 
 /* The blocks that a stream may reuse without waiting. */
 struct th_lane {
     th_link link;
+    th_link in_group; /* among the public lanes, or those of its private pool */
+    th_list regions;
     th_stream *stream;
     th_private_pool *private_pool; /* NULL for a stream's own lane, or once released */
     uint64_t launches_end;         /* a released graph may have work queued up to this stamp */
@@ -138,7 +148,7 @@ typedef struct th_region {
      * driver's addresses run. Segments share one rank, and so go by address as PyTorch's do. */
     th_ranked order;
     th_arena *arena;
-    th_link link;
+    th_link link, in_lane;
     th_span span;
     th_block edge;
     uint64_t handle; /* what the driver calls it */
@@ -166,7 +176,7 @@ typedef struct th_extent {
     uint32_t leaving_mappings;
     bool is_leaving; /* it has no mapping, and is on its way back to the driver */
     struct th_extent *next_leaving;
-    uint64_t seen_in; /* the latest look at a window that met it */
+    uint64_t seen_in; /* the latest look at a window, or search for donors, that met it */
 } th_extent;
 
 struct th_mapping {
@@ -178,17 +188,19 @@ struct th_mapping {
     bool is_accessible;
     bool is_leaving;  /* about to be unmapped, so no block may come to lie on it */
     bool was_held_up; /* by work at its extent's active mapping, when last wanted */
-    th_mapping *next_leaving;
+    bool is_listed;
+    th_link among_idle;
+    th_mapping *next_leaving, *next_donor;
     uint32_t pins;
-    /* Set while another mapping may want the extent, or a thread waits for it. Only then are the
-     * next two kept. */
+    /* Set while another mapping may want the extent. Listing it as idle, or waiting for it, sets it
+     * until its next use. Only then are the next two kept. */
     bool counts_users;
     uint32_t users; /* the blocks on it that are not free */
     uint64_t used_at;
 };
 
 typedef struct th_pin {
-    th_link link;
+    th_entry entry; /* under its address */
     th_span span;
     th_region *region;
 } th_pin;

@@ -13,6 +13,7 @@
 #include "ledger/xla.h"
 #include "observe/tools/tools.h"
 #include "pool/core/records.h"
+#include "pool/core/stitch_history.h"
 #include "pool/pool.h"
 
 #include <pthread.h>
@@ -52,7 +53,13 @@ typedef struct th_pool_cache {
     uint64_t epoch;    /* rises whenever a stream may have changed its lane */
     uint64_t bypasses; /* while there are any, no lane is recent */
     th_records uses;
-    th_list lanes, private_pools, freed_exports;
+    th_list lanes, freed_exports;
+    th_list public_lanes; /* in the order in which searches ask them */
+    uint64_t public_lane_count;
+    th_stitch_history stitching[TH_CLASS_COUNT]; /* since the last trim */
+    th_list held_pools, released_pools;
+    th_lookup private_pools; /* of both kinds */
+    th_list users;           /* the streams for which a pending block waits */
 } th_pool_cache;
 
 typedef struct th_pool_order {
@@ -60,7 +67,8 @@ typedef struct th_pool_order {
     uint64_t submitted; /* the driver has been given all work up to this reading of the clock */
     uint64_t captures;  /* from tally_capture_begin */
     th_host_queue host_queue;
-    th_lookup open_streams;
+    th_lookup open_streams, per_thread_streams;
+    uint64_t streams_until_sweep;
     th_list streams, spare_fences;
     th_stream whole_device; /* not in the list */
     uint64_t searches;
@@ -80,7 +88,8 @@ typedef struct th_pool_account {
 } th_pool_account;
 
 typedef struct th_pool_memory {
-    th_list regions, unmapped_extents, pins;
+    th_list regions, unmapped_extents;
+    th_lookup pins;
     uint64_t memory_calls;
     uint64_t promised;   /* bytes of segments that the driver is being asked for */
     uint64_t mapped;     /* addresses that have memory */

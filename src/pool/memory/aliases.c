@@ -3,7 +3,6 @@
 #include "pool/account/emit.h"
 #include "pool/core/mapping_table.h"
 #include "pool/memory/extents.h"
-#include "pool/memory/idle.h"
 #include "pool/order/fences.h"
 #include "pool/order/handover.h"
 #include "pool/order/streams.h"
@@ -45,26 +44,22 @@ static void count_users(th_mapping *mapping, th_block *claimed) {
 }
 
 /* Nothing may fail after the mapping is made: another thread's claim may already reach into it. */
-tally_status th_alias_add(const th_handover *handover, const th_idle *idle, th_block *claimed,
+tally_status th_alias_add(const th_handover *handover, const th_mapping *idle, th_block *claimed,
                           uint64_t address) {
-    th_extent *extent = idle->mapping->extent;
+    th_extent *extent = idle->extent;
     uint64_t stamp = 0;
-    th_idle_keep_stamp(idle);
-    TH_TRY(th_alias_take_over(handover, idle->mapping, &stamp));
+    TH_TRY(th_alias_take_over(handover, idle, &stamp));
     TH_TRY(th_mapping_add(handover->pool, claimed->region, address, extent));
     th_mapping *added = TH_LIST_ITEM(th_mapping, extent->mappings.last);
     count_users(added, claimed);
-    claimed->region->arena->has_aliases = true;
+    claimed->region->arena->has_aliases = idle->region->arena->has_aliases = true;
     th_alias_activate(handover->pool, added, stamp);
     return TALLY_OK;
 }
 
 void th_alias_join(th_block *block) {
     TH_MAPPINGS_EACH(mapping, block->region, th_block_span(block)) {
-        if (mapping->counts_users) {
-            mapping->users++;
-            block->flags |= TH_BLOCK_ON_ALIAS;
-        }
+        th_alias_count(mapping, block);
     }
 }
 

@@ -8,8 +8,9 @@
 
 #include "pool/order/handover.h"
 
-/* Gives an idle extent a further address, under a claimed block. The handover has allowed it. */
-tally_status th_alias_add(const th_handover *handover, const th_idle *idle, th_block *claimed,
+/* Gives a listed idle extent a further address, under a claimed block. The handover has allowed it.
+ */
+tally_status th_alias_add(const th_handover *handover, const th_mapping *idle, th_block *claimed,
                           uint64_t address);
 
 /* Counts a claimed block among the users of its aliased mappings. */
@@ -25,6 +26,16 @@ static inline bool th_is_spare(const th_mapping *mapping) {
 static inline bool th_has_rival(const th_mapping *mapping) {
     return th_is_spare(mapping) ||
            mapping->extent->open_mappings > (th_is_closed(mapping) ? 0U : 1U);
+}
+
+/* One step of th_alias_join. A mapping that counted only because it was idle stops, or a block that
+ * stayed would keep all others there off the warm path. */
+static inline void th_alias_count(th_mapping *mapping, th_block *block) {
+    if (mapping->counts_users) {
+        mapping->counts_users = th_has_rival(mapping);
+        mapping->users = mapping->counts_users ? mapping->users + 1 : 0;
+        block->flags |= mapping->counts_users ? TH_BLOCK_ON_ALIAS : 0;
+    }
 }
 
 /* Orders the new owner after the work at an extent's active mapping. It gives the stamp that

@@ -25,23 +25,28 @@ void th_departure_add_unmapped(th_departure *self, th_extent *extent) {
     self->bytes += extent->size;
 }
 
-void th_departure_add_idle(th_pool *pool, th_departure *self, const th_idle *idle) {
-    self->bytes += idle->span.size;
-    if (idle->mapping == NULL) {
-        th_region *segment = idle->block->region;
-        th_segment_set_leaving(pool, segment, true);
-        segment->next_leaving = self->segments;
-        self->segments = segment;
-        return;
-    }
+void th_departure_add_extent(th_departure *self, const th_extent *idle) {
+    self->bytes += idle->size;
     /* The work at an extent's other addresses came before that at the active one. */
-    TH_LIST_EACH(th_mapping, alias, &idle->mapping->extent->mappings) {
-        if (alias != idle->mapping) {
+    TH_LIST_EACH(th_mapping, alias, &idle->mappings) {
+        if (alias != idle->active_mapping) {
             th_departure_add_spare(self, alias);
         }
     }
-    th_idle_mark_unready(idle);
-    th_departure_add_spare(self, idle->mapping);
+    th_departure_add_spare(self, idle->active_mapping);
+}
+
+void th_departure_add_idle(th_pool *pool, th_departure *self, const th_idle *idle) {
+    if (idle->mapping != NULL) {
+        th_idle_mark_unready(idle);
+        th_departure_add_extent(self, idle->mapping->extent);
+        return;
+    }
+    th_region *segment = idle->block->region;
+    th_segment_set_leaving(pool, segment, true);
+    segment->next_leaving = self->segments;
+    self->segments = segment;
+    self->bytes += idle->span.size;
 }
 
 static tally_status take_next_step(th_pool *pool, th_departure *self, th_fate fate) {

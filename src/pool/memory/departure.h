@@ -20,6 +20,8 @@ bool th_may_give_back(const th_pool *pool);
 
 /* The caller knows that no work is left on what it adds. */
 void th_departure_add_idle(th_pool *pool, th_departure *self, const th_idle *idle);
+/* The same for an extent that no free block counts as ready. */
+void th_departure_add_extent(th_departure *self, const th_extent *idle);
 void th_departure_add_unmapped(th_departure *self, th_extent *extent);
 void th_departure_add_spare(th_departure *self, th_mapping *mapping);
 

@@ -4,6 +4,7 @@
 #include "pool/account/emit.h"
 #include "pool/core/mapping_table.h"
 #include "pool/core/unlocked.h"
+#include "pool/memory/idle_list.h"
 #include "pool/memory/regions.h"
 #include "pool/order/capture.h"
 
@@ -96,6 +97,7 @@ tally_status th_mapping_remove(th_pool *pool, th_mapping *mapping) {
     extent->leaving_mappings--;
     extent->open_mappings -= !th_is_closed(mapping);
     pool->memory.mapped -= span.size;
+    th_idle_list_remove(mapping);
     th_mapping_table_remove(&mapping->region->mappings, mapping);
     th_list_remove(&extent->mappings, &mapping->link);
     if (extent->mappings.first == NULL) {

@@ -17,9 +17,7 @@ static bool is_idle_segment(const th_block *block) {
 }
 
 static bool is_idle_in(const th_block *block, const th_mapping *mapping) {
-    return th_span_covers(th_block_span(block), mapping->span) &&
-           mapping->extent->active_mapping == mapping && mapping->pins == 0 &&
-           mapping->extent->leaving_mappings == 0;
+    return th_span_covers(th_block_span(block), mapping->span) && th_may_be_idle(mapping);
 }
 
 static tally_status collect_in(th_pool *pool, th_block *block) {
@@ -56,9 +54,6 @@ static int newest_first(const void *first, const void *second) {
 }
 
 bool th_selects_lane(th_selection selection, const th_lane *lane) {
-    if (selection.stream != NULL && selection.stream != lane->stream) {
-        return false;
-    }
     if (lane->private_pool != NULL || selection.lanes == TH_PRIVATE_LANES) {
         return lane->private_pool != NULL && lane->private_pool->id == selection.private_pool;
     }
@@ -68,23 +63,46 @@ bool th_selects_lane(th_selection selection, const th_lane *lane) {
                 : lane->stream->state == TH_STREAM_INHERITED);
 }
 
-tally_status th_idle_collect(th_pool *pool, th_selection selection, th_idle_order order) {
-    pool->memory.idle.count = 0;
-    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++) {
-            if (selection.omits[size_class] || !th_selects_lane(selection, lane)) {
-                continue;
-            }
-            TH_INDEX_EACH(block, &lane->arenas[size_class].index, pool->driver->page) {
-                TH_TRY(collect_in(pool, block));
-            }
-        }
+const th_list *th_selected_group(const th_pool *pool, th_selection selection) {
+    static const th_list none;
+    if (selection.lanes != TH_PRIVATE_LANES) {
+        return &pool->cache.public_lanes;
     }
+    const th_entry *found = *th_lookup_slot(&pool->cache.private_pools, selection.private_pool);
+    return found != NULL ? &((const th_private_pool *)found)->lanes : &none;
+}
+
+static tally_status collect_from(th_pool *pool, const th_arena *arena) {
+    TH_INDEX_EACH(block, &arena->index, pool->driver->page) {
+        TH_TRY(collect_in(pool, block));
+    }
+    return TALLY_OK;
+}
+
+static tally_status sort(th_pool *pool, th_idle_order order) {
     if (pool->memory.idle.count > 1) {
         qsort(pool->memory.idle.items, pool->memory.idle.count, sizeof(th_idle),
               order == TH_OLDEST_FIRST ? oldest_first : newest_first);
     }
     return TALLY_OK;
+}
+
+tally_status th_idle_collect(th_pool *pool, th_selection selection, th_idle_order order) {
+    pool->memory.idle.count = 0;
+    TH_LIST_EACH_BY(th_lane, in_group, lane, th_selected_group(pool, selection)) {
+        for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++) {
+            if (!selection.omits[size_class] && th_selects_lane(selection, lane)) {
+                TH_TRY(collect_from(pool, &lane->arenas[size_class]));
+            }
+        }
+    }
+    return sort(pool, order);
+}
+
+tally_status th_idle_collect_arena(th_pool *pool, const th_arena *arena, th_idle_order order) {
+    pool->memory.idle.count = 0;
+    TH_TRY(collect_from(pool, arena));
+    return sort(pool, order);
 }
 
 bool th_has_idle_memory(const th_block *block) {

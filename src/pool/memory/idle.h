@@ -15,11 +15,12 @@ typedef enum th_lane_kind {
 typedef struct th_selection {
     th_lane_kind lanes;
     tally_private_pool private_pool; /* for TH_PRIVATE_LANES */
-    const th_stream *stream;         /* or NULL for all */
     bool omits[TH_CLASS_COUNT];
 } th_selection;
 
 bool th_selects_lane(th_selection selection, const th_lane *lane);
+/* A list of lanes, linked by in_group, that has all of the selected ones. */
+const th_list *th_selected_group(const th_pool *pool, th_selection selection);
 
 /* The oldest is the likeliest to need no wait. The newest is the last that a step will want back.
  */
@@ -27,8 +28,15 @@ typedef enum th_idle_order { TH_OLDEST_FIRST, TH_NEWEST_FIRST } th_idle_order;
 
 /* Fills pool->memory.idle, which holds good only until the lock is dropped. */
 tally_status th_idle_collect(th_pool *pool, th_selection selection, th_idle_order order);
+tally_status th_idle_collect_arena(th_pool *pool, const th_arena *arena, th_idle_order order);
 /* Whether a block is free, and has idle memory that may go back. */
 bool th_has_idle_memory(const th_block *block);
+
+/* It is then idle if no block lies on it. */
+static inline bool th_may_be_idle(const th_mapping *mapping) {
+    return mapping->extent->active_mapping == mapping && mapping->pins == 0 &&
+           mapping->extent->leaving_mappings == 0;
+}
 
 /* Keeps the warm path away from memory that is about to go, or to gain a second address. */
 static inline void th_idle_mark_unready(const th_idle *idle) {

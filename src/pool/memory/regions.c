@@ -5,6 +5,7 @@
 #include "pool/account/view_counters.h"
 #include "pool/core/mapping_table.h"
 #include "pool/core/unlocked.h"
+#include "pool/memory/idle_list.h"
 #include "pool/order/capture.h"
 #include "pool/order/streams.h"
 
@@ -59,6 +60,18 @@ static tally_status ask_driver(th_pool *pool, th_region *region) {
     return TALLY_OK;
 }
 
+static void join_lane(th_region *region) {
+    th_lane *lane = region->arena->lane;
+    th_list_append(&lane->regions, &region->in_lane);
+    lane->region_count++;
+}
+
+static void leave_lane(th_region *region) {
+    th_lane *lane = region->arena->lane;
+    th_list_remove(&lane->regions, &region->in_lane);
+    lane->region_count--;
+}
+
 static tally_status open_region(th_pool *pool, th_arena *arena, uint64_t size, bool is_segment) {
     TH_TRY(th_records_reserve(&pool->blocks, sizeof(th_block), 1));
     const uint64_t host_pages = th_is_host(pool) ? size / pool->driver->page : 0;
@@ -91,7 +104,7 @@ static tally_status open_region(th_pool *pool, th_arena *arena, uint64_t size, b
         arena->reserved += size;
     }
     th_list_append(&pool->memory.regions, &region->link);
-    arena->lane->region_count++;
+    join_lane(region);
     TH_EMIT(region, pool, region, true);
     return TALLY_OK;
 }
@@ -114,7 +127,7 @@ tally_status th_segment_allocate(th_pool *pool, th_arena *arena, uint64_t size) 
 static void forget(th_pool *pool, th_region *region) {
     th_records_give(&pool->blocks, region->edge.after);
     th_list_remove(&pool->memory.regions, &region->link);
-    region->arena->lane->region_count--;
+    leave_lane(region);
     th_mapping_table_destroy(&region->mappings);
     free(region);
 }
@@ -163,14 +176,15 @@ void th_region_move(th_region *region, th_arena *arena) {
         }
     }
     TH_MAPPINGS_EACH(mapping, region, region->span) {
+        th_idle_list_remove(mapping);
         mapping->extent->open_mappings -= arena->lane->is_closed;
     }
     const uint64_t reserved = region->is_segment ? 0 : region->span.size;
     former->reserved -= reserved;
     arena->reserved += reserved;
-    former->lane->region_count--;
-    arena->lane->region_count++;
+    leave_lane(region);
     region->arena = arena;
+    join_lane(region);
 }
 
 void th_memory_after_fork(th_pool *pool) {

@@ -58,10 +58,18 @@ static tally_status slide(const th_handover *handover, const th_region *region, 
         if (obstacle_end == 0) {
             return TALLY_OK;
         }
+        region->arena->looks++;
         window->address = th_round_up(obstacle_end, alignment);
     }
     window->size = 0;
     return TALLY_OK;
+}
+
+th_block *th_next_to_try(const th_block *block, unsigned tried) {
+    enum { TRIES_IN_A_ROW = 32 };
+    const th_index *index = &block->region->arena->index;
+    return tried % TRIES_IN_A_ROW != 0 ? th_index_larger(index, block)
+                                       : th_index_fit(index, 2 * block->size);
 }
 
 tally_status th_find_window(const th_handover *handover, const th_block *block, uint64_t size,
@@ -132,8 +140,7 @@ static th_block *claim_mapped(th_pool *pool, th_block *block, th_span window, th
         if (th_is_spare(mapping)) {
             th_alias_activate(pool, mapping, mapping->extent->active_mapping->used_at);
         }
-        mapping->users += mapping->counts_users;
-        claimed->flags |= mapping->counts_users ? TH_BLOCK_ON_ALIAS : 0;
+        th_alias_count(mapping, claimed);
     }
     th_block *next = claimed->after;
     if ((claimed->flags & TH_BLOCK_ON_ALIAS) == 0 && next->state == TH_BLOCK_FREE &&
@@ -146,7 +153,7 @@ static th_block *claim_mapped(th_pool *pool, th_block *block, th_span window, th
 th_block *th_claim_mapped_window(th_pool *pool, th_arena *arena, uint64_t size) {
     const bool can_cut_twice = pool->blocks.spares->next != NULL;
     th_block *block = can_cut_twice ? th_index_fit(&arena->index, size) : NULL;
-    for (; block != NULL; block = th_index_larger(&arena->index, block)) {
+    for (unsigned tried = 1; block != NULL; block = th_next_to_try(block, tried++)) {
         for (th_span window = {block->address, size};
              th_span_end(&window) <= block->address + block->size;) {
             th_mapping *first = NULL;
@@ -155,6 +162,7 @@ th_block *th_claim_mapped_window(th_pool *pool, th_arena *arena, uint64_t size) 
             if (found != OBSTRUCTED) {
                 return found == USABLE ? claim_mapped(pool, block, window, first) : NULL;
             }
+            arena->looks++;
         }
     }
     return NULL;

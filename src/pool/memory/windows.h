@@ -4,6 +4,9 @@
 
 #include "pool/order/handover.h"
 
+/* The block to try after the `tried`th, which had no window. Holes whose extents serve elsewhere
+ * can be very many, so now and then the search goes on from twice the size. */
+th_block *th_next_to_try(const th_block *block, unsigned tried);
 /* Finds the first range of a free block that can be claimed: no extent under it is in use through
  * another address, none lies under it twice, and none is leaving. Its size is 0 if there is none.
  */

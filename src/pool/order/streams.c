@@ -31,32 +31,27 @@ th_stream *th_stream_find(const th_pool *pool, tally_stream handle) {
     TH_ASSERT_LOCKED(pool);
     handle = own_handle(pool, handle);
     const uint64_t thread = owning_thread(pool, handle);
-    if (thread == 0) {
-        return th_stream_look_up(pool, th_address_of(handle));
-    }
-    TH_LIST_EACH(th_stream, stream, &pool->order.streams) {
-        if (stream->handle == handle && stream->thread == thread &&
-            stream->state == TH_STREAM_OPEN) {
-            return stream;
-        }
-    }
-    return NULL;
+    return thread == 0 ? th_stream_look_up(pool, th_address_of(handle))
+                       : (th_stream *)*th_lookup_slot(&pool->order.per_thread_streams, thread);
 }
 
-static bool is_looked_up(const th_stream *stream) {
-    return stream->state == TH_STREAM_OPEN && stream->thread == 0;
+static th_lookup *table_of(th_pool *pool, const th_stream *stream) {
+    return stream->thread == 0 ? &pool->order.open_streams : &pool->order.per_thread_streams;
 }
 
 void th_stream_close(th_pool *pool, th_stream *stream, th_stream_state state) {
-    th_entry **slot = th_lookup_slot(&pool->order.open_streams, stream->entry.key);
+    th_entry **slot = th_lookup_slot(table_of(pool, stream), stream->entry.key);
     if (*slot == &stream->entry) {
-        th_lookup_remove(&pool->order.open_streams, slot);
+        th_lookup_remove(table_of(pool, stream), slot);
     }
     stream->state = state;
 }
 
 void th_streams_drop_unused(th_pool *pool) {
+    enum { LOOKS_PER_NEW_STREAM = 8 };
+    uint64_t kept = 0;
     TH_LIST_EACH(th_stream, stream, &pool->order.streams) {
+        kept += stream->references > 0;
         if (stream->references == 0) {
             th_stream_close(pool, stream, TH_STREAM_RETIRED);
             th_stream_forget(pool, stream);
@@ -64,19 +59,24 @@ void th_streams_drop_unused(th_pool *pool) {
             free(stream);
         }
     }
+    pool->order.streams_until_sweep = kept / LOOKS_PER_NEW_STREAM;
 }
 
 static tally_status add_stream(th_pool *pool, th_stream record, th_stream **stream) {
-    th_streams_drop_unused(pool);
-    TH_TRY(th_lookup_reserve(&pool->order.open_streams));
+    if (pool->order.streams_until_sweep == 0) {
+        th_streams_drop_unused(pool);
+    } else {
+        pool->order.streams_until_sweep--;
+    }
+    TH_TRY(th_lookup_reserve(table_of(pool, &record)));
     *stream = malloc(sizeof **stream);
     if (*stream == NULL) {
         return th_fail_host_memory();
     }
     **stream = record;
-    if (is_looked_up(*stream)) {
-        (*stream)->entry.key = th_address_of(record.handle);
-        th_lookup_insert(&pool->order.open_streams, &(*stream)->entry);
+    if (record.state == TH_STREAM_OPEN) {
+        (*stream)->entry.key = record.thread != 0 ? record.thread : th_address_of(record.handle);
+        th_lookup_insert(table_of(pool, &record), &(*stream)->entry);
     }
     th_list_append(&pool->order.streams, &(*stream)->link);
     return TALLY_OK;
@@ -112,5 +112,6 @@ tally_status th_stream_open_host(th_pool *pool, th_stream **host) {
 tally_status th_order_init(th_pool *pool) {
     pool->order.submitted = UINT64_MAX;
     pool->order.whole_device.state = TH_STREAM_DEVICE;
+    TH_TRY(th_lookup_init(&pool->order.per_thread_streams));
     return th_lookup_init(&pool->order.open_streams);
 }

@@ -9,7 +9,9 @@ enum { EXTENTS_PER_HEAP = 96, EXTENTS_PER_CAPACITY = 1536, MOST_EXTENTS = 16384 
 /* Growth is preferred to stitching within one part in this many of the high water. */
 enum { SLACK = 100 };
 enum { ADDRESSES_PER_BYTE = 32, MOVES_WITH_ROOM = 2 };
-enum { FREES_PER_STITCH = 1024, MOST_STITCHES_AHEAD = 256 };
+enum { FREES_PER_STITCH = 16384, MOST_STITCHES_AHEAD = 256, FREES_PER_RISE = 4096 };
+enum { VAIN_LOOKS_WITH_ROOM = 16, SCANS_PER_HEAP_FREED = 256 };
+enum { LOOKS_PER_MAPPING = 10000 }; /* that take about as long as its driver calls */
 
 bool th_prefers_stitching(const th_figures *heap, uint64_t missing) {
     return heap->is_under_pressure ||
@@ -59,21 +61,50 @@ uint64_t th_largest_extent(const th_figures *heap) {
 
 /* At the top of a large heap, growing a little ahead spares many small requests an extent each. */
 uint64_t th_next_extent(const th_figures *heap, uint64_t missing, uint64_t room,
-                        uint64_t in_class) {
+                        uint64_t in_arena) {
     const uint64_t largest = th_largest_extent(heap);
     const uint64_t ahead =
-        heap->is_under_pressure ? 0 : th_min(largest / 4, in_class / EXTENTS_PER_HEAP);
+        heap->is_under_pressure ? 0 : th_min(largest / 4, in_arena / EXTENTS_PER_HEAP);
     const uint64_t wished =
         th_max(th_max(missing, smallest_extent(heap)), th_round_down(ahead, heap->page));
     return th_min(wished, th_min(largest, room));
 }
 
-/* A stitch that is a large part of the heap saves much, so it counts for less. */
-uint64_t th_stitch_debt(uint64_t debt, uint64_t frees, uint64_t bytes, uint64_t committed) {
-    const uint64_t sixteenths = th_max(16 * bytes / th_max(committed, 1), 1);
-    return debt - th_min(debt, frees) + FREES_PER_STITCH / sixteenths;
+/* While the high water keeps rising, as under a growing cache, stitching is part of growth and ends
+ * with it. That excuse lasts until searches have cost as much as mapping every extent anew would.
+ */
+static bool is_part_of_growth(const th_figures *heap, const th_stitch_history *history) {
+    const uint64_t extents = heap->committed / th_largest_extent(heap);
+    return heap->high_water > history->high_water &&
+           history->clock - history->rose_at <= FREES_PER_RISE &&
+           history->looks <= LOOKS_PER_MAPPING * extents;
 }
 
-bool th_should_give_up_aliases(uint64_t debt) {
-    return debt > (uint64_t)MOST_STITCHES_AHEAD * FREES_PER_STITCH;
+th_stitch_history th_after_stitch(const th_figures *heap, th_stitch_history history, uint64_t clock,
+                                  uint64_t bytes) {
+    history.debt -= th_min(history.debt, clock - history.clock);
+    history.clock = clock;
+    history.looks = history.debt > 0 ? history.looks : 0;
+    /* A stitch that is a large part of the heap saves much, so it counts for less. */
+    const uint64_t sixteenths = th_max(16 * bytes / th_max(heap->committed, 1), 1);
+    history.debt =
+        (is_part_of_growth(heap, &history) ? 0 : history.debt) + FREES_PER_STITCH / sixteenths;
+    history.rose_at = heap->high_water > history.high_water ? clock : history.rose_at;
+    history.high_water = th_max(history.high_water, heap->high_water);
+    return history;
+}
+
+bool th_should_give_up_aliases(const th_figures *heap, const th_stitch_history *history) {
+    return history->debt > (uint64_t)MOST_STITCHES_AHEAD * FREES_PER_STITCH ||
+           th_has_too_many_aliases(heap);
+}
+
+/* With room, growing is always an answer, so no search needs to be complete. */
+uint64_t th_most_vain_looks(const th_figures *heap) {
+    return heap->is_under_pressure ? UINT64_MAX : VAIN_LOOKS_WITH_ROOM;
+}
+
+/* A scan costs in proportion to the heap, and what it would find is at most what has been freed. */
+bool th_should_list_again(const th_figures *heap, uint64_t freed_since) {
+    return heap->is_under_pressure || freed_since > heap->committed / SCANS_PER_HEAP_FREED;
 }

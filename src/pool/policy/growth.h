@@ -2,6 +2,7 @@
 #ifndef TH_POOL_POLICY_GROWTH_H
 #define TH_POOL_POLICY_GROWTH_H
 
+#include "pool/core/stitch_history.h"
 #include "pool/policy/figures.h"
 
 /* Whether idle extents should fill `missing` bytes of addresses, before new ones do. */
@@ -14,15 +15,20 @@ bool th_may_change_stream(uint32_t moves, bool is_contested);
 uint64_t th_excess_before_growth(const th_figures *heap, uint64_t growth);
 
 uint64_t th_largest_extent(const th_figures *heap);
-/* The next extent for a gap of `missing` bytes, in `room` bytes of free addresses. `in_class` is
- * what the size class has committed if the gap is at the top of its region, and otherwise 0. */
-uint64_t th_next_extent(const th_figures *heap, uint64_t missing, uint64_t room, uint64_t in_class);
+/* The next extent for a gap of `missing` bytes, in `room` bytes of free addresses. `in_arena` is
+ * about what the arena holds if the gap is at the top of its region, and otherwise 0. */
+uint64_t th_next_extent(const th_figures *heap, uint64_t missing, uint64_t room, uint64_t in_arena);
 
 /* Aliases pay where a step repeats, since it then needs each only once. Work that never repeats
- * keeps asking for more, and they scatter its free memory and slow each request. So an arena runs
- * up a debt with each stitch of its own extents, which frees pay off. This gives the debt after one
- * more stitch of `bytes`, and so many frees since the last. */
-uint64_t th_stitch_debt(uint64_t debt, uint64_t frees, uint64_t bytes, uint64_t committed);
-bool th_should_give_up_aliases(uint64_t debt);
+ * keeps asking for more, and they scatter its free memory and slow each request. So the pool runs
+ * up a debt with each stitch, which frees pay off. `clock` counts the frees. */
+th_stitch_history th_after_stitch(const th_figures *heap, th_stitch_history history, uint64_t clock,
+                                  uint64_t bytes);
+bool th_should_give_up_aliases(const th_figures *heap, const th_stitch_history *history);
+
+/* How many lanes a search for idle memory asks, and how many refusals it takes from each. */
+uint64_t th_most_vain_looks(const th_figures *heap);
+/* Whether to scan an arena whose list of idle extents was not enough. */
+bool th_should_list_again(const th_figures *heap, uint64_t freed_since);
 
 #endif

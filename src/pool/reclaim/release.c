@@ -36,21 +36,27 @@ tally_status th_release_idle(th_pool *pool, th_selection selection, uint64_t wan
                : TALLY_OK;
 }
 
-static tally_status choose_spares(th_pool *pool, th_selection selection, th_departure *departure) {
-    const th_handover handover = th_handover_begin(pool, NULL, false);
-    TH_LIST_EACH(th_region, region, &pool->memory.regions) {
-        if (!th_selects_lane(selection, region->arena->lane)) {
-            continue;
-        }
+static tally_status choose_spares_in(const th_handover *handover, const th_lane *lane,
+                                     th_departure *departure) {
+    TH_LIST_EACH_BY(th_region, in_lane, region, &lane->regions) {
         TH_MAPPINGS_EACH(mapping, region, region->span) {
             bool is_allowed = false;
             if (th_is_spare(mapping) && !mapping->is_leaving && mapping->users == 0) {
-                TH_TRY(th_handover_allows(&handover, region->arena, mapping->used_at, &is_allowed));
+                TH_TRY(th_handover_allows(handover, region->arena, mapping->used_at, &is_allowed));
             }
             if (is_allowed) {
                 th_departure_add_spare(departure, mapping);
             }
         }
+    }
+    return TALLY_OK;
+}
+
+static tally_status choose_spares(th_pool *pool, th_selection selection, th_departure *departure) {
+    const th_handover handover = th_handover_begin(pool, NULL, false);
+    TH_LIST_EACH_BY(th_lane, in_group, lane, th_selected_group(pool, selection)) {
+        TH_TRY(th_selects_lane(selection, lane) ? choose_spares_in(&handover, lane, departure)
+                                                : TALLY_OK);
     }
     return TALLY_OK;
 }

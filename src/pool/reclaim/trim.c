@@ -15,8 +15,8 @@
 
 tally_status th_gather(th_pool *pool, th_selection selection) {
     TH_TRY(th_private_pools_collect(pool));
-    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        if (lane->private_pool == NULL && th_selects_lane(selection, lane)) {
+    TH_LIST_EACH_BY(th_lane, in_group, lane, &pool->cache.public_lanes) {
+        if (th_selects_lane(selection, lane)) {
             th_workspace_drop(pool, lane);
         }
     }
@@ -38,11 +38,11 @@ tally_status th_shrink(th_pool *pool, th_selection selection, uint64_t wanted,
     return TALLY_OK;
 }
 
-static tally_status close_empty_regions(th_pool *pool, th_selection selection) {
-    TH_LIST_EACH(th_region, region, &pool->memory.regions) {
+static tally_status close_empty_regions(th_pool *pool, const th_lane *lane) {
+    TH_LIST_EACH_BY(th_region, in_lane, region, &lane->regions) {
         const th_block *first = region->edge.after;
         if (!region->is_segment && region->mappings.last == NULL && first->state == TH_BLOCK_FREE &&
-            th_block_fills_region(first) && th_selects_lane(selection, region->arena->lane)) {
+            th_block_fills_region(first)) {
             TH_TRY(th_region_unreserve(pool, region));
         }
     }
@@ -77,7 +77,9 @@ static tally_status trim(th_pool *pool, th_selection selection, th_wait_mode wai
     if (!th_may_give_back(pool)) {
         return TALLY_OK;
     }
-    TH_TRY(close_empty_regions(pool, selection));
+    TH_LIST_EACH_BY(th_lane, in_group, lane, th_selected_group(pool, selection)) {
+        TH_TRY(th_selects_lane(selection, lane) ? close_empty_regions(pool, lane) : TALLY_OK);
+    }
     return th_streams_prune(pool);
 }
 
@@ -85,21 +87,16 @@ tally_status th_trim(th_pool *pool, th_wait_mode wait_mode) {
     if (!th_is_capturing(pool)) {
         TH_BOOK_COUNT(pool, full_syncs, wait_mode == TH_WAIT);
         pool->reclaim.under_pressure = false;
-        TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-            lane->arenas[TH_SMALL].has_given_up_aliases =
-                lane->arenas[TH_LARGE].has_given_up_aliases = false;
-        }
+        th_lanes_resume_aliases(pool);
     }
     return trim(pool, (th_selection){0}, wait_mode);
 }
 
 tally_status th_trim_released_pools(th_pool *pool, th_wait_mode wait_mode) {
     const th_selection left_over = {.lanes = TH_LEFT_OVER_LANES};
-    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        if (th_selects_lane(left_over, lane) ||
-            (lane->private_pool != NULL && lane->private_pool->released_at != 0)) {
-            return trim(pool, left_over, wait_mode);
-        }
+    bool has_any = pool->cache.released_pools.first != NULL;
+    TH_LIST_EACH_BY(th_lane, in_group, lane, &pool->cache.public_lanes) {
+        has_any |= th_selects_lane(left_over, lane);
     }
-    return TALLY_OK;
+    return has_any ? trim(pool, left_over, wait_mode) : TALLY_OK;
 }

@@ -46,22 +46,28 @@ static tally_status offer_idle(th_pool *pool, const th_wait *self) {
                      idle->freed_at, idle->span.size);
     }
     /* Their sizes are not known, so released private pools come after all else. */
-    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        if (lane->private_pool != NULL && self->selection.lanes != TH_PRIVATE_LANES) {
-            add_to_offer(self, th_deciding_stream(pool, lane), lane->private_pool->released_at, 0);
+    TH_LIST_EACH(th_private_pool, released, &pool->cache.released_pools) {
+        TH_LIST_EACH_BY(th_lane, in_group, lane, &released->lanes) {
+            add_to_offer(self, th_deciding_stream(pool, lane),
+                         self->selection.lanes != TH_PRIVATE_LANES ? released->released_at : 0, 0);
         }
     }
     return TALLY_OK;
 }
 
+static void offer_spares_in(th_pool *pool, const th_wait *self, const th_lane *lane) {
+    th_stream *stream = th_deciding_stream(pool, lane);
+    TH_LIST_EACH_BY(th_region, in_lane, region, &lane->regions) {
+        TH_MAPPINGS_EACH(mapping, region, region->span) {
+            add_to_offer(self, stream, th_is_spare(mapping) ? mapping->used_at : 0, 0);
+        }
+    }
+}
+
 static void offer_spares(th_pool *pool, const th_wait *self) {
-    TH_LIST_EACH(th_region, region, &pool->memory.regions) {
-        const th_lane *lane = region->arena->lane;
-        th_stream *stream = th_deciding_stream(pool, lane);
+    TH_LIST_EACH_BY(th_lane, in_group, lane, th_selected_group(pool, self->selection)) {
         if (th_selects_lane(self->selection, lane)) {
-            TH_MAPPINGS_EACH(mapping, region, region->span) {
-                add_to_offer(self, stream, th_is_spare(mapping) ? mapping->used_at : 0, 0);
-            }
+            offer_spares_in(pool, self, lane);
         }
     }
 }

@@ -49,8 +49,9 @@ static tally_status add_extent(th_pool *pool, const th_figures *heap, th_region 
                                uint64_t *size) {
     const th_arena *arena = region->arena;
     const bool is_at_top = gap.address + gap.size > region->backed_end;
-    *size = th_next_extent(heap, gap.size, gap.room,
-                           is_at_top ? th_column_current(arena->column, TH_COMMITTED) : 0);
+    const uint64_t reached = arena->reserved - (th_span_end(&region->span) - gap.address);
+    const uint64_t held = th_min(th_column_current(arena->column, TH_COMMITTED), reached);
+    *size = th_next_extent(heap, gap.size, gap.room, is_at_top ? held : 0);
     th_extent *extent = NULL;
     tally_status status = th_extent_create(pool, arena->size_class, *size, &extent);
     if (status == TALLY_ERROR_OUT_OF_MEMORY && *size > gap.size) {

@@ -60,7 +60,7 @@ static tally_status find_window(const th_handover *handover, const th_request *r
                                 th_block **block, th_span *window) {
     const th_index *index = &request->arena->index;
     *block = th_fit_aligned(index, request->size, request->alignment, handover->pool->alignment);
-    for (; *block != NULL; *block = th_index_larger(index, *block)) {
+    for (unsigned tried = 1; *block != NULL; *block = th_next_to_try(*block, tried++)) {
         TH_TRY(th_find_window(handover, *block, request->size, request->alignment, window));
         if (window->size > 0) {
             break;

@@ -2,11 +2,31 @@
 #include "pool/serve/segments.h"
 
 #include "base/size_text.h"
+#include "pool/cache/lanes.h"
 #include "pool/memory/regions.h"
 #include "pool/order/handover.h"
 #include "pool/policy/figures.h"
+#include "pool/policy/growth.h"
 #include "pool/policy/region_size.h"
 #include "pool/serve/request.h"
+
+/* Makes `best` the arena's smallest idle segment whose work is done, if that is under `end` bytes.
+ */
+static tally_status find_segment(const th_handover *handover, const th_arena *arena, uint64_t least,
+                                 uint64_t end, uint64_t looks, th_block **best) {
+    for (th_block *block = th_index_fit(&arena->index, least);
+         block != NULL && block->size < end && looks > 0;
+         block = th_index_larger(&arena->index, block), looks--) {
+        bool is_allowed = th_block_fills_region(block);
+        TH_TRY(is_allowed ? th_handover_allows(handover, arena, block->free.freed_at, &is_allowed)
+                          : TALLY_OK);
+        if (is_allowed) {
+            *best = block;
+            break;
+        }
+    }
+    return TALLY_OK;
+}
 
 static tally_status adopt_segment(th_pool *pool, const th_request *request, uint64_t least,
                                   uint64_t fresh, bool *is_adopted) {
@@ -14,26 +34,21 @@ static tally_status adopt_segment(th_pool *pool, const th_request *request, uint
     /* What fits on PyTorch must fit here, and it would make a fresh segment. */
     const uint64_t most = th_has_undeclared_uses(pool) ? fresh
                           : own->private_pool != NULL  ? th_largest_private_segment(least)
-                                                       : UINT64_MAX;
+                                                       : TH_MAX_SIZE;
+    const th_figures heap = th_request_figures(pool, request);
+    const uint64_t looks = th_most_vain_looks(&heap);
     const th_handover handover = th_handover_begin(pool, NULL, false);
     th_block *best = NULL;
-    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        if (lane == own || lane->private_pool != NULL || lane->is_virtual ||
-            lane->stream->state == TH_STREAM_INHERITED) {
-            continue;
-        }
-        const th_arena *arena = &lane->arenas[request->arena->size_class];
-        TH_INDEX_EACH(block, &arena->index, least) {
-            bool is_allowed =
-                th_block_fills_region(block) && block->size <= (best != NULL ? best->size : most);
-            TH_TRY(is_allowed
-                       ? th_handover_allows(&handover, arena, block->free.freed_at, &is_allowed)
-                       : TALLY_OK);
-            best = is_allowed ? block : best;
+    for (uint64_t left = th_min(pool->cache.public_lane_count, looks); left > 0; left--) {
+        const th_lane *lane = th_next_public_lane(pool);
+        if (lane != own && !lane->is_virtual && lane->stream->state != TH_STREAM_INHERITED) {
+            TH_TRY(find_segment(&handover, &lane->arenas[request->arena->size_class], least,
+                                best != NULL ? best->size : most + 1, looks, &best));
         }
     }
     *is_adopted = best != NULL;
     if (best != NULL) {
+        th_lane_put_first(pool, best->region->arena->lane);
         best->free.freed_at = 0;
         th_region_move(best->region, request->arena);
     }
