@@ -99,7 +99,7 @@ def main() -> None:
         "snapshots", nargs="*", type=Path, help="pickles that you trust: Python loads them"
     )
     parser.add_argument("--lengthen", type=Path, help="a snapshot to measure 100 times as long too")
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=3)
     add_docs_argument(parser)
     options = parser.parse_args()
     if options.runs < 1:

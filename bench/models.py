@@ -60,14 +60,14 @@ class Gpt2(nn.Module):
         return functional.linear(hidden.flatten(0, 1), self.token)
 
 
-def training_step(name: str) -> Callable[[], float]:
+def training_step(name: str, texts: int = 4) -> Callable[[], float]:
     """Returns a function that runs one step of SGD on a fixed batch, and returns the loss."""
     torch.manual_seed(0)
     if name == "resnet18":
         model, inputs = resnet18(), torch.randn(16, 3, 224, 224)
         targets = torch.randint(CLASSES, (16,))
     else:
-        model, inputs = Gpt2(), torch.randint(VOCABULARY, (4, 256))
+        model, inputs = Gpt2(), torch.randint(VOCABULARY, (texts, 256))
         targets = inputs.roll(-1, dims=1).flatten()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 

@@ -61,7 +61,7 @@ def step_slowdown(trace: Path, pairs: int) -> Ratio:
 
     torch.set_num_threads(1)
     tallyheap.torch.install()
-    step = training_step("gpt2")
+    step = training_step("gpt2", texts=1)  # short, so that there is time for enough pairs
 
     def recorded() -> float:
         with tallyheap.record(trace):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from allocators import DEFAULT, EXPANDABLE, OURS, PLAIN, RMM, UMF, VMA, Allocator
+from allocators import DEFAULT, EXPANDABLE, OURS, PLAIN, PYTORCH_MODES, RMM, UMF, VMA, Allocator
 from confidence import Ratio, Samples, ratio, run_rounds
 from corpus import MIB, Trace
 from report import Table, cell, on_all_cores
@@ -113,6 +113,8 @@ def loop_instructions(allocator: Allocator, loop: Loop | Turns) -> float:
 
 
 def instructions(allocator: Allocator, workload: str, traces: Sequence[Trace]) -> float | None:
+    if workload in (ONE_TURN, *TURNS) and allocator.name in PYTORCH_MODES:
+        return None  # its libraries are slow to load under callgrind, and no target needs these
     if workload in TIMED_LOOPS:
         loop = TIMED_LOOPS[workload]
         # callgrind runs one thread at a time, which hides contention.
