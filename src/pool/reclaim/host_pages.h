@@ -33,7 +33,8 @@ void th_release_resident_pages(th_pool *pool, uint64_t wanted);
 /* Whether a live block's bytes are worth nothing once its owner frees it, and that cannot fail. */
 static inline bool th_may_empty(const th_pool *pool, const th_block *block) {
     return (block->flags & ~TH_BLOCK_TAGGED) == 0 &&
-           block->region->arena->lane->private_pool == NULL && pool->memory.pins.first == NULL;
+           block->region->arena->lane->private_pool == NULL &&
+           th_lookup_count(&pool->memory.pins) == 0;
 }
 
 void th_empty_block(const th_block *block);
