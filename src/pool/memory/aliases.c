@@ -1,18 +1,10 @@
 #include "pool/memory/aliases.h"
 
-#include "pool/account/emit.h"
 #include "pool/core/mapping_table.h"
 #include "pool/memory/extents.h"
 #include "pool/order/fences.h"
 #include "pool/order/handover.h"
 #include "pool/order/streams.h"
-
-void th_alias_activate(th_pool *pool, th_mapping *mapping, uint64_t stamp) {
-    mapping->used_at = th_max(mapping->used_at, stamp);
-    TH_EMIT(mapping, pool, TALLY_EVENT_SPARE, mapping->extent->active_mapping);
-    mapping->extent->active_mapping = mapping;
-    TH_EMIT(mapping, pool, TALLY_EVENT_RESUME, mapping);
-}
 
 tally_status th_alias_take_over(const th_handover *handover, const th_mapping *old,
                                 uint64_t *stamp) {
@@ -64,17 +56,17 @@ void th_alias_join(th_block *block) {
 }
 
 uint64_t th_alias_leave(const th_block *block, uint64_t freed_at) {
-    uint64_t ready = block->size;
-    TH_MAPPINGS_EACH(mapping, block->region, th_block_span(block)) {
-        if (!mapping->counts_users) {
-            continue;
-        }
-        mapping->users--;
-        mapping->used_at = th_max(mapping->used_at, freed_at);
-        mapping->counts_users = mapping->users > 0 || th_has_rival(mapping);
+    const th_span whole = th_block_span(block);
+    const th_mapping *first_counting = NULL;
+    TH_MAPPINGS_EACH(mapping, block->region, whole) {
         if (mapping->counts_users) {
-            ready = th_min(ready, th_max(mapping->span.address, block->address) - block->address);
+            mapping->used_at = th_max(mapping->used_at, freed_at);
+            mapping->counts_users = --mapping->users > 0 || th_has_rival(mapping);
+            first_counting =
+                first_counting == NULL && mapping->counts_users ? mapping : first_counting;
         }
     }
-    return ready;
+    return first_counting != NULL
+               ? th_max(first_counting->span.address, whole.address) - whole.address
+               : whole.size;
 }

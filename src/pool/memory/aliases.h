@@ -6,6 +6,7 @@
 #ifndef TH_POOL_MEMORY_ALIASES_H
 #define TH_POOL_MEMORY_ALIASES_H
 
+#include "pool/account/emit.h"
 #include "pool/order/handover.h"
 
 /* Gives a listed idle extent a further address, under a claimed block. The handover has allowed it.
@@ -24,17 +25,19 @@ static inline bool th_is_spare(const th_mapping *mapping) {
 
 /* Whether another mapping may come to want the extent. One in a closed lane never will. */
 static inline bool th_has_rival(const th_mapping *mapping) {
-    return th_is_spare(mapping) ||
-           mapping->extent->open_mappings > (th_is_closed(mapping) ? 0U : 1U);
+    const uint32_t open = mapping->extent->open_mappings;
+    return open > 1 || th_is_spare(mapping) || (open == 1 && th_is_closed(mapping));
 }
 
 /* One step of th_alias_join. A mapping that counted only because it was idle stops, or a block that
  * stayed would keep all others there off the warm path. */
 static inline void th_alias_count(th_mapping *mapping, th_block *block) {
-    if (mapping->counts_users) {
-        mapping->counts_users = th_has_rival(mapping);
-        mapping->users = mapping->counts_users ? mapping->users + 1 : 0;
-        block->flags |= mapping->counts_users ? TH_BLOCK_ON_ALIAS : 0;
+    if (mapping->counts_users && th_has_rival(mapping)) {
+        mapping->users++;
+        block->flags |= TH_BLOCK_ON_ALIAS;
+    } else {
+        mapping->counts_users = false;
+        mapping->users = 0;
     }
 }
 
@@ -43,6 +46,11 @@ static inline void th_alias_count(th_mapping *mapping, th_block *block) {
 tally_status th_alias_take_over(const th_handover *handover, const th_mapping *old,
                                 uint64_t *stamp);
 
-void th_alias_activate(th_pool *pool, th_mapping *mapping, uint64_t stamp);
+TH_INLINE void th_alias_activate(th_pool *pool, th_mapping *mapping, uint64_t stamp) {
+    mapping->used_at = th_max(mapping->used_at, stamp);
+    TH_EMIT(mapping, pool, TALLY_EVENT_SPARE, mapping->extent->active_mapping);
+    mapping->extent->active_mapping = mapping;
+    TH_EMIT(mapping, pool, TALLY_EVENT_RESUME, mapping);
+}
 
 #endif

@@ -105,13 +105,14 @@ typedef enum finding { OBSTRUCTED, USABLE, UNSURE } finding;
 /* As find_obstacle, for a window that must be all mapped and open, with extents of this arena. */
 static finding look_over(const th_region *region, uint64_t search, th_span window,
                          th_mapping **first, uint64_t *obstacle_end) {
-    uint64_t reached = th_span_end(&window);
-    for (th_mapping *mapping = th_mapping_from(&region->mappings, reached - 1); mapping != NULL;
-         mapping = mapping->before) {
+    th_mapping *mapping = th_mapping_from(&region->mappings, th_span_end(&window) - 1);
+    if (mapping == NULL || mapping->span.address >= th_span_end(&window)) {
+        return UNSURE;
+    }
+    for (;;) {
         th_extent *extent = mapping->extent;
         const th_mapping *active = extent->active_mapping;
-        if (th_span_end(&mapping->span) < reached || mapping->span.address >= reached ||
-            !mapping->is_accessible || mapping->is_leaving) {
+        if (!mapping->is_accessible || mapping->is_leaving) {
             return UNSURE;
         }
         if (extent->seen_in == search ||
@@ -119,21 +120,30 @@ static finding look_over(const th_region *region, uint64_t search, th_span windo
             *obstacle_end = th_span_end(&mapping->span);
             return OBSTRUCTED;
         }
-        if (active->region->arena != region->arena || mapping->was_held_up) {
+        if (mapping->was_held_up ||
+            (active->region != region && active->region->arena != region->arena)) {
             return UNSURE;
         }
         extent->seen_in = search;
-        reached = mapping->span.address;
+        const uint64_t reached = mapping->span.address;
         if (reached <= window.address) {
             *first = mapping;
             return USABLE;
         }
+        mapping = mapping->before;
+        if (mapping == NULL || th_span_end(&mapping->span) < reached) {
+            return UNSURE;
+        }
     }
-    return UNSURE;
 }
 
 static th_block *claim_mapped(th_pool *pool, th_block *block, th_span window, th_mapping *first) {
-    th_block *claimed = th_carve_span(&block->region->arena->index, &pool->blocks, block, window);
+    th_index *index = &block->region->arena->index;
+    th_block *claimed = window.address == block->address
+                            ? th_carve(index, &pool->blocks, block, window.size)
+                            : th_carve_span(index, &pool->blocks, block, window);
+    claimed->state = TH_BLOCK_CLAIMED;
+    claimed->flags = 0;
     for (th_mapping *mapping = first;
          mapping != NULL && mapping->span.address < th_span_end(&window);
          mapping = mapping->after) {
@@ -150,9 +160,10 @@ static th_block *claim_mapped(th_pool *pool, th_block *block, th_span window, th
     return claimed;
 }
 
-th_block *th_claim_mapped_window(th_pool *pool, th_arena *arena, uint64_t size) {
-    const bool can_cut_twice = pool->blocks.spares->next != NULL;
-    th_block *block = can_cut_twice ? th_index_fit(&arena->index, size) : NULL;
+th_block *th_claim_mapped_window(th_pool *pool, th_block *block, uint64_t size) {
+    if (pool->blocks.spares->next == NULL) {
+        return NULL; /* it may have to cut twice */
+    }
     for (unsigned tried = 1; block != NULL; block = th_next_to_try(block, tried++)) {
         for (th_span window = {block->address, size};
              th_span_end(&window) <= block->address + block->size;) {
@@ -162,7 +173,7 @@ th_block *th_claim_mapped_window(th_pool *pool, th_arena *arena, uint64_t size) 
             if (found != OBSTRUCTED) {
                 return found == USABLE ? claim_mapped(pool, block, window, first) : NULL;
             }
-            arena->looks++;
+            block->region->arena->looks++;
         }
     }
     return NULL;

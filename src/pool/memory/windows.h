@@ -18,8 +18,9 @@ tally_status th_check_window(const th_handover *handover, const th_block *block,
 /* Makes the mappings under a window active. */
 tally_status th_activate_window(const th_handover *handover, const th_region *region,
                                 th_span window);
-/* A short cut for the first window in the order of best fit. It gives NULL unless that has memory
- * which needs no handover, and then the block, claimed and counted. A spare record exists. */
-th_block *th_claim_mapped_window(th_pool *pool, th_arena *arena, uint64_t size);
+/* A short cut for the first window in the order of best fit, from `block` on. It gives NULL unless
+ * that has memory which needs no handover, and then the block, claimed and counted.
+ * A spare record exists. */
+th_block *th_claim_mapped_window(th_pool *pool, th_block *block, uint64_t size);
 
 #endif

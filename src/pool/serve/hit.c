@@ -31,11 +31,13 @@ static TH_NOINLINE tally_status count_split_and_unlock(th_pool *pool, const th_b
 
 /* A repeated step finds memory under its window, and so needs none of what a miss prepares. */
 static TH_NOINLINE tally_status serve_from_aliases(th_pool *pool, uint64_t requested,
-                                                   th_arena *arena, tally_stream stream,
+                                                   th_block *best_fit, tally_stream stream,
                                                    void **pointer) {
-    th_block *block = arena->has_aliases
-                          ? th_claim_mapped_window(pool, arena, th_block_size_for(pool, requested))
-                          : NULL;
+    th_arena *arena = best_fit != NULL ? best_fit->region->arena : NULL;
+    th_block *block =
+        arena != NULL && arena->has_aliases
+            ? th_claim_mapped_window(pool, best_fit, th_block_size_for(pool, requested))
+            : NULL;
     if (block == NULL) {
         return th_pool_serve(pool, requested, 0, stream, pointer);
     }
@@ -75,7 +77,7 @@ tally_status th_pool_alloc(tally_allocator *self, uint64_t requested, uint64_t a
 
     th_block *block = th_index_fit(&arena->index, size);
     if (TH_UNLIKELY(block == NULL || block->free.ready < size)) {
-        return serve_from_aliases(pool, requested, arena, stream, pointer);
+        return serve_from_aliases(pool, requested, block, stream, pointer);
     }
     *pointer = th_pointer_to(block->address);
     block = th_carve(&arena->index, &pool->blocks, block, size);
