@@ -36,6 +36,11 @@ def sparse(size: int) -> object:
 
 
 @program
+def sparse_small(size: int) -> object:
+    return [barely_used(np.zeros, MIB // 9) for _ in range(9 * size // MIB)]
+
+
+@program
 def sparse_later(size: int) -> object:
     np.empty(size, np.uint8)
     return [barely_used(np.empty, 3 * MIB) for _ in range(size // MIB // 3)]

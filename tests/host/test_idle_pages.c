@@ -2,6 +2,7 @@
 #include "host/system.h"
 
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 static void work_lightly(tally_allocator *pool, int64_t size, int seconds) {
@@ -51,6 +52,16 @@ static void idle_pages_go_before_the_process_passes_its_peak(void **state) {
         assert_at_most(stats_of(*state).committed.all.peak, 345 * MIB);
         assert_ok(tally_free(*state, large));
     }
+}
+
+static void the_cache_gives_way_to_the_rest_of_the_program(void **state) {
+    assert_ok(tally_free(*state, touched(*state, 256 * MIB, 1)));
+    void *own = mmap(NULL, 256 * MIB, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    assert_at_least(resident_bytes(), 512 * MIB);
+    work_lightly(*state, 64, 1);
+    assert_at_most(resident_bytes(), 345 * MIB);
+    assert_is(munmap(own, 256 * MIB), 0);
 }
 
 static void an_outgrown_buffer_keeps_no_pages(void **state) {
@@ -130,6 +141,7 @@ int main(void) {
         ON_NEW_POOL(a_spike_goes_back_after_ten_seconds_of_work_at_its_edge),
         ON_NEW_POOL(old_holes_between_live_blocks_go_back_too),
         ON_NEW_POOL(idle_pages_go_before_the_process_passes_its_peak),
+        ON_NEW_POOL(the_cache_gives_way_to_the_rest_of_the_program),
         ON_NEW_POOL(an_outgrown_buffer_keeps_no_pages),
         ON_NEW_POOL(a_block_that_moves_is_not_resident_twice),
         ON_NEW_POOL(a_repeated_step_neither_faults_nor_asks_the_kernel),

@@ -8,7 +8,9 @@ import pytest
 
 MIB = 1 << 20
 # The others take long, or keep a cache on purpose. tests/host has their rules.
-PROGRAMS = "sparse sparse_later sparse_reuse holes holes_later phases rising resized zeros"
+PROGRAMS = """
+    sparse sparse_small sparse_later sparse_reuse holes holes_later phases rising resized zeros
+"""
 
 
 @pytest.mark.parametrize("program", PROGRAMS.split())
@@ -63,7 +65,7 @@ def test_the_rest_of_the_program_can_use_an_address_limit(python, limit_comes_fi
 
         np.empty(700 << 20, np.uint8)
         np.empty(800 << 20, np.uint8)
-        raises(MemoryError, np.empty, 2 << 30, np.uint8)
         bytes(800 << 20)
+        raises(MemoryError, np.empty, 2 << 30, np.uint8)
         threading.Thread(target=int).start()
     """)

@@ -6,6 +6,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+/* Below this, asking the kernel costs more than writing. */
+#define WORTH_ASKING (128 * TH_KIB)
 enum { PAGES_PER_QUERY = 4096, STRIDE = 64 * 1024 };
 
 static uint64_t page_size(void) {
@@ -92,7 +94,7 @@ static void clear_in_place(th_span pages) {
 
 void th_host_zero(void *start, uint64_t size, bool drops) {
     /* Memcheck objects to a look at bytes that were never written. */
-    if (size < TH_HOST_WORTH_ASKING || size < 2 * page_size() || th_memcheck_is_running()) {
+    if ((size < WORTH_ASKING && !drops) || size < 2 * page_size() || th_memcheck_is_running()) {
         memset(start, 0, size);
         return;
     }

@@ -4,11 +4,8 @@
 
 #include "base/spans.h"
 
-/* Below this, asking the kernel for zeros costs more than writing them. */
-#define TH_HOST_WORTH_ASKING (128 * TH_KIB)
-
-/* memset to zero and memcpy. Neither makes a page resident only to hold zeros. If the first
- * `drops`, it also gives back the pages that are. */
+/* memset to zero and memcpy. Neither makes a long run of pages resident only to hold zeros. If the
+ * first `drops`, it also gives back those that are. */
 void th_host_zero(void *start, uint64_t size, bool drops);
 void th_host_copy(void *target, const void *source, uint64_t size);
 

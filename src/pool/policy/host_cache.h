@@ -6,6 +6,8 @@
 
 /* A cache of this size is never worth a question to the kernel. */
 #define TH_HOST_SMALL_CACHE (32 * TH_MIB)
+/* A smaller block has too few whole pages to be zeroed by giving them back. */
+#define TH_HOST_SMALLEST_DROP (16 * TH_KIB)
 /* Idle pages go back at this age. */
 enum { TH_HOST_IDLE_SECONDS = 10 };
 

@@ -15,10 +15,10 @@ TH_INLINE th_host_page *th_host_page_at(th_region *region, uint64_t address) {
 /* A free block's own stamp will not do, since work at one end of it renews it all. */
 TH_INLINE void th_note_pages_freed(const th_block *block, uint32_t second) {
     const th_host_page *last = th_host_page_at(block->region, block->address + block->size - 1);
-    for (th_host_page *page = th_host_page_at(block->region, block->address); page <= last;
-         page++) {
+    th_host_page *page = th_host_page_at(block->region, block->address);
+    do {
         page->freed_in = second;
-    }
+    } while (page++ != last);
 }
 
 /* Gives back the pages that have been idle for `age` seconds by `now`. The call before was at

@@ -9,9 +9,6 @@
 
 #include <stdlib.h>
 
-/* A page's first owner may leave it untouched. After its second, a hit must not ask any more. */
-enum { WATCHED_OWNERS = 2 };
-
 tally_status th_host_pool_open(th_pool *pool) {
     if (!th_is_host(pool)) {
         return TALLY_OK;
@@ -56,27 +53,34 @@ static void note_cache(th_pool *pool) {
     history->least_cached = th_min(history->least_cached, th_current(pool, TH_CACHED));
 }
 
-/* Before `fresh` bytes become resident. The books bound what is idle, and only if that is too much
- * is the kernel asked. */
-static void make_room(th_pool *pool, uint64_t fresh) {
+/* The books bound what is idle, and only if that is too much is the kernel asked. */
+static void look_at_resident(th_pool *pool, uint64_t fresh) {
     struct th_host_history *history = pool->serve.host;
-    note_cache(pool);
-    if (!has_large_cache(pool)) {
-        return;
-    }
-    const uint64_t resident = resident_or(th_current(pool, TH_COMMITTED));
-    history->peak = th_max(history->peak, th_less(resident, history->least_cached));
+    const uint64_t committed = th_current(pool, TH_COMMITTED);
+    const uint64_t resident = resident_or(committed);
+    /* What the rest of the program has taken since may have come after the pool's own peak. */
+    const uint64_t at_peak = th_min(resident, history->outside + committed);
+    history->peak = th_max(history->peak, th_less(at_peak, history->least_cached));
+    history->outside = th_max(history->outside, th_less(resident, committed));
     th_host_figures process = {.resident = resident,
                                .idle = th_current(pool, TH_CACHED),
                                .fresh = fresh,
                                .peak = history->peak,
                                .cgroup_limit = th_host_cgroup_limit()};
-    if (th_host_excess(&process) > 0) {
+    if (has_large_cache(pool) && th_host_excess(&process) > 0) {
         process.idle = th_resident_idle_bytes(pool);
-        history->peak = th_max(history->peak, th_less(resident, process.idle));
         th_release_resident_pages(pool, th_host_excess(&process));
     }
+    history->peak = th_max(history->peak, th_less(resident, process.idle));
     history->least_cached = th_current(pool, TH_CACHED);
+}
+
+/* Before `fresh` bytes become resident. */
+static void make_room(th_pool *pool, uint64_t fresh) {
+    note_cache(pool);
+    if (has_large_cache(pool)) {
+        look_at_resident(pool, fresh);
+    }
 }
 
 /* Cached pages that nobody has touched raise the resident size as new ones do. */
@@ -88,7 +92,7 @@ static void look_at_pages(th_pool *pool, const th_block *block, bool are_fresh) 
         if (are_fresh) {
             page->zeroed = page->owners = 0;
         }
-        if (page->owners < WATCHED_OWNERS) {
+        if (page->owners < TH_WATCHED_OWNERS) {
             page->owners++;
             may_be_untouched = true;
         }
@@ -112,14 +116,18 @@ void th_host_look_at_ages(th_pool *pool, uint32_t now) {
     struct th_host_history *history = pool->serve.host;
     if (has_large_cache(pool)) {
         look_at_address_limit(pool);
-        make_room(pool, 0);
     }
+    look_at_resident(pool, 0);
     const uint64_t aged = th_release_old_pages(pool, history->second, now, TH_HOST_IDLE_SECONDS);
     history->peak = th_less(history->peak, aged);
     history->second = now;
 }
 
 void th_host_before_large_free(th_pool *pool, const th_block *block) {
+    th_note_pages_freed(block, th_host_second());
+    if (block->size <= TH_HOST_SMALL_CACHE) {
+        return;
+    }
     if (th_is_outgrown(&pool->serve.host->trend, block->size) && th_may_empty(pool, block)) {
         th_empty_block(block);
     }

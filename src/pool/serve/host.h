@@ -12,6 +12,7 @@
 struct th_host_history {
     uint32_t second;       /* of the latest look at the ages of idle pages */
     uint64_t least_cached; /* since the latest look at what is resident */
+    uint64_t outside;      /* the most that was seen resident beyond what the pool had committed */
     uint64_t peak;         /* as in th_host_figures */
     th_host_trend trend;
     uint64_t address_limit; /* as last seen */
@@ -30,25 +31,32 @@ static inline void th_refresh_capacity(th_pool *pool) {
     }
 }
 
+/* A page's first owner may leave it untouched. After its second, a hit must not ask any more. */
+enum { TH_WATCHED_OWNERS = 2 };
+
 void th_host_look_at_pages(th_pool *pool, const th_block *block);
 void th_host_look_at_ages(th_pool *pool, uint32_t now);
 void th_host_before_large_free(th_pool *pool, const th_block *block);
 
 /* A page is the care of the block that has its first byte, so most small blocks have none. */
 TH_INLINE void th_host_after_alloc(th_pool *pool, const th_block *block) {
-    struct th_host_history *history = pool->serve.host;
-    if (TH_UNLIKELY(-block->address % TH_HUGE_PAGE < block->size)) {
+    const uint64_t last = block->address + block->size - 1;
+    if (TH_UNLIKELY(last % TH_HUGE_PAGE < block->size) &&
+        (block->size > TH_SMALL_LIMIT ||
+         th_host_page_at(block->region, last)->owners < TH_WATCHED_OWNERS)) {
         th_host_look_at_pages(pool, block);
     }
     const uint32_t now = th_host_second();
-    if (TH_UNLIKELY(now != history->second)) {
+    if (TH_UNLIKELY(now != pool->serve.host->second)) {
         th_host_look_at_ages(pool, now);
     }
 }
 
+/* The second of the latest allocation spares a small block the clock. It may age a little early. */
 TH_INLINE void th_host_before_free(th_pool *pool, const th_block *block) {
-    th_note_pages_freed(block, th_host_second());
-    if (TH_UNLIKELY(block->size > TH_HOST_SMALL_CACHE)) {
+    if (TH_LIKELY(block->size <= TH_SMALL_LIMIT)) {
+        th_note_pages_freed(block, pool->serve.host->second);
+    } else {
         th_host_before_large_free(pool, block);
     }
 }

@@ -32,7 +32,7 @@ static bool prepare_to_drop(th_pool *pool, const th_block *block) {
 
 void th_pool_zero(th_pool *pool, void *pointer, uint64_t size) {
     bool drops = false;
-    if (size >= TH_HOST_WORTH_ASKING) {
+    if (size >= TH_HOST_SMALLEST_DROP) {
         th_lock_acquire(&pool->lock);
         const th_block *block = block_at(pool, pointer);
         drops = block != NULL ? prepare_to_drop(pool, block) : th_zeroes_by_dropping(size, true);
