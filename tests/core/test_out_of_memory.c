@@ -1,6 +1,8 @@
 /* The remedies that come before out of memory, and the verdicts that come with it. */
 #include "support/rig.h"
 
+#include <tallyheap/streams.h>
+
 static void a_full_device_says_full(void **state) {
     rig r = rig_open(backend_of(state), "capacity:64MiB", NULL);
     void *block = must_alloc(r.pool, 48 * MIB);
@@ -136,6 +138,34 @@ static void a_tight_device_gets_a_smaller_segment(void **state) {
     rig_close(&r);
 }
 
+/* Nothing can go back during a capture, so a graph on a full device depends on an idle segment. */
+static void a_graph_finds_an_idle_segment_behind_many_holes(void **state) {
+    (void)state;
+    enum { HOLES = 40 };
+    rig r = rig_open(RIG_SIM_PLAIN, "capacity:860MiB", NULL);
+    void *blocks[2 * HOLES], *in_graph = NULL;
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = must_alloc(r.pool, i % 2 == 0 ? 8 * MIB : 12 * MIB);
+    void *idle[] = {must_alloc(r.pool, 20 * MIB), must_alloc(r.pool, 40 * MIB)};
+    for (size_t i = 1; i < COUNT_OF(blocks); i += 2)
+        free_all(r.pool, &blocks[i], 1);
+    free_all(r.pool, idle, COUNT_OF(idle));
+    /* In taking the larger one, the pool learns that the work on both has finished. */
+    void *rest = must_alloc_on(r.pool, 40 * MIB, S2);
+    assert_is(rig_report(&r).free_calls, 0);
+
+    tally_private_pool graph = 0;
+    assert_ok(tally_private_pool_create(r.pool, &graph));
+    assert_ok(tally_private_pool_enter(r.pool, graph, S1, TALLY_ENTER_TO_CAPTURE));
+    const tally_status status = tally_alloc(r.pool, 12 * MIB, 0, S1, &in_graph);
+    assert_ok(tally_private_pool_leave(r.pool, S1));
+    assert_ok(status);
+    free_all(r.pool, (void *[]){in_graph, rest}, 2);
+    assert_ok(tally_private_pool_release(r.pool, graph));
+    free_all(r.pool, blocks, COUNT_OF(blocks));
+    rig_close(&r);
+}
+
 /* A runtime's own cache of blocks, which gives up one each time that it is asked. */
 typedef struct hoard {
     tally_allocator *pool;
@@ -231,6 +261,7 @@ int main(void) {
         ON_BOTH_SIMS(another_pools_blocks_say_held_outside_but_its_cache_is_taken),
         ON_ALL_BACKENDS(the_small_cache_is_given_up_for_a_large_block),
         ON_BOTH_SIMS(a_tight_device_gets_a_smaller_segment),
+        cmocka_unit_test(a_graph_finds_an_idle_segment_behind_many_holes),
         ON_ALL_BACKENDS(the_pressure_callback_runs_until_the_request_fits),
         ON_ALL_BACKENDS(the_pressure_callback_is_the_last_remedy),
         ON_ALL_BACKENDS(a_callback_that_never_helps_does_not_loop_for_ever),

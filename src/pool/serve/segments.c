@@ -35,7 +35,9 @@ static tally_status adopt_segment(th_pool *pool, const th_request *request, uint
     const uint64_t most = th_has_undeclared_uses(pool) ? fresh
                           : own->private_pool != NULL  ? th_largest_private_segment(least)
                                                        : TH_MAX_SIZE;
-    const th_figures heap = th_request_figures(pool, request);
+    th_figures heap = th_request_figures(pool, request);
+    /* A lane of segments never puts the pool under pressure, but its request may have met some. */
+    heap.is_under_pressure |= request->met_pressure;
     const uint64_t looks = th_most_vain_looks(&heap);
     const th_handover handover = th_handover_begin(pool, NULL, false);
     th_block *best = NULL;
