@@ -137,6 +137,26 @@ static void old_aliases_give_their_addresses_up(void **state) {
     close_device(pool);
 }
 
+/* The extents of the first blocks come to serve larger ones, and leave more obstructed holes than a
+ * search tries in a row. No reservation can be twice their size. */
+static void many_obstructed_holes_do_not_hide_a_new_reservation(void **state) {
+    (void)state;
+    enum { COUNT = 80 };
+    tally_backend table = table_with("capacity:80GiB", 1024 * GIB);
+    table.max_reservation = 64 * MIB;
+    tally_allocator *pool = open_with(&table);
+    for (size_t i = 0; i < COUNT; i++)
+        blocks[i] = must_alloc(pool, 48 * MIB);
+    free_all(pool, blocks, COUNT);
+    for (size_t i = 0; i < COUNT; i++)
+        blocks[i] = must_alloc(pool, 64 * MIB);
+    for (int step = 0; step < 100; step++)
+        warm_cache(pool, 48 * MIB);
+    assert_at_most(report_now().reserved_bytes, (2 * COUNT + 1) * 64 * MIB);
+    assert_is(report_now().host_waits + report_now().unmap_calls, 0);
+    close_device(pool);
+}
+
 static void few_and_small_extents_still_fill_the_device(void **state) {
     (void)state;
     tally_backend table = table_with("capacity:24GiB", INT64_MAX);
@@ -159,6 +179,7 @@ int main(void) {
         cmocka_unit_test(one_block_does_not_reserve_what_the_next_needs),
         cmocka_unit_test(a_lack_of_addresses_has_its_own_verdict),
         cmocka_unit_test(old_aliases_give_their_addresses_up),
+        cmocka_unit_test(many_obstructed_holes_do_not_hide_a_new_reservation),
         cmocka_unit_test(few_and_small_extents_still_fill_the_device),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -55,18 +55,26 @@ tally_status th_request_claim(th_pool *pool, th_request *request, th_block *bloc
     return is_open ? claim_window(&handover, request, block, range, claimed) : TALLY_ERROR_IN_USE;
 }
 
-/* Takes the first window in the order of best fit. `block` is NULL if there is none. */
-static tally_status find_window(const th_handover *handover, const th_request *request,
-                                th_block **block, th_span *window) {
+static tally_status try_blocks(const th_handover *handover, const th_request *request, bool skips,
+                               th_block **block, th_span *window) {
     const th_index *index = &request->arena->index;
     *block = th_fit_aligned(index, request->size, request->alignment, handover->pool->alignment);
-    for (unsigned tried = 1; *block != NULL; *block = th_next_to_try(*block, tried++)) {
+    for (unsigned tried = 1; *block != NULL; tried++) {
         TH_TRY(th_find_window(handover, *block, request->size, request->alignment, window));
         if (window->size > 0) {
             break;
         }
+        *block = skips ? th_next_to_try(*block, tried) : th_index_larger(index, *block);
     }
     return TALLY_OK;
+}
+
+/* Takes the first window in the order of best fit. `block` is NULL only if there is none at all,
+ * since a new region could be skipped too, and so could each one after it. */
+static tally_status find_window(const th_handover *handover, const th_request *request,
+                                th_block **block, th_span *window) {
+    TH_TRY(try_blocks(handover, request, true, block, window));
+    return *block == NULL ? try_blocks(handover, request, false, block, window) : TALLY_OK;
 }
 
 static bool needs_memory(const th_pool *pool, const th_block *block, th_span window) {
