@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <tallyheap/streams.h>
 
 static void work_lightly(tally_allocator *pool, int64_t size, int seconds) {
     for (int second = 0; second < seconds; second++) {
@@ -126,6 +127,20 @@ static void large_zeros_drop_dirty_pages_instead_of_clearing_them(void **state) 
     assert_at_most(resident_bytes(), 16 * MIB);
 }
 
+/* A network card would go on using the pages that it was given, and the program new ones. */
+static void zeros_leave_a_pinned_range_its_pages(void **state) {
+    void *registered = touched(*state, 64 * MIB, 1), *block = NULL;
+    assert_ok(tally_pin(*state, registered, 64 * MIB));
+    assert_ok(tally_free(*state, registered));
+    const int64_t resident = resident_bytes();
+    assert_ok(tally_host_alloc_zeroed(1, 64 * MIB, &block));
+    assert_ptr_equal(block, registered);
+    assert_at_least(resident_bytes(), resident - 4 * MIB);
+    assert_true(holds_only(block, 64 * MIB, 0));
+    assert_ok(tally_unpin(*state, registered, 64 * MIB));
+    assert_ok(tally_default_free(block));
+}
+
 static void a_loop_over_small_zeros_of_any_sizes_keeps_its_pages(void **state) {
     (void)state;
     for (int i = 0; i < 8; i++)
@@ -146,6 +161,7 @@ int main(void) {
         ON_NEW_POOL(a_block_that_moves_is_not_resident_twice),
         ON_NEW_POOL(a_repeated_step_neither_faults_nor_asks_the_kernel),
         ON_NEW_POOL(large_zeros_drop_dirty_pages_instead_of_clearing_them),
+        ON_NEW_POOL(zeros_leave_a_pinned_range_its_pages),
         ON_NEW_POOL(a_loop_over_small_zeros_of_any_sizes_keeps_its_pages),
     };
     return cmocka_run_group_tests(idle, NULL, NULL);

@@ -30,11 +30,15 @@ uint64_t th_resident_idle_bytes(th_pool *pool);
 /* Gives back at least so much of that, or all. */
 void th_release_resident_pages(th_pool *pool, uint64_t wanted);
 
+/* A pin outlives its block, so any later block may lie on pages that must stay the same ones. */
+static inline bool th_has_pins(const th_pool *pool) {
+    return th_lookup_count(&pool->memory.pins) > 0;
+}
+
 /* Whether a live block's bytes are worth nothing once its owner frees it, and that cannot fail. */
 static inline bool th_may_empty(const th_pool *pool, const th_block *block) {
     return (block->flags & ~TH_BLOCK_TAGGED) == 0 &&
-           block->region->arena->lane->private_pool == NULL &&
-           th_lookup_count(&pool->memory.pins) == 0;
+           block->region->arena->lane->private_pool == NULL && !th_has_pins(pool);
 }
 
 void th_empty_block(const th_block *block);

@@ -35,7 +35,8 @@ void th_pool_zero(th_pool *pool, void *pointer, uint64_t size) {
     if (size >= TH_HOST_SMALLEST_DROP) {
         th_lock_acquire(&pool->lock);
         const th_block *block = block_at(pool, pointer);
-        drops = block != NULL ? prepare_to_drop(pool, block) : th_zeroes_by_dropping(size, true);
+        drops = !th_has_pins(pool) &&
+                (block != NULL ? prepare_to_drop(pool, block) : th_zeroes_by_dropping(size, true));
         th_lock_release(&pool->lock);
     }
     th_host_zero(pointer, size, drops);
