@@ -1,6 +1,7 @@
 #include "pool/serve/fit.h"
 
 #include "pool/cache/pending.h"
+#include "pool/core/mapping_table.h"
 #include "pool/memory/aliases.h"
 #include "pool/memory/coverage.h"
 #include "pool/memory/regions.h"
@@ -81,11 +82,21 @@ static bool needs_memory(const th_pool *pool, const th_block *block, th_span win
     return block == NULL || th_sum_gaps(pool, block->region, window).size > 0;
 }
 
+static uint64_t cost_of(const th_pool *pool, const th_request *request, const th_block *block,
+                        th_span range) {
+    uint64_t cost = th_sum_gaps(pool, block->region, range).size;
+    if (request->placement == TH_LEAST_MEMORY) {
+        TH_MAPPINGS_EACH(mapping, block->region, range) {
+            cost += th_span_covers(th_block_span(block), mapping->span) ? mapping->span.size : 0;
+        }
+    }
+    return cost;
+}
+
 /* Once all idle memory is gone, a free block has memory only at its ends, beside its neighbours. */
 static tally_status find_cheapest_window(const th_handover *handover, const th_request *request,
                                          th_block **best, th_span *window) {
-    uint64_t least =
-        *best != NULL ? th_sum_gaps(handover->pool, (*best)->region, *window).size : UINT64_MAX;
+    uint64_t least = *best != NULL ? cost_of(handover->pool, request, *best, *window) : UINT64_MAX;
     TH_INDEX_EACH(block, &request->arena->index, request->size) {
         const th_span whole = th_block_span(block);
         const uint64_t starts[] = {
@@ -93,13 +104,13 @@ static tally_status find_cheapest_window(const th_handover *handover, const th_r
             th_round_down(th_span_end(&whole) - request->size, request->alignment)};
         for (size_t i = 0; i < TH_COUNT(starts); i++) {
             const th_span range = {starts[i], request->size};
-            const uint64_t missing = th_span_covers(whole, range)
-                                         ? th_sum_gaps(handover->pool, block->region, range).size
-                                         : UINT64_MAX;
+            const uint64_t cost = th_span_covers(whole, range)
+                                      ? cost_of(handover->pool, request, block, range)
+                                      : UINT64_MAX;
             bool is_open = false;
-            TH_TRY(missing < least ? th_check_window(handover, block, range, &is_open) : TALLY_OK);
+            TH_TRY(cost < least ? th_check_window(handover, block, range, &is_open) : TALLY_OK);
             if (is_open) {
-                least = missing;
+                least = cost;
                 *best = block;
                 *window = range;
             }
@@ -153,8 +164,9 @@ tally_status th_request_place(th_pool *pool, th_request *request, th_block **cla
             return claim_window(&handover, request, backed.block, backed.range, claimed);
         }
     }
-    TH_TRY(request->spares_memory ? find_cheapest_window(&handover, request, &block, &window)
-                                  : TALLY_OK);
+    TH_TRY(request->placement != TH_BEST_FIT
+               ? find_cheapest_window(&handover, request, &block, &window)
+               : TALLY_OK);
     while (block == NULL) {
         TH_TRY(add_region(pool, request));
         handover = th_request_handover(pool, request);

@@ -125,8 +125,9 @@ static tally_status wait(th_pool *pool, const th_request *request, th_remedies *
 
 /* Spare mappings may lie between the parts of a free block that have memory. */
 static tally_status spare_memory(th_pool *pool, th_request *request, bool *helped) {
-    *helped = !request->spares_memory && request->arena->lane->is_virtual && request->address == 0;
-    request->spares_memory = true;
+    *helped = request->placement < TH_LEAST_MEMORY && request->arena->lane->is_virtual &&
+              request->address == 0;
+    request->placement += *helped;
     return *helped ? th_release_spares(pool, (th_selection){0}) : TALLY_OK;
 }
 

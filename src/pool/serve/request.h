@@ -8,6 +8,13 @@
 #include "pool/order/handover.h"
 #include "pool/policy/figures.h"
 
+/* A request tries these in turn before it fails. */
+typedef enum th_placement {
+    TH_BEST_FIT,
+    TH_LEAST_UNMAPPED, /* for where idle extents cannot be moved */
+    TH_LEAST_MEMORY,   /* idle extents count too, since they could serve any other place */
+} th_placement;
+
 typedef struct th_request {
     uint64_t requested, size, alignment;
     tally_private_pool private_pool; /* or 0 for the one that its stream has entered, if any */
@@ -20,8 +27,8 @@ typedef struct th_request {
     bool may_ask_callback, is_past_capacity;
     bool ignores_alias_bound; /* old mappings cannot go, and failing would be worse than more of
                                  them */
-    bool spares_memory; /* it takes the place that needs least new memory, and not the best fit */
-                        /* Of the latest attempt. */
+    th_placement placement;
+    /* Of the latest attempt. */
     uint64_t shortfall; /* bytes that the pool had no room for */
     bool lacks_addresses;
     bool has_too_many_aliases;
