@@ -87,7 +87,7 @@ wheel: tools
 # A sanitizer's usual exit status, 1, would pass for a finding of the program's.
 test-asan: export ASAN_OPTIONS = exitcode=99
 test-asan: export UBSAN_OPTIONS = exitcode=99:print_stacktrace=1
-test-asan: tools promtool
+test-asan: frameworks tools promtool
 	@scripts/install-packages build test
 	$(call cmake_build,$(BUILD)-asan,$(checked) $(asan))
 	$(fixed_addresses) $(call ctest,$(BUILD)-asan)
