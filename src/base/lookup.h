@@ -52,4 +52,13 @@ TH_INLINE void th_lookup_remove(th_lookup *lookup, th_entry **slot) {
     lookup->room++;
 }
 
+/* The entry must be in the table. */
+TH_INLINE void th_lookup_remove_entry(th_lookup *lookup, const th_entry *entry) {
+    th_entry **slot = th_lookup_bucket(lookup, entry->key);
+    while (*slot != entry) {
+        slot = &(*slot)->next;
+    }
+    th_lookup_remove(lookup, slot);
+}
+
 #endif

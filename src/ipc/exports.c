@@ -59,7 +59,7 @@ bool th_export_withdraw_if_unheld(th_export *self) {
     th_lock_acquire(&table.lock);
     const bool is_unheld = self->importers == 0;
     if (is_unheld) {
-        th_lookup_remove(&table.exports, slot_of(self->entry.key));
+        th_lookup_remove_entry(&table.exports, &self->entry);
     }
     th_lock_release(&table.lock);
     return is_unheld;

@@ -20,7 +20,7 @@ th_block *th_block_recycle(th_pool *pool, th_block *block, uint64_t freed_at) {
 }
 
 th_block *th_block_end(th_pool *pool, th_block *block, uint64_t freed_at) {
-    th_lookup_remove(&pool->cache.live, th_lookup_slot(&pool->cache.live, block->address));
+    th_lookup_remove_entry(&pool->cache.live, &block->entry);
     const bool is_imported =
         (block->flags & TH_BLOCK_EXPORTED) != 0 && th_export_outlives(pool, block, freed_at);
     const bool must_wait = is_imported || (block->flags & TH_BLOCK_HAS_USES) != 0;

@@ -63,8 +63,7 @@ static void end(th_pool *pool, th_private_pool *private_pool) {
     TH_LIST_EACH_BY(th_lane, in_group, lane, &private_pool->lanes) {
         make_public(pool, lane);
     }
-    th_lookup *ids = &pool->cache.private_pools;
-    th_lookup_remove(ids, th_lookup_slot(ids, private_pool->id));
+    th_lookup_remove_entry(&pool->cache.private_pools, &private_pool->entry);
     free(private_pool);
 }
 

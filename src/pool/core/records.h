@@ -185,18 +185,18 @@ struct th_mapping {
     th_link link;               /* among its extent's */
     th_extent *extent;
     th_region *region;
+    uint32_t pins;
     bool is_accessible;
     bool is_leaving;  /* about to be unmapped, so no block may come to lie on it */
     bool was_held_up; /* by work at its extent's active mapping, when last wanted */
     bool is_listed;
-    th_link among_idle;
-    th_mapping *next_leaving, *next_donor;
-    uint32_t pins;
     /* Set while another mapping may want the extent. Listing it as idle, or waiting for it, sets it
      * until its next use. Only then are the next two kept. */
     bool counts_users;
     uint32_t users; /* the blocks on it that are not free */
     uint64_t used_at;
+    th_link among_idle;
+    th_mapping *next_leaving, *next_donor;
 };
 
 typedef struct th_pin {
