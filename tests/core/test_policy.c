@@ -87,6 +87,18 @@ static void a_rising_peak_excuses_stitching_until_searches_are_dear(void **state
     assert_between(stitches_until_giving_up(growing), 1000, 2000);
 }
 
+/* Random work sets a few peaks in a row now and then. */
+static void a_rising_peak_does_not_excuse_earlier_stitching(void **state) {
+    (void)state;
+    th_figures heap = heap_of(GIB, GIB);
+    th_stitch_history history = {0};
+    for (int count = 0; !th_should_give_up_aliases(&heap, &history); count++) {
+        assert_at_most(count, 500);
+        heap.high_water += count % 100 < 3 ? 512 : 0;
+        history = th_after_stitch(&heap, history, history.clock + 100, MIB);
+    }
+}
+
 static void only_a_search_under_pressure_must_be_complete(void **state) {
     (void)state;
     th_figures heap = heap_of(GIB, GIB);
@@ -105,6 +117,7 @@ int main(void) {
         cmocka_unit_test(reservations_follow_need_and_each_outgrows_the_last),
         cmocka_unit_test(only_stitching_that_stays_frequent_is_given_up),
         cmocka_unit_test(a_rising_peak_excuses_stitching_until_searches_are_dear),
+        cmocka_unit_test(a_rising_peak_does_not_excuse_earlier_stitching),
         cmocka_unit_test(only_a_search_under_pressure_must_be_complete),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,6 +9,7 @@ typedef struct th_stitch_history {
     uint64_t looks;             /* obstacles that windows have met since it last had no debt */
     uint64_t clock, high_water; /* at its latest stitch */
     uint64_t rose_at;           /* the latest stitch that found the high water risen */
+    uint64_t debt_at_rise;      /* the debt before that stitch */
 } th_stitch_history;
 
 #endif

@@ -87,10 +87,15 @@ th_stitch_history th_after_stitch(const th_figures *heap, th_stitch_history hist
     history.looks = history.debt > 0 ? history.looks : 0;
     /* A stitch that is a large part of the heap saves much, so it counts for less. */
     const uint64_t sixteenths = th_max(16 * bytes / th_max(heap->committed, 1), 1);
-    history.debt =
-        (is_part_of_growth(heap, &history) ? 0 : history.debt) + FREES_PER_STITCH / sixteenths;
-    history.rose_at = heap->high_water > history.high_water ? clock : history.rose_at;
-    history.high_water = th_max(history.high_water, heap->high_water);
+    if (is_part_of_growth(heap, &history)) {
+        history.debt = th_min(history.debt, history.debt_at_rise);
+    }
+    if (heap->high_water > history.high_water) {
+        history.high_water = heap->high_water;
+        history.rose_at = clock;
+        history.debt_at_rise = history.debt;
+    }
+    history.debt += FREES_PER_STITCH / sixteenths;
     return history;
 }
 
