@@ -1,5 +1,6 @@
 /* Addresses and extents are budgets too. */
 #include "backend/sim/sim.h"
+#include "support/random.h"
 #include "support/rig.h"
 
 #include <tallyheap/streams.h>
@@ -172,6 +173,22 @@ static void few_and_small_extents_still_fill_the_device(void **state) {
     close_device(pool);
 }
 
+static void random_work_on_many_streams_reserves_in_proportion_to_its_memory(void **state) {
+    (void)state;
+    enum { STREAMS = 32, SLOTS = 16 * STREAMS };
+    rig r = rig_open(RIG_SIM, "capacity:80GiB", "undeclared_uses:True");
+    uint64_t random = 1;
+    for (int i = 0; i < 20000; i++) {
+        const uint64_t slot = random_below(&random, SLOTS);
+        assert_ok(tally_free(r.pool, blocks[slot]));
+        blocks[slot] = must_alloc_on(r.pool, (2 + (int64_t)random_below(&random, 100)) * MIB,
+                                     stream_number(slot % STREAMS));
+    }
+    assert_at_most(rig_report(&r).reserved_bytes, 16 * committed_of(r.pool));
+    free_all(r.pool, blocks, SLOTS);
+    rig_close(&r);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(thousands_of_streams_and_graphs_leave_the_process_its_addresses),
@@ -180,6 +197,7 @@ int main(void) {
         cmocka_unit_test(a_lack_of_addresses_has_its_own_verdict),
         cmocka_unit_test(old_aliases_give_their_addresses_up),
         cmocka_unit_test(many_obstructed_holes_do_not_hide_a_new_reservation),
+        cmocka_unit_test(random_work_on_many_streams_reserves_in_proportion_to_its_memory),
         cmocka_unit_test(few_and_small_extents_still_fill_the_device),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,7 @@
 #include "pool/cache/lanes.h"
 
+#include "pool/core/mapping_table.h"
+#include "pool/memory/aliases.h"
 #include "pool/memory/idle_list.h"
 #include "pool/memory/regions.h"
 #include "pool/order/fences.h"
@@ -186,6 +188,14 @@ void th_lanes_switch(th_pool *pool) {
     }
 }
 
+static uint64_t active_bytes(const th_region *region) {
+    uint64_t bytes = 0;
+    TH_MAPPINGS_EACH(mapping, region, region->span) {
+        bytes += th_is_spare(mapping) ? 0 : mapping->span.size;
+    }
+    return bytes;
+}
+
 tally_status th_arena_start_afresh(th_pool *pool, th_arena *arena) {
     th_stream *stream = arena->lane->stream;
     TH_TRY(stream->closed_lane == NULL ? th_lane_add(pool, stream, NULL, &stream->closed_lane)
@@ -194,8 +204,10 @@ tally_status th_arena_start_afresh(th_pool *pool, th_arena *arena) {
     closed->is_closed = closed->is_virtual = true;
     closed->launches_end = th_max(closed->launches_end, arena->lane->launches_end);
     th_idle_list_clear(&closed->arenas[arena->size_class]);
+    arena->held_before = 0;
     TH_LIST_EACH_BY(th_region, in_lane, region, &arena->lane->regions) {
         if (region->arena == arena) {
+            arena->held_before += active_bytes(region);
             th_region_move(region, &closed->arenas[arena->size_class]);
         }
     }

@@ -102,6 +102,7 @@ typedef struct th_arena {
     uint64_t looks;            /* obstacles that windows have met since its last stitch */
     bool has_given_up_aliases; /* until the next trim, it stitches its own extents only under
                                   pressure */
+    uint64_t held_before;      /* the memory that it had when it last started afresh */
     th_index index;
     struct {
         th_list mappings;

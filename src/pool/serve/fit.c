@@ -127,7 +127,7 @@ static tally_status reserve(th_pool *pool, th_request *request, uint64_t least) 
     const bool is_alone = pool->owner.device == TALLY_CPU && arena->lane->private_pool == NULL &&
                           arena->size_class == TH_LARGE;
     const uint64_t reserved =
-        th_max(arena->reserved, arena->has_given_up_aliases ? heap.committed : 0);
+        th_max(arena->reserved, arena->has_given_up_aliases ? arena->held_before : 0);
     least = th_round_up(least, heap.page);
     for (uint64_t size = th_reservation_size(&heap, reserved, least, is_alone);;
          size = th_smaller_reservation(&heap, size, least)) {
