@@ -50,9 +50,16 @@ def cuda_allocator() -> Any:
     """A CUDAPluggableAllocator with its hooks set, for change_current_allocator."""
     import torch
 
-    if torch.cuda.get_allocator_backend() != "tallyheap":
-        _memory_kind.protect_nccl()
-        _memory_kind.choose_for_new_pools()
+    def choose_memory() -> None:
+        if torch.cuda.get_allocator_backend() != "tallyheap":
+            _memory_kind.protect_nccl()
+            _memory_kind.choose_for_new_pools()
+
+    if torch.cuda.get_allocator_backend() == "tallyheap":
+        # The hooks may serve a MemPool, or replace the adapter before CUDA starts.
+        torch.cuda._lazy_call(choose_memory)  # type: ignore[no-untyped-call]
+    else:
+        choose_memory()
     allocator = _plug_in(torch.cuda.memory.CUDAPluggableAllocator, "tally_torch_cuda")
     allocator.allocator().set_record_stream_fn(_address_of("tally_torch_cuda_record_stream"))
     return allocator

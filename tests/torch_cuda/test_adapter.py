@@ -117,6 +117,20 @@ def test_an_allocator_that_the_user_chose_stays(cuda_python):
     """)
 
 
+def test_an_allocator_that_the_user_chooses_later_takes_over_wholly(cuda_python):
+    """As under `tallyheap run`, which installs the adapter before the script's first line."""
+    script = """
+        import os
+        if os.environ["FIRST"] == "adapter":
+            tallyheap.torch.install("cuda")
+        torch.cuda.memory.change_current_allocator(tallyheap.pluggable.cuda_allocator())
+        block(4 * MIB)
+        torch.accelerator.empty_cache()
+        print(tallyheap.stats("cuda:0").committed_bytes, outcome(torch.accelerator.memory_stats))
+    """
+    assert cuda_python(script, FIRST="adapter").stdout == cuda_python(script, FIRST="").stdout
+
+
 def test_the_backend_key_of_pytorchs_settings_does_not_stop_the_program(on_standin):
     finished = run_program(on_standin, PYTORCH_ALLOC_CONF="backend:native")
     assert finished.stdout == "tallyheap\n"
@@ -196,6 +210,55 @@ def test_threads_in_both_allocators_leave_the_limit_whole(cuda_python):
         torch.cuda.empty_cache()
         assert torch.cuda.memory_reserved() == stat("allocation.all.current") == 0
         assert [outcome(lambda: block(n * MIB)) for n in (202, 200)] == ["OutOfMemoryError", None]
+        check_driver_rules()
+    """)
+
+
+def test_a_native_pool_gets_the_cache_that_another_thread_fills_again(cuda_python):
+    cuda_python("""
+        from concurrent.futures import ThreadPoolExecutor
+        from scenarios import native_pools as native
+        tallyheap.torch.install("cuda")
+        size, other = native.most_of_the_device(), ThreadPoolExecutor(1)
+
+        @type(native._allocate)
+        def allocate(*request):
+            global refills
+            if refills > 0 and tallyheap.stats("cuda:0").committed_bytes == 0:
+                refills -= 1
+                other.submit(lambda: block(size).nbytes).result()
+            return native._allocate(*request)
+
+        hooks = (ctypes.cast(each, ctypes.c_void_p).value for each in (allocate, native._free))
+        source = torch._C._cuda_customAllocator(*hooks)
+        for refills, expected in ((3, None), (float("inf"), "OutOfMemoryError")):
+            pool = torch.cuda.MemPool(source)
+            assert outcome(lambda: native.block_in(pool, size)) == expected
+            del pool
+        assert stat("num_ooms") == 1
+        check_driver_rules()
+    """)
+
+
+def test_threads_that_fit_together_do_not_run_out_between_the_allocators(cuda_python):
+    cuda_python("""
+        import sys
+        from concurrent.futures import ThreadPoolExecutor
+        from scenarios.native_pools import block_in, unsplit_pool
+        tallyheap.torch.install("cuda")
+        sys.setswitchinterval(1e-5)
+        streams = [torch.cuda.Stream() for _ in range(8)]
+        size = torch.cuda.mem_get_info()[0] // 4 // (2 * MIB) * (2 * MIB)
+
+        def churn(is_native):
+            for step in range(3000):
+                with torch.cuda.stream(streams[step % 8]):
+                    block_in(unsplit_pool(), size) if is_native else block(size)
+
+        # Before 2.13, PyTorch cannot end a pool while another thread is inside one.
+        with ThreadPoolExecutor(4 if torch.__version__ >= "2.13" else 1) as threads:
+            list(threads.map(churn, (True, True, False, False)))
+        assert torch.cuda.max_memory_reserved() <= torch.cuda.mem_get_info()[1]
         check_driver_rules()
     """)
 

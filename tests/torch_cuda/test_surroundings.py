@@ -116,6 +116,31 @@ def mapped_memory():
     )
 
 
+def test_hooks_that_replace_the_adapter_follow_the_same_rules(run_cases):
+    """`tallyheap run` installs the adapter before the script can choose the hooks."""
+    run_cases(
+        """
+@case(PYTORCH_ALLOC_CONF="expandable_segments:False")
+@case(NCCL_GRAPH_REGISTER="1")
+def plain_memory():
+    install()
+    assert plain()
+
+@case()
+def mapped_memory():
+    install()
+    assert (graph_register(), plain()) == ("0", False)
+
+@case(PYTORCH_ALLOC_CONF="expandable_segments:False")
+def hooks_that_only_serve_a_mempool_leave_the_choice_to_the_adapter():
+    tallyheap.torch.install("cuda")
+    tallyheap.pluggable.cuda_allocator()
+    assert plain() and "TALLYHEAP_CONF" not in os.environ
+""",
+        f"{WHOLE}; {HOOKS}",
+    )
+
+
 def test_settings_may_come_after_the_install(run_cases):
     run_cases("""
 late = {"PYTORCH_ALLOC_CONF": "expandable_segments:False", "NCCL_GRAPH_REGISTER": "1"}

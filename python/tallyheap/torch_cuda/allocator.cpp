@@ -28,6 +28,7 @@ struct Allocator final : caching::CUDAAllocator {
         settings::read_variables();
         native->init(device_count);
         if (!initialized()) {
+            c10::SetAllocator(c10::kCUDA, this, UINT8_MAX);
             history::follow_native();
             statistics::follow_native();
             devices::init(device_count);
@@ -389,8 +390,13 @@ extern "C" TALLY_API const char *th_torch_cuda_install() {
     native = current;
     settings::listen();
     caching::allocator.store(&ours);
-    // torch.accelerator looks here, where some releases give their own allocator a priority.
-    c10::SetAllocator(c10::kCUDA, &ours, UINT8_MAX);
+    // torch.accelerator looks here, where some releases give their own allocator a priority. Until
+    // CUDA starts, change_current_allocator must be able to outrank this one as it would that.
+    for (int rank = 0; rank <= UINT8_MAX; rank++) {
+        c10::SetAllocator(c10::kCUDA, &ours, static_cast<uint8_t>(rank));
+        if (c10::GetAllocator(c10::kCUDA) == &ours)
+            break;
+    }
     return nullptr;
 }
 

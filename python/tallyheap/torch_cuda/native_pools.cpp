@@ -8,6 +8,8 @@ namespace tallyheap::native_pools {
 namespace {
 
 constexpr size_t largest_small_block = size_t{1} << 20;
+// For a request that cannot fit, beside a thread that never rests.
+constexpr int most_retries = 16;
 
 struct Live {
     std::mutex mutex;
@@ -46,12 +48,27 @@ bool has_free_block(DeviceIndex device, MempoolId_t id, size_t size, cudaStream_
     return false;
 }
 
+int64_t allocations_so_far(DeviceIndex device) {
+    return statistics::read(device).allocation[0].allocated;
+}
+
 } // namespace
 
+// No lock keeps other threads from the room that this one has made. So a refusal is final only if
+// none of them has allocated meanwhile.
 void *allocate(DeviceIndex device, size_t size, cudaStream_t stream) {
     if (void *pointer = try_allocate(device, size, stream))
         return pointer;
-    return pools::empty_cache(device) ? try_allocate(device, size, stream) : nullptr;
+    for (int retry = 0; retry < most_retries; retry++) {
+        const int64_t before = allocations_so_far(device);
+        if (!pools::empty_cache(device))
+            break;
+        if (void *pointer = try_allocate(device, size, stream))
+            return pointer;
+        if (allocations_so_far(device) == before)
+            break;
+    }
+    return nullptr;
 }
 
 // Outside any route, the native allocator turns to its lenders once it cannot grow.
@@ -112,12 +129,18 @@ void empty_cache(MempoolId_t id) {
             settle(device);
 }
 
+// What they hold does not tell: another thread may have just emptied them, or filled them again.
 bool give_back(DeviceIndex device) {
-    const int64_t before = statistics::native_bytes(device).all();
-    if (before == 0 || is_allocating)
+    thread_local std::array<uint64_t, C10_COMPILE_TIME_MAX_GPUS> releases_seen{};
+    if (is_allocating)
         return false;
-    empty_cache({});
-    return statistics::native_bytes(device).all() < before;
+    if (statistics::native_bytes(device).all() > 0)
+        empty_cache({});
+    const uint64_t releases = statistics::native_releases(device);
+    if (std::exchange(releases_seen.at(device), releases) == releases)
+        return false;
+    settle(device);
+    return true;
 }
 
 } // namespace tallyheap::native_pools

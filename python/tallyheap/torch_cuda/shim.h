@@ -100,6 +100,7 @@ void open(DeviceIndex device);
 void read_native(DeviceIndex device);
 void note_allocation(DeviceIndex device);
 NativeBytes native_bytes(DeviceIndex device);
+uint64_t native_releases(DeviceIndex device);
 // For failures that the library has not counted, or that the program does not see.
 void correct_ooms(DeviceIndex device, int change);
 caching::DeviceStats read(DeviceIndex device);
@@ -134,7 +135,7 @@ void record_stream(const c10::DataPtr &block, c10::cuda::CUDAStream stream);
 // Follows each call that may have changed what the native allocator holds.
 void settle(DeviceIndex device);
 void empty_cache(MempoolId_t id);
-// True if they now hold less.
+// True if any of their memory has gone back since this thread last asked.
 bool give_back(DeviceIndex device);
 } // namespace native_pools
 

@@ -29,11 +29,11 @@ struct Device {
     std::atomic<bool> has_native_pools = false;
     // The native counts would include tries that were not the last, and each empty_cache again.
     std::atomic<int64_t> extra_ooms = 0, earlier_syncs = 0;
-    std::atomic<uint64_t> readings = 0;
+    std::atomic<uint64_t> readings = 0, native_releases = 0;
 
     std::mutex mutex;
     DeviceStats native; // a copy, since the native allocator waits for the device under its lock
-    uint64_t reading = 0;
+    uint64_t reading = 0, releases_before_reading = 0;
     DeviceStats peaks; // of the sum, which neither allocator knows
     // Native segments that are blocks of the library's, through the pluggable hooks.
     std::unordered_set<uint64_t> inside;
@@ -69,19 +69,25 @@ tally_torch_stats read_own(const Device &state, tally_allocator *pool) {
 }
 
 void raise_peaks(Device &state, const tally_torch_stats &own) {
+    // What another thread has just given back may be in both. That thread is about to look again.
+    const bool is_stale = state.native_releases != state.releases_before_reading;
     for (const Family &family : families) {
+        const bool may_count_twice = is_stale && family.theirs == &DeviceStats::reserved_bytes;
         const tally_quantity &quantity = own.*family.ours;
         const std::array gauges{quantity.all, quantity.small, quantity.large};
         for (size_t i = 0; i < gauges.size(); i++) {
             const Stat &theirs = (state.native.*family.theirs)[i];
             int64_t &peak = (state.peaks.*family.theirs)[i].peak;
-            peak = std::max({peak, theirs.peak, gauges[i].peak,
-                             theirs.current + std::max<int64_t>(gauges[i].current, 0)});
+            const int64_t sum = theirs.current + std::max<int64_t>(gauges[i].current, 0);
+            peak = std::max({peak, theirs.peak, gauges[i].peak, may_count_twice ? 0 : sum});
         }
     }
 }
 
 void note_segment(const caching::TraceEntry &entry) {
+    if (entry.action_ == history::Action::SEGMENT_FREE ||
+        entry.action_ == history::Action::SEGMENT_UNMAP)
+        at(entry.device_).native_releases++;
     const bool is_new = entry.action_ == history::Action::SEGMENT_ALLOC;
     if (is_new ? devices::size_of(entry.device_, reinterpret_cast<void *>(entry.addr_)) == 0
                : entry.action_ != history::Action::SEGMENT_FREE)
@@ -125,11 +131,12 @@ void add_own(DeviceStats &sum, DeviceIndex device) {
 void copy_native(DeviceIndex device, bool forgets_peaks) {
     tally_allocator *pool = devices::allocator(device);
     Device &state = at(device);
-    const uint64_t reading = ++state.readings;
+    const uint64_t reading = ++state.readings, releases = state.native_releases;
     DeviceStats fresh = native->getDeviceStats(device);
     const std::lock_guard lock(state.mutex);
     if (reading > state.reading) {
         state.reading = reading;
+        state.releases_before_reading = releases;
         state.native = std::move(fresh);
     }
     if (forgets_peaks) {
@@ -173,6 +180,10 @@ NativeBytes native_bytes(DeviceIndex device) {
     const std::lock_guard lock(state.mutex);
     const int64_t inside = state.inside_bytes.current;
     return {inside, std::max<int64_t>(state.native.reserved_bytes[0].current - inside, 0)};
+}
+
+uint64_t native_releases(DeviceIndex device) {
+    return at(device).native_releases;
 }
 
 DeviceStats read(DeviceIndex device) {
