@@ -1,6 +1,5 @@
 /* tallyheap leaks: the sites whose live memory grows from step to step. */
-#include "analysis/render/answers_json.h"
-#include "analysis/render/answers_text.h"
+#include "analysis/render/leaks_answer.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
 

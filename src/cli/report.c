@@ -3,6 +3,7 @@
 #include "analysis/read/open.h"
 #include "analysis/render/answers_json.h"
 #include "analysis/render/answers_text.h"
+#include "analysis/render/ranks_answer.h"
 #include "cli/commands.h"
 #include "cli/draft.h"
 #include "cli/inputs.h"
@@ -61,7 +62,7 @@ static int report_on(const request *asked) {
     for (; made < asked->count && th_open_input(asked->paths[made], asked->device, &traces[made]);
          made++) {
         th_make_report(&traces[made], &reports[made]);
-        th_report_find_capacity(&reports[made]);
+        th_failure_find_capacity(&reports[made].failure, &traces[made]);
         th_trace_drop_events(&traces[made]);
     }
     int status = made == asked->count ? answer(asked, reports) : TH_EXIT_BAD_INPUT;

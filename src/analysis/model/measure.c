@@ -20,6 +20,7 @@ static void count_block(meter *m, const th_walk *walk) {
     trace->allocs_after_oom += trace->oom_count > 0;
     trace->has_stacks |= block->stack != 0;
     trace->has_tags |= block->tag != 0;
+    trace->has_kinds |= block->kind != TH_KIND_UNKNOWN;
     trace->has_times |= walk->event.time_ns != 0;
     if (!m->streams.count || block->stream != m->last_stream)
         th_key_map_set(&m->streams, m->last_stream = block->stream, 0);
@@ -39,14 +40,16 @@ static void count_event(meter *m, const th_walk *walk) {
         count_block(m, walk);
     if (kind == TH_EVENT_INHERIT && !trace->alloc_count)
         trace->start_position = walk->position;
-    /* A block is often tagged just after its allocation, and the peak should know that tag. */
-    if (kind == TH_EVENT_TAG && walk->position == trace->peak_position + 1)
+    /* A block is often labelled just after its allocation, and the peak should know that. */
+    if ((kind == TH_EVENT_TAG || kind == TH_EVENT_KIND) &&
+        walk->position == trace->peak_position + 1)
         trace->peak_position++;
     /* A state without history says last which of its blocks are pending. */
     if (kind == TH_EVENT_RETIRE && !trace->alloc_count &&
         walk->position == trace->peak_position + 1)
         trace->peak_position++;
     trace->has_tags |= kind == TH_EVENT_TAG;
+    trace->has_kinds |= kind == TH_EVENT_KIND;
     trace->free_count += kind == TH_EVENT_FREE;
     if (kind == TH_EVENT_OOM) {
         trace->oom_count++;

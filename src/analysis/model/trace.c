@@ -83,5 +83,6 @@ void th_trace_release(th_trace *trace) {
     th_trace_drop_events(trace);
     th_names_release(&trace->names);
     free(trace->warnings.items);
+    free(trace->keepers.items);
     *trace = (th_trace){0};
 }

@@ -23,22 +23,45 @@ typedef enum th_trace_format {
     TH_FORMAT_TALLYHEAP
 } th_trace_format;
 
+/* What a block is to the model that uses it. */
+typedef enum th_memory_kind {
+    TH_KIND_UNKNOWN,
+    TH_KIND_WEIGHTS,
+    TH_KIND_GRADIENTS,
+    TH_KIND_OPTIMIZER,
+    TH_KIND_ACTIVATIONS,
+    TH_KIND_TEMPORARIES,
+    TH_KIND_OTHER,
+    TH_KIND_COUNT
+} th_memory_kind;
+
+/* What the framework was doing at an allocation. */
+typedef enum th_phase {
+    TH_PHASE_UNKNOWN,
+    TH_PHASE_FORWARD,
+    TH_PHASE_BACKWARD,
+    TH_PHASE_OPTIMIZER
+} th_phase;
+
 typedef struct th_trace_block {
     uint64_t size; /* requested */
     uint64_t stream;
     uint64_t address;  /* where it was recorded, or 0 */
     uint64_t rounding; /* allocated less requested */
     uint32_t stack;
-    uint32_t tag; /* a text */
+    uint32_t tag, module;  /* texts */
+    uint16_t private_pool; /* counted from 1 within the trace, or 0 */
+    uint8_t kind, phase;   /* as the file states them */
 } th_trace_block;
 
-/* After the first five, an event's block only carries its figures. */
+/* After the first six, an event's block only carries its figures. */
 typedef enum th_event_kind {
     TH_EVENT_INHERIT, /* allocates a block that was live before the history began */
     TH_EVENT_ALLOC,
     TH_EVENT_FREE,
     TH_EVENT_RETIRE,    /* the block is pending until its FREE, but still counts as requested */
     TH_EVENT_TAG,       /* the block has a new tag; only a source gives this */
+    TH_EVENT_KIND,      /* the block has a new kind and module; only a source gives this */
     TH_EVENT_COMMITTED, /* `size` is the new total */
     TH_EVENT_PENDING,   /* `size` is the new total of freed blocks that wait for a stream */
     TH_EVENT_SEGMENT,   /* the range has memory, taken from the driver in one piece */
@@ -57,7 +80,8 @@ typedef struct th_trace_event {
 
 typedef struct th_source {
     void (*rewind)(struct th_source *source);
-    /* False at the end. `block` is not set for FREE and RETIRE, and has only the tag for TAG. */
+    /* False at the end. `block` is not set for FREE and RETIRE, and has only what is new for TAG
+     * and KIND. */
     bool (*next)(struct th_source *source, th_trace_event *event, th_trace_block *block);
     void (*close)(struct th_source *source);
 } th_source;
@@ -77,6 +101,19 @@ typedef struct th_anchor {
     uint64_t size; /* 0 for any */
 } th_anchor;
 
+/* What the running program said keeps a site's blocks alive. */
+typedef struct th_keeper {
+    uint32_t stack;       /* of one of the blocks */
+    uint32_t description; /* a text, such as "the list `losses` in train.py" */
+    uint64_t bytes, blocks;
+} th_keeper;
+
+/* The pinned host memory of a file, where the trace is that of another device. */
+typedef struct th_pinned_memory {
+    uint32_t device_name; /* a text that --device takes, or 0 if the file has none */
+    uint64_t start_bytes, peak_bytes, end_bytes;
+} th_pinned_memory;
+
 typedef struct th_trace {
     th_trace_format format;
     uint64_t device;
@@ -90,6 +127,8 @@ typedef struct th_trace {
     TH_ARRAY(th_message) warnings;
     tally_oom last_oom; /* as far as the file states it; the rest is TALLY_UNSET, or verdict 0 */
     th_anchor anchor;
+    TH_ARRAY(th_keeper) keepers;
+    th_pinned_memory pinned;
     /* Set by th_trace_measure. A position counts the events of a walk, from 1. */
     th_recording recording;
     uint64_t peak_requested_bytes;
@@ -98,7 +137,7 @@ typedef struct th_trace {
     uint64_t alloc_count, free_count, inherited_count, step_count, oom_count;
     uint64_t allocs_after_oom;
     size_t stream_count;
-    bool has_stacks, has_tags, has_times;
+    bool has_stacks, has_tags, has_times, has_kinds;
 } th_trace;
 
 size_t th_trace_add_block(th_trace *trace, th_trace_block block);

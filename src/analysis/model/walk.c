@@ -78,11 +78,16 @@ static void let_go(th_walk *walk) {
     }
 }
 
-static void retag(th_walk *walk) {
+static void relabel(th_walk *walk) {
     th_trace_block *held = &walk->held.items[walk->event.block].block;
-    uint32_t tag = walk->block.tag;
+    th_trace_block new = walk->block;
     walk->block = *held;
-    held->tag = tag;
+    if (walk->event.kind == TH_EVENT_TAG) {
+        held->tag = new.tag;
+    } else {
+        held->kind = new.kind;
+        held->module = new.module;
+    }
 }
 
 static void unmap(th_walk *walk) {
@@ -103,7 +108,8 @@ static void apply(th_walk *walk) {
         let_go(walk);
         break;
     case TH_EVENT_TAG:
-        retag(walk);
+    case TH_EVENT_KIND:
+        relabel(walk);
         break;
     case TH_EVENT_COMMITTED:
         walk->levels.committed = block->size;

@@ -34,7 +34,7 @@ typedef struct th_held_block {
 typedef struct th_walk {
     /* The latest event, and the state after it. */
     th_trace_event event;
-    th_trace_block block; /* after a TAG, as it was before */
+    th_trace_block block; /* after a TAG or KIND, as it was before */
     bool was_mapped;      /* after an UNMAP: it was not a segment */
     uint64_t position;
     uint64_t steps_done;

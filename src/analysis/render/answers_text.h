@@ -6,8 +6,7 @@
 #include <stdio.h>
 
 void th_write_report_text(FILE *out, const json_t *report, size_t rows);
-void th_write_ranks_text(FILE *out, const json_t *ranks, size_t rows);
-void th_write_leaks_text(FILE *out, const json_t *leaks, size_t rows);
 void th_write_diff_text(FILE *out, const json_t *diff, size_t rows);
+void th_write_differences(FILE *out, const json_t *list, const char *a, const char *b, size_t rows);
 
 #endif

@@ -1,6 +1,6 @@
 #include "analysis/render/replay_result.h"
 
-#include "analysis/render/verdict.h"
+#include "analysis/render/failure_answer.h"
 #include "base/size_text.h"
 
 #include <inttypes.h>

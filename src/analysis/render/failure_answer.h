@@ -1,0 +1,13 @@
+/* A failed request, as JSON, as sentences of the verdict and as text. */
+#ifndef TH_ANALYSIS_FAILURE_ANSWER_H
+#define TH_ANALYSIS_FAILURE_ANSWER_H
+
+#include "analysis/answer/report.h"
+#include "analysis/render/text_parts.h"
+
+const char *th_explain_oom(int64_t verdict);
+json_t *th_failure_json(th_report *report);
+void th_say_failure(json_t *lines, const json_t *oom, const th_trace *trace);
+void th_write_failure(FILE *out, const json_t *oom);
+
+#endif
