@@ -29,6 +29,10 @@ void th_trace_warn(th_trace *trace, const char *format, ...) {
     TH_APPEND(trace->warnings, warning);
 }
 
+void th_trace_add_limit(th_trace *trace, const char *sentence) {
+    TH_APPEND(trace->limits, th_message_of("%s", sentence));
+}
+
 tally_oom th_bare_oom(uint64_t request) {
     return (tally_oom){.struct_size = sizeof(tally_oom),
                        .request_bytes = (int64_t)request,
@@ -51,6 +55,8 @@ th_message th_trace_locate(const th_trace *trace, const th_trace_event *event) {
     if (trace->format == TH_FORMAT_SNAPSHOT)
         return th_message_of("device_traces[%" PRIu64 "][%" PRIu64 "]", trace->device,
                              event->origin);
+    if (trace->format == TH_FORMAT_PROFILER)
+        return th_message_of("traceEvents[%" PRIu64 "]", event->origin);
     return th_message_of("%s %" PRIu64, trace->format == TH_FORMAT_TALLYHEAP ? "record" : "line",
                          event->origin);
 }
@@ -58,7 +64,10 @@ th_message th_trace_locate(const th_trace *trace, const th_trace_event *event) {
 th_message th_trace_describe(const th_trace *trace) {
     static const char *const formats[] = {[TH_FORMAT_SNAPSHOT] = "PyTorch snapshot",
                                           [TH_FORMAT_MEMSCOPE] = "msMemScope dump",
-                                          [TH_FORMAT_TALLYHEAP] = "tallyheap trace"};
+                                          [TH_FORMAT_TALLYHEAP] = "tallyheap trace",
+                                          [TH_FORMAT_PROFILER] = "torch.profiler trace",
+                                          [TH_FORMAT_NPU_OPERATORS] = "torch_npu operator memory",
+                                          [TH_FORMAT_NPU_RECORD] = "torch_npu memory record"};
     const char *name = th_names_text(&trace->names, trace->device_name);
     if (trace->format == TH_FORMAT_LIFETIMES)
         return th_message_of("Lifetimes");
@@ -83,6 +92,7 @@ void th_trace_release(th_trace *trace) {
     th_trace_drop_events(trace);
     th_names_release(&trace->names);
     free(trace->warnings.items);
+    free(trace->limits.items);
     free(trace->keepers.items);
     *trace = (th_trace){0};
 }

@@ -13,14 +13,17 @@
 /* Bounds each size and each total, which keeps all sums far from overflow. */
 #define TH_TRACE_MAX_BYTES (TH_GIB * TH_MIB)
 
-/* Asks a reader for the device with the most events. */
+/* Asks a reader for a device that ran out of memory, or else the one with the most events. */
 #define TH_BUSIEST_DEVICE UINT64_MAX
 
 typedef enum th_trace_format {
     TH_FORMAT_SNAPSHOT,
     TH_FORMAT_LIFETIMES,
     TH_FORMAT_MEMSCOPE,
-    TH_FORMAT_TALLYHEAP
+    TH_FORMAT_TALLYHEAP,
+    TH_FORMAT_PROFILER,
+    TH_FORMAT_NPU_OPERATORS,
+    TH_FORMAT_NPU_RECORD
 } th_trace_format;
 
 /* What a block is to the model that uses it. */
@@ -114,17 +117,26 @@ typedef struct th_pinned_memory {
     uint64_t start_bytes, peak_bytes, end_bytes;
 } th_pinned_memory;
 
+/* The process that wrote a recording. */
+typedef struct th_process {
+    uint64_t id, parent_id; /* 0 if unknown */
+    bool is_idle;           /* it has no events, which is why the file was refused */
+} th_process;
+
 typedef struct th_trace {
     th_trace_format format;
     uint64_t device;
     uint32_t device_name;   /* a text, where the file has one */
     size_t device_count;    /* those of the file that hold events or memory */
     uint64_t rank_plus_one; /* 0 if the file names none */
+    th_process process;
     th_names names;
     TH_ARRAY(th_trace_block) blocks;
     TH_ARRAY(th_trace_event) events;
     th_source *source;
     TH_ARRAY(th_message) warnings;
+    TH_ARRAY(th_message) limits; /* whole sentences on what this kind of file cannot show */
+    bool lacks_blocks;           /* the file has only totals, and the blocks just add up to them */
     tally_oom last_oom; /* as far as the file states it; the rest is TALLY_UNSET, or verdict 0 */
     th_anchor anchor;
     TH_ARRAY(th_keeper) keepers;
@@ -145,6 +157,7 @@ void th_trace_add_event(th_trace *trace, th_trace_event event);
 /* Adds an event together with a new block, whose number it returns. */
 size_t th_trace_add(th_trace *trace, th_trace_event event, th_trace_block block);
 void th_trace_warn(th_trace *trace, const char *format, ...) TH_PRINTF(2);
+void th_trace_add_limit(th_trace *trace, const char *sentence);
 
 /* A report of running out of memory in which only the request is known. */
 tally_oom th_bare_oom(uint64_t request);

@@ -6,7 +6,10 @@ json_t *th_start_document(const th_trace *trace, const char *path) {
     static const char *const formats[] = {[TH_FORMAT_SNAPSHOT] = "snapshot",
                                           [TH_FORMAT_LIFETIMES] = "lifetimes",
                                           [TH_FORMAT_MEMSCOPE] = "msmemscope",
-                                          [TH_FORMAT_TALLYHEAP] = "tallyheap"};
+                                          [TH_FORMAT_TALLYHEAP] = "tallyheap",
+                                          [TH_FORMAT_PROFILER] = "profiler",
+                                          [TH_FORMAT_NPU_OPERATORS] = "npu_operator_memory",
+                                          [TH_FORMAT_NPU_RECORD] = "npu_memory_record"};
     uint64_t events = trace->inherited_count + trace->alloc_count + trace->free_count;
     json_t *json =
         json_pack("{so ss ss sI sI sI sI sb so}", "file", th_json_text(path), "format",
