@@ -165,7 +165,9 @@ static void write_segments(writer *w, th_walk *walk) {
         if (r == end.ranges.count ||
             (next < end.blocks.count && blocks[next].block.address < end.ranges.items[r].address)) {
             const th_trace_block *alone = &blocks[next].block;
-            write_segment(w, (th_range){alone->address, span_of(alone), alone->stream, false},
+            write_segment(w,
+                          (th_range){alone->address, span_of(alone), alone->stream, false,
+                                     alone->private_pool},
                           &blocks[next++], 1);
             continue;
         }

@@ -36,16 +36,21 @@ void th_ranges_remove(th_ranges *ranges, uint64_t address, uint64_t size) {
     if (from == to || !size)
         return;
     th_range rests[2], head = ranges->items[from], tail = ranges->items[to - 1];
-    if (head.address < address)
-        rests[kept++] =
-            (th_range){head.address, address - head.address, head.stream, head.is_mapped};
-    if (end_of(&tail) > end)
-        rests[kept++] = (th_range){end, end_of(&tail) - end, tail.stream, tail.is_mapped};
+    if (head.address < address) {
+        head.size = address - head.address;
+        rests[kept++] = head;
+    }
+    if (end_of(&tail) > end) {
+        tail.size = end_of(&tail) - end;
+        tail.address = end;
+        rests[kept++] = tail;
+    }
     splice(ranges, from, to, rests, kept);
 }
 
 static bool joins(const th_range *low, const th_range *high) {
-    return low->is_mapped && high->is_mapped && end_of(low) == high->address;
+    return low->is_mapped && high->is_mapped && end_of(low) == high->address &&
+           low->private_pool == high->private_pool;
 }
 
 void th_ranges_add(th_ranges *ranges, th_range range) {
@@ -66,4 +71,12 @@ void th_ranges_add(th_ranges *ranges, th_range range) {
 const th_range *th_ranges_find(const th_ranges *ranges, uint64_t address) {
     size_t at = first_ending_after(ranges, address);
     return at < ranges->count && ranges->items[at].address <= address ? &ranges->items[at] : NULL;
+}
+
+uint16_t th_number_private_pool(th_key_map *numbers, uint64_t name) {
+    if (!name)
+        return 0;
+    if (th_key_map_get(numbers, name) == TH_NOWHERE)
+        th_key_map_set(numbers, name, numbers->count % UINT16_MAX);
+    return (uint16_t)(th_key_map_get(numbers, name) + 1);
 }

@@ -119,8 +119,9 @@ static void apply(th_walk *walk) {
         break;
     case TH_EVENT_SEGMENT:
     case TH_EVENT_MAP:
-        th_ranges_add(&walk->ranges, (th_range){block->address, block->size, block->stream,
-                                                walk->event.kind == TH_EVENT_MAP});
+        th_ranges_add(&walk->ranges,
+                      (th_range){block->address, block->size, block->stream,
+                                 walk->event.kind == TH_EVENT_MAP, block->private_pool});
         break;
     case TH_EVENT_UNMAP:
         unmap(walk);

@@ -7,11 +7,14 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { RECORDS_PER_PROGRESS = 1 << 16, PROCESS_START = 2, PROCESS_RANK = 3 };
+enum { RECORDS_PER_PROGRESS = 1 << 16 };
+enum { PROCESS_ID, PROCESS_PARENT, PROCESS_START, PROCESS_RANK };
 
 typedef struct device {
     uint32_t name;
     uint64_t index, events;
+    bool has_failed, is_pinned;
+    th_pinned_memory pinned;
     tally_oom last_oom;
 } device;
 
@@ -24,6 +27,7 @@ typedef struct survey {
     th_key_map device_by_pool, device_by_name;
     th_symbols symbols;
     th_key_map native_frames; /* by file and offset */
+    th_key_map pinned_sizes;  /* by address */
     uint64_t dropped_events;
     bool has_end;
 } survey;
@@ -92,7 +96,12 @@ static bool open_pool(survey *s, const uint64_t *fields) {
     uint32_t name = s->source->texts.items[fields[NAME]];
     if (th_key_map_get(&s->device_by_name, name) == TH_NOWHERE) {
         th_key_map_set(&s->device_by_name, name, s->devices.count);
-        TH_APPEND(s->devices, ((device){.name = name, .index = fields[INDEX] & UINT32_MAX}));
+        bool is_pinned =
+            fields[KIND] >= TALLY_KIND_CUDA_PINNED && fields[KIND] <= TALLY_KIND_HIP_PINNED;
+        TH_APPEND(s->devices, ((device){.name = name,
+                                        .index = fields[INDEX] & UINT32_MAX,
+                                        .is_pinned = is_pinned,
+                                        .pinned.device_name = name}));
     }
     th_key_map_set(&s->device_by_pool, fields[POOL], th_key_map_get(&s->device_by_name, name));
     TH_APPEND(s->pools, fields[POOL]);
@@ -116,12 +125,31 @@ static tally_oom read_oom(const uint64_t *fields) {
     return oom;
 }
 
+static void count_pinned(survey *s, th_pinned_memory *pinned, const th_record *record) {
+    const uint64_t *fields = record->fields;
+    if (record->kind != TH_RECORD_ALLOC && record->kind != TH_RECORD_FREE)
+        return;
+    size_t freed = th_key_map_take(&s->pinned_sizes, fields[TH_AT_ADDRESS]);
+    pinned->end_bytes -= freed == TH_NOWHERE ? 0 : th_min(freed, pinned->end_bytes);
+    if (record->kind == TH_RECORD_FREE)
+        return;
+    uint64_t size = th_min(fields[TH_ALLOC_SIZE], TH_TRACE_MAX_BYTES - pinned->end_bytes);
+    th_key_map_set(&s->pinned_sizes, fields[TH_AT_ADDRESS], size);
+    pinned->end_bytes += size;
+    pinned->peak_bytes = th_max(pinned->peak_bytes, pinned->end_bytes);
+    if (fields[TH_ALLOC_FLAGS] & TH_RECORD_IS_EARLIER)
+        pinned->start_bytes = pinned->end_bytes;
+}
+
 static bool count_event(survey *s, const th_record *record) {
     const uint64_t *fields = record->fields;
     size_t number = th_key_map_get(&s->device_by_pool, fields[TH_AT_POOL]);
     if (number >= s->devices.count)
         return damaged(s, "it uses a pool that was never opened");
-    s->devices.items[number].events++;
+    device *own = &s->devices.items[number];
+    own->events++;
+    if (own->is_pinned)
+        count_pinned(s, &own->pinned, record);
     switch (record->kind) {
     case TH_RECORD_ALLOC:
         return check_names(s, fields[TH_ALLOC_TAG], fields[TH_ALLOC_STACK]) &&
@@ -135,7 +163,8 @@ static bool count_event(survey *s, const th_record *record) {
     case TH_RECORD_RELEASE:
         return check_size(s, fields[TH_COMMIT_SIZE]);
     case TH_RECORD_OOM:
-        s->devices.items[number].last_oom = read_oom(fields);
+        own->has_failed = true;
+        own->last_oom = read_oom(fields);
         return check_names(s, 0, fields[TH_OOM_STACK]);
     default:
         return true;
@@ -145,6 +174,8 @@ static bool count_event(survey *s, const th_record *record) {
 static bool survey_record(survey *s, const th_record *record) {
     switch (record->kind) {
     case TH_RECORD_PROCESS:
+        s->trace->process.id = record->fields[PROCESS_ID];
+        s->trace->process.parent_id = record->fields[PROCESS_PARENT];
         s->symbols.recorded_at_ns = record->fields[PROCESS_START];
         s->trace->rank_plus_one = record->fields[PROCESS_RANK] & UINT32_MAX;
         return true;
@@ -203,6 +234,23 @@ static bool is_wanted(const survey *s, const device *candidate, const char *want
            strcmp(wanted, th_message_of("%" PRIu64, candidate->index).text) == 0;
 }
 
+static bool matters_more(const device *a, const device *b) {
+    return a->has_failed != b->has_failed ? a->has_failed : a->events > b->events;
+}
+
+static void note_other_devices(survey *s, const device *chosen) {
+    for (const device *other = s->devices.items; other < s->devices.items + s->devices.count;
+         other++) {
+        if (other == chosen)
+            continue;
+        if (other->has_failed)
+            th_trace_warn(s->trace, "%s ran out of memory; --device shows it",
+                          TH_EXCERPT(th_slice_of(th_names_text(&s->trace->names, other->name))));
+        if (other->pinned.peak_bytes > s->trace->pinned.peak_bytes)
+            s->trace->pinned = other->pinned;
+    }
+}
+
 static bool choose_device(survey *s, const char *wanted) {
     const device *best = NULL;
     th_message listed = {""};
@@ -213,9 +261,11 @@ static bool choose_device(survey *s, const char *wanted) {
         th_slice name = th_slice_of(th_names_text(&s->trace->names, candidate->name));
         listed = th_message_of("%s%s%s", listed.text, s->trace->device_count++ ? ", " : "",
                                TH_EXCERPT(name));
-        if (is_wanted(s, candidate, wanted) && (!best || candidate->events > best->events))
+        if (is_wanted(s, candidate, wanted) && (!best || matters_more(candidate, best)))
             best = candidate;
     }
+    s->trace->process.is_idle =
+        !s->trace->device_count && s->source->records.end != TH_RECORDS_BAD_CHECKSUM;
     if (!s->trace->device_count && s->has_end)
         return th_refuse(s->error,
                          "the trace is empty: the program allocated nothing through tallyheap");
@@ -225,6 +275,7 @@ static bool choose_device(survey *s, const char *wanted) {
     if (!best)
         return th_refuse(s->error, "the trace has nothing on device %s; it has %s", wanted,
                          listed.text);
+    note_other_devices(s, best);
     s->trace->device = best->index;
     s->trace->device_name = best->name;
     s->trace->last_oom = best->last_oom;
@@ -246,6 +297,7 @@ bool th_read_recording(th_records records, const char *wanted, th_trace *trace, 
     free(s.pools.items);
     th_symbols_release(&s.symbols);
     th_key_map_release(&s.native_frames);
+    th_key_map_release(&s.pinned_sizes);
     th_key_map_release(&s.device_by_pool);
     th_key_map_release(&s.device_by_name);
     return done;

@@ -1,12 +1,13 @@
 #include "analysis/read/snapshot.h"
 
+#include "analysis/read/snapshot_annotations.h"
 #include "analysis/read/snapshot_stacks.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MAX_DEVICES = 1024, MAX_RECORD_KEYS = 256, MAX_NAME_BYTES = 1024, BLOCK_UNIT = 512 };
+enum { MAX_DEVICES = 1024, BLOCK_UNIT = 512 };
 
 typedef struct reader {
     th_snapshot *snapshot;
@@ -15,6 +16,7 @@ typedef struct reader {
     size_t blocks_left;
     th_snapshot_stacks stacks;
     TH_ARRAY(th_range) segments;
+    th_key_map private_pools;
 } reader;
 
 /* A dict of the snapshot, and its path for messages: list[outer], then inner_prefix[inner]. */
@@ -38,7 +40,7 @@ static bool reject(reader *r, const record *at, const char *key, const char *cau
 static bool check_record(reader *r, const record *at) {
     if (at->fields.kind != TH_VALUE_DICT)
         return reject(r, at, NULL, "is not a dict");
-    return at->fields.container->count <= MAX_RECORD_KEYS ||
+    return at->fields.container->count <= TH_MAX_RECORD_KEYS ||
            reject(r, at, NULL, "exceeds the limit of 256 keys");
 }
 
@@ -69,6 +71,16 @@ static bool read_text(reader *r, const record *at, const char *key, th_slice *te
 
 static uint32_t read_stack(reader *r, const record *at) {
     return th_read_snapshot_stack(&r->stacks, th_value_get(at->fields, "frames"));
+}
+
+/* PyTorch names a pool by a pair of numbers, of which (0, 0) is the common one. */
+static uint16_t read_private_pool(reader *r, const record *at, const char *key) {
+    th_value pair = th_value_get(at->fields, key);
+    uint64_t name[2] = {0};
+    for (size_t i = 0; i < th_min(th_value_length(pair), TH_COUNT(name)); i++)
+        if (pair.container->items[i].kind == TH_VALUE_NATURAL)
+            name[i] = pair.container->items[i].number;
+    return th_number_private_pool(&r->private_pools, name[0] << 32 ^ name[1]);
 }
 
 /* The old layout has the requested size and the stack in the first item of the block's history. */
@@ -122,7 +134,9 @@ static bool read_segment(reader *r, const record *at) {
         return reject(r, at, "blocks", "repeats more blocks than the file has bytes");
     r->blocks_left -= th_value_length(blocks);
 
-    th_trace_block next = {.stream = stream, .address = address};
+    th_trace_block next = {.stream = stream,
+                           .address = address,
+                           .private_pool = read_private_pool(r, at, "segment_pool_id")};
     for (size_t i = 0; i < th_value_length(blocks); i++) {
         record block = {blocks.container->items[i], at->list, at->outer, ".blocks", i};
         if (!read_block(r, &block, &next))
@@ -132,7 +146,8 @@ static bool read_segment(reader *r, const record *at) {
     if (next.address - address != size && snapshot->uneven_segments++ == 0)
         snapshot->first_uneven_segment = address;
     th_range range = {address, size, stream,
-                      th_value_get(at->fields, "is_expandable").kind == TH_VALUE_TRUE};
+                      th_value_get(at->fields, "is_expandable").kind == TH_VALUE_TRUE,
+                      next.private_pool};
     TH_APPEND(r->segments, range);
     snapshot->final_committed_bytes += size;
     return snapshot->final_committed_bytes <= TH_TRACE_MAX_BYTES ||
@@ -141,8 +156,12 @@ static bool read_segment(reader *r, const record *at) {
 
 static bool open_segment(reader *r, th_value segments, size_t position, record *segment,
                          uint64_t *device) {
-    *segment = (record){segments.container->items[position], "segments", position, NULL, 0};
-    *device = 0;
+    bool is_pinned = r->snapshot->device == TH_PINNED_DEVICE;
+    *segment = (record){segments.container->items[position],
+                        is_pinned ? "host_segments" : "segments", position, NULL, 0};
+    *device = is_pinned ? TH_PINNED_DEVICE : 0;
+    if (is_pinned)
+        return check_record(r, segment);
     return check_record(r, segment) && read_handle(r, segment, "device", OPTIONAL, device) &&
            (*device < MAX_DEVICES || reject(r, segment, "device", "is not between 0 and 1023"));
 }
@@ -163,12 +182,6 @@ static bool read_segments(reader *r, th_value segments) {
     for (size_t i = 0; i < r->segments.count; i++)
         th_ranges_add(&r->snapshot->final_segments, r->segments.items[i]);
     return true;
-}
-
-static uint64_t time_of(th_value fields) {
-    th_value time = th_value_get(fields, "time_us");
-    return time.kind == TH_VALUE_NATURAL && time.number <= INT64_MAX / 1000 ? time.number * 1000
-                                                                            : 0;
 }
 
 static void note_oom(reader *r, const record *at, uint64_t request) {
@@ -220,7 +233,7 @@ static bool read_entry(reader *r, const record *at) {
     th_snapshot_entry entry = {.kind = actions[action].kind,
                                .was_mapped = th_slice_is(name, "segment_unmap"),
                                .position = (uint32_t)at->inner,
-                               .time_ns = time_of(at->fields)};
+                               .time_ns = th_snapshot_time_of(at->fields)};
     th_trace_block *block = &entry.block;
     bool is_oom = entry.kind == TH_EVENT_OOM;
     /* A request can fail for being absurd. */
@@ -230,28 +243,13 @@ static bool read_entry(reader *r, const record *at) {
         return false;
     block->size = th_min(block->size, TH_TRACE_MAX_BYTES);
     block->rounding = th_round_up(block->size, BLOCK_UNIT) - block->size;
+    block->private_pool = read_private_pool(r, at, "pool_id");
     if (is_oom || entry.kind == TH_EVENT_ALLOC)
         block->stack = read_stack(r, at);
     if (is_oom)
         note_oom(r, at, block->size);
     append_entry(r->snapshot, entry);
     return true;
-}
-
-/* A step ends with each call of the first optimizer that the annotations name. */
-static void read_step_ends(reader *r, th_value annotations) {
-    th_slice optimizer = TH_SLICE("Optimizer.step#");
-    for (size_t i = 0; i < th_value_length(annotations); i++) {
-        th_value note = annotations.container->items[i];
-        if (note.kind != TH_VALUE_DICT || note.container->count > MAX_RECORD_KEYS)
-            continue;
-        th_slice name = th_value_text(th_value_get(note, "name"));
-        if (name.size > MAX_NAME_BYTES || !th_slice_starts(name, optimizer) ||
-            !th_slice_is(th_value_text(th_value_get(note, "stage")), "END"))
-            continue;
-        optimizer = name;
-        TH_APPEND(r->snapshot->step_ends_ns, time_of(note));
-    }
 }
 
 static th_value history_of(th_value histories, uint64_t device) {
@@ -262,6 +260,8 @@ static th_value history_of(th_value histories, uint64_t device) {
 static bool read_history(reader *r, th_value history) {
     for (size_t i = 0; i < th_value_length(history); i++) {
         record entry = {history.container->items[i], "device_traces", r->snapshot->device, "", i};
+        if (r->snapshot->device == TH_PINNED_DEVICE)
+            entry = (record){entry.fields, "host_traces", i, NULL, i};
         if (!read_entry(r, &entry))
             return false;
     }
@@ -272,40 +272,90 @@ static bool is_list_or_absent(th_value value) {
     return value.kind == TH_VALUE_LIST || value.kind == TH_VALUE_NONE;
 }
 
-/* The most events win, and among equals the most segments. */
-static bool choose_device(reader *r, th_value segments, th_value histories, uint64_t wanted) {
-    size_t segment_counts[MAX_DEVICES] = {0};
+typedef struct candidate {
+    bool has_failed;
+    size_t events, segments;
+} candidate;
+
+static bool has_failure(th_value history) {
+    for (size_t i = th_value_length(history); i-- > 0;) {
+        th_value entry = history.container->items[i];
+        if (th_is_snapshot_record(entry) &&
+            th_slice_is(th_value_text(th_value_get(entry, "action")), "oom"))
+            return true;
+    }
+    return false;
+}
+
+static bool matters_more(candidate a, candidate b) {
+    if (a.has_failed != b.has_failed)
+        return a.has_failed;
+    return a.events != b.events ? a.events > b.events : a.segments > b.segments;
+}
+
+static bool survey_devices(reader *r, th_value segments, th_value histories, candidate *devices) {
     for (size_t i = 0; i < th_value_length(segments); i++) {
         record segment;
         uint64_t device;
         if (!open_segment(r, segments, i, &segment, &device))
             return false;
-        segment_counts[device]++;
+        devices[device].segments++;
     }
     if (th_value_length(histories) > MAX_DEVICES)
         return th_refuse(r->error, "'device_traces' exceeds the limit of %d devices", MAX_DEVICES);
-
-    uint64_t busiest = 0;
-    bool has_wanted = false;
-    for (uint64_t device = 0; device < MAX_DEVICES; device++) {
-        if (!is_list_or_absent(history_of(histories, device)))
+    size_t entries = 0;
+    for (uint64_t device = 0; device < th_value_length(histories); device++) {
+        th_value history = history_of(histories, device);
+        if (!is_list_or_absent(history))
             return th_refuse(r->error, "device_traces[%" PRIu64 "] is not a list", device);
-        size_t events = th_value_length(history_of(histories, device));
-        size_t most = th_value_length(history_of(histories, busiest));
-        if (!events && !segment_counts[device])
-            continue;
-        r->snapshot->device_count++;
-        has_wanted |= device == wanted;
-        if (events > most || (events == most && segment_counts[device] > segment_counts[busiest]))
-            busiest = device;
+        devices[device].events = th_value_length(history);
+        entries += th_value_length(history); /* a pickle can repeat one list for each device */
+        devices[device].has_failed = entries <= r->blocks_left && has_failure(history);
     }
-    if (!r->snapshot->device_count)
+    return true;
+}
+
+static bool choose_device(reader *r, const candidate *devices, bool has_pinned, uint64_t wanted) {
+    th_snapshot *snapshot = r->snapshot;
+    uint64_t best = 0;
+    bool has_wanted = has_pinned && wanted == TH_PINNED_DEVICE;
+    for (uint64_t device = 0; device < MAX_DEVICES; device++) {
+        if (!devices[device].events && !devices[device].segments)
+            continue;
+        snapshot->device_count++;
+        has_wanted |= device == wanted;
+        if (matters_more(devices[device], devices[best]))
+            best = device;
+    }
+    if (!snapshot->device_count && !has_pinned)
         return th_refuse(r->error, "the snapshot is empty: it has no segments and no history");
-    r->snapshot->device = has_wanted ? wanted : busiest;
-    return has_wanted || wanted == TH_BUSIEST_DEVICE ||
-           th_refuse(r->error,
+    snapshot->device = has_wanted ? wanted : snapshot->device_count ? best : TH_PINNED_DEVICE;
+    snapshot->device_count += has_pinned;
+    for (uint64_t device = 0; device < MAX_DEVICES; device++)
+        if (devices[device].has_failed && device != snapshot->device)
+            TH_APPEND(snapshot->other_failed_devices, device);
+    if (has_wanted || wanted == TH_BUSIEST_DEVICE)
+        return true;
+    if (wanted == TH_PINNED_DEVICE)
+        return th_refuse(
+            r->error,
+            "the snapshot has no pinned memory; record it with record_pinned_host_memory=True");
+    if (snapshot->device == TH_PINNED_DEVICE)
+        return th_refuse(r->error, "the snapshot has only pinned memory");
+    return th_refuse(r->error,
                      "the snapshot has nothing on device %" PRIu64 "; its busiest is %" PRIu64,
-                     wanted, busiest);
+                     wanted, best);
+}
+
+static bool read_device(reader r, th_value segments, th_value history, th_value annotations) {
+    r.stacks.names = &r.snapshot->names;
+    r.snapshot->has_final_state = segments.kind == TH_VALUE_LIST;
+    bool done = read_segments(&r, segments) && read_history(&r, history);
+    th_read_snapshot_annotations(annotations, r.snapshot);
+    th_snapshot_stacks_release(&r.stacks);
+    th_key_map_release(&r.private_pools);
+    free(r.segments.items);
+    return done;
 }
 
 static bool is_segment_list(th_value root) {
@@ -325,20 +375,37 @@ bool th_read_snapshot(th_value root, size_t content_size, uint64_t device, th_sn
     if (!is_list_or_absent(segments) || !is_list_or_absent(histories))
         return th_refuse(error, "not a PyTorch memory snapshot: '%s' is not a list",
                          is_list_or_absent(segments) ? "device_traces" : "segments");
-    snapshot->has_final_state = segments.kind == TH_VALUE_LIST;
-    reader r = {snapshot, error, content_size, .stacks = {.names = &snapshot->names}};
-    bool done = choose_device(&r, segments, histories, device) && read_segments(&r, segments) &&
-                read_history(&r, history_of(histories, snapshot->device));
-    read_step_ends(&r, th_value_get(root, "external_annotations"));
-    th_snapshot_stacks_release(&r.stacks);
-    free(r.segments.items);
-    return done;
+    th_value annotations = th_value_get(root, "external_annotations");
+    th_value host_segments = th_value_get(root, "host_segments"),
+             host_history = th_value_get(root, "host_traces");
+    bool has_pinned = th_value_length(host_segments) || th_value_length(host_history);
+    reader r = {.snapshot = snapshot, .error = error, .blocks_left = content_size};
+    candidate devices[MAX_DEVICES] = {0};
+    if (!survey_devices(&r, segments, histories, devices) ||
+        !choose_device(&r, devices, has_pinned, device))
+        return false;
+    if (snapshot->device != TH_PINNED_DEVICE) {
+        bool done = read_device(r, segments, history_of(histories, snapshot->device), annotations);
+        if (!done || !has_pinned)
+            return done;
+        r.snapshot = snapshot->pinned = th_zeroed(1, sizeof *snapshot);
+        r.snapshot->device = TH_PINNED_DEVICE;
+    }
+    return read_device(r, host_segments, host_history, annotations);
 }
 
-void th_snapshot_release(th_snapshot *snapshot) {
+static void release_device(th_snapshot *snapshot) {
+    free(snapshot->other_failed_devices.items);
     free(snapshot->history.items);
     free(snapshot->final_blocks.items);
     free(snapshot->final_segments.items);
     free(snapshot->step_ends_ns.items);
     th_names_release(&snapshot->names);
+}
+
+void th_snapshot_release(th_snapshot *snapshot) {
+    if (snapshot->pinned)
+        release_device(snapshot->pinned);
+    free(snapshot->pinned);
+    release_device(snapshot);
 }

@@ -7,6 +7,10 @@
 #include "analysis/model/trace.h"
 #include "analysis/read/value.h"
 
+/* Asks for the history of pinned host memory, which --device knows by this name. */
+#define TH_PINNED_DEVICE (TH_BUSIEST_DEVICE - 1)
+#define TH_PINNED_NAME "cuda-pinned"
+
 /* One of ALLOC, RETIRE, FREE, SEGMENT, MAP, UNMAP and OOM. */
 typedef struct th_snapshot_entry {
     th_event_kind kind;
@@ -19,6 +23,8 @@ typedef struct th_snapshot_entry {
 typedef struct th_snapshot {
     uint64_t device;
     size_t device_count;
+    TH_ARRAY(uint64_t) other_failed_devices;
+    struct th_snapshot *pinned; /* NULL if the file has none, or this is it */
     TH_ARRAY(th_snapshot_entry) history;
     th_names names;
     TH_ARRAY(uint64_t) step_ends_ns; /* from the annotations */
@@ -32,6 +38,19 @@ typedef struct th_snapshot {
     size_t strange_entries; /* with a size, but an unknown action */
     th_excerpt first_strange_action;
 } th_snapshot;
+
+/* Looking up a key takes a pass over them all. */
+enum { TH_MAX_RECORD_KEYS = 256 };
+
+static inline bool th_is_snapshot_record(th_value value) {
+    return value.kind == TH_VALUE_DICT && value.container->count <= TH_MAX_RECORD_KEYS;
+}
+
+static inline uint64_t th_snapshot_time_of(th_value fields) {
+    th_value time = th_value_get(fields, "time_us");
+    return time.kind == TH_VALUE_NATURAL && time.number <= INT64_MAX / 1000 ? time.number * 1000
+                                                                            : 0;
+}
 
 /* `content_size` is that of the text behind `root`. Release the snapshot whatever the result. */
 bool th_read_snapshot(th_value root, size_t content_size, uint64_t device, th_snapshot *snapshot,

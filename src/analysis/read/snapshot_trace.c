@@ -1,5 +1,7 @@
 #include "analysis/read/snapshot_trace.h"
 
+#include "analysis/model/walk.h"
+#include "analysis/read/snapshot_gaps.h"
 #include "analysis/support/key_map.h"
 
 #include <inttypes.h>
@@ -181,17 +183,24 @@ static void inherit_segments(builder *b, th_snapshot *snapshot) {
     th_ranges *ranges = &snapshot->final_segments;
     b->committed = snapshot->final_committed_bytes;
     for (size_t i = snapshot->history.count; i-- > 0;) {
-        const th_snapshot_entry *entry = &snapshot->history.items[i];
-        const th_trace_block *range = &entry->block;
+        th_snapshot_entry *entry = &snapshot->history.items[i];
+        th_trace_block *range = &entry->block;
+        /* Older releases name the pool of a final segment, but not that of an entry. */
+        const th_range *around = th_ranges_find(ranges, range->address);
+        if (around && entry->kind != TH_EVENT_OOM)
+            range->private_pool = around->private_pool;
+        bool is_possible = true;
         if (entry->kind == TH_EVENT_SEGMENT || entry->kind == TH_EVENT_MAP) {
+            is_possible = around || !range->size;
             b->committed -= range->size;
             th_ranges_remove(ranges, range->address, range->size);
         } else if (entry->kind == TH_EVENT_UNMAP) {
+            is_possible = !around || !range->size;
             b->committed += range->size;
-            th_ranges_add(
-                ranges, (th_range){range->address, range->size, range->stream, entry->was_mapped});
+            th_ranges_add(ranges, (th_range){range->address, range->size, range->stream,
+                                             entry->was_mapped, range->private_pool});
         }
-        if (b->committed > TH_TRACE_MAX_BYTES) { /* or it wrapped below zero */
+        if (!is_possible || b->committed > TH_TRACE_MAX_BYTES) { /* or it wrapped below zero */
             th_trace_warn(b->trace,
                           "the snapshot contradicts itself: the segment events from entry %" PRIu32
                           " on "
@@ -207,8 +216,10 @@ static void inherit_segments(builder *b, th_snapshot *snapshot) {
         const th_range *range = &ranges->items[i];
         th_trace_add(b->trace,
                      (th_trace_event){.kind = range->is_mapped ? TH_EVENT_MAP : TH_EVENT_SEGMENT},
-                     (th_trace_block){
-                         .size = range->size, .stream = range->stream, .address = range->address});
+                     (th_trace_block){.size = range->size,
+                                      .stream = range->stream,
+                                      .address = range->address,
+                                      .private_pool = range->private_pool});
     }
 }
 
@@ -224,13 +235,17 @@ static void warn_of_contradictions(const builder *b) {
     }
 }
 
-void th_trace_from_snapshot(th_snapshot *snapshot, th_trace *trace) {
+static void build_trace(th_snapshot *snapshot, th_trace *trace) {
+    th_mend_skipped_actions(snapshot, trace);
     trace->format = TH_FORMAT_SNAPSHOT;
-    trace->device = snapshot->device;
     trace->device_count = snapshot->device_count;
     trace->last_oom = snapshot->last_oom;
     trace->names = snapshot->names;
     snapshot->names = (th_names){0};
+    if (snapshot->device == TH_PINNED_DEVICE)
+        trace->device_name = th_names_add_text(&trace->names, TH_SLICE(TH_PINNED_NAME));
+    else
+        trace->device = snapshot->device;
     /* Undoing an entry adds two ranges at most, and applying it two blocks. */
     size_t most_blocks = 4 * snapshot->history.count + snapshot->final_blocks.count +
                          snapshot->final_segments.count + snapshot->step_ends_ns.count + 1;
@@ -261,4 +276,29 @@ void th_trace_from_snapshot(th_snapshot *snapshot, th_trace *trace) {
     warn_of_contradictions(&b);
     th_key_map_release(&b.latest);
     free(b.is_live);
+}
+
+static th_pinned_memory measure_pinned(th_snapshot *snapshot) {
+    th_trace trace = {0};
+    th_pinned_memory pinned = {0};
+    build_trace(snapshot, &trace);
+    for (th_walk walk = th_walk_start(&trace, "Measuring"); th_walk_next(&walk);) {
+        pinned.end_bytes = th_min(walk.levels.requested, TH_TRACE_MAX_BYTES);
+        pinned.peak_bytes = th_max(pinned.peak_bytes, pinned.end_bytes);
+        if (walk.event.kind == TH_EVENT_INHERIT)
+            pinned.start_bytes = pinned.end_bytes;
+    }
+    th_trace_release(&trace);
+    return pinned;
+}
+
+void th_trace_from_snapshot(th_snapshot *snapshot, th_trace *trace) {
+    for (size_t i = 0; i < snapshot->other_failed_devices.count; i++)
+        th_trace_warn(trace, "device %" PRIu64 " ran out of memory; --device shows it",
+                      snapshot->other_failed_devices.items[i]);
+    build_trace(snapshot, trace);
+    if (snapshot->pinned) {
+        trace->pinned = measure_pinned(snapshot->pinned);
+        trace->pinned.device_name = th_names_add_text(&trace->names, TH_SLICE(TH_PINNED_NAME));
+    }
 }
