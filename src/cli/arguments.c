@@ -4,13 +4,16 @@
 #include "cli/commands.h"
 
 #include <errno.h>
+#include <getopt.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { HELP_COLUMN = 22 };
+enum { HELP_COLUMN = 22, MOST_FLAGS = 32 };
+/* What getopt_long returns for an operand, and for the first flag of a table. */
+enum { OPERAND = 1, FIRST_CODE = 256 };
 
 int th_usage_error(const char *command, const char *format, ...) {
     va_list arguments;
@@ -58,61 +61,53 @@ static bool store_number(const char *command, const th_flag *flag, const char *t
     return true;
 }
 
-static const th_flag *find_flag(const th_syntax *syntax, const char *word) {
-    size_t length = strcspn(word, "=");
-    for (size_t i = 0; i < syntax->flag_count; i++) {
-        const char *name = syntax->flags[i].name;
-        if (strlen(name) == length && memcmp(name, word, length) == 0)
-            return &syntax->flags[i];
-    }
-    return NULL;
+/* getopt_long also takes the start of a name, which a later flag could make ambiguous. */
+static const th_flag *find_flag(const th_syntax *syntax, int code, const char *word) {
+    const th_flag *flag = code >= FIRST_CODE ? &syntax->flags[code - FIRST_CODE] : NULL;
+    return flag && strlen(flag->name) == strcspn(word, "=") ? flag : NULL;
 }
 
-/* Reads the flag at argv[*at], and steps over its value if that is a word of its own. */
-static bool read_flag(const th_syntax *syntax, char **argv, int *at) {
-    const char *command = argv[0];
-    const th_flag *flag = find_flag(syntax, argv[*at]);
-    if (!flag) {
-        th_usage_error(command, "unknown option '%s'", argv[*at]);
-        return false;
-    }
-    const char *equals = strchr(argv[*at], '=');
-    if (flag->is_on) {
-        if (equals)
-            th_usage_error(command, "%s takes no value", flag->name);
+static bool store_flag(const th_syntax *syntax, const char *command, int code, const char *word) {
+    const th_flag *flag = find_flag(syntax, code >= FIRST_CODE ? code : optopt, word);
+    if (!flag || code == 'h')
+        return !th_usage_error(command, "unknown option '%s'", word);
+    if (code == '?')
+        return !th_usage_error(command, "%s takes no value", flag->name);
+    if (code == ':')
+        return !th_usage_error(command, "%s needs a value: %s", flag->name, flag->placeholder);
+    if (flag->is_on)
         *flag->is_on = true;
-        return !equals;
-    }
-    const char *value = equals ? equals + 1 : argv[++*at];
-    if (!value) {
-        th_usage_error(command, "%s needs a value: %s", flag->name, flag->placeholder);
-        return false;
-    }
-    if (!flag->text)
-        return store_number(command, flag, value);
-    *flag->text = value;
+    else if (flag->text)
+        *flag->text = optarg;
+    else
+        return store_number(command, flag, optarg);
     return true;
 }
 
 int th_parse_arguments(const th_syntax *syntax, int argc, char **argv, int *exit_status) {
+    struct option options[MOST_FLAGS + 2] = {{"help", no_argument, NULL, 'h'}};
+    for (int i = 0; i < (int)th_min(syntax->flag_count, MOST_FLAGS); i++)
+        options[i + 1] = (struct option){syntax->flags[i].name + strlen("--"),
+                                         syntax->flags[i].is_on ? no_argument : required_argument,
+                                         NULL, FIRST_CODE + i};
+    const char *order = syntax->flags_come_first ? "+:h" : "-:h";
     int operands = 0;
-    bool flags_ended = false;
-    for (int at = 1; at < argc; at++) {
-        char *word = argv[at];
-        if (flags_ended || word[0] != '-' || word[1] == '\0') {
-            argv[++operands] = word;
-            flags_ended |= syntax->flags_come_first;
-        } else if (strcmp(word, "--") == 0) {
-            flags_ended = true;
-        } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
+    optind = 0;
+    for (int at = 1, code; (code = getopt_long(argc, argv, order, options, NULL)) != -1;
+         at = optind) {
+        if (code == OPERAND) {
+            argv[++operands] = optarg;
+        } else if (strcmp(argv[at], "--help") == 0 || strcmp(argv[at], "-h") == 0) {
             print_help(syntax, argv[0]);
             *exit_status = TH_EXIT_DONE;
             return -1;
-        } else if (!read_flag(syntax, argv, &at)) {
+        } else if (!store_flag(syntax, argv[0], code, argv[at])) {
             *exit_status = TH_EXIT_BAD_INPUT;
             return -1;
         }
     }
+    while (optind < argc)
+        argv[++operands] = argv[optind++];
     argv[operands + 1] = NULL;
     return operands;
 }
