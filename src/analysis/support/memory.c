@@ -8,11 +8,15 @@ struct th_arena_chunk {
     uint64_t data[];
 };
 
-static void *or_exit(void *memory) {
-    if (memory)
-        return memory;
+void th_exit_for_lack_of_memory(void) {
     fputs("tallyheap: this machine has too little memory for the trace\n", stderr);
     quick_exit(2);
+}
+
+static void *or_exit(void *memory) {
+    if (!memory)
+        th_exit_for_lack_of_memory();
+    return memory;
 }
 
 void *th_zeroed(size_t count, size_t item_size) {
