@@ -27,7 +27,7 @@ class _Report:
 
     def begin(self) -> None:
         self._ended = False
-        self._append("begin")
+        self._append(f"begin {os.getpid()}")
 
     def begin_after_fork(self) -> None:
         self._inherited = stats()
@@ -41,12 +41,12 @@ class _Report:
         for device in _cuda_devices():
             if device not in self._parents_devices:
                 self._append_books("cuda", stats(device), {})
-        self._append_books("end", stats(), self._inherited)
+        self._append_books("cpu", stats(), self._inherited)
 
-    def _append_books(self, word: str, books: dict[str, int], inherited: dict[str, int]) -> None:
+    def _append_books(self, kind: str, books: dict[str, int], inherited: dict[str, int]) -> None:
         peaks = [books.get(name, 0) for name in _PEAKS]
         counts = [max(0, books.get(name, 0) - inherited.get(name, 0)) for name in _COUNTS]
-        self._append(" ".join([word, *map(str, peaks + counts)]))
+        self._append(" ".join(["adapter", str(os.getpid()), kind, *map(str, peaks + counts)]))
 
     def _append(self, line: str) -> None:
         # The file is gone if this process has outlived `tallyheap run`.

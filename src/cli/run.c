@@ -6,6 +6,7 @@
 #include "cli/package.h"
 #include "cli/run_record.h"
 #include "cli/run_summary.h"
+#include "device/run_report.h"
 
 #include <tallyheap/tallyheap.h>
 
@@ -15,8 +16,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-#define REPORT_VARIABLE "_TALLYHEAP_RUN_REPORT"
 
 static bool prepend_to_python_path(const char *folder) {
     const char *rest = getenv("PYTHONPATH");
@@ -50,7 +49,7 @@ static bool create_report_in(const char *folder, char path[PATH_MAX]) {
     if (descriptor < 0)
         return false;
     close(descriptor);
-    if (setenv(REPORT_VARIABLE, path, 1) == 0)
+    if (setenv(TH_RUN_REPORT_VARIABLE, path, 1) == 0)
         return true;
     unlink(path);
     return false;

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,11 +13,18 @@
 enum { PEAK_REQUESTED, PEAK_COMMITTED, ALLOCATIONS, CACHE_HITS, OOMS, FIGURE_COUNT };
 
 typedef struct summary {
-    uint64_t begun, ended;
+    char kind[16];
+    uint64_t ended;
     /* Peaks are those of the largest process: they fall at different times, and forked processes
      * share pages, so a sum would mean nothing. Counts are sums. */
     uint64_t figures[FIGURE_COUNT];
 } summary;
+
+typedef struct run {
+    summary kinds[16]; /* "cpu" first, then as they come */
+    uint64_t begun, adapters_ended;
+    void *adapted; /* a tsearch tree of process ids */
+} run;
 
 static void add_process(summary *total, char *text) {
     uint64_t figures[FIGURE_COUNT];
@@ -34,18 +42,33 @@ static void add_process(summary *total, char *text) {
     }
 }
 
-static summary read_report(FILE *report, summary *cuda) {
-    summary total = {0};
-    char line[256];
-    while (fgets(line, sizeof line, report)) {
-        if (strcmp(line, "begin\n") == 0)
-            total.begun++;
-        else if (strncmp(line, "end ", strlen("end ")) == 0)
-            add_process(&total, line + strlen("end "));
-        else if (strncmp(line, "cuda ", strlen("cuda ")) == 0)
-            add_process(cuda, line + strlen("cuda "));
+static int by_value(const void *a, const void *b) {
+    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+}
+
+static void read_line(run *whole, char *line) {
+    const char *source = strsep(&line, " "), *pid = strsep(&line, " "), *kind = strsep(&line, " ");
+    const void *key = th_pointer_to(pid ? strtoull(pid, NULL, 10) : 0);
+    if (strcmp(source, "begin") == 0) {
+        whole->begun++;
+        (void)tsearch(key, &whole->adapted, by_value);
     }
-    return total;
+    bool is_adapter = strcmp(source, "adapter") == 0;
+    if (!line || (!is_adapter && tfind(key, &whole->adapted, by_value)))
+        return;
+    whole->adapters_ended += is_adapter && strcmp(kind, "cpu") == 0;
+    for (summary *each = whole->kinds; each < whole->kinds + TH_COUNT(whole->kinds); each++) {
+        if (!*each->kind)
+            (void)snprintf(each->kind, sizeof each->kind, "%s", kind);
+        if (strcmp(each->kind, kind) == 0) {
+            add_process(each, line);
+            return;
+        }
+    }
+}
+
+static void keep_key(void *key) {
+    (void)key;
 }
 
 /* Rounded down, so that 100.0% means all. */
@@ -53,7 +76,8 @@ static double percent(uint64_t part, uint64_t whole) {
     return whole ? (double)(uint64_t)(1000.0 * (double)part / (double)whole) / 10 : 0;
 }
 
-static void print_figures(const summary *total, const char *kind, const char *parts) {
+static void print_figures(const summary *total, const char *parts) {
+    const char *kind = total->kind;
     const uint64_t *figures = total->figures;
     if (total->ended == 1)
         fprintf(stderr, "tallyheap: %s memory\n", kind);
@@ -77,20 +101,25 @@ void th_print_run_summary(const char *report_path) {
         th_print_error("no summary: cannot read %s: %s", report_path, strerror(errno));
         return;
     }
-    summary cuda = {0};
-    summary total = read_report(report, &cuda);
+    run whole = {.kinds[0].kind = "cpu"};
+    for (char line[256]; fgets(line, sizeof line, report);)
+        read_line(&whole, line);
     fclose(report);
+    tdestroy(whole.adapted, keep_key);
 
-    if (total.ended)
-        print_figures(&total, "cpu", "processes");
-    if (cuda.ended)
-        print_figures(&cuda, "cuda", "devices");
-    if (total.begun > total.ended) {
-        uint64_t silent = total.begun - total.ended;
+    bool has_run = whole.begun > 0;
+    for (size_t i = 0; i < TH_COUNT(whole.kinds); i++) {
+        if (whole.kinds[i].ended)
+            print_figures(&whole.kinds[i], i ? "devices" : "processes");
+        has_run |= whole.kinds[i].ended > 0;
+    }
+    if (whole.begun > whole.adapters_ended) {
+        uint64_t silent = whole.begun - whole.adapters_ended;
         th_print_error("no figures from %" PRIu64
                        " %s (killed, replaced by exec, or still running)",
                        silent, silent == 1 ? "process" : "processes");
     }
-    if (!total.begun)
-        th_print_error("nothing ran on it: no Python process put NumPy or PyTorch on tallyheap");
+    if (!has_run)
+        th_print_error("nothing ran on it: no Python process put NumPy or PyTorch on tallyheap, "
+                       "and no other program reported an allocation as it exited");
 }

@@ -1,10 +1,11 @@
-/* The summary of `tallyheap run`. Each process that is taken over appends two lines to one file:
+/* The summary of `tallyheap run`. Processes append these lines to one file:
  *
- *   begin
- *   end PEAK_REQUESTED PEAK_COMMITTED ALLOCATIONS CACHE_HITS OUT_OF_MEMORY_ERRORS
+ *   begin PID
+ *   SOURCE PID KIND PEAK_REQUESTED PEAK_COMMITTED ALLOCATIONS CACHE_HITS OUT_OF_MEMORY_ERRORS
  *
- * A process that is killed writes no second line. Before "end" comes a line of the same figures,
- * starting with "cuda", for each such device that the process has used. */
+ * The Python package writes the first when it takes a process over. At the exit, which a killed
+ * process never reaches, it writes the second for each device, as "adapter" and with "cpu" last.
+ * The library writes the second too, as "library", which counts where no adapter has begun. */
 #ifndef TH_CLI_RUN_SUMMARY_H
 #define TH_CLI_RUN_SUMMARY_H
 

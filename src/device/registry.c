@@ -3,6 +3,7 @@
 #include "backend/host/host.h"
 #include "backend/opencl/opencl.h"
 #include "device/device.h"
+#include "device/run_report.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -70,6 +71,7 @@ static void after_fork_in_child(th_fork_guard *guard) {
 static void enlist(th_device *device, tally_device id) {
     device->was_ever_opened = true;
     device->id = id;
+    th_run_report_note_open();
     (void)snprintf(device->name, sizeof device->name, id == TALLY_CPU ? "%s" : "%s:%" PRIu32,
                    kinds[th_kind_of(id)].name, th_index_of(id));
     th_fork_guard_add(&device->fork_guard, &device->lock, TH_RANK_DEVICE, after_fork_in_child);

@@ -154,6 +154,12 @@ def test_streams_arguments_and_status_are_the_programs(cli, status, tmp_path, mo
     assert not list(tmp_path.iterdir())
 
 
+def test_a_program_that_embeds_the_library_gets_a_summary(cli, program, tmp_path):
+    finished = cli("run", program.parents[1] / "tests/leaky_program", tmp_path / "trace")
+    assert summary(finished)["peak requested"] == "20.00 KiB"
+    assert "nothing ran" not in finished.stderr
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_killed_program_shows_as_killed(cli, script, number):
     finished = cli("run", *script(f"import numpy, os; os.kill(os.getpid(), {int(number)})"))
