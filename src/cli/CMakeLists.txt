@@ -2,7 +2,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/OutsideLibraries.cmake)
 include(${PROJECT_SOURCE_DIR}/cmake/Page.cmake)
 
 # The fuzzers link this too. The library hides its own copy of size_text.c.
-add_library(tallyheap_commands STATIC ../base/size_text.c)
+add_library(tallyheap_commands STATIC ../base/size_text.c ../place/index.c ../place/carve.c)
 tallyheap_target_defaults(tallyheap_commands)
 target_include_directories(tallyheap_commands PUBLIC ..)
 target_link_libraries(tallyheap_commands PUBLIC tallyheap::tallyheap PRIVATE tallyheap_suite)

@@ -139,6 +139,7 @@ typedef struct th_trace {
     bool lacks_blocks;           /* the file has only totals, and the blocks just add up to them */
     tally_oom last_oom; /* as far as the file states it; the rest is TALLY_UNSET, or verdict 0 */
     th_anchor anchor;
+    const struct th_loops *loops; /* set by th_infer_steps, in the arena of `names` */
     TH_ARRAY(th_keeper) keepers;
     th_pinned_memory pinned;
     /* Set by th_trace_measure. A position counts the events of a walk, from 1. */
