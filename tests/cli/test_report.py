@@ -147,7 +147,6 @@ def test_a_job_that_fails_late_gets_a_capacity(ask, save, early_peak, lowest):
     result = ask("report", save(trace), status=1)
     assert result["events"] > 220_000
     assert lowest * MIB <= result["oom"]["min_capacity_bytes"] <= (lowest + 4) * MIB
-    assert "fits the last part of the trace" in result["summary"][1]
 
 
 def test_a_lack_of_addresses_is_reported_as_such(ask, save):

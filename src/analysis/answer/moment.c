@@ -42,6 +42,8 @@ static uint64_t key_of(const th_trace_block *block, th_sites *sites, th_grouping
         return (uint64_t)th_site_of(sites, block) << 32 | th_part_of(sites, block->stack);
     case TH_BY_TAG:
         return block->tag;
+    case TH_BY_MODULE:
+        return block->module;
     default: /* blocks without a stack stay apart by site */
         return (uint64_t)th_site_of(sites, block) << 32 | block->stack;
     }

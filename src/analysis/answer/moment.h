@@ -24,6 +24,7 @@ typedef enum th_grouping {
     TH_BY_SITE,
     TH_BY_PART, /* the site in the high half of the key, and th_part_of in the low */
     TH_BY_TAG,
+    TH_BY_MODULE,
     TH_BY_STACK
 } th_grouping;
 

@@ -4,12 +4,14 @@
 
 #include "analysis/answer/failure.h"
 #include "analysis/answer/growth.h"
+#include "analysis/answer/kinds.h"
 #include "analysis/answer/moment.h"
 #include "analysis/answer/timeline.h"
 
 typedef struct th_report {
     th_trace *trace;
     th_sites sites;
+    th_kinds_origin kinds;
     th_moment peak, end;
     th_levels at_peak_committed; /* where the most was requested while committed was highest */
     th_failure failure;

@@ -27,6 +27,18 @@ static bool starts(const char *text, const char *prefix) {
     return th_slice_starts(th_slice_of(text), th_slice_of(prefix));
 }
 
+th_message th_plain_path(const char *path) {
+    th_message plain;
+    size_t length = strlen(path);
+    path += length - th_min(length, sizeof plain.text - 1);
+    while ((*path & 0xc0) == 0x80) /* in the middle of a character */
+        path++;
+    plain = th_message_of("%s", path);
+    for (char *slash = plain.text; (slash = strchr(slash, '\\'));)
+        *slash = '/';
+    return plain;
+}
+
 /* The path within site-packages or dist-packages, or NULL. */
 static const char *installed_path(const char *file) {
     const char *packages = strstr(file, "site-packages/");
@@ -34,7 +46,17 @@ static const char *installed_path(const char *file) {
     return packages ? strchr(packages, '/') + 1 : NULL;
 }
 
+/* Inductor names its files with a hash, which is all that is left of a shortened path. */
+static bool is_generated(const char *file) {
+    enum { HASH_LENGTH = 52 };
+    const char *slash = strrchr(file, '/'), *name = slash ? slash + 1 : file;
+    return HAS_ANY(file, "/torchinductor_", "<eval_with_key>") || starts(name, "fx_generated_") ||
+           (name[0] == 'c' && strspn(name, "abcdefghijklmnopqrstuvwxyz234567") == HASH_LENGTH);
+}
+
 static rank rank_python(const char *file) {
+    if (is_generated(file))
+        return FRAMEWORK;
     const char *installed = installed_path(file);
     const char *package = installed ? installed : file;
     if (starts(package, "torch/") || starts(package, "torch_npu/") || starts(package, "numpy/") ||
@@ -44,8 +66,8 @@ static rank rank_python(const char *file) {
         return FRAMEWORK;
     if (installed)
         return LIBRARY;
-    return HAS_ANY(file, "/lib/python", "/lib64/python", "pytorch/torch/", "/python/tallyheap/",
-                   "/torchinductor_", "<frozen ", "<eval_with_key>")
+    return HAS_ANY(file, "/lib/python", "/lib64/python", "/Lib/", "pytorch/torch/",
+                   "/python/tallyheap/", "<frozen ")
                ? FRAMEWORK
                : USER;
 }
@@ -60,7 +82,8 @@ static const char *backward_node(const char *function) {
 }
 
 static rank rank_frame(const th_names *names, th_frame frame) {
-    const char *file = th_names_text(names, frame.file);
+    th_message path = th_plain_path(th_names_text(names, frame.file));
+    const char *file = path.text;
     const char *function = th_names_text(names, frame.function);
     const char *suffix = strrchr(file, '.');
     if (file[0] == '<' || (suffix && (!strcmp(suffix, ".py") || !strcmp(suffix, ".ipynb"))))
@@ -132,13 +155,15 @@ uint32_t th_part_of(const th_sites *sites, uint32_t stack) {
     return part ? th_names_stack(&sites->trace->names, part).frame : TH_NO_FRAME;
 }
 
-static const char *short_path(const char *file) {
+th_message th_short_path(const char *path) {
+    th_message plain = th_plain_path(path);
+    const char *file = plain.text;
     const char *installed = installed_path(file), *slash = strrchr(file, '/');
     if (installed || !slash)
-        return installed ? installed : file;
+        return th_message_of("%s", installed ? installed : file);
     if (strcmp(slash, "/__init__.py") == 0)
         slash = memrchr(file, '/', (size_t)(slash - file));
-    return slash ? slash + 1 : file;
+    return th_message_of("%s", slash ? slash + 1 : file);
 }
 
 /* C++ parameters say little, and can run to thousands of characters. */
@@ -153,7 +178,8 @@ static int length_of_name(const char *function) {
 
 th_message th_frame_label(const th_names *names, uint32_t number) {
     th_frame frame = names->frames.items[number];
-    const char *file = short_path(th_names_text(names, frame.file));
+    th_message path = th_short_path(th_names_text(names, frame.file));
+    const char *file = path.text;
     const char *function = th_names_text(names, frame.function);
     const char *node = backward_node(function);
     if (node)
@@ -180,7 +206,7 @@ th_message th_site_label(const th_sites *sites, uint32_t site) {
         return th_message_of("(blocks from %s, under %s)", TH_SIZE(UINT64_C(1) << value),
                              TH_SIZE(UINT64_C(2) << value));
     default:
-        return th_message_of("(no stack recorded)");
+        return th_message_of(TH_NO_STACK);
     }
 }
 

@@ -13,6 +13,9 @@ typedef struct th_sites {
     th_key_map numbers;
 } th_sites;
 
+/* With `/` for each `\`, as in the paths of Windows. Of a very long path it is the end. */
+th_message th_plain_path(const char *path);
+
 th_sites th_sites_start(const th_trace *trace);
 /* Sites are numbered from 0 as they are met. */
 uint32_t th_site_of(th_sites *sites, const th_trace_block *block);
@@ -20,8 +23,12 @@ uint32_t th_site_of(th_sites *sites, const th_trace_block *block);
 uint32_t th_part_of(const th_sites *sites, uint32_t stack);
 #define TH_NO_FRAME UINT32_MAX
 
+#define TH_NO_STACK "(no stack recorded)"
+
 /* Such as "train.py:33 in forward". It is the same on another machine or in another checkout. */
 th_message th_site_label(const th_sites *sites, uint32_t site);
+/* The path within the installed packages, or else the name of the file. */
+th_message th_short_path(const char *path);
 th_message th_frame_label(const th_names *names, uint32_t number);
 
 /* The frames worth showing, innermost first: Python's if there are any, and none of the allocator

@@ -2,6 +2,7 @@
 
 #include "analysis/render/document.h"
 #include "analysis/render/failure_answer.h"
+#include "analysis/render/kinds_answer.h"
 #include "analysis/render/leaks_answer.h"
 #include "analysis/render/verdict.h"
 
@@ -43,6 +44,7 @@ void th_put_moment(json_t *json, th_report *report, const th_moment *moment) {
     json_object_set_new(json, "split", split_json(trace, &moment->levels));
     json_object_set_new(json, "sites", th_json_holders(moment, &report->sites));
     json_object_set_new(json, "tags", tags_json(moment, &report->sites));
+    th_put_kinds(json, report, moment);
 }
 
 json_t *th_report_json(th_report *report, const char *path) {
@@ -58,8 +60,9 @@ json_t *th_report_json(th_report *report, const char *path) {
     json_object_set_new(json, "split_at_peak_committed",
                         split_json(trace, &report->at_peak_committed));
     json_object_set_new(json, "oom", th_failure_json(report));
+    json_object_set_new(json, "pinned", th_pinned_json(trace));
     th_put_growth(json, report);
-    json_object_set_new(json, "summary", th_report_verdict(json, trace));
+    json_object_set_new(json, "summary", th_report_verdict(json, report));
     return json;
 }
 

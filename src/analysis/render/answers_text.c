@@ -1,6 +1,7 @@
 #include "analysis/render/answers_text.h"
 
 #include "analysis/render/failure_answer.h"
+#include "analysis/render/kinds_answer.h"
 #include "analysis/render/leaks_answer.h"
 
 #include <inttypes.h>
@@ -12,7 +13,12 @@ static void write_split(FILE *out, const char *when, const json_t *split) {
                 TH_SIZE_AT(split, "pending_bytes"), TH_SIZE_AT(split, "cached_bytes"));
 }
 
-static void write_moment(FILE *out, const char *title, const json_t *moment, size_t rows) {
+static void write_moment(FILE *out, const char *when, const json_t *moment, size_t rows) {
+    int64_t live = th_get_number(json_object_get(moment, "split"), "live_bytes");
+    bool has_pending = live && live < th_get_number(moment, "requested_bytes");
+    th_message heading = th_message_of("Live%s at %s", has_pending ? " or pending" : "", when);
+    const char *title = heading.text;
+    th_write_kinds(out, title, moment, rows);
     th_write_holders(out, title, json_object_get(moment, "sites"), "site", rows);
     th_write_holders(out, title, json_object_get(moment, "tags"), "tag", rows);
 }
@@ -27,9 +33,9 @@ void th_write_report_text(FILE *out, const json_t *report, size_t rows) {
     write_split(out, "At peak requested", json_object_get(peak, "split"));
     write_split(out, "At peak committed", json_object_get(report, "split_at_peak_committed"));
     th_write_failure(out, oom);
-    write_moment(out, "Live at the failure", oom, rows);
+    write_moment(out, "the failure", oom, rows);
     if (!json_equal(json_object_get(oom, "sites"), json_object_get(peak, "sites")))
-        write_moment(out, "Live at the peak", peak, rows);
+        write_moment(out, "the peak", peak, rows);
     th_write_growth(out, "Leaks", json_object_get(report, "leaks"), rows);
 }
 

@@ -1,6 +1,7 @@
 #include "analysis/render/verdict.h"
 
 #include "analysis/render/failure_answer.h"
+#include "analysis/render/kinds_answer.h"
 #include "analysis/render/leaks_answer.h"
 
 #include <inttypes.h>
@@ -9,35 +10,79 @@ static double percent(int64_t part, int64_t whole) {
     return whole ? 100.0 * (double)part / (double)whole : 0;
 }
 
-static void say_peak(json_t *lines, const json_t *report, const th_trace *trace) {
-    const json_t *peak = json_object_get(report, "peak"), *sites = json_object_get(peak, "sites");
-    const json_t *top = json_array_get(sites, 0);
-    if (json_array_size(sites) > 1 && !json_array_size(json_object_get(top, "frames")) &&
-        json_array_size(json_object_get(json_array_get(sites, 1), "frames")))
+/* The largest site that is a line. */
+static th_message top_line(const json_t *peak, bool is_of_the_rest) {
+    const json_t *sites = json_object_get(peak, "sites"), *top = json_array_get(sites, 0);
+    if (!json_array_size(json_object_get(top, "frames")))
         top = json_array_get(sites, 1);
-    int64_t bytes = th_get_number(report, "peak_requested_bytes");
-    th_message holder = {""};
-    if (json_array_size(json_object_get(top, "frames")))
-        holder = th_message_of(" The line that holds the most is %.300s, with %s (%.0f%%).",
-                               th_get_text(top, "site"), TH_SIZE_AT(top, "bytes"),
-                               percent(th_get_number(top, "bytes"), bytes));
-    if (trace->alloc_count)
-        TH_SAY(lines, "The peak is %s%s.%s", TH_SIZE(bytes), th_in_step(peak).text, holder.text);
-    else
-        TH_SAY(lines, "The file has a state but no history: %s is live.%s", TH_SIZE(bytes),
-               holder.text);
-    int64_t committed = th_get_number(report, "peak_committed_bytes");
+    if (!json_array_size(json_object_get(top, "frames")))
+        return (th_message){""};
+    return th_message_of(
+        " %s line that holds the most is %.200s, with %s (%.0f%%).",
+        is_of_the_rest ? "Of the rest, the" : "The", th_get_text(top, "site"),
+        TH_SIZE_AT(top, "bytes"),
+        percent(th_get_number(top, "bytes"), th_get_number(peak, "requested_bytes")));
+}
+
+/* Empty unless more has no stack than any line holds. */
+static th_message without_stack(const th_report *report, const json_t *peak) {
+    const th_trace *trace = report->trace;
+    const json_t *top = json_array_get(json_object_get(peak, "sites"), 0);
+    if (strcmp(th_get_text(top, "site"), TH_NO_STACK) != 0)
+        return (th_message){""};
+    int64_t bytes = th_get_number(top, "bytes"), of_backward = 0;
+    for (size_t i = 0; i < report->peak.blocks.count; i++) {
+        const th_trace_block *block = &report->peak.blocks.items[i].block;
+        if (!block->stack &&
+            (block->kind == TH_KIND_GRADIENTS || block->kind == TH_KIND_TEMPORARIES))
+            of_backward += (int64_t)block->size;
+    }
+    const char *remedy = "";
+    if (trace->format == TH_FORMAT_SNAPSHOT && 2 * of_backward > bytes)
+        remedy = ": the backward pass has no Python frames in a snapshot, so record with "
+                 "`tallyheap run --record`";
+    else if (trace->format == TH_FORMAT_SNAPSHOT)
+        remedy = ": to record the rest, call _record_memory_history() before the model is built";
+    else if (trace->inherited_count)
+        remedy = ": to record the rest, start recording before the model is built";
+    return th_message_of(" %s (%.0f%%) has no stack%s.", TH_SIZE(bytes),
+                         percent(bytes, th_get_number(peak, "requested_bytes")), remedy);
+}
+
+static void say_peak(json_t *lines, const json_t *document, const th_report *report) {
+    const json_t *peak = json_object_get(document, "peak");
+    int64_t bytes = th_get_number(document, "peak_requested_bytes");
+    uint64_t pending = report->peak.levels.retired;
+    th_message size = th_message_of("The peak is %s%s.", TH_SIZE(bytes), th_in_step(peak).text);
+    if (!report->trace->alloc_count)
+        size = th_message_of("The file has a state but no history: %s is live%s%s%s.",
+                             TH_SIZE((uint64_t)bytes - pending), pending ? ", and " : "",
+                             pending ? TH_SIZE(pending) : "",
+                             pending ? " is pending (freed, but waiting for a stream)" : "");
+    th_message unknown = without_stack(report, peak);
+    TH_SAY(lines, "%s%s%s", size.text, unknown.text, top_line(peak, *unknown.text).text);
+    int64_t committed = th_get_number(document, "peak_committed_bytes");
     if (committed)
         TH_SAY(lines, "The allocator held up to %s, which is %s (%.0f%%) more.", TH_SIZE(committed),
                TH_SIZE(committed - bytes), percent(committed - bytes, bytes));
 }
 
-json_t *th_report_verdict(const json_t *report, const th_trace *trace) {
+json_t *th_report_verdict(const json_t *document, const th_report *report) {
+    const json_t *oom = json_object_get(document, "oom"), *peak = json_object_get(document, "peak");
+    const char *at_peak = report->trace->alloc_count ? "At the peak" : "In that state";
     json_t *lines = json_array();
-    if (trace->oom_count)
-        th_say_failure(lines, json_object_get(report, "oom"), trace);
-    th_say_leaks(lines, report);
-    say_peak(lines, report, trace);
-    th_say_no_leak(lines, report);
+    if (report->trace->oom_count) {
+        th_say_failure(lines, oom, report->trace);
+        th_say_kinds(lines, "At the failure", oom);
+        th_say_private_pools(lines, "At the failure", oom);
+    }
+    th_say_leaks(lines, document);
+    say_peak(lines, document, report);
+    if (!report->trace->oom_count) {
+        th_say_kinds(lines, at_peak, peak);
+        th_say_private_pools(lines, at_peak, peak);
+    }
+    th_say_pinned(lines, json_object_get(document, "pinned"));
+    th_say_no_leak(lines, document);
     return lines;
 }

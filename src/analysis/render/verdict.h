@@ -3,10 +3,10 @@
 #ifndef TH_ANALYSIS_VERDICT_H
 #define TH_ANALYSIS_VERDICT_H
 
-#include "analysis/model/trace.h"
+#include "analysis/answer/report.h"
 
 #include <jansson.h>
 
-json_t *th_report_verdict(const json_t *report, const th_trace *trace);
+json_t *th_report_verdict(const json_t *document, const th_report *report);
 
 #endif

@@ -1,0 +1,220 @@
+/* Frames tell the phase. Within a phase, what lasts beyond it is a gradient or optimizer state, and
+ * the rest is temporary. A weight, its gradient and its state have the same size, which tells
+ * gradients in an unfinished pass, and blocks that are older than the history. */
+#include "analysis/answer/guess.h"
+
+enum { MOST_STATES_OF_A_WEIGHT = 3 };
+
+typedef struct guesser {
+    th_lives *lives;
+    th_key_map weights;   /* how many blocks of each size may be weights */
+    th_key_map gradients; /* the most of each size that were live at once */
+    TH_ARRAY(const th_life *) live_gradients;
+    bool has_optimizer;
+} guesser;
+
+th_memory_kind th_kind_by_frames(uint32_t clues, th_phase phase) {
+    if (clues & TH_CLUE_WORKSPACE)
+        return TH_KIND_OTHER;
+    if (clues & TH_CLUE_BUILDS_MODEL)
+        return TH_KIND_WEIGHTS;
+    if (clues & TH_CLUE_MAKES_STATE)
+        return TH_KIND_OPTIMIZER;
+    if (clues & TH_CLUE_FORWARD || phase == TH_PHASE_FORWARD)
+        return TH_KIND_ACTIVATIONS;
+    return phase ? TH_KIND_TEMPORARIES : TH_KIND_OTHER;
+}
+
+/* On a device, the backward pass runs in a thread that has no Python frames. */
+static void find_backward_threads(th_lives *lives) {
+    bool has_seen_forward = false;
+    for (size_t i = 0; i < lives->all.count; i++) {
+        th_life *life = &lives->all.items[i];
+        has_seen_forward |= life->phase != TH_PHASE_UNKNOWN;
+        if (has_seen_forward && !life->stack && !life->phase && !life->is_inherited)
+            life->phase = TH_PHASE_BACKWARD;
+    }
+    if (has_seen_forward && !lives->failed.stack && !lives->failed.phase)
+        lives->failed.phase = TH_PHASE_BACKWARD;
+}
+
+static bool is_unexplained(const th_life *life) {
+    return life->kind == TH_KIND_OTHER && !(life->clues & TH_CLUE_WORKSPACE);
+}
+
+/* Weights that were put on the device by hand, or before the history, look like any other block. */
+static void count_weights(guesser *g) {
+    th_pass first = {0};
+    size_t before = th_next_pass(g->lives, &first) ? first.begin : g->lives->all.count;
+    for (size_t i = 0; i < g->lives->all.count; i++) {
+        const th_life *life = &g->lives->all.items[i];
+        bool lasts = life->died > first.last_birth;
+        if (lasts && (life->kind == TH_KIND_WEIGHTS || (i < before && is_unexplained(life))))
+            th_count_size(&g->weights, life->size);
+    }
+}
+
+/* Forgets those that are gone by then, and counts the others. */
+static th_key_map count_live_gradients(guesser *g, uint64_t position) {
+    th_key_map counts = {0};
+    size_t kept = 0;
+    for (size_t i = 0; i < g->live_gradients.count; i++) {
+        const th_life *life = g->live_gradients.items[i];
+        if (life->died > position) {
+            g->live_gradients.items[kept++] = life;
+            th_count_size(&counts, life->size);
+        }
+    }
+    g->live_gradients.count = kept;
+    return counts;
+}
+
+static void call_gradient(guesser *g, th_key_map *live, th_life *life) {
+    life->kind = TH_KIND_GRADIENTS;
+    TH_APPEND(g->live_gradients, life);
+    th_count_size(live, life->size);
+    if (th_count_of_size(live, life->size) > th_count_of_size(&g->gradients, life->size))
+        th_count_size(&g->gradients, life->size);
+}
+
+static bool has_weight_for(const guesser *g, const th_key_map *live, const th_life *life) {
+    return th_count_of_size(live, life->size) < th_count_of_size(&g->weights, life->size);
+}
+
+static void find_gradients(guesser *g, const th_pass *pass) {
+    th_key_map live = count_live_gradients(g, pass->last_birth);
+    th_life *all = g->lives->all.items;
+    /* Those that outlast the pass have the first claim on a weight. */
+    for (int round = 0; round < 2; round++)
+        for (size_t i = pass->begin; i < pass->end; i++) {
+            th_life *life = &all[i];
+            bool outlasts = life->died >= pass->next_birth;
+            if (life->kind != TH_KIND_TEMPORARIES || life->died <= pass->last_birth ||
+                outlasts == (round == 1))
+                continue;
+            /* Sharded and flattened gradients have sizes of their own, but are cleared. */
+            if (has_weight_for(g, &live, life) || (outlasts && life->died != TH_NEVER))
+                call_gradient(g, &live, life);
+            else if (outlasts && pass->next_birth != TH_NEVER)
+                life->kind = TH_KIND_OTHER;
+        }
+    th_key_map_release(&live);
+}
+
+static void find_state(guesser *g, const th_pass *pass) {
+    bool was_cut_short = pass->next_birth == TH_NEVER && g->lives->failed.born > pass->last_birth &&
+                         g->lives->failed.phase == TH_PHASE_OPTIMIZER;
+    g->has_optimizer = true;
+    for (size_t i = pass->begin; i < pass->end && !was_cut_short; i++) {
+        th_life *life = &g->lives->all.items[i];
+        if (life->kind == TH_KIND_TEMPORARIES && life->died >= pass->next_birth)
+            life->kind = TH_KIND_OPTIMIZER;
+    }
+}
+
+/* A loss that is computed outside any module, a hook of the backward pass, clipping. */
+static void adopt_strays(const guesser *g, const th_pass *pass) {
+    const th_lives *lives = g->lives;
+    bool leads_to_backward =
+        pass->end < lives->all.count && lives->all.items[pass->end].phase == TH_PHASE_BACKWARD;
+    for (size_t i = pass->begin; i < pass->end; i++) {
+        th_life *life = &lives->all.items[i];
+        if (life->phase || !is_unexplained(life) || life->died == TH_NEVER)
+            continue;
+        bool is_within = life->born < pass->last_birth;
+        if (pass->phase == TH_PHASE_FORWARD &&
+            (leads_to_backward || (is_within && !th_count_of_size(&g->weights, life->size))))
+            life->kind = TH_KIND_ACTIVATIONS;
+        else if (pass->phase == TH_PHASE_BACKWARD && is_within)
+            life->kind = TH_KIND_TEMPORARIES;
+    }
+}
+
+/* What the first backward pass frees was saved for it, though no module may have made it. */
+static void find_saved(th_lives *lives) {
+    th_pass pass = {0};
+    while (th_next_pass(lives, &pass) && pass.phase != TH_PHASE_BACKWARD)
+        continue;
+    for (size_t i = 0; i < pass.begin && pass.phase == TH_PHASE_BACKWARD; i++) {
+        th_life *life = &lives->all.items[i];
+        if (is_unexplained(life) && life->died > lives->all.items[pass.begin].born &&
+            life->died < pass.last_birth)
+            life->kind = TH_KIND_ACTIVATIONS;
+    }
+}
+
+/* The frames of such a block are those of its allocation if it lasts, and may be of its free. */
+static void place_inherited(guesser *g) {
+    th_key_map live = {0};
+    for (size_t i = 0; i < g->lives->all.count && g->lives->all.items[i].is_inherited; i++) {
+        th_life *life = &g->lives->all.items[i];
+        bool is_temporary = life->kind == TH_KIND_TEMPORARIES;
+        if (is_temporary && life->phase == TH_PHASE_OPTIMIZER)
+            life->kind = TH_KIND_OPTIMIZER;
+        else if (life->clues & TH_CLUE_CLEARS_GRADIENTS ||
+                 (is_temporary && has_weight_for(g, &live, life)))
+            call_gradient(g, &live, life);
+        else if (is_temporary)
+            life->kind = TH_KIND_OTHER;
+    }
+    th_key_map_release(&live);
+}
+
+static bool take_if_lacking(th_key_map *found, size_t wanted, uint64_t size) {
+    if (th_count_of_size(found, size) >= wanted)
+        return false;
+    th_count_size(found, size);
+    return true;
+}
+
+/* Each gradient has a weight. Further lasting blocks of its size are the optimizer's, if the
+ * optimizer ran and was not seen to make its state. */
+static void match_gradients(guesser *g) {
+    th_key_map weights = {0}, states = {0}, made = {0};
+    th_life *all = g->lives->all.items;
+    for (size_t i = 0; i < g->lives->all.count; i++)
+        if (all[i].kind == TH_KIND_WEIGHTS && all[i].died == TH_NEVER)
+            th_count_size(&weights, all[i].size);
+        else if (all[i].kind == TH_KIND_OPTIMIZER)
+            th_count_size(&made, all[i].size);
+    th_pass first = {0};
+    size_t before = th_next_pass(g->lives, &first) ? first.begin : g->lives->all.count;
+    for (size_t i = 0; i < before; i++) {
+        th_life *life = &all[i];
+        size_t count = th_count_of_size(&g->gradients, life->size);
+        if (!is_unexplained(life) || life->died != TH_NEVER)
+            continue;
+        if (take_if_lacking(&weights, count, life->size))
+            life->kind = TH_KIND_WEIGHTS;
+        else if (g->has_optimizer && life->is_inherited && !th_count_of_size(&made, life->size) &&
+                 take_if_lacking(&states, MOST_STATES_OF_A_WEIGHT * count, life->size))
+            life->kind = TH_KIND_OPTIMIZER;
+    }
+    th_key_map_release(&weights);
+    th_key_map_release(&states);
+    th_key_map_release(&made);
+}
+
+void th_guess_kinds(th_lives *lives, const th_trace *trace) {
+    guesser g = {.lives = lives};
+    if (trace->has_stacks)
+        find_backward_threads(lives);
+    for (size_t i = 0; i < lives->all.count; i++) {
+        th_life *life = &lives->all.items[i];
+        life->kind = (uint8_t)th_kind_by_frames(life->clues, life->phase);
+    }
+    count_weights(&g);
+    place_inherited(&g);
+    find_saved(lives);
+    for (th_pass pass = {0}; th_next_pass(lives, &pass);) {
+        adopt_strays(&g, &pass);
+        if (pass.phase == TH_PHASE_BACKWARD)
+            find_gradients(&g, &pass);
+        else if (pass.phase == TH_PHASE_OPTIMIZER)
+            find_state(&g, &pass);
+    }
+    match_gradients(&g);
+    th_key_map_release(&g.weights);
+    th_key_map_release(&g.gradients);
+    free(g.live_gradients.items);
+}
