@@ -56,8 +56,8 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.11)
 find_package(ZLIB REQUIRED)
 file(GLOB reader_sources CONFIGURE_DEPENDS
   ../src/analysis/model/*.c ../src/analysis/read/*.c ../src/analysis/support/*.c)
-add_executable(flatten harness/flatten.c ${reader_sources} ../src/analysis/replay/replay.c
-  ../src/analysis/replay/prepare.c ../src/base/size_text.c)
+add_executable(flatten harness/flatten.c ${reader_sources} ../src/analysis/replay/script.c
+  ../src/analysis/replay/shortage.c ../src/analysis/replay/private_memory.c ../src/base/size_text.c)
 tallyheap_bench_defaults(flatten)
 target_link_libraries(flatten PRIVATE tallyheap::tallyheap PkgConfig::JANSSON ZLIB::ZLIB)
 

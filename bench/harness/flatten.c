@@ -2,7 +2,7 @@
  * Reads a trace as `tallyheap replay` does, once, so that its many replays start at once. */
 #include "../standin/standin.h"
 #include "analysis/read/open.h"
-#include "analysis/replay/replay.h"
+#include "analysis/replay/script.h"
 #include "events.h"
 
 #include <inttypes.h>
@@ -29,27 +29,18 @@ static uint16_t stream_index(uint64_t stream) {
     return count++;
 }
 
-/* Allocators differ on a request of no bytes, and none does any work for it. */
-static size_t write_event(FILE *file, const th_trace *trace, size_t id, bool frees) {
-    const th_trace_block *block = &trace->blocks.items[id];
-    const flat_event event = {block->size, (uint32_t)id, stream_index(block->stream), frees};
-    return block->size > 0 ? fwrite(&event, sizeof event, 1, file) : 0;
-}
-
-static size_t write_pass(FILE *file, const th_trace *trace) {
-    bool *is_live = th_zeroed(trace->blocks.count, sizeof *is_live);
+/* Allocators differ on a request of no bytes, and none does any work for it. The harness has no
+ * private pools, so their blocks are like any other. */
+static size_t write_pass(FILE *file, const th_script *script) {
     size_t written = 0;
-    for (size_t i = 0; i < trace->events.count; i++) {
-        const th_trace_event *event = &trace->events.items[i];
-        is_live[event->block] = event->kind != TH_EVENT_FREE;
-        written += write_event(file, trace, event->block, !is_live[event->block]);
+    for (size_t i = 0; i < script->calls.count; i++) {
+        const th_call *call = &script->calls.items[i];
+        if (!call->size || call->source == TH_FROM_POOL || call->source == TH_FROM_FAILURE)
+            continue;
+        const flat_event event = {call->size, call->slot, stream_index(call->stream),
+                                  call->kind == TH_CALL_FREE};
+        written += fwrite(&event, sizeof event, 1, file);
     }
-    for (size_t i = 0; i < trace->events.count; i++) {
-        const size_t id = trace->events.items[i].block;
-        written += is_live[id] ? write_event(file, trace, id, true) : 0;
-        is_live[id] = false;
-    }
-    free(is_live);
     return written;
 }
 
@@ -60,16 +51,17 @@ int main(int argc, char **argv) {
     th_message error;
     if (!th_open_trace(argv[1], NULL, &trace, &error))
         stop(EXIT_BAD_INPUT, "", error.text);
-    th_prepare_replay(&trace, false);
+    th_script script = th_script_of(&trace, TH_WHOLE_TRACE);
     if (trace.peak_requested_bytes == 0)
         stop(EXIT_BAD_INPUT, "", "it allocates nothing");
     FILE *file = fopen(argv[2], "wb");
-    const size_t operations = file ? write_pass(file, &trace) : 0;
+    const size_t operations = file ? write_pass(file, &script) : 0;
     if (!file || ferror(file) || fclose(file) != 0)
         stop(EXIT_FAILURE, argv[2], "cannot be written");
     printf("{\"operations\": %zu, \"peak_requested\": %" PRIu64 ", \"roomy_capacity\": %" PRIu64
            "}\n",
-           operations, trace.peak_requested_bytes, th_roomy_capacity(&trace));
+           operations, trace.peak_requested_bytes, th_roomy_capacity(script.as_recorded));
+    th_script_release(&script);
     th_trace_release(&trace);
     return 0;
 }

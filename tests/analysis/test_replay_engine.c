@@ -5,6 +5,7 @@
 #include <stdarg.h>
 
 #include <cmocka.h>
+#include <tallyheap/sim.h>
 
 static const uint64_t WIDE_STREAM = UINT64_C(0x55aa00001000);
 
@@ -28,6 +29,7 @@ tally_status __wrap_tally_sim_launch(tally_device device, tally_stream stream, i
 }
 
 static th_trace trace;
+static th_script script;
 static const th_replay_options OPTIONS = {
     .virtual_memory = true, .capacity = TH_GIB, .passes = 2, .lag = 1000};
 
@@ -41,18 +43,22 @@ static int make_trace(void **state) {
     th_trace_add_event(&trace, (th_trace_event){TH_EVENT_ALLOC, brief, 0, 0});
     th_trace_add_event(&trace, (th_trace_event){TH_EVENT_FREE, brief, 1, 0});
     th_message error;
-    return !th_trace_measure(&trace, &error);
+    if (!th_trace_measure(&trace, &error))
+        return 1;
+    script = th_script_of(&trace, TH_WHOLE_TRACE);
+    return 0;
 }
 
 static int release_trace(void **state) {
     (void)state;
+    th_script_release(&script);
     th_trace_release(&trace);
     return 0;
 }
 
 static void each_event_touches_its_block_on_its_stream(void **state) {
     (void)state;
-    th_replay replay = th_replay_trace(&trace, OPTIONS);
+    th_replay replay = th_replay_script(&script, OPTIONS);
     assert_int_equal(replay.outcome, TH_REPLAY_COMPLETED);
     const launch pass[] = {
         {0, 100}, {WIDE_STREAM, 3 * TH_MIB}, {WIDE_STREAM, 3 * TH_MIB}, {0, 100}};
@@ -65,7 +71,7 @@ static void each_event_touches_its_block_on_its_stream(void **state) {
 static void a_misuse_fails_the_replay_though_every_call_succeeded(void **state) {
     (void)state;
     stray_launch = 6;
-    th_replay replay = th_replay_trace(&trace, OPTIONS);
+    th_replay replay = th_replay_script(&script, OPTIONS);
     assert_int_equal(replay.outcome, TH_REPLAY_FAULT);
     assert_non_null(strstr(replay.error.text, "in pass 2"));
     th_replay_release(&replay);
@@ -74,16 +80,16 @@ static void a_misuse_fails_the_replay_though_every_call_succeeded(void **state) 
 static void a_misuse_fails_the_search_for_a_capacity(void **state) {
     (void)state;
     stray_launch = 10;
-    uint64_t capacity;
+    th_fit fit;
     th_message error;
-    assert_false(th_find_capacity(&trace, OPTIONS, &capacity, &error));
+    assert_false(th_find_capacity(&script, OPTIONS, &fit, &error));
     assert_non_null(strstr(error.text, "with --capacity"));
 }
 
 static void books_that_disagree_with_the_trace_fail_the_replay(void **state) {
     (void)state;
-    trace.peak_requested_bytes++;
-    th_replay replay = th_replay_trace(&trace, OPTIONS);
+    script.as_recorded.requested_bytes++;
+    th_replay replay = th_replay_script(&script, OPTIONS);
     assert_int_equal(replay.outcome, TH_REPLAY_FAULT);
     assert_non_null(strstr(replay.error.text, "peak requested"));
     th_replay_release(&replay);

@@ -1,21 +1,24 @@
-/* Why a request failed, and what it would have taken to get past it. */
+/* Why a request failed, and what each allocator would have taken to get past it. */
 #ifndef TH_ANALYSIS_FAILURE_H
 #define TH_ANALYSIS_FAILURE_H
 
 #include "analysis/answer/moment.h"
+#include "analysis/replay/replay.h"
 
 /* The last request that failed. It means nothing unless the trace's oom_count is above 0. */
 typedef struct th_failure {
     th_moment moment;
-    tally_oom oom;              /* completed from the trace where the file is silent */
-    uint64_t needed_bytes;      /* the live blocks and the request */
-    int64_t min_capacity_bytes; /* from th_failure_find_capacity, or TALLY_UNSET */
+    /* The rest is from th_failure_find_capacity. */
+    th_shortage shortage;
+    th_fit fits[TH_ALLOCATOR_COUNT]; /* lower bounds, since the trace shows nothing beyond */
+    bool is_shortened;               /* they come from the last part of the trace */
+    th_allocator_kind remedy;        /* the allocator to change to, unless remedy_bytes is 0 */
+    uint64_t remedy_bytes;           /* the capacity that it saves */
 } th_failure;
 
 th_failure th_failure_at(const th_walk *walk);
-/* Replays a trace that ran out of memory, up to and with the request that failed, unless it is too
- * long for that. The trace's events are used up. */
-void th_failure_find_capacity(th_failure *failure, th_trace *trace);
+/* Judges the cause, and replays the trace up to and with the request that failed. */
+void th_failure_find_capacity(th_failure *failure, const th_trace *trace);
 void th_failure_release(th_failure *failure);
 
 #endif

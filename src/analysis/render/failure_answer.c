@@ -1,7 +1,6 @@
 #include "analysis/render/failure_answer.h"
 
 #include "analysis/render/answers_json.h"
-#include "analysis/replay/replay.h"
 
 #include <inttypes.h>
 
@@ -31,6 +30,40 @@ static int64_t verdict_of(const json_t *oom) {
     return verdict;
 }
 
+static json_t *allocators_json(const th_failure *failure) {
+    json_t *list = json_array();
+    for (th_allocator_kind kind = 0; kind < TH_ALLOCATOR_COUNT; kind++) {
+        const th_fit *fit = &failure->fits[kind];
+        bool is_judged = failure->shortage.room_bytes && fit->min_capacity_bytes != TALLY_UNSET;
+        json_array_append_new(
+            list, json_pack("{ss so so sb}", "allocator", th_allocator_name(kind),
+                            "min_capacity_bytes", th_json_quantity(fit->min_capacity_bytes),
+                            "gets_past", is_judged ? json_boolean(fit->gets_past) : json_null(),
+                            "is_recorded", kind == failure->shortage.allocator));
+    }
+    return list;
+}
+
+static void put_capacities(json_t *json, const th_failure *failure) {
+    const th_shortage *shortage = &failure->shortage;
+    uint64_t room = shortage->room_bytes;
+    th_put_count(json, "needed_bytes", shortage->needed_bytes);
+    th_put_count(json, "private_idle_bytes", shortage->private_idle_bytes);
+    json_object_set_new(json, "room_bytes", th_json_quantity(room ? (int64_t)room : TALLY_UNSET));
+    json_object_set_new(json, "was_growing",
+                        room ? json_boolean(th_is_growing(shortage, room)) : json_null());
+    json_object_set_new(json, "min_capacity_bytes",
+                        th_json_quantity(failure->fits[TH_ALLOCATOR_TALLYHEAP].min_capacity_bytes));
+    json_object_set_new(json, "lower_bound", json_true());
+    json_object_set_new(json, "allocators", allocators_json(failure));
+    bool is_judged = room && shortage->allocator != TH_ALLOCATOR_COUNT &&
+                     failure->fits[shortage->allocator].min_capacity_bytes != TALLY_UNSET;
+    json_object_set_new(
+        json, "is_reproduced",
+        is_judged ? json_boolean(!failure->fits[shortage->allocator].contradicts_recording)
+                  : json_null());
+}
+
 json_t *th_failure_json(th_report *report) {
     const th_failure *failure = &report->failure;
     const th_trace_block *request = &failure->moment.block;
@@ -39,25 +72,39 @@ json_t *th_failure_json(th_report *report) {
     json_t *json =
         th_json_site(th_site_label(&report->sites, th_site_of(&report->sites, request)).text,
                      &report->sites, request->stack);
-    th_put_oom(json, &failure->oom);
+    th_put_oom(json, &failure->shortage.oom);
     json_object_set_new(json, "device_free_bytes",
-                        th_json_quantity(failure->oom.device_free_bytes));
+                        th_json_quantity(failure->shortage.oom.device_free_bytes));
     json_object_set_new(json, "location",
                         json_string(th_trace_locate(report->trace, &failure->moment.event).text));
     th_put_count(json, "count", report->trace->oom_count);
     th_put_count(json, "later_allocations", report->trace->allocs_after_oom);
-    th_put_count(json, "needed_bytes", failure->needed_bytes);
-    json_object_set_new(json, "min_capacity_bytes", th_json_quantity(failure->min_capacity_bytes));
+    put_capacities(json, failure);
     th_put_moment(json, report, &failure->moment);
     return json;
 }
 
-void th_say_failure(json_t *lines, const json_t *oom, const th_trace *trace) {
-    bool has_stack = json_array_size(json_object_get(oom, "frames")) > 0;
-    TH_SAY(lines, "Out of memory%s: a request for %s failed%s%.300s, and %s.", th_in_step(oom).text,
-           TH_SIZE_AT(oom, "request_bytes"), has_stack ? " at " : "",
-           has_stack ? th_get_text(oom, "site") : "", th_explain_oom(verdict_of(oom)));
-    th_message room = {""}, replayed = {""};
+static bool is_set(const json_t *object, const char *key) {
+    return json_is_true(json_object_get(object, key));
+}
+
+static th_message cause_of(const json_t *oom) {
+    int64_t verdict = verdict_of(oom), needed = th_get_number(oom, "needed_bytes");
+    int64_t room = th_get_number(oom, "room_bytes");
+    int64_t idle = th_get_number(oom, "private_idle_bytes");
+    if (verdict == TALLY_OOM_HELD_OUTSIDE && idle && needed + idle > room)
+        return th_message_of("the idle memory that would serve it belongs to a private pool, such "
+                             "as a graph's");
+    if ((verdict == TALLY_OOM_FULL || verdict == TALLY_OOM_OVER_LIMIT) && needed <= room)
+        return th_message_of("the job had all but filled %s%s",
+                             verdict == TALLY_OOM_FULL ? "the device" : "the allocator's limit",
+                             is_set(oom, "was_growing") ? " while still growing" : "");
+    return th_message_of("%s", th_explain_oom(verdict));
+}
+
+static void say_need(json_t *lines, const json_t *oom) {
+    int64_t idle = th_get_number(oom, "private_idle_bytes");
+    th_message room = {""};
     if (json_is_integer(json_object_get(oom, "limit_bytes")))
         room = th_message_of(", where the limit was %s", TH_SIZE_AT(oom, "limit_bytes"));
     else if (json_is_integer(json_object_get(oom, "device_free_bytes")) &&
@@ -65,14 +112,76 @@ void th_say_failure(json_t *lines, const json_t *oom, const th_trace *trace) {
         room =
             th_message_of(", where the allocator held %s and the device had %s more",
                           TH_SIZE_AT(oom, "committed_bytes"), TH_SIZE_AT(oom, "device_free_bytes"));
-    if (th_get_number(oom, "min_capacity_bytes"))
-        replayed = th_message_of(" On tallyheap, a capacity of %s fits %s up to there.",
-                                 TH_SIZE_AT(oom, "min_capacity_bytes"),
-                                 trace->last_oom_position > TH_EVENTS_BEFORE_FAILURE
-                                     ? "the last part of the trace"
-                                     : "the trace");
-    TH_SAY(lines, "Getting past it takes at least %s%s.%s", TH_SIZE_AT(oom, "needed_bytes"),
-           room.text, replayed.text);
+    TH_SAY(lines,
+           "Getting past it takes at least %s%s. That is a lower bound: the trace does not show "
+           "what the job would have needed next.",
+           TH_SIZE(th_get_number(oom, "needed_bytes") + idle), room.text);
+    if (idle)
+        TH_SAY(lines,
+               "It includes %s that lies idle in private pools. No allocator can lend that out "
+               "while their graphs or MemPools exist.",
+               TH_SIZE(idle));
+}
+
+const char *th_describe_choice(const bool is_enough[TH_ALLOCATOR_COUNT]) {
+    if (is_enough[TH_ALLOCATOR_PYTORCH] && is_enough[TH_ALLOCATOR_EXPANDABLE])
+        return "PyTorch's own allocator is enough, with or without expandable segments";
+    if (is_enough[TH_ALLOCATOR_PYTORCH])
+        return "PyTorch's own allocator is enough, without expandable segments";
+    if (is_enough[TH_ALLOCATOR_EXPANDABLE])
+        return "PyTorch's own setting is enough (PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True)";
+    return is_enough[TH_ALLOCATOR_TALLYHEAP]
+               ? "neither of PyTorch's modes is enough, but tallyheap is"
+               : "none of the three allocators is enough";
+}
+
+void th_say_not_reproduced(json_t *lines, const char *allocator) {
+    TH_SAY(lines,
+           "The replay of %s does not fail where the job did. It starts from an empty cache and "
+           "default settings, so the job may need more than it shows, with any allocator.",
+           allocator);
+}
+
+static void say_allocators(json_t *lines, const json_t *oom, const th_trace *trace) {
+    bool gets_past[TH_ALLOCATOR_COUNT], any_gets_past = false;
+    th_message capacities = {""};
+    const char *recorded = "";
+    for (size_t kind = 0; kind < TH_ALLOCATOR_COUNT; kind++) {
+        const json_t *row = json_array_get(json_object_get(oom, "allocators"), kind);
+        any_gets_past |= gets_past[kind] = is_set(row, "gets_past");
+        if (is_set(row, "is_recorded"))
+            recorded = th_get_text(row, "allocator");
+        if (th_get_number(row, "min_capacity_bytes"))
+            capacities =
+                th_message_of("%s%s %s with %s", capacities.text, *capacities.text ? "," : "",
+                              TH_SIZE_AT(row, "min_capacity_bytes"), th_get_text(row, "allocator"));
+    }
+    if (!*capacities.text)
+        return;
+    TH_SAY(lines, "Replays of %s up to that request take%s.",
+           trace->last_oom_position > TH_EVENTS_BEFORE_FAILURE ? "the last part of the trace"
+                                                               : "the trace",
+           capacities.text);
+    int64_t verdict = verdict_of(oom);
+    if (verdict == TALLY_OOM_FRAGMENTED && th_get_number(oom, "room_bytes"))
+        TH_SAY(lines, "To get past it on this device, %s.%s", th_describe_choice(gets_past),
+               any_gets_past && is_set(oom, "was_growing")
+                   ? " The job was still growing, so it may run out again later."
+                   : "");
+    else if (any_gets_past && is_set(oom, "was_growing") &&
+             (verdict == TALLY_OOM_FULL || verdict == TALLY_OOM_OVER_LIMIT))
+        TH_SAY(lines, "Another allocator would serve this request, with little left for the next.");
+    if (json_is_false(json_object_get(oom, "is_reproduced")))
+        th_say_not_reproduced(lines, recorded);
+}
+
+void th_say_failure(json_t *lines, const json_t *oom, const th_trace *trace) {
+    bool has_stack = json_array_size(json_object_get(oom, "frames")) > 0;
+    TH_SAY(lines, "Out of memory%s: a request for %s failed%s%.300s, and %s.", th_in_step(oom).text,
+           TH_SIZE_AT(oom, "request_bytes"), has_stack ? " at " : "",
+           has_stack ? th_get_text(oom, "site") : "", cause_of(oom).text);
+    say_need(lines, oom);
+    say_allocators(lines, oom, trace);
     int64_t count = th_get_number(oom, "count"), later = th_get_number(oom, "later_allocations");
     if (count > 1)
         TH_SAY(lines, "That is the last of %" PRId64 " requests that failed.", count);
@@ -81,7 +190,27 @@ void th_say_failure(json_t *lines, const json_t *oom, const th_trace *trace) {
                th_plural((uint64_t)later));
 }
 
+static void write_allocators(FILE *out, const json_t *rows) {
+    bool has_heading = false;
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i), *gets_past = json_object_get(row, "gets_past");
+        if (!th_get_number(row, "min_capacity_bytes"))
+            continue;
+        if (!has_heading)
+            fprintf(out, "\n%-20s%24s  Gets past it on this device\n", "Allocator",
+                    "Capacity, lower bound");
+        has_heading = true;
+        fprintf(out, "%-20s%24s  %s%s\n", th_get_text(row, "allocator"),
+                TH_SIZE_AT(row, "min_capacity_bytes"),
+                json_is_null(gets_past)   ? "cannot tell"
+                : json_is_true(gets_past) ? "yes"
+                                          : "no",
+                is_set(row, "is_recorded") ? " (recorded)" : "");
+    }
+}
+
 void th_write_failure(FILE *out, const json_t *oom) {
+    write_allocators(out, json_object_get(oom, "allocators"));
     if (json_array_size(json_object_get(oom, "frames"))) {
         fputs("\nThe request that failed\n", out);
         th_write_callers(out, json_object_get(oom, "frames"), 2);

@@ -6,6 +6,10 @@
 #include "analysis/render/text_parts.h"
 
 const char *th_explain_oom(int64_t verdict);
+/* A clause that names the least change of allocator that is enough. */
+const char *th_describe_choice(const bool is_enough[TH_ALLOCATOR_COUNT]);
+void th_say_not_reproduced(json_t *lines, const char *allocator);
+
 json_t *th_failure_json(th_report *report);
 void th_say_failure(json_t *lines, const json_t *oom, const th_trace *trace);
 void th_write_failure(FILE *out, const json_t *oom);

@@ -1,0 +1,138 @@
+#include "analysis/replay/shortage.h"
+
+/* PyTorch asks the driver for up to this much more than the request. */
+#define SEGMENT_SLACK (20 * TH_MIB)
+
+enum {
+    /* A job that leaves less than a tenth of its room spare has all but filled it. */
+    SPARE_SHARE = 10,
+    /* Pieces that take a quarter of the room are a cause whatever the job was doing. */
+    PIECES_SHARE = 4,
+    /* A handler that reports the error and exits makes a few allocations of its own. */
+    AFTERMATH_SHARE = 100
+};
+
+static uint64_t live_bytes(const th_levels *levels) {
+    return levels->requested - levels->retired + levels->rounding;
+}
+
+void th_follow_peaks(th_earlier_peaks *peaks, const th_walk *walk) {
+    peaks->overall = th_max(peaks->overall, live_bytes(&walk->levels));
+    if (walk->position <= (walk->trace->start_position + walk->trace->last_oom_position) / 2)
+        peaks->halfway = peaks->overall;
+}
+
+static uint64_t spare_bytes(const th_shortage *shortage, uint64_t room, uint64_t level) {
+    return th_less(room, level + shortage->private_idle_bytes);
+}
+
+/* It wants more than ever, or its peak has lately risen by more than is left. */
+bool th_is_growing(const th_shortage *shortage, uint64_t room) {
+    th_earlier_peaks peaks = shortage->peaks;
+    return shortage->needed_bytes > peaks.overall ||
+           peaks.overall - peaks.halfway > spare_bytes(shortage, room, peaks.overall);
+}
+
+static bool has_little_spare(const th_shortage *shortage, uint64_t room) {
+    return spare_bytes(shortage, room, shortage->needed_bytes) < room / SPARE_SHARE;
+}
+
+bool th_is_filling(const th_shortage *shortage, uint64_t room) {
+    return th_is_growing(shortage, room) && has_little_spare(shortage, room);
+}
+
+static bool has_few_pieces(const th_shortage *shortage, uint64_t room) {
+    return th_less((uint64_t)shortage->oom.cached_bytes, shortage->private_idle_bytes) <
+           room / PIECES_SHARE;
+}
+
+bool th_pieces_are_incidental(const th_shortage *shortage, uint64_t room) {
+    return has_few_pieces(shortage, room) && th_is_filling(shortage, room);
+}
+
+/* From the figures of that instant alone, as an allocator would. */
+static int64_t first_verdict(const tally_oom *oom) {
+    if (oom->device_free_bytes == TALLY_UNSET || oom->cached_bytes == TALLY_UNSET)
+        return 0;
+    int64_t lacking = oom->request_bytes - oom->device_free_bytes;
+    if (lacking + (int64_t)SEGMENT_SLACK <= 0)
+        return TALLY_OOM_OVER_LIMIT;
+    /* The free memory is no use to a request that it would hold, if a segment is larger. */
+    if (lacking <= 0)
+        lacking = oom->request_bytes;
+    if (lacking <= oom->cached_bytes)
+        return TALLY_OOM_FRAGMENTED;
+    return lacking <= oom->cached_bytes + oom->pending_bytes ? TALLY_OOM_PENDING : TALLY_OOM_FULL;
+}
+
+static uint64_t room_of(const tally_oom *oom) {
+    uint64_t room = UINT64_MAX;
+    if (oom->device_free_bytes != TALLY_UNSET && oom->committed_bytes != TALLY_UNSET)
+        room = (uint64_t)oom->committed_bytes + (uint64_t)oom->device_free_bytes;
+    if (oom->limit_bytes != TALLY_UNSET)
+        room = th_min(room, (uint64_t)oom->limit_bytes);
+    else if (oom->verdict == TALLY_OOM_OVER_LIMIT)
+        return 0;
+    return room > TH_TRACE_MAX_BYTES || oom->verdict == TALLY_OOM_NO_ADDRESSES ? 0 : room;
+}
+
+/* Enough was cached to cover the request. That alone does not make the pieces the cause. */
+static int64_t second_verdict(const th_shortage *shortage) {
+    const tally_oom *oom = &shortage->oom;
+    /* The device had next to nothing left, if it does not say. */
+    uint64_t room = shortage->room_bytes;
+    if (!room && oom->committed_bytes != TALLY_UNSET)
+        room = (uint64_t)oom->committed_bytes;
+    if (shortage->private_idle_bytes &&
+        shortage->needed_bytes + shortage->private_idle_bytes > room)
+        return TALLY_OOM_HELD_OUTSIDE;
+    if (oom->verdict != TALLY_OOM_FRAGMENTED)
+        return oom->verdict;
+    bool is_limited = oom->limit_bytes == (int64_t)room;
+    /* It once had more than it can get now. */
+    if (shortage->peaks.overall > room && has_few_pieces(shortage, room) &&
+        has_little_spare(shortage, room))
+        return is_limited ? TALLY_OOM_OVER_LIMIT : TALLY_OOM_HELD_OUTSIDE;
+    if (th_pieces_are_incidental(shortage, room))
+        return is_limited ? TALLY_OOM_OVER_LIMIT : TALLY_OOM_FULL;
+    return TALLY_OOM_FRAGMENTED;
+}
+
+static th_allocator_kind allocator_of(const th_walk *walk) {
+    if (walk->trace->format == TH_FORMAT_TALLYHEAP)
+        return TH_ALLOCATOR_TALLYHEAP;
+    if (walk->trace->format != TH_FORMAT_SNAPSHOT)
+        return TH_ALLOCATOR_COUNT;
+    for (size_t i = 0; i < walk->ranges.count; i++)
+        if (walk->ranges.items[i].is_mapped)
+            return TH_ALLOCATOR_EXPANDABLE;
+    return TH_ALLOCATOR_PYTORCH;
+}
+
+th_shortage th_shortage_at(const th_walk *walk, th_earlier_peaks peaks, uint64_t private_idle) {
+    const th_trace *trace = walk->trace;
+    th_shortage shortage = {
+        .oom = trace->last_oom,
+        .needed_bytes = live_bytes(&walk->levels) + walk->block.size,
+        .private_idle_bytes = private_idle,
+        .peaks = peaks,
+        .allocator = allocator_of(walk),
+        .is_fatal = trace->allocs_after_oom <= trace->alloc_count / AFTERMATH_SHARE,
+    };
+    tally_oom *oom = &shortage.oom;
+    if (oom->committed_bytes == TALLY_UNSET && trace->recording.is_known) {
+        th_split split = th_split_levels(&walk->levels);
+        oom->allocated_bytes = (int64_t)(split.live + split.rounding);
+        oom->pending_bytes = (int64_t)split.pending;
+        oom->cached_bytes = (int64_t)split.cached;
+        oom->committed_bytes = (int64_t)walk->levels.committed;
+    }
+    if (oom->cached_bytes != TALLY_UNSET)
+        shortage.private_idle_bytes = th_min(private_idle, (uint64_t)oom->cached_bytes);
+    if (!oom->verdict)
+        oom->verdict = first_verdict(oom);
+    shortage.room_bytes = room_of(oom);
+    if (oom->verdict == TALLY_OOM_FRAGMENTED || oom->verdict == TALLY_OOM_PENDING)
+        oom->verdict = second_verdict(&shortage);
+    return shortage;
+}

@@ -1,0 +1,36 @@
+/* The last request that failed in a recording: how much was lacking, and why. */
+#ifndef TH_ANALYSIS_SHORTAGE_H
+#define TH_ANALYSIS_SHORTAGE_H
+
+#include "analysis/model/walk.h"
+#include "analysis/replay/allocator_kind.h"
+
+/* The most that was live before the failure. */
+typedef struct th_earlier_peaks {
+    uint64_t halfway; /* in the first half of the history */
+    uint64_t overall;
+} th_earlier_peaks;
+
+typedef struct th_shortage {
+    tally_oom oom;               /* completed from the trace where the file is silent */
+    uint64_t needed_bytes;       /* the live blocks and the request */
+    uint64_t private_idle_bytes; /* cached, but in private pools that the request cannot use */
+    uint64_t room_bytes;         /* the most that the allocator could have held, or 0 if unknown */
+    th_earlier_peaks peaks;
+    th_allocator_kind allocator; /* the one that failed */
+    bool is_fatal;               /* the program did next to nothing afterwards */
+} th_shortage;
+
+/* Call it after each event up to the failure. */
+void th_follow_peaks(th_earlier_peaks *peaks, const th_walk *walk);
+/* The walk is at the failure. */
+th_shortage th_shortage_at(const th_walk *walk, th_earlier_peaks peaks, uint64_t private_idle);
+
+/* Whether the job would soon have outgrown `room`, had the request been served. */
+bool th_is_growing(const th_shortage *shortage, uint64_t room);
+/* Whether it was growing, and had all but filled `room` already. */
+bool th_is_filling(const th_shortage *shortage, uint64_t room);
+/* Whether it was filling `room`, and what was cached in pieces would only have put off the end. */
+bool th_pieces_are_incidental(const th_shortage *shortage, uint64_t room);
+
+#endif
