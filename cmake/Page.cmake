@@ -32,7 +32,7 @@ function(tallyheap_add_page target)
   endif()
 
   set(page ${PROJECT_SOURCE_DIR}/src/analysis/page)
-  set(scripts elements.js tables.js timeline.js flame.js map.js main.js)
+  set(scripts elements.js tables.js layers.js timeline.js flame.js map.js main.js)
   list(TRANSFORM scripts PREPEND ${page}/)
   set(arrays "")
   tallyheap_embed(th_page_style ${page}/page.css)

@@ -62,6 +62,8 @@ static int report_on(const request *asked) {
     for (; made < asked->count && th_open_input(asked->paths[made], asked->device, &traces[made]);
          made++) {
         th_make_report(&traces[made], &reports[made]);
+        if (asked->page)
+            th_timeline_stack(&reports[made].timeline, &reports[made].sites, &reports[made].peak);
         th_failure_find_capacity(&reports[made].failure, &traces[made]);
         th_trace_drop_events(&traces[made]);
     }

@@ -7,6 +7,7 @@ import pytest
 from recordings import Recording, leaky, stack_at, train
 from selenium import webdriver
 from selenium.webdriver.common.action_chains import ActionChains
+from selenium.webdriver.support.select import Select
 from test_report import failing_job
 from trace_files import MIB, block, gap, lifetimes, segment, snapshot
 
@@ -71,12 +72,48 @@ def test_the_verdict_comes_first_and_the_timeline_zooms(show, browser):
     assert browser.execute_script("return plot.xAxisRange()") == whole
 
 
+def colors_near_the_end(browser, *levels):
+    script = """
+        const {width, height} = plot.hidden_;
+        const pixels = plot.hidden_ctx_.getImageData(0, 0, width, height).data;
+        return arguments[0].map((level) => {
+            const [x, y] = plot.toDomCoords(plot.xAxisRange()[1] - 4.5, level).map(Math.round);
+            return [...pixels.slice(4 * (y * width + x), 4 * (y * width + x) + 3)];
+        })"""
+    return browser.execute_script(script, levels)
+
+
+def test_the_timeline_stacks_by_site(show, browser):
+    find = show(train(Recording(64 * MIB), 4))
+    choice = Select(find("#stacking")[0])
+    choice.select_by_visible_text("by site")
+    assert texts(find("#legend .key"))[:2] == [
+        "train.py:30 in step 16.00 MiB",
+        "train.py:10 in step 8.00 MiB",
+    ]
+    colors = colors_near_the_end(browser, 3 * MIB, 13 * MIB, 19 * MIB)
+    assert colors[0] == colors[1] != colors[2]
+    choice.select_by_visible_text("as one total")
+    assert find("#legend .key") == []
+
+
+def test_wrappers_are_folded_in_the_flame_graph(show):
+    library = "/env/site-packages/transformers/"
+    trace = Recording()
+    calls = [("model.py", "forward"), ("generic.py", "wrapper"), ("layers.py", "__call__")]
+    trace.alloc(MIB, (*((library + file, 1, name) for file, name in calls), ("/a.py", 1, "main")))
+    find = show(trace)
+    assert [text.split()[2] for text in texts(find(".frame"))[1:]] == ["main", "forward"]
+    find("#everything")[0].click()
+    assert len(find(".frame")) == 5
+
+
 def test_tables_sort_and_the_flame_graph_zooms(show):
     find = show(train(Recording(), 4))
     sizes = ["16.00 MiB", "8.00 MiB", "4.00 MiB", "256.00 KiB", "4 B"]
     for expected in (sizes, sizes[::-1]):
-        find("#tables th")[1].click()
-        assert texts(find("#tables td:nth-child(2)")) == expected
+        find("#tables table:last-of-type th")[1].click()
+        assert texts(find("#tables table:last-of-type td:nth-child(2)")) == expected
     root, _, state, weights, *_ = find(".frame")
     assert weights.size["width"] == pytest.approx(state.size["width"] / 2, abs=2)
     width = root.size["width"]

@@ -33,6 +33,36 @@ static json_t *timeline_json(const th_report *report) {
     return numbers;
 }
 
+/* A layer changes at few points, so it is a flat array of pairs: a point's index, and the bytes
+ * from there on. */
+static json_t *layer_json(const th_timeline *timeline, const char *name, bool is_site,
+                          size_t index) {
+    json_t *changes = json_array();
+    uint64_t before = 0;
+    for (size_t i = 0; i < timeline->points.count; i++) {
+        const th_layers *layers = &timeline->points.items[i].layers;
+        uint64_t bytes = is_site ? layers->by_site[index] : layers->by_kind[index];
+        if (bytes != before) {
+            push_count(changes, i);
+            push_count(changes, before = bytes);
+        }
+    }
+    return json_pack("{ss so}", "name", name, "changes", changes);
+}
+
+static json_t *layers_json(const th_report *report) {
+    const th_timeline *timeline = &report->timeline;
+    json_t *kinds = json_array(), *sites = json_array();
+    for (th_memory_kind kind = TH_KIND_WEIGHTS; report->kinds && kind < TH_KIND_OTHER; kind++)
+        json_array_append_new(kinds, layer_json(timeline, th_kind_name(kind), false, kind));
+    for (size_t i = 0; i < timeline->stacked_site_count; i++)
+        json_array_append_new(
+            sites,
+            layer_json(timeline, th_site_label(&report->sites, timeline->stacked_sites[i]).text,
+                       true, i));
+    return json_pack("{so so}", "kind", kinds, "site", sites);
+}
+
 typedef struct flame {
     th_sites *sites;
     json_t *frames; /* [label, th_frame_owner] */
@@ -154,8 +184,9 @@ static json_t *map_json(const th_moment *moment, th_sites *sites) {
 json_t *th_charts_json(th_report *report) {
     const th_trace *trace = report->trace;
     const th_moment *mapped = trace->oom_count ? &report->failure.moment : &report->peak;
-    return json_pack(
-        "{so sI sI so so}", "timeline", timeline_json(report), "peak_at",
-        (json_int_t)trace->peak_position, "oom_at", (json_int_t)trace->last_oom_position, "flame",
-        flame_json(&report->peak, &report->sites), "map", map_json(mapped, &report->sites));
+    return json_pack("{so so sI sI so so}", "timeline", timeline_json(report), "layers",
+                     layers_json(report), "peak_at", (json_int_t)trace->peak_position, "oom_at",
+                     (json_int_t)trace->last_oom_position, "flame",
+                     flame_json(&report->peak, &report->sites), "map",
+                     map_json(mapped, &report->sites));
 }

@@ -2,12 +2,23 @@ const FRAME_HEIGHT = 20;
 const OWNERS = [ "framework", "library", "own" ];
 const THINNEST_FRAME = 0.003;
 
+// Functions that only pass a call on, as decorators and hooks do.
+const WRAPPER = / in _*(\w*wrap\w*|decorat\w*|inner|__call__|call_impl|new_forward|new_func)$/;
+
+// The innermost frame of a program or library stays even if it looks like a wrapper.
+function foldFrames(flame, frames) {
+    const telling = frames.filter((frame) => flame.frames[frame][1]);
+    const isWrapper = (frame) => WRAPPER.test(flame.frames[frame][0]);
+    return telling.length
+               ? telling.filter((frame, i) => i === telling.length - 1 || !isWrapper(frame))
+               : frames.slice(-1);
+}
+
 function buildTree(flame, total, showsAll) {
     const root = {label : "everything live at the peak", bytes : total, children : new Map()};
     for (const [bytes, ...frames] of flame.stacks) {
-        const telling = frames.filter((frame) => flame.frames[frame][1]);
         let node = root;
-        for (const frame of showsAll ? frames : telling.length ? telling : frames.slice(-1)) {
+        for (const frame of showsAll ? frames : foldFrames(flame, frames)) {
             const [label, owner] = flame.frames[frame];
             if (!node.children.has(label))
                 node.children.set(label,

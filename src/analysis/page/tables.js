@@ -79,6 +79,13 @@ function addHolders(section, title, moment) {
         },
         {title : "Blocks", field : "blocks", show : count},
     ];
+    const named = (title, field) => ({title, field, isText : true});
+    const inferred = moment.kinds_inferred ? " (inferred)" : "";
+    if (moment.kinds.some((row) => row.kind !== "other" && row.bytes))
+        addTable(section, `${title}, by kind${inferred}`, [ named("Kind", "kind"), ...amounts ],
+                 moment.kinds.filter((row) => row.bytes));
+    addTable(section, `${title}, by module${inferred}`, [ named("Module", "module"), ...amounts ],
+             moment.modules);
     addTable(section, `${title}, by site`, [ SITE, ...amounts ], moment.sites);
     addTable(section, `${title}, by tag`, [ TAG, ...amounts ], moment.tags);
 }

@@ -90,6 +90,11 @@ function drawTimeline(report, charts) {
     if (!globalThis.Dygraph)
         return drawStillTimeline(points, hasCommitted, top);
 
+    let layers = [];
+    const peakRow = Math.max(0, points.findLastIndex((point) => point.position <= charts.peak_at));
+    const showLegend = (row) => byId("legend").replaceChildren(
+        layers.length && row === peakRow ? "At the peak: " : "",
+        ...layers.map((layer) => key(layer.color, `${layer.name} ${size(layer.bytes[row])}`)));
     const isMerged = points.some((point) => point.lowest !== point.highest);
     const rows = points.map((point) => [point.position, hasCommitted ? point.committed : null,
                                         point.highest, isMerged ? point.lowest : null]);
@@ -113,6 +118,7 @@ function drawTimeline(report, charts) {
         underlayCallback(context, area, graph) {
             if (report.steps)
                 shadeSteps(context, area, graph, points, report.steps);
+            fillLayers(context, area, graph, points, layers);
             markEvent(context, area, graph, charts.peak_at, "peak", 1);
             if (charts.oom_at)
                 markEvent(context, area, graph, charts.oom_at, "out of memory", 2);
@@ -123,8 +129,19 @@ function drawTimeline(report, charts) {
             const time = point.microseconds ? `, ${(point.microseconds / 1e6).toFixed(4)} s` : "";
             readOut(point.highest, point.committed,
                     `Event ${count(point.position)}${step}${time}:`);
+            showLegend(row);
         },
-        unhighlightCallback : readOutPeaks,
+        unhighlightCallback() {
+            readOutPeaks();
+            showLegend(peakRow);
+        },
+    });
+    offerStackings(report, charts, points, (chosen) => {
+        layers = chosen;
+        showLegend(peakRow);
+        const isPlain = !layers.length;
+        plot.updateOptions({series : {live : {fillGraph : isPlain, strokeWidth : +isPlain}}}, true);
+        plot.setVisibility(2, isPlain);
     });
     const merging = isMerged ? ` Each point is the highest of ${
                                    points[1].position -
