@@ -109,6 +109,42 @@ typedef uint64_t (*tally_stack_callback)(tally_frame *frames, uint64_t capacity)
 /* One for the process. NULL removes it, though it may still be running on another thread. */
 TALLY_API tally_status tally_set_stack_callback(tally_stack_callback callback);
 
+/* ---- What the memory is: a framework tells the recording ---- */
+
+enum {
+    TALLY_MEMORY_WEIGHTS = 1,
+    TALLY_MEMORY_GRADIENTS = 2,
+    TALLY_MEMORY_OPTIMIZER = 3,
+    TALLY_MEMORY_ACTIVATIONS = 4,
+    TALLY_MEMORY_TEMPORARIES = 5,
+    TALLY_MEMORY_OTHER = 6
+};
+
+enum { TALLY_PHASE_FORWARD = 1, TALLY_PHASE_BACKWARD = 2, TALLY_PHASE_OPTIMIZER = 3 };
+
+/* Zero and NULL mean unknown. This struct never grows. */
+typedef struct tally_label {
+    uint32_t kind;  /* TALLY_MEMORY_... */
+    uint32_t phase; /* TALLY_PHASE_... */
+    const char *module;
+} tally_label;
+
+/* Fills in a zeroed label for what the calling thread is about to allocate. It runs when and as the
+ * stack callback does, whatever the recording's `stacks`. */
+typedef void (*tally_label_callback)(tally_label *label);
+/* One for the process, which is set before the recording starts. NULL removes it. */
+TALLY_API tally_status tally_set_label_callback(tally_label_callback callback);
+
+/* The next two speak of the live block that starts at `pointer`, on any device. They do nothing
+ * without a recording, or if they repeat what was said of that block.
+ *
+ * This one gives it a new kind and module, which may be NULL. `size` and `device_name`, such as
+ * "cpu", let a reader tell of weights that lie in no recorded block. */
+TALLY_API tally_status tally_record_label(const void *pointer, uint32_t kind, const char *module,
+                                          uint64_t size, const char *device_name);
+/* Says what keeps it alive, such as "the list `losses` in train.py". */
+TALLY_API tally_status tally_record_keeper(const void *pointer, const char *description);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,5 +1,9 @@
-/* A stack callback for CPython. It includes none of Python's headers, so one build suits every
- * release since 3.9. Where it cannot read the frames by itself, it takes the GIL and asks. */
+/* A stack callback for CPython. Where it cannot read the frames by itself, it takes the GIL and
+ * asks. */
+#include "python_stack.h"
+
+#include "backward_thread.h"
+#include "python_api.h"
 #include "python_frames.h"
 
 #include <pthread.h>
@@ -8,27 +12,6 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <string.h>
-
-typedef struct python_object object;
-
-int Py_IsInitialized(void);
-void Py_DecRef(object *owned);
-void *PyGILState_GetThisThreadState(void);
-int PyGILState_Ensure(void);
-void PyGILState_Release(int former);
-object *PyThreadState_GetFrame(void *thread);
-object *PyFrame_GetBack(object *frame);
-object *PyFrame_GetCode(object *frame);
-int PyFrame_GetLineNumber(object *frame);
-object *PyObject_GetAttr(object *owner, object *name);
-object *PyUnicode_InternFromString(const char *text);
-const char *PyUnicode_AsUTF8(object *text);
-void PyErr_Fetch(object **type, object **value, object **traceback);
-void PyErr_Restore(object *type, object *value, object *traceback);
-void PyErr_Clear(void);
-/* Since 3.10. Only later releases make objects while the stack is walked. */
-__attribute__((weak)) int PyGC_Disable(void);
-__attribute__((weak)) int PyGC_Enable(void);
 
 static object *file_attribute, *function_attribute;
 
@@ -80,7 +63,7 @@ static atomic_int readers;
 static atomic_bool is_ending;
 static pthread_t ending_thread;
 
-static uint64_t python_stack(tally_frame *frames, uint64_t capacity) {
+uint64_t th_python_stack(tally_frame *frames, uint64_t capacity) {
     /* A framework's own worker has no frames, and its master may hold the GIL while it waits. */
     void *thread = Py_IsInitialized() ? PyGILState_GetThisThreadState() : NULL;
     if (!thread)
@@ -92,6 +75,11 @@ static uint64_t python_stack(tally_frame *frames, uint64_t capacity) {
     const uint64_t count = is_safe ? th_python_frames_read(layout, thread, frames, capacity) : 0;
     readers--;
     return count;
+}
+
+static uint64_t whole_stack(tally_frame *frames, uint64_t capacity) {
+    const uint64_t own = th_python_stack(frames, capacity);
+    return own + th_backward_callers(frames + own, capacity - own);
 }
 
 static void forget_readers(void) {
@@ -128,7 +116,7 @@ void th_python_stack_install(void) {
     if (candidate && agrees_with_python(candidate) &&
         pthread_atfork(NULL, NULL, forget_readers) == 0)
         layout = candidate;
-    (void)tally_set_stack_callback(python_stack);
+    (void)tally_set_stack_callback(whole_stack);
 }
 
 void th_python_stack_end(void) {

@@ -4,41 +4,36 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import ctypes
 import functools
 import operator
 import os
 import sys
+import time
 import weakref
 from ctypes import c_char_p, c_uint32
 from typing import Any, ClassVar
 
 from tallyheap._exits import before_abrupt_exit
-from tallyheap._library import PACKAGE, Error, declare, library
+from tallyheap._library import Error, declare, library
+from tallyheap._native import native
 
 declare(tally_record_start=[c_char_p, c_char_p], tally_record_stop=[], tally_step=[c_uint32])
 
 _IS_AUTOMATIC = 1 << 3
 _STACKS = {"python": "auto", "native": "native", "none": "none"}
+# The search for keepers: at which pass it first runs, and its seconds of processor time.
+_FIRST_SEARCH, _SHORTEST_SEARCH, _LONGEST_SEARCH, _SEARCH_SHARE = 4, 0.03, 1.0, 0.005
 
 
 class _Steps:
     """Marks a step after each update by one optimizer, until the program marks its own."""
 
-    are_wanted = False
     are_explicit = False
-    _hook: Any = None
     _leader: weakref.ref[object] | None = None
     _others: ClassVar[weakref.WeakSet[object]] = weakref.WeakSet()
 
     @classmethod
-    def follow(cls) -> None:
-        optimizers = sys.modules.get("torch.optim.optimizer")
-        if cls.are_wanted and cls._hook is None and optimizers is not None:
-            cls._hook = optimizers.register_optimizer_step_post_hook(cls._after_update)
-
-    @classmethod
-    def _after_update(cls, optimizer: object, *_: object) -> None:
+    def after_update(cls, optimizer: object, *_: object) -> None:
         # A loop may have several optimizers. One that comes round twice with no update by the
         # leader in between belongs to a new loop, or to the inner one.
         leader = cls._leader and cls._leader()
@@ -51,27 +46,104 @@ class _Steps:
             library.tally_step(_IS_AUTOMATIC)
 
 
-follow_optimizers = _Steps.follow
+class _Watch:
+    """All that Python does for one recording."""
+
+    current: ClassVar[_Watch | None] = None
+
+    def __init__(self) -> None:
+        self._labels: Any = None
+        self._step_hook: Any = None
+        self._began = time.monotonic()
+        self._pid = os.getpid()
+        self._passes = 0
+
+    def follow_pytorch(self) -> None:
+        optimizers = sys.modules.get("torch.optim.optimizer")
+        if optimizers is None or self._step_hook is not None:
+            return
+        try:
+            from tallyheap._torch_labels import Labels
+
+            self._labels = Labels(self.count_pass)
+        except Exception as error:
+            if sys.stderr is not None:
+                sys.stderr.write(f"tallyheap: the recording lacks kinds of memory: {error!r}\n")
+        self._step_hook = optimizers.register_optimizer_step_post_hook(_Steps.after_update)
+
+    def count_pass(self) -> None:
+        """A function's variables are gone by the end, so keepers are also sought on the way."""
+        self._pid = os.getpid()
+        self._passes += 1
+        if self._passes >= _FIRST_SEARCH and self._passes & (self._passes - 1) == 0:
+            share = _SEARCH_SHARE * (time.monotonic() - self._began)
+            _find_keepers(min(max(share, _SHORTEST_SEARCH), _LONGEST_SEARCH), in_packages=False)
+
+    def take_stock(self) -> None:
+        # A forked loader of data would copy all of its parent's pages by looking at them.
+        if self._pid == os.getpid():
+            if self._labels is not None:
+                self._labels.count_all()
+            _find_keepers(_LONGEST_SEARCH, in_packages=True)
+
+    def remove_hooks(self) -> None:
+        if self._step_hook is not None:
+            self._step_hook.remove()
+        if self._labels is not None:
+            self._labels.stop()
+
+
+def _find_keepers(seconds: float, *, in_packages: bool) -> None:
+    from tallyheap._keepers import find_keepers
+
+    find_keepers(seconds, in_packages=in_packages)
+
+
+def follow_pytorch() -> None:
+    """For an adapter to call, since a recording may have begun before PyTorch was imported."""
+    if _Watch.current is not None:
+        _Watch.current.follow_pytorch()
 
 
 def step() -> None:
     """Marks the end of one step of the main loop. Optimizers then mark no more steps."""
     _Steps.are_explicit = True
     library.tally_step(0)
+    if _Watch.current is not None:
+        _Watch.current.count_pass()
+
+
+def _stop() -> None:
+    watch, _Watch.current = _Watch.current, None
+    try:
+        if watch is not None:
+            try:
+                watch.take_stock()
+            finally:
+                watch.remove_hooks()
+    finally:
+        library.tally_record_stop()
 
 
 def _finish_file() -> None:
     with contextlib.suppress(Error):
-        library.tally_record_stop()
+        _stop()
+
+
+def _at_exit() -> None:
+    # After Ctrl-C, Python ends by sending itself the signal, so the library hears of no exit.
+    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        _finish_file()
+    elif _Watch.current is not None:
+        _Watch.current.take_stock()
 
 
 @functools.cache
 def _prepare() -> None:
-    native = ctypes.PyDLL(str(PACKAGE / "lib" / "libtallyheap_stack.so"))
-    ctypes.PYFUNCTYPE(None)(("th_python_stack_install", native))()
-    atexit.register(ctypes.PYFUNCTYPE(None)(("th_python_stack_end", native)))
+    native("th_python_stack_install")()
+    atexit.register(native("th_python_stack_end"))
+    atexit.register(_at_exit)
     before_abrupt_exit(_finish_file)
-    _Steps.are_wanted = True
 
 
 class Recording:
@@ -84,7 +156,7 @@ class Recording:
         """Completes the file. Raises Error if it could not all be written."""
         if not self._is_stopped:
             self._is_stopped = True
-            library.tally_record_stop()
+            _stop()
 
     def __enter__(self) -> Recording:
         return self
@@ -110,10 +182,12 @@ def record(path: str | os.PathLike[str], *, stacks: str = "python", last: int = 
     options = f"stacks:{_STACKS[stacks]},last:{operator.index(last)}"
     library.tally_record_start(encoded, options.encode())
     _Steps.are_explicit = False
-    follow_optimizers()
+    _Watch.current = _Watch()
+    follow_pytorch()
     return Recording()
 
 
 # Under `tallyheap run --record`, the library starts by itself.
 if "_TALLYHEAP_RECORD" in os.environ:
     _prepare()
+    _Watch.current = _Watch()

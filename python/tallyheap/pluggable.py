@@ -11,7 +11,7 @@ from typing import Any
 
 from tallyheap import _memory_kind
 from tallyheap._library import library
-from tallyheap._recording import follow_optimizers
+from tallyheap._recording import follow_pytorch
 
 __all__ = ["cuda_allocator", "npu_allocator"]
 
@@ -42,7 +42,7 @@ def _plug_in(kind: Any, prefix: str) -> Any:
     allocator = kind(_library_path(), f"{prefix}_alloc", f"{prefix}_free")
     allocator.allocator().set_reset_fn(_address_of(f"{prefix}_empty_cache"))
     allocator.allocator().set_memory_fraction_fn(_address_of(f"{prefix}_set_memory_fraction"))
-    follow_optimizers()
+    follow_pytorch()
     return allocator
 
 

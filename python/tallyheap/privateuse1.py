@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tallyheap._library import PACKAGE, Error, declare, find_device, library, natural, status_call
-from tallyheap._recording import follow_optimizers
+from tallyheap._recording import follow_pytorch
 
 __all__ = ["install", "open_backend"]
 
@@ -106,6 +106,6 @@ def install(*devices: str, name: str | None = None, stream_handle: int | None = 
         if not _installed:
             _take_over(wanted)
             _installed.append(wanted)
-            follow_optimizers()
+            follow_pytorch()
         elif _installed != [wanted]:
             raise Error("the PrivateUse1 allocator is installed with other arguments", "in_use")

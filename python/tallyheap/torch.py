@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 
 from tallyheap._library import Error, default_allocator
-from tallyheap._recording import follow_optimizers
+from tallyheap._recording import follow_pytorch
 
 __all__ = ["install"]
 
@@ -51,4 +51,4 @@ def install(device_type: str | None = None) -> None:
     if device_type is None and _has_cuda():
         _install_cuda()
     installers[device_type or "cpu"]()
-    follow_optimizers()
+    follow_pytorch()

@@ -26,8 +26,9 @@ typedef enum th_record_kind {
     TH_RECORD_STACK = 3,   /* id, caller, file, function, line, offset */
 
     TH_RECORD_FIRST_TIMED = 64,
-    TH_RECORD_ALLOC = 64, /* pool, hop, requested, rounding, stack, stream, flags, tag, private */
-    TH_RECORD_FREE = 65,  /* pool, hop, flags */
+    /* pool, hop, requested, rounding, stack, stream, flags, tag, private, kind, phase, module */
+    TH_RECORD_ALLOC = 64,
+    TH_RECORD_FREE = 65,      /* pool, hop, flags */
     TH_RECORD_REUSABLE = 66,  /* pool, address */
     TH_RECORD_USE = 67,       /* pool, address, stream */
     TH_RECORD_TAG = 68,       /* pool, address, tag */
@@ -40,11 +41,13 @@ typedef enum th_record_kind {
     TH_RECORD_COMMIT = 75,    /* pool, size, flags */
     TH_RECORD_RELEASE = 76,   /* the same */
     /* pool, stack, stream, verdict, request, allocated, pending, cached, committed, largest free,
-     * limit + 1, device free + 1, device total + 1 */
+     * limit + 1, device free + 1, device total + 1, kind, phase, module */
     TH_RECORD_OOM = 77,
     TH_RECORD_STEP = 78,    /* flags */
     TH_RECORD_DROPPED = 79, /* events, steps */
-    TH_RECORD_END = 80      /* reason */
+    TH_RECORD_END = 80,     /* reason */
+    TH_RECORD_LABEL = 81,   /* device name, address, kind, module, size */
+    TH_RECORD_KEEPER = 82   /* description, address */
 } th_record_kind;
 
 enum {

@@ -95,7 +95,8 @@ def test_the_version_1_file_reads_and_is_what_this_release_writes(scene, checkou
         return frames, [vars(record) | unstable for record in trace.records[1:]]
 
     kept = Trace(checkout / "tests" / "observe" / "version1.tally")
-    assert {record.kind for record in kept.records} | {"STACK"} == {k for k, _ in KINDS.values()}
+    others = {"STACK", "LABEL", "KEEPER"}
+    assert {record.kind for record in kept.records} | others == {k for k, _ in KINDS.values()}
     assert kept.books(pool=2) == {
         "requested": 1000,
         "allocated": 1024,

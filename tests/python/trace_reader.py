@@ -8,10 +8,11 @@ from types import SimpleNamespace
 
 EARLIER, PENDING, SEGMENT, AUTOMATIC = 1, 2, 4, 8
 RANGE = "pool address size flags"
+LABEL = "memory phase module"
 KINDS = {
     1: ("PROCESS", "pid parent start rank command release stacks last"),
     3: ("STACK", "id caller file function line offset"),
-    64: ("ALLOC", "pool address requested rounding stack stream flags tag private_pool"),
+    64: ("ALLOC", f"pool address requested rounding stack stream flags tag private_pool {LABEL}"),
     65: ("FREE", "pool address flags"),
     66: ("REUSABLE", "pool address"),
     67: ("USE", "pool address stream"),
@@ -27,14 +28,16 @@ KINDS = {
     77: (
         "OOM",
         "pool stack stream verdict request allocated pending cached committed largest_free "
-        "limit device_free device_total",
+        f"limit device_free device_total {LABEL}",
     ),
     78: ("STEP", "flags"),
     79: ("DROPPED", "events steps"),
     80: ("END", "reason"),
+    81: ("LABEL", "device address memory module size"),
+    82: ("KEEPER", "description address"),
 }
 STRING = 2
-TEXT_FIELDS = {"command", "release", "file", "function", "tag", "device"}
+TEXT_FIELDS = {"command", "release", "file", "function", "tag", "device", "module", "description"}
 
 
 def varint(data, at):

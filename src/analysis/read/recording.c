@@ -153,6 +153,7 @@ static bool count_event(survey *s, const th_record *record) {
     switch (record->kind) {
     case TH_RECORD_ALLOC:
         return check_names(s, fields[TH_ALLOC_TAG], fields[TH_ALLOC_STACK]) &&
+               check_names(s, fields[TH_ALLOC_LABEL + TH_AT_MODULE], 0) &&
                check_size(s, fields[TH_ALLOC_SIZE]) && check_size(s, fields[TH_ALLOC_ROUNDING]);
     case TH_RECORD_TAG:
         return check_names(s, fields[TH_TAG_TEXT], 0);
@@ -165,7 +166,7 @@ static bool count_event(survey *s, const th_record *record) {
     case TH_RECORD_OOM:
         own->has_failed = true;
         own->last_oom = read_oom(fields);
-        return check_names(s, 0, fields[TH_OOM_STACK]);
+        return check_names(s, fields[TH_OOM_LABEL + TH_AT_MODULE], fields[TH_OOM_STACK]);
     default:
         return true;
     }
@@ -194,6 +195,13 @@ static bool survey_record(survey *s, const th_record *record) {
     case TH_RECORD_END:
         s->has_end = true;
         return true;
+    case TH_RECORD_LABEL:
+        return check_names(s,
+                           th_max(record->fields[TH_LABEL_DEVICE], record->fields[TH_LABEL_MODULE]),
+                           0) &&
+               check_size(s, record->fields[TH_LABEL_SIZE]);
+    case TH_RECORD_KEEPER:
+        return check_names(s, record->fields[TH_KEEPER_TEXT], 0);
     case TH_RECORD_CLOSE:
         return true;
     default:
@@ -290,7 +298,7 @@ bool th_read_recording(th_records records, const char *wanted, th_trace *trace, 
     survey s = {.source = th_new_recording_source(records), .trace = trace, .error = error};
     trace->format = TH_FORMAT_TALLYHEAP;
     trace->source = &s.source->source;
-    s.source->measured = trace;
+    s.source->measured = s.source->labels.trace = trace;
     bool done = th_records_open(&s.source->records, error) && survey_records(&s) &&
                 choose_device(&s, wanted);
     free(s.devices.items);

@@ -1,6 +1,7 @@
 #include "analysis/read/recording_source.h"
 
 #include <inttypes.h>
+#include <tallyheap/events.h>
 
 static th_recording_source *from_source(th_source *source) {
     return TH_CONTAINER(source, th_recording_source, source);
@@ -27,6 +28,41 @@ static void contradiction(th_recording_source *s, const char *what) {
     s->measured = NULL;
 }
 
+_Static_assert((int)TH_KIND_WEIGHTS == TALLY_MEMORY_WEIGHTS &&
+                   (int)TH_KIND_OTHER == TALLY_MEMORY_OTHER &&
+                   (int)TH_PHASE_OPTIMIZER == TALLY_PHASE_OPTIMIZER,
+               "kinds and phases pass from records to blocks unchanged");
+
+/* A later release may have more kinds. */
+static uint8_t kind_of(uint64_t field) {
+    return field < TH_KIND_COUNT ? (uint8_t)field : TH_KIND_OTHER;
+}
+
+static void read_label(const th_recording_source *s, const uint64_t *label, th_trace_block *block) {
+    block->kind = kind_of(label[TH_AT_KIND]);
+    block->phase = label[TH_AT_PHASE] <= TH_PHASE_OPTIMIZER ? (uint8_t)label[TH_AT_PHASE] : 0;
+    block->module = LOOK_UP(s->texts, label[TH_AT_MODULE]);
+}
+
+static bool relabel(th_recording_source *s, const uint64_t *fields, th_trace_event *event,
+                    th_trace_block *block) {
+    event->kind = TH_EVENT_KIND;
+    event->block = th_key_map_get(&s->live, fields[TH_AT_ADDRESS]);
+    block->kind = kind_of(fields[TH_LABEL_KIND]);
+    block->module = LOOK_UP(s->texts, fields[TH_LABEL_MODULE]);
+    const th_trace *trace = s->labels.trace;
+    if (event->block == TH_NOWHERE && block->kind == TH_KIND_WEIGHTS && trace &&
+        LOOK_UP(s->texts, fields[TH_LABEL_DEVICE]) == trace->device_name)
+        th_labels_add_stray_weights(&s->labels, fields[TH_AT_ADDRESS], fields[TH_LABEL_SIZE]);
+    return event->block != TH_NOWHERE;
+}
+
+static void add_keeper(th_recording_source *s, const uint64_t *fields) {
+    size_t block = th_key_map_get(&s->live, fields[TH_AT_ADDRESS]);
+    if (block != TH_NOWHERE)
+        th_labels_add_keeper(&s->labels, block, LOOK_UP(s->texts, fields[TH_KEEPER_TEXT]));
+}
+
 static bool free_block(th_recording_source *s, uint64_t address, th_trace_event *event) {
     event->kind = TH_EVENT_FREE;
     event->block = th_key_map_take(&s->live, address);
@@ -48,6 +84,10 @@ static void allocate(th_recording_source *s, const uint64_t *fields, th_trace_ev
                               .rounding = fields[TH_ALLOC_ROUNDING],
                               .stack = LOOK_UP(s->stacks, fields[TH_ALLOC_STACK]),
                               .tag = LOOK_UP(s->texts, fields[TH_ALLOC_TAG])};
+    read_label(s, fields + TH_ALLOC_LABEL, block);
+    if (fields[TH_ALLOC_PRIVATE_POOL])
+        block->private_pool =
+            th_number_private_pool(&s->private_pools, fields[TH_ALLOC_PRIVATE_POOL]);
     event->kind = fields[TH_ALLOC_FLAGS] & TH_RECORD_IS_EARLIER ? TH_EVENT_INHERIT : TH_EVENT_ALLOC;
     event->block =
         s->spare_blocks.count ? s->spare_blocks.items[--s->spare_blocks.count] : s->sizes.count;
@@ -89,6 +129,12 @@ static bool translate(th_recording_source *s, th_trace_event *event, th_trace_bl
         event->kind = TH_EVENT_STEP;
         return !s->has_own_steps || !(fields[0] & TH_RECORD_IS_AUTOMATIC);
     }
+    if (record->kind == TH_RECORD_LABEL)
+        return relabel(s, fields, event, block);
+    if (record->kind == TH_RECORD_KEEPER) {
+        add_keeper(s, fields);
+        return false;
+    }
     if (record->kind < TH_RECORD_FIRST_TIMED ||
         th_key_map_get(&s->pools, fields[TH_AT_POOL]) == TH_NOWHERE)
         return false;
@@ -126,6 +172,7 @@ static bool translate(th_recording_source *s, th_trace_event *event, th_trace_bl
         *block = (th_trace_block){.size = th_min(fields[TH_OOM_REQUEST], TH_TRACE_MAX_BYTES),
                                   .stream = fields[TH_OOM_STREAM],
                                   .stack = LOOK_UP(s->stacks, fields[TH_OOM_STACK])};
+        read_label(s, fields + TH_OOM_LABEL, block);
         return true;
     default:
         return false;
@@ -140,12 +187,15 @@ static bool next_event(th_source *source, th_trace_event *event, th_trace_block 
         if (!s->must_repeat &&
             (record->number == s->record_count || !th_records_next(&s->records))) {
             s->measured = NULL;
+            th_labels_finish(&s->labels);
             return false;
         }
         s->must_repeat = false;
         *event = (th_trace_event){.origin = record->number, .time_ns = record->time_ns};
-        if (translate(s, event, block))
+        if (translate(s, event, block)) {
+            th_labels_follow(&s->labels, event, block);
             return true;
+        }
         *block = (th_trace_block){0};
     }
     s->has_stated_pending = true;
@@ -158,6 +208,8 @@ static void close_source(th_source *source) {
     th_recording_source *s = from_source(source);
     rewind_source(source);
     th_records_close(&s->records);
+    th_labels_release(&s->labels);
+    th_key_map_release(&s->private_pools);
     th_key_map_release(&s->pools);
     free(s->texts.items);
     free(s->stacks.items);

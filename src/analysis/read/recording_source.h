@@ -2,7 +2,7 @@
 #ifndef TH_ANALYSIS_RECORDING_SOURCE_H
 #define TH_ANALYSIS_RECORDING_SOURCE_H
 
-#include "analysis/model/trace.h"
+#include "analysis/read/recording_labels.h"
 #include "analysis/read/records.h"
 
 /* Where the fields of a record are. */
@@ -13,10 +13,15 @@ enum {
     TH_ALLOC_STACK,
     TH_ALLOC_STREAM,
     TH_ALLOC_FLAGS,
-    TH_ALLOC_TAG
+    TH_ALLOC_TAG,
+    TH_ALLOC_PRIVATE_POOL,
+    TH_ALLOC_LABEL
 };
 enum { TH_FREE_FLAGS = 2, TH_TAG_TEXT = 2, TH_COMMIT_SIZE = 1, TH_MAP_SIZE = 2, TH_MAP_FLAGS };
-enum { TH_OOM_STACK = 1, TH_OOM_STREAM, TH_OOM_VERDICT, TH_OOM_REQUEST };
+enum { TH_OOM_STACK = 1, TH_OOM_STREAM, TH_OOM_VERDICT, TH_OOM_REQUEST, TH_OOM_LABEL = 13 };
+enum { TH_LABEL_DEVICE, TH_LABEL_KIND = 2, TH_LABEL_MODULE, TH_LABEL_SIZE, TH_KEEPER_TEXT = 0 };
+/* From the start of the label in ALLOC and OOM. */
+enum { TH_AT_KIND, TH_AT_PHASE, TH_AT_MODULE };
 
 typedef struct th_recording_source {
     th_source source;
@@ -27,6 +32,9 @@ typedef struct th_recording_source {
     bool has_own_steps;
     uint64_t record_count;
     th_trace *measured; /* the trace, while the first walk still has things to tell it */
+
+    th_labels labels;
+    th_key_map private_pools;
 
     th_key_map live, pending; /* from an address to a block, and to a size */
     TH_ARRAY(uint64_t) sizes; /* allocated, by block */

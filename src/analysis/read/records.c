@@ -95,8 +95,8 @@ static bool read_body(th_records *records, th_slice body) {
         return false;
     record->time_ns += elapsed;
     memset(record->fields, 0, sizeof record->fields);
-    bool is_known = record->kind <= TH_RECORD_STACK ||
-                    (record->kind >= TH_RECORD_FIRST_TIMED && record->kind <= TH_RECORD_END);
+    bool is_known = record->kind <= TH_RECORD_STACK || (record->kind >= TH_RECORD_FIRST_TIMED &&
+                                                        (int)record->kind <= TH_RECORD_LAST_KNOWN);
     size_t wanted = record->kind == TH_RECORD_STRING ? 2 : is_known ? TH_RECORD_MAX_FIELDS : 0;
     for (size_t i = 0; i < wanted && body.size; i++)
         if (!take_varint(&body, &record->fields[i]))

@@ -5,7 +5,7 @@
 #include "analysis/read/content.h"
 #include "observe/trace_format.h"
 
-enum { TH_RECORD_MAX_FIELDS = 13 };
+enum { TH_RECORD_MAX_FIELDS = 16, TH_RECORD_LAST_KNOWN = TH_RECORD_KEEPER };
 
 typedef struct th_record {
     th_record_kind kind;

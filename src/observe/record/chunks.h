@@ -5,7 +5,7 @@
 #include "base/array.h"
 #include "observe/trace_format.h"
 
-enum { TH_RECORD_MAX_FIELDS = 13 };
+enum { TH_RECORD_MAX_FIELDS = 16 };
 
 /* Where the fields lie that are changed after a record is made. */
 enum {

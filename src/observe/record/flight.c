@@ -27,7 +27,8 @@ static uint64_t address_of(const th_record *record, uint32_t kind) {
 }
 
 static uint64_t key_of(const th_record *record, uint32_t kind) {
-    return address_of(record, kind) ^ th_scatter(record->fields[TH_FIELD_POOL] << 8 | kind);
+    const uint64_t pool = kind != TH_RECORD_LABEL ? record->fields[TH_FIELD_POOL] : 0;
+    return address_of(record, kind) ^ th_scatter(pool << 8 | kind);
 }
 
 /* The slot of the lasting record of `kind` that concerns the same thing as `record`. */
@@ -95,7 +96,14 @@ static bool absorb(th_flight *flight, const th_record *record) {
     case TH_RECORD_COMMIT:
     case TH_RECORD_RELEASE:
         return change_committed(flight, record);
+    case TH_RECORD_LABEL:
+        flight->has_labels = true;
+        end(flight, record, TH_RECORD_LABEL);
+        return begin(flight, record);
     case TH_RECORD_FREE:
+        if (flight->has_labels) {
+            end(flight, record, TH_RECORD_LABEL);
+        }
         if ((record->fields[TH_FIELD_FREE_FLAGS] & TH_RECORD_IS_PENDING) != 0) {
             return begin(flight, record);
         }
@@ -150,7 +158,7 @@ bool th_flight_replay(const th_flight *flight, bool (*put)(const th_record *reco
         th_record record;
         copy(&record, &state->record);
         record.time = start;
-        if (record.kind != TH_RECORD_OPEN) {
+        if (record.kind != TH_RECORD_OPEN && record.kind != TH_RECORD_LABEL) {
             const bool is_alloc = record.kind == TH_RECORD_ALLOC;
             record.fields[is_alloc ? TH_FIELD_ALLOC_FLAGS : record.count - 1] |=
                 TH_RECORD_IS_EARLIER;

@@ -15,6 +15,7 @@ typedef struct th_flight {
     th_list lasting;
     th_lookup lookup;
     th_records store;
+    bool has_labels; /* among those, ever */
 } th_flight;
 
 /* The first two fail only for lack of host memory. */

@@ -3,6 +3,7 @@
 #include "base/fork.h"
 #include "base/options.h"
 #include "observe/record/flight.h"
+#include "observe/record/notes.h"
 #include "observe/record/output.h"
 #include "observe/record/stacks.h"
 #include "observe/record/translate.h"
@@ -28,7 +29,6 @@ typedef enum phase { IDLE, CHANGING, RUNNING } phase;
 static struct {
     th_lock lock;
     phase phase;
-    bool takes_events;
     bool is_awake;   /* until then it has no file: many children never allocate */
     bool is_growing; /* memory was committed for a block that is yet to come */
     bool has_saved_oom;
@@ -40,13 +40,16 @@ static struct {
     uint64_t time, cycles; /* at the latest reading of the clock */
     th_chunks chunks;
     th_names names;
+    th_notes notes;
     th_flight flight;
     th_record process;
     th_sink sink;
     th_fork_guard fork_guard;
     th_output output;
     /* Read without the lock, before a stack is taken. */
+    _Atomic bool takes_events;
     _Atomic uint64_t number, stacks;
+    _Atomic(tally_label_callback) label_callback;
 } recorder;
 
 static _Thread_local th_site current_site;
@@ -88,7 +91,6 @@ static TH_COLD bool give_up(int error) {
     }
     recorder.error = recorder.error != 0 ? recorder.error : error;
     recorder.takes_events = false;
-    atomic_store(&recorder.stacks, TH_STACKS_NONE);
     return false;
 }
 
@@ -128,11 +130,26 @@ static bool put_end(uint64_t reason) {
     return put(&(th_record){now() - recorder.began_at, TH_RECORD_END, 1, {reason}}) && flush();
 }
 
+static th_record keeper_record(const th_note *note) {
+    return (th_record){event_time(), TH_RECORD_KEEPER, 2, {note->keeper, note->entry.key}};
+}
+
+/* Keepers come by the thousand, and would push a flight recorder's events out. So it leaves them in
+ * the notes until their block is freed, or the file is written. */
+static bool put_keepers(void) {
+    bool is_done = true;
+    TH_LIST_EACH(th_note, note, &recorder.notes.all) {
+        const th_record record = keeper_record(note);
+        is_done = is_done && (note->keeper == 0 || put(&record));
+    }
+    return is_done;
+}
+
 static TH_COLD bool save_flight(uint64_t reason) {
     const int error = recorder.output.is_open ? th_output_rewind(&recorder.output) : 0;
     recorder.has_saved_oom = reason == TH_END_OUT_OF_MEMORY;
     return (error == 0 || give_up(error)) && put_opening() &&
-           th_flight_replay(&recorder.flight, put_replayed) && put_end(reason);
+           th_flight_replay(&recorder.flight, put_replayed) && put_keepers() && put_end(reason);
 }
 
 /* The system may kill a process just after it has grown, so that is when the file must be whole. */
@@ -143,13 +160,40 @@ static bool is_worth_flushing(const th_record *record) {
            record->time - recorder.flushed_at >= SECOND;
 }
 
-static void take(const tally_event *event) {
-    const bool is_earlier = (event->flags & TALLY_EVENT_IS_EARLIER) != 0;
-    const bool has_site = recorder.settings.stacks != TH_STACKS_NONE && !is_earlier &&
-                          current_site.recording == recorder.number;
-    th_record record;
-    if (!th_record_event(&record, event, has_site ? current_site.stack : 0, &recorder.names)) {
+/* For a record that is no reason to write the file. */
+static void add_quietly(const th_record *record) {
+    if (recorder.settings.last == 0) {
+        (void)put(record);
+    } else if (!th_flight_add(&recorder.flight, record, false)) {
+        (void)give_up(ENOMEM);
+    }
+}
+
+/* An allocation ends a note too: memory that was not recorded may have had the address. */
+static TH_NOINLINE void end_note(const tally_event *event) {
+    th_note *note = th_notes_find(&recorder.notes, event->address);
+    if (note == NULL) {
         return;
+    }
+    if (note->keeper != 0 && recorder.settings.last > 0 && event->kind == TALLY_EVENT_FREE) {
+        const th_record record = keeper_record(note);
+        add_quietly(&record);
+    }
+    th_notes_forget(&recorder.notes, note);
+}
+
+static void take(const tally_event *event) {
+    static const th_site nowhere;
+    const bool is_earlier = (event->flags & TALLY_EVENT_IS_EARLIER) != 0;
+    const bool has_site =
+        recorder.sink.wants_sites && !is_earlier && current_site.recording == recorder.number;
+    th_record record;
+    if (!th_record_event(&record, event, has_site ? &current_site : &nowhere, &recorder.names)) {
+        return;
+    }
+    if (recorder.notes.count > 0 &&
+        (event->kind == TALLY_EVENT_ALLOC || event->kind == TALLY_EVENT_FREE)) {
+        end_note(event);
     }
     record.time = event_time();
     recorder.is_awake |= !is_earlier && event->kind != TALLY_EVENT_STEP;
@@ -197,16 +241,26 @@ static uint64_t native_stack(const void *caller, uint64_t recording, th_frame *f
     return stack;
 }
 
-static th_site find_site(const void *caller, uint64_t stacks) {
-    th_site site = {.recording = recorder.number};
+static th_site find_site(const void *caller, uint64_t stacks, tally_label_callback ask_label) {
+    tally_label label = {0};
+    if (ask_label != NULL) {
+        ask_label(&label);
+    }
+    th_site site = {.recording = recorder.number, .kind = label.kind, .phase = label.phase};
     th_frame frames[TH_MAX_FRAMES];
     size_t count = 0;
-    if (stacks == TH_STACKS_NATIVE || !th_stack_from_runtime(frames, &count)) {
+    if (stacks == TH_STACKS_NATIVE ||
+        (stacks == TH_STACKS_AUTO && !th_stack_from_runtime(frames, &count))) {
         site.stack = native_stack(caller, site.recording, frames);
+    }
+    if (count == 0 && label.module == NULL) {
         return site;
     }
     th_lock_acquire(&recorder.lock);
-    site.stack = recorder.takes_events ? th_names_stack(&recorder.names, frames, count) : 0;
+    if (recorder.takes_events) {
+        site.stack = count > 0 ? th_names_stack(&recorder.names, frames, count) : site.stack;
+        site.module = th_names_string(&recorder.names, label.module);
+    }
     th_lock_release(&recorder.lock);
     return site;
 }
@@ -215,9 +269,11 @@ th_site th_site_enter(const void *caller) {
     static _Thread_local bool is_looking; /* a runtime's callback may run code that allocates */
     const th_site former = current_site;
     const uint64_t stacks = recorder.stacks;
-    if (stacks != TH_STACKS_NONE && !is_looking && !th_is_in_callout()) {
+    const tally_label_callback ask_label = recorder.label_callback;
+    if (recorder.takes_events && (stacks != TH_STACKS_NONE || ask_label != NULL) && !is_looking &&
+        !th_is_in_callout()) {
         is_looking = true;
-        current_site = find_site(caller, stacks);
+        current_site = find_site(caller, stacks, ask_label);
         is_looking = false;
     }
     return former;
@@ -233,6 +289,7 @@ void th_site_leave(th_site former) {
 static bool begin(th_claim claim) {
     const settings *chosen = &recorder.settings;
     recorder.takes_events = true;
+    th_notes_destroy(&recorder.notes);
     recorder.is_awake = recorder.is_growing = recorder.has_saved_oom = false;
     recorder.error = 0;
     recorder.pid = getpid();
@@ -260,7 +317,6 @@ static void finish_file(uint64_t reason) {
         (void)(recorder.settings.last > 0 ? save_flight(reason) : put_end(reason));
     }
     recorder.takes_events = false;
-    atomic_store(&recorder.stacks, TH_STACKS_NONE);
     const int error = th_output_close(&recorder.output);
     (void)(error == 0 || give_up(error));
 }
@@ -269,6 +325,7 @@ static tally_status clear_away(uint64_t reason) {
     finish_file(reason);
     th_flight_destroy(&recorder.flight);
     th_names_destroy(&recorder.names);
+    th_notes_destroy(&recorder.notes);
     free(recorder.chunks.bytes.items);
     recorder.chunks = (th_chunks){0};
     recorder.phase = IDLE;
@@ -343,7 +400,8 @@ static tally_status prepare(const char *path, settings chosen, th_claim claim) {
     recorder.settings = chosen;
     recorder.sink = (th_sink){.callback = on_event,
                               .after_fork = begin_in_child,
-                              .wants_sites = chosen.stacks != TH_STACKS_NONE};
+                              .wants_sites = chosen.stacks != TH_STACKS_NONE ||
+                                             recorder.label_callback != NULL};
     /* A caller who names the file learns at once whether it can be written. */
     if (!begin(claim) || (claim == TH_CLAIM_REPLACE && !flush())) {
         return clear_away(TH_END_STOPPED);
@@ -387,6 +445,57 @@ tally_status tally_record_stop(void) {
     lock();
     return unlock(clear_away(TH_END_STOPPED));
 }
+
+/* ---- What the program says of its blocks ---- */
+
+tally_status tally_set_label_callback(tally_label_callback callback) {
+    recorder.label_callback = callback;
+    return TALLY_OK;
+}
+
+/* NULL if nothing can be noted. */
+static th_note *lock_note(const void *pointer) {
+    lock();
+    return recorder.takes_events ? th_notes_open(&recorder.notes, th_address_of(pointer)) : NULL;
+}
+
+tally_status tally_record_label(const void *pointer, uint32_t kind, const char *module,
+                                uint64_t size, const char *device_name) {
+    TH_TRY(th_check_not_in_callout());
+    if (pointer == NULL) {
+        return th_fail_null("pointer");
+    }
+    if (kind < TALLY_MEMORY_WEIGHTS || kind > TALLY_MEMORY_OTHER) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "%u is no kind of memory", kind);
+    }
+    th_note *note = lock_note(pointer);
+    const uint64_t name = note != NULL ? th_names_string(&recorder.names, module) : 0;
+    if (note != NULL && (note->kind != kind || note->module != name)) {
+        note->kind = kind;
+        note->module = name;
+        const uint64_t device = th_names_string(&recorder.names, device_name);
+        add_quietly(&(th_record){
+            event_time(), TH_RECORD_LABEL, 5, {device, note->entry.key, kind, name, size}});
+    }
+    return unlock(TALLY_OK);
+}
+
+tally_status tally_record_keeper(const void *pointer, const char *description) {
+    TH_TRY(th_check_not_in_callout());
+    if (pointer == NULL || description == NULL) {
+        return th_fail_null(pointer == NULL ? "pointer" : "description");
+    }
+    th_note *note = lock_note(pointer);
+    const uint64_t keeper = note != NULL ? th_names_string(&recorder.names, description) : 0;
+    if (keeper != 0 && note->keeper != keeper) {
+        note->keeper = keeper;
+        const th_record record = keeper_record(note);
+        (void)(recorder.settings.last > 0 || put(&record));
+    }
+    return unlock(TALLY_OK);
+}
+
+/* ---- The process's start and end ---- */
 
 /* A signal handler may call exit on a thread that holds the lock, so the wait for it is bounded. */
 __attribute__((destructor)) static void finish_at_exit(void) {

@@ -10,9 +10,10 @@
 /* The first call starts the recording that the environment asks for, if any. */
 void th_recorder_obey_environment(void);
 
-/* A stack, and the recording that numbered it. */
+/* A stack and a label, and the recording that numbered them. */
 typedef struct th_site {
-    uint64_t recording, stack;
+    uint64_t recording, stack, module;
+    uint32_t kind, phase;
 } th_site;
 
 /* Between these two, the thread's allocations belong to the place from which the library was

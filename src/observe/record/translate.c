@@ -24,16 +24,18 @@ static uint64_t plus_one_if_set(int64_t value) {
     return value != TALLY_UNSET ? (uint64_t)value + 1 : 0;
 }
 
-static void fill_oom(th_record *record, const tally_event *event, uint64_t stack) {
+static void fill_oom(th_record *record, const tally_event *event, const th_site *site) {
     const tally_oom *oom = event->oom;
-    FILL(record, event->pool, stack, th_address_of(event->stream), (uint64_t)oom->verdict,
+    FILL(record, event->pool, site->stack, th_address_of(event->stream), (uint64_t)oom->verdict,
          (uint64_t)oom->request_bytes, (uint64_t)oom->allocated_bytes, (uint64_t)oom->pending_bytes,
          (uint64_t)oom->cached_bytes, (uint64_t)oom->committed_bytes,
          (uint64_t)oom->largest_free_bytes, plus_one_if_set(oom->limit_bytes),
-         plus_one_if_set(oom->device_free_bytes), plus_one_if_set(oom->device_total_bytes));
+         plus_one_if_set(oom->device_free_bytes), plus_one_if_set(oom->device_total_bytes),
+         site->kind, site->phase, site->module);
 }
 
-bool th_record_event(th_record *record, const tally_event *event, uint64_t stack, th_names *names) {
+bool th_record_event(th_record *record, const tally_event *event, const th_site *site,
+                     th_names *names) {
     static const uint8_t kinds[] = {
         [TALLY_EVENT_OPEN] = TH_RECORD_OPEN,         [TALLY_EVENT_CLOSE] = TH_RECORD_CLOSE,
         [TALLY_EVENT_RESERVE] = TH_RECORD_RESERVE,   [TALLY_EVENT_UNRESERVE] = TH_RECORD_UNRESERVE,
@@ -51,8 +53,9 @@ bool th_record_event(th_record *record, const tally_event *event, uint64_t stack
     switch (event->kind) {
     case TALLY_EVENT_ALLOC:
         FILL(record, event->pool, event->address, event->requested, event->size - event->requested,
-             stack, th_address_of(event->stream), block_flags,
-             event->tag != NULL ? th_names_string(names, event->tag) : 0, event->private_pool);
+             site->stack, th_address_of(event->stream), block_flags,
+             event->tag != NULL ? th_names_string(names, event->tag) : 0, event->private_pool,
+             site->kind, site->phase, site->module);
         break;
     case TALLY_EVENT_FREE:
         FILL(record, event->pool, event->address, block_flags);
@@ -78,7 +81,7 @@ bool th_record_event(th_record *record, const tally_event *event, uint64_t stack
         FILL(record, event->pool, event->size, event->flags);
         break;
     case TALLY_EVENT_OOM:
-        fill_oom(record, event, stack);
+        fill_oom(record, event, site);
         break;
     case TALLY_EVENT_STEP:
         FILL(record, event->flags);

@@ -1,0 +1,66 @@
+"""Finds a tensor's memory, and leaves no mark on the tensor. PyTorch is imported already."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import torch
+
+_Result = TypeVar("_Result")
+_FRAMES: Any = torch._C._dynamo.eval_frame
+_PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
+
+
+def address_of(tensor: torch.Tensor) -> int:
+    """Where its storage starts, or 0. Unlike data_ptr(), this never makes a lazy copy."""
+    if type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH:
+        return 0
+    try:
+        return int(torch._C._data_address(tensor))  # type: ignore[attr-defined]
+    except RuntimeError:
+        return 0
+
+
+def parts_of(tensor: Any) -> Iterator[tuple[int, torch.Tensor]]:
+    """The address of each plain tensor in it: a sharded, quantized or sparse one wraps others."""
+    if address := address_of(tensor):
+        yield address, tensor
+    elif type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH:
+        for inner in vars(tensor).values() if not is_sharded(tensor) else [tensor._local_tensor]:
+            if issubclass(type(inner), torch.Tensor):
+                yield from parts_of(inner)
+    elif tensor.layout is torch.sparse_coo:
+        with torch._C._DisableTorchDispatch():
+            parts = tensor._indices(), tensor._values()
+        for inner in parts:
+            yield from parts_of(inner)
+
+
+def is_sharded(tensor: torch.Tensor) -> bool:
+    return type(tensor).__name__ == "DTensor"
+
+
+def unobserved(work: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Keeps `work` from torch.compile, and from the program's tensor subclasses and modes."""
+
+    def run(*arguments: Any) -> _Result:
+        compiler = _FRAMES.set_eval_frame(None)
+        try:
+            with torch._C.DisableTorchFunction():
+                return work(*arguments)
+        finally:
+            _FRAMES.set_eval_frame(compiler)
+
+    run._torchdynamo_disable = True  # type: ignore[attr-defined]
+    return never_compiled(run)
+
+
+def never_compiled(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """torch.compile takes up each function that runs beneath a compiled one, unless told not to."""
+    if hasattr(_FRAMES, "skip_code"):  # until PyTorch 2.6
+        _FRAMES.skip_code(function.__code__)
+    else:
+        skip = _FRAMES._FrameAction.SKIP
+        _FRAMES.set_code_exec_strategy(function.__code__, _FRAMES._FrameExecStrategy(skip, skip))
+    return function

@@ -1,0 +1,229 @@
+"""Names PyTorch's modules, and labels their weights, gradients and optimizer state."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from ctypes import py_object
+from typing import Any
+
+import torch
+from torch.nn import Module
+from torch.optim import Optimizer
+
+from tallyheap._native import encoded, native, record_label
+from tallyheap._pace import Pace
+from tallyheap._tensors import is_sharded, never_compiled, parts_of, unobserved
+
+WEIGHTS, GRADIENTS, OPTIMIZER, ACTIVATIONS, _, OTHER = range(1, 7)
+
+# These add nothing to a name: the class of the wrapper, and its attribute for what it wraps.
+_WRAPPERS = {
+    "OptimizedModule": "_orig_mod",
+    "DistributedDataParallel": "module",
+    "DataParallel": "module",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+    "CheckpointWrapper": "_checkpoint_wrapped_module",
+    "OffloadWrapper": "_checkpoint_wrapped_module",
+}
+_find_instances = native("th_python_find_instances", py_object, py_object, py_object)
+
+
+def _members(module: Module, table: str) -> list[tuple[str, Any]]:
+    """Not through the module's methods, which a subclass may override. It may be half built."""
+    return [item for item in vars(module).get(table, {}).items() if item[1] is not None]
+
+
+def own_tensors(module: Module) -> list[torch.Tensor]:
+    return [
+        tensor for table in ("_parameters", "_buffers") for _, tensor in _members(module, table)
+    ]
+
+
+def _wrapped(module: Module) -> Module | None:
+    return dict(_members(module, "_modules")).get(_WRAPPERS.get(type(module).__name__, ""))
+
+
+def _tree(root: Module, name: str = "") -> Iterator[tuple[Module, str]]:
+    waiting, seen = [(root, name)], set()
+    while waiting:
+        module, name = waiting.pop()
+        if id(module) not in seen:
+            seen.add(id(module))
+            yield module, name
+            inner = _WRAPPERS.get(type(module).__name__)
+            for key, child in reversed(_members(module, "_modules")):
+                waiting.append((child, name if key == inner else f"{name}.{key}"))
+
+
+def first_address(root: Module) -> int | None:
+    """It changes when a model is moved or cast. None if the model has no tensors."""
+    for module, _ in _tree(root):
+        for tensor in own_tensors(module):
+            return next(parts_of(tensor), (0,))[0]
+    return None
+
+
+def _label(tensor: torch.Tensor | None, kind: int, name: bytes | None) -> None:
+    if tensor is not None:
+        for address, _ in parts_of(tensor):
+            record_label(address, kind, name, 0, None)
+
+
+def _label_by_storage(tensors: list[tuple[torch.Tensor, str]], kind: int) -> None:
+    """Tensors that are cut from one flat buffer give it the module that holds them all."""
+    storages: dict[int, list[tuple[torch.Tensor, str]]] = {}
+    for tensor, name in tensors:
+        for address, part in parts_of(tensor):
+            storages.setdefault(address, []).append((part, name))
+    for address, parts in storages.items():
+        part, name = parts[0]
+        size = part.nbytes
+        if len(parts) > 1:
+            name = ".".join(os.path.commonprefix([name.split(".") for _, name in parts]))
+            size = sum({part.storage_offset(): part.nbytes for part, _ in parts}.values())
+        record_label(address, kind, encoded(name) or None, size, str(part.device).encode())
+
+
+@unobserved
+def _label_gradient(hook: _GradientHook, parameter: torch.Tensor) -> None:
+    gradient = parameter.grad
+    # A view is part of a bucket, which the next census names.
+    if gradient is not None and not gradient._is_view():
+        _label(gradient, GRADIENTS, hook.name)
+
+
+class _GradientHook:
+    """Its parameter owns it. A weak reference to the parameter would forbid swap_tensors."""
+
+    def __init__(self, parameter: torch.Tensor) -> None:
+        self.name: bytes | None = None
+        self.handle = parameter.register_post_accumulate_grad_hook(self)  # type: ignore[no-untyped-call]
+
+    @never_compiled
+    def __call__(self, parameter: torch.Tensor) -> None:
+        if not torch.compiler.is_compiling():
+            _label_gradient(self, parameter)
+
+
+def _hook_of(parameter: Any) -> _GradientHook | None:
+    hooks = (parameter._post_accumulate_grad_hooks or {}).values()
+    return next((hook for hook in hooks if type(hook) is _GradientHook), None)
+
+
+class Known:
+    """What is known of a module, which this does not keep alive."""
+
+    def __init__(self, module: Module, forget: Callable[[object], None]) -> None:
+        self.reference = weakref.ref(module, forget)
+        self.name = ""
+        self.pace = Pace()
+        self.first_address: int | None = None
+        self.is_trained = self.is_sharded = False
+
+
+class Census:
+    def __init__(
+        self, on_name: Callable[[int, Module, Known], None], on_death: Callable[[int], object]
+    ) -> None:
+        self.modules: dict[int, Known] = {}
+        self._on_name, self._on_death = on_name, on_death
+        self._roots: dict[str, Known] = {}
+        self._hooks: weakref.WeakSet[_GradientHook] = weakref.WeakSet()
+
+    def remove_hooks(self) -> None:
+        for hook in list(self._hooks):
+            hook.handle.remove()
+        self.modules.clear()
+
+    def _know(self, module: Module) -> Known:
+        key = id(module)
+        if key not in self.modules:
+
+            @never_compiled
+            def forget(_: object) -> None:
+                self.modules.pop(key, None)
+                self._on_death(key)
+
+            self.modules[key] = Known(module, forget)
+        return self.modules[key]
+
+    def _name_of(self, root: Module) -> str:
+        """A model is named for its class, and numbered if another with weights has that name."""
+        while (inner := _wrapped(root)) is not None:
+            root = inner
+        known, plain = self._know(root), type(root).__name__
+        if known.name or first_address(root) is None:
+            return known.name or plain
+        for number in itertools.count(1):
+            name = plain if number == 1 else f"{plain}#{number}"
+            holder = self._roots.get(name)
+            if holder is None or holder.reference() is None or holder.name != name:
+                break
+        self._roots[name] = known
+        return name
+
+    def _follow(self, parameter: torch.Tensor, name: str) -> bool:
+        if not (parameter.requires_grad and parameter.is_leaf):
+            return False
+        hook = _hook_of(parameter) or _GradientHook(parameter)
+        hook.name = encoded(name) or None
+        self._hooks.add(hook)
+        return True
+
+    def _label_weights(self, weights: list[tuple[torch.Tensor, str]]) -> bool:
+        """Returns whether any is trained. A tied weight belongs to its first module."""
+        weights = list({id(tensor): (tensor, name) for tensor, name in reversed(weights)}.values())
+        _label_by_storage(weights, WEIGHTS)
+        trained = [(tensor, name) for tensor, name in weights if self._follow(tensor, name)]
+        gradients = [(tensor.grad, name) for tensor, name in trained]
+        _label_by_storage([(each, name) for each, name in gradients if each is not None], GRADIENTS)
+        return bool(trained)
+
+    def count_own(self, module: Module, name: str) -> None:
+        self._label_weights([(tensor, name) for tensor in own_tensors(module)])
+
+    def count_model(self, root: Module) -> Known:
+        whole = self._know(root)
+        with whole.pace:
+            weights = []
+            for module, name in _tree(root, self._name_of(root)):
+                known, tensors = self._know(module), own_tensors(module)
+                known.name = name
+                known.is_sharded = known.is_sharded or any(map(is_sharded, tensors))
+                self._on_name(id(module), module, known)
+                weights += [(tensor, name) for tensor in tensors]
+            whole.is_trained = self._label_weights(weights)
+            whole.first_address = first_address(root)
+        return whole
+
+    def count_optimizer(self, optimizer: Optimizer) -> None:
+        members = vars(optimizer)
+        groups, state = members.get("param_groups", ()), members.get("state", {})
+        parameters = [parameter for group in groups for parameter in group["params"]]
+        # Those of no module: a program's own tensors, or the master copies of mixed precision.
+        hooks = [(parameter, _hook_of(parameter)) for parameter in parameters]
+        self._label_weights([(each, "") for each, hook in hooks if each.requires_grad and not hook])
+        tensors = []
+        for parameter, hook in hooks:
+            name = hook.name.decode() if hook and hook.name else ""
+            values = state[parameter].values() if parameter in state else ()
+            tensors += [(each, name) for each in values if isinstance(each, torch.Tensor)]
+        _label_by_storage(tensors, OPTIMIZER)
+
+    def count_all(self, running: Module | None = None) -> None:
+        """Finds the models that have not run yet, and the whole of which `running` is a part."""
+        found = _find_instances(gc.get_objects, (Module, Optimizer))
+        modules = [each for each in found if issubclass(type(each), Module)]
+        children = {id(child) for module in modules for _, child in _members(module, "_modules")}
+        roots = [each for each in modules if id(each) not in children and first_address(each)]
+        first = [root for root in roots if any(part is running for part, _ in _tree(root))]
+        # The running model has first choice of a name, and the last word on what it shares.
+        for root in (*first, *roots, *first):
+            self.count_model(root)
+        for each in found:
+            if issubclass(type(each), Optimizer):
+                self.count_optimizer(each)
