@@ -33,6 +33,8 @@ static bool read_request(int argc, char **argv, request *asked, int *exit_status
          .text = &allocator},
         {"--compare", NULL, "Show all three side by side, with their smallest capacities",
          .is_on = &asked->compare},
+        {"--oldest-first", NULL, "Model PyTorch 2.16's choice among equal blocks, not 2.10's",
+         .is_on = &asked->options.oldest_first},
         {"--backend", "NAME", "sim (default), or sim-plain without virtual memory",
          .text = &backend},
         {"--capacity", "SIZE", "Memory of the device, such as 24GiB (default: room to spare)",

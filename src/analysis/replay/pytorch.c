@@ -4,8 +4,8 @@
  *
  * Each stream has a lane for small requests and one for large, in each private pool and outside
  * them. A lane owns segments, each a ring of blocks whose addresses count from the segment's start.
- * An expandable segment is a reservation, in which the addresses without memory are gaps. Among
- * equal blocks the oldest segment's comes first. */
+ * An expandable segment is a reservation, in which the addresses without memory are gaps.
+ * Where PyTorch goes by address, the newest segment is taken to lie lowest, as mmap places it. */
 #include "analysis/replay/subject.h"
 #include "analysis/support/key_map.h"
 #include "analysis/support/memory.h"
@@ -25,7 +25,7 @@ typedef TH_ARRAY(th_block *) block_list;
 
 typedef struct lane {
     th_index cached;
-    block_list gaps; /* the oldest segment's first, and then by address */
+    block_list gaps; /* by address */
     struct lane *next_of_stream;
     size_t stream; /* among the model's */
     uint16_t private_pool;
@@ -33,9 +33,11 @@ typedef struct lane {
 } lane;
 
 typedef struct th_region {
-    th_ranked age;
+    th_ranked among_equals;
+    uint64_t number;
     lane *lane;
     th_block edge;
+    bool was_mapped;
 } segment;
 
 typedef struct stream {
@@ -103,7 +105,9 @@ static th_records *with_spare(model *m) {
 /* Returns its one block, which is free. */
 static th_block *add_segment(model *m, lane *l, uint64_t size) {
     segment *added = th_zeroed(1, sizeof *added);
-    *added = (segment){{m->segments_made++}, l, {.region = added}};
+    uint64_t number = m->segments_made++;
+    *added = (segment){
+        {m->options.oldest_first ? number : ~number}, number, l, .edge = {.region = added}};
     return th_ring_open(&l->cached, with_spare(m), &added->edge, (th_span){0, size});
 }
 
@@ -131,16 +135,24 @@ static void free_segment(model *m, lane *l, th_block *only) {
 
 /* ---- Expandable segments ---- */
 
-static void make_gap(lane *l, th_block *block) {
-    th_index_remove(&l->cached, block);
-    block->state = GAP;
-    TH_APPEND(l->gaps, block);
+static int by_address(const void *left, const void *right) {
+    const th_block *a = *(th_block *const *)left, *b = *(th_block *const *)right;
+    return a->region != b->region ? TH_COMPARE(b->region->number, a->region->number)
+                                  : TH_COMPARE(a->address, b->address);
+}
+
+static void sort_gaps(lane *l) {
+    th_sort((void *)l->gaps.items, l->gaps.count, sizeof(th_block *), by_address);
 }
 
 static void reserve(model *m, lane *l) {
     uint64_t addresses = m->options.capacity + m->options.capacity / 8;
     m->pass.driver_calls++;
-    make_gap(l, add_segment(m, l, pages_for(l, addresses) * page_of(l)));
+    th_block *gap = add_segment(m, l, pages_for(l, addresses) * page_of(l));
+    th_index_remove(&l->cached, gap);
+    gap->state = GAP;
+    TH_APPEND(l->gaps, gap);
+    sort_gaps(l);
 }
 
 static th_block *with_free_front(th_block *gap) {
@@ -171,6 +183,7 @@ static th_block *map(model *m, lane *l, size_t gap_index, uint64_t size) {
     /* Each page is created and mapped, and one call opens them all. */
     m->pass.driver_calls += (int64_t)(2 * pages + 1);
     commit(m, mapped);
+    gap->region->was_mapped = true;
     if (mapped < gap->size)
         l->gaps.items[gap_index] = th_cut(with_spare(m), gap, mapped);
     else
@@ -184,8 +197,10 @@ static th_block *expand(model *m, lane *l, uint64_t size) {
     size_t at = 0;
     while (at < l->gaps.count && !has_addresses(with_free_front(l->gaps.items[at]), size))
         at++;
-    if (at == l->gaps.count)
+    if (at == l->gaps.count) {
         reserve(m, l);
+        at = 0;
+    }
     th_block *block = with_free_front(l->gaps.items[at]);
     if (block->state == GAP)
         block = map(m, l, at, size);
@@ -213,15 +228,9 @@ static void unmap(model *m, lane *l, th_block *block) {
     TH_APPEND(l->gaps, gap);
 }
 
-static int in_order_of_gaps(const void *left, const void *right) {
-    const th_block *a = *(th_block *const *)left, *b = *(th_block *const *)right;
-    return a->region != b->region ? TH_COMPARE(a->region->age.rank, b->region->age.rank)
-                                  : TH_COMPARE(a->address, b->address);
-}
-
-/* Joins those that touch, and gives up each reservation that has no memory left. */
+/* Joins those that touch, and gives up each reservation that has lost the last of its memory. */
 static void tidy_gaps(model *m, lane *l) {
-    th_sort((void *)l->gaps.items, l->gaps.count, sizeof(th_block *), in_order_of_gaps);
+    sort_gaps(l);
     size_t kept = 0;
     for (size_t i = 0; i < l->gaps.count; i++) {
         th_block *gap = l->gaps.items[i];
@@ -229,7 +238,7 @@ static void tidy_gaps(model *m, lane *l) {
             gap->size += gap->after->size;
             th_ring_drop(&m->records, gap->after);
         }
-        if (th_block_fills_region(gap)) {
+        if (th_block_fills_region(gap) && gap->region->was_mapped) {
             m->pass.driver_calls++;
             drop_segment(m, gap);
         } else {
@@ -381,6 +390,9 @@ static bool close_model(th_subject *subject, th_message *error) {
         for (lane *l = m->streams.items[i].lanes, *next; l; l = next) {
             next = l->next_of_stream;
             release_lane(m, l);
+            for (size_t gap = 0; gap < l->gaps.count; gap++)
+                if (th_block_fills_region(l->gaps.items[gap]))
+                    drop_segment(m, l->gaps.items[gap]);
             free((void *)l->gaps.items);
             free(l);
         }

@@ -11,6 +11,7 @@
 typedef struct th_replay_options {
     th_allocator_kind allocator;
     bool virtual_memory;
+    bool oldest_first;        /* PyTorch chooses among equal blocks as 2.16 does, not by address */
     bool with_failed_request; /* if the script has one */
     uint64_t capacity;
     uint64_t passes;
