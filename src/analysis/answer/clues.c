@@ -38,9 +38,8 @@ static const struct {
 
     {"optim/optimizer.py", "wrapper", TH_CLUE_OPTIMIZER},
     {"torch/optim/", "step", TH_CLUE_OPTIMIZER},
-    {"optim/optimizer.py", "*load_state_dict", TH_CLUE_OPTIMIZER | TH_CLUE_MAKES_STATE},
-    {"torch/optim/", "__init__", TH_CLUE_OPTIMIZER | TH_CLUE_MAKES_STATE},
-    {"optim/", "_init_group", TH_CLUE_MAKES_STATE},
+    {"optim/optimizer.py", "*load_state_dict", TH_CLUE_OPTIMIZER},
+    {"torch/optim/", "__init__", TH_CLUE_OPTIMIZER},
     {"optim/adam", "_multi_tensor_adam*", TH_CLUE_FOREACH_ADAM},
     {"", "zero_grad", TH_CLUE_CLEARS_GRADIENTS},
 
@@ -72,6 +71,7 @@ static const struct {
     {"activation_checkpointing/", "*", TH_CLUE_CHECKPOINT},
     {"", "*[sS]oft[mM]ax*", TH_CLUE_SOFTMAX},
     {"", "*[aA]ttention*", TH_CLUE_ATTENTION},
+    {"", "at::native::_scaled_dot_product_attention_math*", TH_CLUE_MATH_ATTENTION},
     {"", "*attn*", TH_CLUE_ATTENTION},
     {"", "*dropout*", TH_CLUE_DROPOUT},
     {"", "*cross_entropy*", TH_CLUE_LOSS},

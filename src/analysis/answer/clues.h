@@ -11,8 +11,8 @@ enum {
     TH_CLUE_OPTIMIZER = 1 << 2,
     TH_CLUE_BUILDS_MODEL = 1 << 3,
     TH_CLUE_CLEARS_GRADIENTS = 1 << 4,
-    TH_CLUE_WORKSPACE = 1 << 5, /* of a library, or for communication */
-    TH_CLUE_MAKES_STATE = 1 << 6,
+    TH_CLUE_WORKSPACE = 1 << 5,      /* of a library, or for communication */
+    TH_CLUE_MATH_ATTENTION = 1 << 6, /* what PyTorch falls back on without a fused kernel */
     TH_CLUE_FOREACH_ADAM = 1 << 7,
     TH_CLUE_LEAN_OPTIMIZER = 1 << 8, /* sharded, quantized or factored */
     TH_CLUE_CHECKPOINT = 1 << 9,

@@ -1,5 +1,5 @@
-/* Frames tell the phase. Within a phase, what lasts beyond it is a gradient or optimizer state, and
- * the rest is temporary. A weight, its gradient and its state have the same size, which tells
+/* Frames tell the phase. What lasts beyond a backward pass is a gradient, and the rest of that pass
+ * is temporary. A weight, its gradient and its state have the same size, which tells
  * gradients in an unfinished pass, and blocks that are older than the history. */
 #include "analysis/answer/guess.h"
 
@@ -18,11 +18,11 @@ th_memory_kind th_kind_by_frames(uint32_t clues, th_phase phase) {
         return TH_KIND_OTHER;
     if (clues & TH_CLUE_BUILDS_MODEL)
         return TH_KIND_WEIGHTS;
-    if (clues & TH_CLUE_MAKES_STATE)
-        return TH_KIND_OPTIMIZER;
     if (clues & TH_CLUE_FORWARD || phase == TH_PHASE_FORWARD)
         return TH_KIND_ACTIVATIONS;
-    return phase ? TH_KIND_TEMPORARIES : TH_KIND_OTHER;
+    if (clues & TH_CLUE_BACKWARD || phase == TH_PHASE_BACKWARD)
+        return TH_KIND_TEMPORARIES;
+    return clues & TH_CLUE_OPTIMIZER || phase ? TH_KIND_OPTIMIZER : TH_KIND_OTHER;
 }
 
 /* On a device, the backward pass runs in a thread that has no Python frames. */
@@ -101,17 +101,6 @@ static void find_gradients(guesser *g, const th_pass *pass) {
     th_key_map_release(&live);
 }
 
-static void find_state(guesser *g, const th_pass *pass) {
-    bool was_cut_short = pass->next_birth == TH_NEVER && g->lives->failed.born > pass->last_birth &&
-                         g->lives->failed.phase == TH_PHASE_OPTIMIZER;
-    g->has_optimizer = true;
-    for (size_t i = pass->begin; i < pass->end && !was_cut_short; i++) {
-        th_life *life = &g->lives->all.items[i];
-        if (life->kind == TH_KIND_TEMPORARIES && life->died >= pass->next_birth)
-            life->kind = TH_KIND_OPTIMIZER;
-    }
-}
-
 /* A loss that is computed outside any module, a hook of the backward pass, clipping. */
 static void adopt_strays(const guesser *g, const th_pass *pass) {
     const th_lives *lives = g->lives;
@@ -149,10 +138,8 @@ static void place_inherited(guesser *g) {
     for (size_t i = 0; i < g->lives->all.count && g->lives->all.items[i].is_inherited; i++) {
         th_life *life = &g->lives->all.items[i];
         bool is_temporary = life->kind == TH_KIND_TEMPORARIES;
-        if (is_temporary && life->phase == TH_PHASE_OPTIMIZER)
-            life->kind = TH_KIND_OPTIMIZER;
-        else if (life->clues & TH_CLUE_CLEARS_GRADIENTS ||
-                 (is_temporary && has_weight_for(g, &live, life)))
+        if (life->clues & TH_CLUE_CLEARS_GRADIENTS ||
+            (is_temporary && has_weight_for(g, &live, life)))
             call_gradient(g, &live, life);
         else if (is_temporary)
             life->kind = TH_KIND_OTHER;
@@ -175,7 +162,7 @@ static void match_gradients(guesser *g) {
     for (size_t i = 0; i < g->lives->all.count; i++)
         if (all[i].kind == TH_KIND_WEIGHTS && all[i].died == TH_NEVER)
             th_count_size(&weights, all[i].size);
-        else if (all[i].kind == TH_KIND_OPTIMIZER)
+        else if (all[i].kind == TH_KIND_OPTIMIZER && all[i].died == TH_NEVER)
             th_count_size(&made, all[i].size);
     th_pass first = {0};
     size_t before = th_next_pass(g->lives, &first) ? first.begin : g->lives->all.count;
@@ -210,8 +197,7 @@ void th_guess_kinds(th_lives *lives, const th_trace *trace) {
         adopt_strays(&g, &pass);
         if (pass.phase == TH_PHASE_BACKWARD)
             find_gradients(&g, &pass);
-        else if (pass.phase == TH_PHASE_OPTIMIZER)
-            find_state(&g, &pass);
+        g.has_optimizer |= pass.phase == TH_PHASE_OPTIMIZER;
     }
     match_gradients(&g);
     th_key_map_release(&g.weights);

@@ -2,6 +2,7 @@
 #ifndef TH_ANALYSIS_REPORT_H
 #define TH_ANALYSIS_REPORT_H
 
+#include "analysis/answer/advice/advice.h"
 #include "analysis/answer/failure.h"
 #include "analysis/answer/growth.h"
 #include "analysis/answer/kinds.h"
@@ -12,6 +13,7 @@ typedef struct th_report {
     th_trace *trace;
     th_sites sites;
     th_kinds_origin kinds;
+    th_advice advice;
     th_moment peak, end;
     th_levels at_peak_committed; /* where the most was requested while committed was highest */
     th_failure failure;

@@ -1,5 +1,6 @@
 #include "analysis/render/answers_json.h"
 
+#include "analysis/render/advice_answer.h"
 #include "analysis/render/document.h"
 #include "analysis/render/failure_answer.h"
 #include "analysis/render/kinds_answer.h"
@@ -62,6 +63,7 @@ json_t *th_report_json(th_report *report, const char *path) {
     json_object_set_new(json, "oom", th_failure_json(report));
     json_object_set_new(json, "pinned", th_pinned_json(trace));
     th_put_growth(json, report);
+    json_object_set_new(json, "advice", th_advice_json(report));
     json_object_set_new(json, "summary", th_report_verdict(json, report));
     return json;
 }

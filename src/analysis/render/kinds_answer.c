@@ -145,9 +145,10 @@ static bool is_inferred(const json_t *moment) {
     return json_is_true(json_object_get(moment, "kinds_inferred"));
 }
 
-static bool is_all_other(const json_t *ranked_kinds) {
-    return json_array_size(ranked_kinds) <= 1 &&
-           strcmp(th_get_text(json_array_get(ranked_kinds, 0), "kind"), "other") == 0;
+bool th_knows_kinds(const json_t *moment) {
+    const json_t *other = json_array_get(json_object_get(moment, "kinds"), TH_KIND_OTHER - 1);
+    int64_t all = th_get_number(moment, "requested_bytes");
+    return all - th_get_number(other, "bytes") > all / 200;
 }
 
 static th_message largest_module(const json_t *moment) {
@@ -165,17 +166,15 @@ static th_message largest_module(const json_t *moment) {
 
 void th_say_kinds(json_t *lines, const char *when, const json_t *moment) {
     json_t *kinds = ranked(json_object_get(moment, "kinds"));
-    size_t count = is_all_other(kinds) ? 0 : json_array_size(kinds);
+    size_t count = th_knows_kinds(moment) ? json_array_size(kinds) : 0;
     th_message list = {""};
     for (size_t i = 0; i < count; i++) {
         const json_t *row = json_array_get(kinds, i);
-        const char *kind = th_get_text(row, "kind");
         double share = 100.0 * (double)th_get_number(row, "bytes") /
                        (double)th_get_number(moment, "requested_bytes");
         if (share >= 0.5)
-            list = th_message_of("%s%s%s%s %s (%.0f%%)", list.text, i ? ", " : "", kind,
-                                 strcmp(kind, "optimizer") == 0 ? " state" : "",
-                                 TH_SIZE_AT(row, "bytes"), share);
+            list = th_message_of("%s%s%s %s (%.0f%%)", list.text, i ? ", " : "",
+                                 th_get_text(row, "kind"), TH_SIZE_AT(row, "bytes"), share);
     }
     if (count)
         TH_SAY(lines, "%s%s: %s.%s", when,
@@ -210,7 +209,7 @@ void th_say_pinned(json_t *lines, const json_t *pinned) {
 void th_write_kinds(FILE *out, const char *title, const json_t *moment, size_t rows) {
     json_t *kinds = ranked(json_object_get(moment, "kinds")), *modules = folded_modules(moment);
     th_message heading = th_message_of("%s%s", title, is_inferred(moment) ? " (inferred)" : "");
-    if (!is_all_other(kinds))
+    if (th_knows_kinds(moment))
         th_write_holders(out, heading.text, kinds, "kind", TH_KIND_COUNT);
     th_write_holders(out, heading.text, modules, "module", rows);
     json_decref(kinds);

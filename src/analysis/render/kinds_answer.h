@@ -9,6 +9,8 @@
 void th_put_kinds(json_t *json, th_report *report, const th_moment *moment);
 json_t *th_pinned_json(const th_trace *trace);
 
+/* False if next to all of the moment is "other". */
+bool th_knows_kinds(const json_t *moment);
 /* `when` is such as "At the peak". */
 void th_say_kinds(json_t *lines, const char *when, const json_t *moment);
 void th_say_private_pools(json_t *lines, const char *when, const json_t *moment);

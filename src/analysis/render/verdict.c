@@ -1,5 +1,6 @@
 #include "analysis/render/verdict.h"
 
+#include "analysis/render/advice_answer.h"
 #include "analysis/render/failure_answer.h"
 #include "analysis/render/kinds_answer.h"
 #include "analysis/render/leaks_answer.h"
@@ -82,7 +83,12 @@ json_t *th_report_verdict(const json_t *document, const th_report *report) {
         th_say_kinds(lines, at_peak, peak);
         th_say_private_pools(lines, at_peak, peak);
     }
+    if (report->trace->format == TH_FORMAT_SNAPSHOT && report->peak.levels.requested &&
+        !th_knows_kinds(peak))
+        TH_SAY(lines, "The frames cannot tell weights from activations; a recording by "
+                      "`tallyheap run --record` can.");
     th_say_pinned(lines, json_object_get(document, "pinned"));
     th_say_no_leak(lines, document);
+    th_say_advice(lines, json_object_get(document, "advice"), report);
     return lines;
 }

@@ -1,0 +1,60 @@
+#include "analysis/render/advice_answer.h"
+
+enum { MOST_PIECES = 3, LEAST_PERCENT = 5 };
+
+static const struct {
+    const char *name, *action;
+} WORDING[TH_CHANGE_COUNT] = {
+    [TH_SMALLER_BATCH] = {"smaller_batch", "Halve the batch"},
+    [TH_CHECKPOINTING] = {"checkpointing",
+                          "Checkpoint each repeated layer (torch.utils.checkpoint)"},
+    [TH_FUSED_ATTENTION] = {"fused_attention",
+                            "Use a fused attention kernel (scaled_dot_product_attention)"},
+    [TH_LOWER_PRECISION] = {"lower_precision",
+                            "If the model is in float32, as its sizes suggest, put it in bfloat16"},
+    [TH_SMALLER_OPTIMIZER] = {"smaller_optimizer", "Shard the optimizer's state over two devices, "
+                                                   "or use an optimizer with half as much"},
+    [TH_FUSED_OPTIMIZER] = {"fused_optimizer", "Give the Adam optimizer fused=True"}};
+
+static json_t *piece_json(const char *change, uint64_t bytes, bool is_inferred, th_message text) {
+    return json_pack("{ss sI sb ss}", "change", change, "bytes", (json_int_t)bytes, "inferred",
+                     is_inferred, "text", text.text);
+}
+
+static json_t *change_json(const th_report *report, th_change change) {
+    const th_advice *advice = &report->advice;
+    uint64_t saving = advice->savings[change];
+    const char *action = WORDING[change].action;
+    if (change == TH_FUSED_ATTENTION && advice->is_attention_fallback)
+        action = "scaled_dot_product_attention fell back on its math kernel; give it a type and "
+                 "mask that a fused kernel takes";
+    return piece_json(WORDING[change].name, saving, report->kinds != TH_KINDS_STATED,
+                      th_message_of("%s: that saves about %s, for a peak of %s%s.", action,
+                                    TH_SIZE(saving), TH_SIZE(advice->peak_bytes - saving),
+                                    report->trace->oom_count ? " up to the failure" : ""));
+}
+
+json_t *th_advice_json(const th_report *report) {
+    json_t *pieces = json_array();
+    th_advice left = report->advice;
+    while (json_array_size(pieces) < MOST_PIECES) {
+        th_change best = 0;
+        for (th_change change = 1; change < TH_CHANGE_COUNT; change++)
+            best = left.savings[change] > left.savings[best] ? change : best;
+        if (left.savings[best] <= left.peak_bytes / 100 * LEAST_PERCENT)
+            break;
+        json_array_append_new(pieces, change_json(report, best));
+        left.savings[best] = 0;
+    }
+    return pieces;
+}
+
+void th_say_advice(json_t *lines, const json_t *advice, const th_report *report) {
+    if (json_array_size(advice))
+        TH_SAY(lines, "What to change, each on its own%s%s:",
+               report->kinds == TH_KINDS_INFERRED ? ", going by the inferred kinds" : "",
+               report->advice.is_partial ? ", for the part of this long trace around that moment"
+                                         : "");
+    for (size_t i = 0; i < json_array_size(advice); i++)
+        TH_SAY(lines, "%zu. %s", i + 1, th_get_text(json_array_get(advice, i), "text"));
+}
