@@ -96,10 +96,16 @@ static th_message cause_of(const json_t *oom) {
         return th_message_of("the idle memory that would serve it belongs to a private pool, such "
                              "as a graph's");
     if ((verdict == TALLY_OOM_FULL || verdict == TALLY_OOM_OVER_LIMIT) && needed <= room)
-        return th_message_of("the job had all but filled %s%s",
-                             verdict == TALLY_OOM_FULL ? "the device" : "the allocator's limit",
-                             is_set(oom, "was_growing") ? " while still growing" : "");
+        return th_message_of("the job %s %s",
+                             is_set(oom, "was_growing") ? "was still growing, and filling"
+                                                        : "had all but filled",
+                             verdict == TALLY_OOM_FULL ? "the device" : "the allocator's limit");
     return th_message_of("%s", th_explain_oom(verdict));
+}
+
+static uint64_t least_of(const json_t *oom) {
+    return (uint64_t)(th_get_number(oom, "needed_bytes") +
+                      th_get_number(oom, "private_idle_bytes"));
 }
 
 static void say_need(json_t *lines, const json_t *oom) {
@@ -115,11 +121,10 @@ static void say_need(json_t *lines, const json_t *oom) {
     TH_SAY(lines,
            "Getting past it takes at least %s%s. That is a lower bound: the trace does not show "
            "what the job would have needed next.",
-           TH_SIZE(th_get_number(oom, "needed_bytes") + idle), room.text);
+           TH_SIZE(least_of(oom)), room.text);
     if (idle)
         TH_SAY(lines,
-               "It includes %s that lies idle in private pools. No allocator can lend that out "
-               "while their graphs or MemPools exist.",
+               "It includes %s that lies idle in private pools, which no allocator can lend.",
                TH_SIZE(idle));
 }
 
@@ -170,7 +175,10 @@ static void say_allocators(json_t *lines, const json_t *oom, const th_trace *tra
                    : "");
     else if (any_gets_past && is_set(oom, "was_growing") &&
              (verdict == TALLY_OOM_FULL || verdict == TALLY_OOM_OVER_LIMIT))
-        TH_SAY(lines, "Another allocator would serve this request, with little left for the next.");
+        TH_SAY(lines,
+               "Another allocator would serve this request, and leave at most %s for all that "
+               "follows.",
+               TH_SIZE(th_less((uint64_t)th_get_number(oom, "room_bytes"), least_of(oom))));
     if (json_is_false(json_object_get(oom, "is_reproduced")))
         th_say_not_reproduced(lines, recorded);
 }

@@ -4,10 +4,14 @@
 #define SEGMENT_SLACK (20 * TH_MIB)
 
 enum {
-    /* A job that leaves less than a tenth of its room spare has all but filled it. */
+    /* Pieces under a twentieth of the room matter only to a job that has stopped growing. */
+    FEW_PIECES_SHARE = 20,
+    /* Pieces that take a quarter of it are a cause whatever the job was doing. */
+    MANY_PIECES_SHARE = 4,
+    /* A job that leaves less than a tenth of it spare has all but filled it. */
     SPARE_SHARE = 10,
-    /* Pieces that take a quarter of the room are a cause whatever the job was doing. */
-    PIECES_SHARE = 4,
+    /* One climb may be the loading of a model. Layers and leaks climb again and again. */
+    STEADY_CLIMBS = 2,
     /* A handler that reports the error and exits makes a few allocations of its own. */
     AFTERMATH_SHARE = 100
 };
@@ -17,20 +21,30 @@ static uint64_t live_bytes(const th_levels *levels) {
 }
 
 void th_follow_peaks(th_earlier_peaks *peaks, const th_walk *walk) {
-    peaks->overall = th_max(peaks->overall, live_bytes(&walk->levels));
-    if (walk->position <= (walk->trace->start_position + walk->trace->last_oom_position) / 2)
+    uint64_t live = live_bytes(&walk->levels);
+    peaks->climbs += live > peaks->overall && peaks->has_dropped;
+    if (live != peaks->overall)
+        peaks->has_dropped = live < peaks->overall;
+    peaks->overall = th_max(peaks->overall, live);
+    if (walk->position <= (walk->trace->start_position + walk->trace->last_oom_position) / 2) {
         peaks->halfway = peaks->overall;
+        peaks->climbs = 0;
+    }
 }
 
 static uint64_t spare_bytes(const th_shortage *shortage, uint64_t room, uint64_t level) {
     return th_less(room, level + shortage->private_idle_bytes);
 }
 
-/* It wants more than ever, or its peak has lately risen by more than is left. */
-bool th_is_growing(const th_shortage *shortage, uint64_t room) {
+/* Its peak has lately risen by more than is left. */
+static bool outpaces(const th_shortage *shortage, uint64_t room) {
     th_earlier_peaks peaks = shortage->peaks;
-    return shortage->needed_bytes > peaks.overall ||
-           peaks.overall - peaks.halfway > spare_bytes(shortage, room, peaks.overall);
+    return peaks.overall - peaks.halfway >
+           spare_bytes(shortage, room, th_max(peaks.overall, shortage->needed_bytes));
+}
+
+bool th_is_growing(const th_shortage *shortage, uint64_t room) {
+    return shortage->needed_bytes > shortage->peaks.overall || outpaces(shortage, room);
 }
 
 static bool has_little_spare(const th_shortage *shortage, uint64_t room) {
@@ -38,16 +52,20 @@ static bool has_little_spare(const th_shortage *shortage, uint64_t room) {
 }
 
 bool th_is_filling(const th_shortage *shortage, uint64_t room) {
-    return th_is_growing(shortage, room) && has_little_spare(shortage, room);
+    return th_is_growing(shortage, room) &&
+           (room <= shortage->room_bytes || has_little_spare(shortage, room));
 }
 
-static bool has_few_pieces(const th_shortage *shortage, uint64_t room) {
-    return th_less((uint64_t)shortage->oom.cached_bytes, shortage->private_idle_bytes) <
-           room / PIECES_SHARE;
+static uint64_t pieces_of(const th_shortage *shortage) {
+    return th_less((uint64_t)shortage->oom.cached_bytes, shortage->private_idle_bytes);
 }
 
 bool th_pieces_are_incidental(const th_shortage *shortage, uint64_t room) {
-    return has_few_pieces(shortage, room) && th_is_filling(shortage, room);
+    if (pieces_of(shortage) < room / FEW_PIECES_SHARE)
+        return th_is_growing(shortage, room);
+    bool climbs_steadily = shortage->peaks.climbs >= STEADY_CLIMBS || !shortage->peaks.has_dropped;
+    return pieces_of(shortage) < room / MANY_PIECES_SHARE && climbs_steadily &&
+           outpaces(shortage, room);
 }
 
 /* From the figures of that instant alone, as an allocator would. */
@@ -90,8 +108,7 @@ static int64_t second_verdict(const th_shortage *shortage) {
         return oom->verdict;
     bool is_limited = oom->limit_bytes == (int64_t)room;
     /* It once had more than it can get now. */
-    if (shortage->peaks.overall > room && has_few_pieces(shortage, room) &&
-        has_little_spare(shortage, room))
+    if (shortage->peaks.overall > room && pieces_of(shortage) < room / FEW_PIECES_SHARE)
         return is_limited ? TALLY_OOM_OVER_LIMIT : TALLY_OOM_HELD_OUTSIDE;
     if (th_pieces_are_incidental(shortage, room))
         return is_limited ? TALLY_OOM_OVER_LIMIT : TALLY_OOM_FULL;

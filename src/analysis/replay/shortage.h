@@ -9,6 +9,8 @@
 typedef struct th_earlier_peaks {
     uint64_t halfway; /* in the first half of the history */
     uint64_t overall;
+    uint64_t climbs;  /* in the second half: to a new peak, after a drop */
+    bool has_dropped; /* since the overall peak */
 } th_earlier_peaks;
 
 typedef struct th_shortage {
@@ -26,11 +28,11 @@ void th_follow_peaks(th_earlier_peaks *peaks, const th_walk *walk);
 /* The walk is at the failure. */
 th_shortage th_shortage_at(const th_walk *walk, th_earlier_peaks peaks, uint64_t private_idle);
 
-/* Whether the job would soon have outgrown `room`, had the request been served. */
+/* Whether the job wanted more than ever, or would outgrow `room` at its recent pace. */
 bool th_is_growing(const th_shortage *shortage, uint64_t room);
-/* Whether it was growing, and had all but filled `room` already. */
+/* Whether it was growing, and `room` is no more than it had or leaves it little to spare. */
 bool th_is_filling(const th_shortage *shortage, uint64_t room);
-/* Whether it was filling `room`, and what was cached in pieces would only have put off the end. */
+/* Whether the use of what was cached in pieces would only have put off the end. */
 bool th_pieces_are_incidental(const th_shortage *shortage, uint64_t room);
 
 #endif
