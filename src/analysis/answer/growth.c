@@ -1,107 +1,152 @@
+/* A trend says that a site grows. Whether that is a leak also depends on what the rest of the trace
+ * did meanwhile, and on what became of the memory. */
 #include "analysis/answer/growth.h"
 
-struct th_stack_growth {
-    int64_t bytes, blocks;
-    bool has_changed;
-};
+#include "analysis/answer/calls.h"
 
-struct th_site_history {
-    uint64_t bytes, blocks, bytes_at_last_step, bytes_at_last_alloc;
-    uint64_t young_bytes; /* of the step under way */
-    th_samples *samples;  /* NULL while no block has outlived a step */
-    uint32_t stack;
-    bool has_changed;
-};
+/* Less than this for each iteration is a few numbers, such as a loss or a token. */
+enum { LEAST_TENSOR_BYTES = 512 };
 
 th_growth th_growth_start(th_sites *sites) {
-    const th_trace *trace = sites->trace;
-    uint64_t stride = th_max(1, (trace->step_count + TH_MAX_SAMPLES - 1) / TH_MAX_SAMPLES);
-    return (th_growth){.sites = sites,
-                       .stack_growth =
-                           th_zeroed(trace->names.stacks.count + 1, sizeof(struct th_stack_growth)),
-                       .steps_per_sample = stride,
-                       .skipped_steps = trace->step_count % stride};
-}
-
-static void change(th_growth *growth, const th_walk *walk, const th_trace_block *block,
-                   int64_t sign) {
-    uint32_t site = th_site_of(growth->sites, block);
-    while (growth->histories.count <= site)
-        TH_APPEND(growth->histories, (struct th_site_history){0});
-    struct th_site_history *history = &growth->histories.items[site];
-    int64_t bytes = sign * (int64_t)block->size;
-    history->bytes += (uint64_t)bytes;
-    history->blocks += (uint64_t)sign;
-    if (walk->held.items[walk->event.block].steps_before == (uint32_t)walk->steps_done)
-        history->young_bytes += (uint64_t)bytes;
-    if (walk->steps_done && walk->steps_done < walk->trace->step_count) {
-        growth->stack_growth[block->stack].bytes += bytes;
-        growth->stack_growth[block->stack].blocks += sign;
-        growth->stack_growth[block->stack].has_changed = true;
-    }
-    if (!history->has_changed)
-        TH_APPEND(growth->changed, site);
-    history->has_changed = true;
-}
-
-static void take_sample(struct th_site_history *history, size_t sample, bool is_first) {
-    if (!history->samples && (!history->blocks || !is_first))
-        return;
-    if (!history->samples)
-        history->samples = th_zeroed(1, sizeof(th_samples));
-    uint64_t *bytes = &history->samples->bytes[sample], *blocks = &history->samples->blocks[sample];
-    uint64_t *older = &history->samples->older_bytes[sample],
-             older_now = history->bytes - history->young_bytes;
-    *older = is_first ? older_now : th_min(*older, older_now);
-    *bytes = is_first ? history->bytes : th_min(*bytes, history->bytes);
-    *blocks = is_first ? history->blocks : th_min(*blocks, history->blocks);
-}
-
-static void end_step(th_growth *growth, uint64_t step) {
-    bool counts = step > growth->skipped_steps && step <= growth->sites->trace->step_count;
-    uint64_t counted = step - 1 - growth->skipped_steps;
-    size_t sample = counted / growth->steps_per_sample;
-    if (counts && counted % growth->steps_per_sample == 0)
-        for (size_t site = 0; site < growth->histories.count; site++)
-            take_sample(&growth->histories.items[site], sample, true);
-    for (size_t i = 0; i < growth->changed.count; i++) {
-        struct th_site_history *history = &growth->histories.items[growth->changed.items[i]];
-        if (counts)
-            take_sample(history, sample, false);
-        history->bytes_at_last_step = history->bytes;
-        history->young_bytes = 0;
-        history->has_changed = false;
-    }
-    growth->changed.count = 0;
+    const th_loops *loops = sites->trace->loops;
+    th_growth growth = {.sites = sites, .watch_count = 1 + loops->other_count};
+    for (size_t i = 0; i < growth.watch_count; i++)
+        growth.watches[i] = th_watch_start(sites, i ? &loops->others[i - 1] : NULL);
+    return growth;
 }
 
 void th_growth_observe(th_growth *growth, const th_walk *walk) {
-    th_event_kind kind = walk->event.kind;
-    if (kind == TH_EVENT_FREE || kind == TH_EVENT_TAG)
-        change(growth, walk, &walk->block, -1);
-    if (th_event_allocates(kind) || kind == TH_EVENT_TAG)
-        change(growth, walk, &walk->held.items[walk->event.block].block, 1);
-    if (kind == TH_EVENT_STEP)
-        end_step(growth, walk->steps_done);
-    if (walk->position == walk->trace->last_alloc_position)
-        for (size_t site = 0; site < growth->histories.count; site++)
-            growth->histories.items[site].bytes_at_last_alloc = growth->histories.items[site].bytes;
+    for (size_t i = 0; i < growth->watch_count; i++)
+        th_watch_observe(&growth->watches[i], walk);
+    if (walk->event.kind == TH_EVENT_ALLOC)
+        growth->last_sizes[walk->allocs % TH_COUNT(growth->last_sizes)] = walk->block.size;
 }
 
-static bool grew_more(struct th_stack_growth a, struct th_stack_growth b) {
-    return (a.blocks > 0) != (b.blocks > 0) ? a.blocks > 0 : a.bytes > b.bytes;
+/* NULL where the trace marks its iterations. */
+static const th_loop *inferred_loop(const th_watch *watch) {
+    const th_trace *trace = watch->sites->trace;
+    return watch->loop ? watch->loop : trace->anchor.is_set ? &trace->loops->steps : NULL;
 }
 
-static void choose_stacks(th_growth *growth) {
-    const struct th_stack_growth *grown = growth->stack_growth;
-    for (uint32_t stack = 1; stack <= growth->sites->trace->names.stacks.count; stack++) {
-        if (!grown[stack].has_changed)
-            continue;
-        uint32_t *best =
-            &growth->histories.items[th_site_of(growth->sites, &(th_trace_block){.stack = stack})]
-                 .stack;
-        if (!*best || grew_more(grown[stack], grown[*best]))
-            *best = stack;
+/* Such a loop may collect its results on purpose, so it takes more to call them leaked. */
+static bool only_computes(const th_watch *watch) {
+    const th_loop *loop = inferred_loop(watch);
+    return loop && (watch->loop || !loop->trains);
+}
+
+/* A full cache or queue, whose entries from before the history make way for ones with a stack.
+ * Without any stacks, blocks also move from one size class to another. */
+static bool takes_the_place_of_others(const th_watch *watch, const th_history *history,
+                                      th_trend trend) {
+    const uint64_t *own = history->samples->blocks, *inherited = watch->inherited_samples;
+    const th_trace *trace = watch->sites->trace;
+    if (own[trend.to] <= own[trend.from])
+        return false;
+    uint64_t gain = own[trend.to] - own[trend.from];
+    if (!trace->has_stacks && !trace->has_tags)
+        return 2 * watch->block_samples[trend.to] < 2 * watch->block_samples[trend.from] + gain;
+    return 2 * (inherited[trend.from] - inherited[trend.to]) >= gain;
+}
+
+/* A program frees everything as it exits, which excuses nothing. A snapshot is taken before that,
+ * unless the weights are gone too. */
+static bool was_given_back(const th_watch *watch, const th_history *history, th_trend trend) {
+    const th_trace *trace = watch->sites->trace;
+    uint64_t halfway = history->samples->bytes[trend.from];
+    if (!inferred_loop(watch))
+        return false;
+    if (history->bytes_at_last_alloc <= halfway ||
+        (history->lowest_after < history->bytes_at_last_end &&
+         history->lowest_after <= history->samples->older_bytes[trend.from]))
+        return true;
+    bool has_exited = trace->format != TH_FORMAT_SNAPSHOT || trace->oom_count ||
+                      (watch->old_at_last_alloc >= 4 && 4 * watch->old < watch->old_at_last_alloc);
+    return only_computes(watch) && !has_exited && history->bytes <= halfway;
+}
+
+/* One of the last allocations has just the size of all that was kept, as after torch.cat(). */
+static bool was_gathered(const th_growth *growth, const th_watch *watch, const th_history *history,
+                         th_trend trend) {
+    const uint64_t *bytes = history->samples->bytes;
+    uint64_t last = bytes[th_sample_count(watch) - 1];
+    double most = (double)last + 2 * trend.bytes_per_sample + (double)(last / watch->iterations);
+    for (size_t i = 0; trend.is_by_blocks && i < TH_COUNT(growth->last_sizes); i++)
+        if (growth->last_sizes[i] == history->bytes_at_last_alloc &&
+            growth->last_sizes[i] >= last && (double)growth->last_sizes[i] <= most)
+            return true;
+    return false;
+}
+
+static th_trend find_trend(const th_growth *growth, const th_watch *watch,
+                           const th_history *history) {
+    size_t count = th_sample_count(watch);
+    const uint64_t *inherited = watch->inherited_samples;
+    bool began_earlier = count && inherited[0] >= inherited[count - 1] + TH_MIN_SAMPLES;
+    th_trend trend = th_find_trend(history->samples, count, only_computes(watch) || began_earlier);
+    if (trend.kind != TH_TREND_LEAK && trend.kind != TH_TREND_UNDECIDED)
+        return watch->loop ? (th_trend){0} : trend;
+    /* What grows only between the bursts of a loop is the steps' doing. */
+    if ((watch->loop && 3 * trend.rises < count - 1) ||
+        takes_the_place_of_others(watch, history, trend) ||
+        (!trend.is_by_blocks && th_inputs_grow(&watch->shapes)))
+        return (th_trend){0};
+    if (was_given_back(watch, history, trend) ||
+        (only_computes(watch) && was_gathered(growth, watch, history, trend)))
+        trend.kind = TH_TREND_RELEASED;
+    return trend;
+}
+
+static uint8_t activities_of(const th_growth *growth, const th_growing_site *growing) {
+    return growth->sites->trace->loops->activities[growing->stack];
+}
+
+static th_growing_site judge_site(const th_growth *growth, const th_watch *watch, uint32_t site) {
+    const th_history *history = &watch->histories.items[site];
+    th_trend trend = history->samples ? find_trend(growth, watch, history) : (th_trend){0};
+    th_growing_site growing = {.site = site,
+                               .stack = history->stack,
+                               .kind = trend.kind,
+                               .loop = watch->loop,
+                               .bytes_per_step = trend.bytes_per_sample / (double)watch->stride,
+                               .blocks_per_step = trend.blocks_per_sample / (double)watch->stride,
+                               .live_bytes = history->bytes_at_last_end,
+                               .until_step = watch->skipped + trend.to * watch->stride + 1};
+    if (trend.kind == TH_TREND_UNDECIDED)
+        growing.excuse = TH_EXCUSE_FEW_RISES;
+    else if (trend.kind == TH_TREND_LEAK && only_computes(watch) &&
+             growing.bytes_per_step < LEAST_TENSOR_BYTES)
+        growing.excuse = TH_EXCUSE_RESULTS;
+    return growing;
+}
+
+static bool goes_on(const th_growing_site *growing) {
+    return growing->kind == TH_TREND_LEAK || growing->kind == TH_TREND_UNDECIDED;
+}
+
+static int gravity_of(const th_growing_site *growing) {
+    return !growing->kind ? 0 : !goes_on(growing) ? 1 : growing->excuse ? 2 : 3;
+}
+
+/* An optimizer makes state for each weight when that first gets a gradient, which for an expert or
+ * a layer that thaws can be at any step. A leak of models would show in their weights. */
+static void settle_excuses(th_growth *growth) {
+    th_growing_site *first = growth->found.items;
+    bool has_new_state = false, has_leak = false;
+    for (size_t i = 0; i < growth->found.count; i++)
+        has_new_state |= goes_on(&first[i]) && activities_of(growth, &first[i]) & TH_IN_OPTIMIZER;
+    for (size_t i = 0; i < growth->found.count; i++) {
+        uint8_t activities = activities_of(growth, &first[i]);
+        if (has_new_state && goes_on(&first[i]) &&
+            (!first[i].stack || activities & (TH_IN_OPTIMIZER | TH_IN_BACKWARD)))
+            first[i].excuse = TH_EXCUSE_OPTIMIZER_STATE;
+        has_leak |= first[i].kind == TH_TREND_LEAK && !first[i].excuse;
+    }
+    for (size_t i = 0; i < growth->found.count; i++) {
+        if (has_leak && first[i].kind == TH_TREND_LEAK)
+            first[i].excuse = TH_EXCUSE_NONE;
+        first[i].kind = first[i].excuse ? TH_TREND_UNDECIDED : first[i].kind;
+        growth->leak_count += first[i].kind == TH_TREND_LEAK;
+        growth->undecided_count += first[i].kind == TH_TREND_UNDECIDED;
     }
 }
 
@@ -111,44 +156,28 @@ static int fastest_first(const void *left, const void *right) {
                                                   : TH_COMPARE(a->site, b->site);
 }
 
-/* Steps that were inferred may be the layers of one pass, whose activations pile up until it ends.
- * What truly leaked is still held when the program makes its last allocation. */
-static bool was_given_back(const th_trace *trace, const struct th_site_history *history,
-                           th_trend trend) {
-    return trace->anchor.is_set &&
-           history->bytes_at_last_alloc <= history->samples->bytes[trend.from];
-}
-
 void th_growth_finish(th_growth *growth) {
-    const th_trace *trace = growth->sites->trace;
-    uint64_t stride = growth->steps_per_sample;
-    choose_stacks(growth);
-    for (uint32_t site = 0; site < growth->histories.count; site++) {
-        const struct th_site_history *history = &growth->histories.items[site];
-        if (!history->samples)
-            continue;
-        th_trend trend = th_find_trend(history->samples, trace->step_count / stride);
-        if (trend.kind == TH_TREND_LEAK && was_given_back(trace, history, trend))
-            trend.kind = TH_TREND_RELEASED;
-        th_growing_site growing = {.site = site,
-                                   .stack = history->stack,
-                                   .kind = trend.kind,
-                                   .bytes_per_step = trend.bytes_per_sample / (double)stride,
-                                   .blocks_per_step = trend.blocks_per_sample / (double)stride,
-                                   .live_bytes = history->bytes_at_last_step,
-                                   .until_step = growth->skipped_steps + trend.to * stride + 1};
-        if (trend.kind)
-            TH_APPEND(growth->found, growing);
-        growth->leak_count += trend.kind == TH_TREND_LEAK;
+    if (growth->sites->trace->lacks_blocks)
+        return;
+    for (size_t i = 0; i < growth->watch_count; i++)
+        th_watch_finish(&growth->watches[i]);
+    for (uint32_t site = 0; site < growth->watches[0].histories.count; site++) {
+        th_growing_site gravest = judge_site(growth, &growth->watches[0], site);
+        for (size_t i = 1; i < growth->watch_count; i++) {
+            th_growing_site next = judge_site(growth, &growth->watches[i], site);
+            bool is_faster = gravest.loop && next.bytes_per_step > gravest.bytes_per_step;
+            if (2 * gravity_of(&next) + is_faster > 2 * gravity_of(&gravest))
+                gravest = next;
+        }
+        if (gravest.kind)
+            TH_APPEND(growth->found, gravest);
     }
+    settle_excuses(growth);
     th_sort(growth->found.items, growth->found.count, sizeof(th_growing_site), fastest_first);
 }
 
 void th_growth_release(th_growth *growth) {
-    for (size_t site = 0; site < growth->histories.count; site++)
-        free(growth->histories.items[site].samples);
-    free(growth->histories.items);
-    free(growth->changed.items);
-    free(growth->stack_growth);
+    for (size_t i = 0; i < growth->watch_count; i++)
+        th_watch_release(&growth->watches[i]);
     free(growth->found.items);
 }

@@ -1,16 +1,23 @@
-/* Follows each site's live memory from step to step, in room that does not grow with the steps:
- * a long trace gives one sample, the lowest, for each run of several steps. */
+/* The sites whose live memory grows, from step to step or in a loop outside the steps. */
 #ifndef TH_ANALYSIS_GROWTH_H
 #define TH_ANALYSIS_GROWTH_H
 
-#include "analysis/answer/sites.h"
-#include "analysis/answer/trend.h"
-#include "analysis/model/walk.h"
+#include "analysis/answer/watch.h"
+
+/* Why growth that goes on to the end may still be no leak. */
+typedef enum th_excuse {
+    TH_EXCUSE_NONE,
+    TH_EXCUSE_FEW_RISES,
+    TH_EXCUSE_RESULTS,
+    TH_EXCUSE_OPTIMIZER_STATE
+} th_excuse;
 
 typedef struct th_growing_site {
     uint32_t site;
     uint32_t stack; /* the one of this site that grew the most */
     th_trend_kind kind;
+    th_excuse excuse;    /* of TH_TREND_UNDECIDED */
+    const th_loop *loop; /* NULL for the steps. Otherwise its iterations stand for them below. */
     double bytes_per_step, blocks_per_step;
     uint64_t live_bytes; /* where the last step ends */
     uint64_t until_step; /* where it stopped growing, unless it is a leak */
@@ -18,15 +25,15 @@ typedef struct th_growing_site {
 
 typedef struct th_growth {
     TH_ARRAY(th_growing_site) found; /* the fastest first, after th_growth_finish */
-    size_t leak_count;
+    size_t leak_count, undecided_count;
 
     th_sites *sites;
-    TH_ARRAY(struct th_site_history) histories;
-    TH_ARRAY(uint32_t) changed;
-    struct th_stack_growth *stack_growth;
-    uint64_t steps_per_sample, skipped_steps;
+    th_watch watches[1 + TH_MAX_OTHER_LOOPS]; /* the steps come first */
+    size_t watch_count;
+    uint64_t last_sizes[32]; /* of the latest allocations */
 } th_growth;
 
+/* The trace has been through th_infer_steps. */
 th_growth th_growth_start(th_sites *sites);
 void th_growth_observe(th_growth *growth, const th_walk *walk);
 void th_growth_finish(th_growth *growth);

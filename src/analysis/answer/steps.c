@@ -1,173 +1,223 @@
-/* An allocation that comes once a step recurs at even distances through most of the trace. So may
- * one that comes once a layer, and therefore the longest period with enough support wins. */
+/* Calls that are visited equally often, over the same stretch, are the body of one loop. Of the
+ * loops whose turns are whole iterations, one gives the steps. */
 #include "analysis/answer/steps.h"
 
-#include "analysis/model/walk.h"
+#include "analysis/answer/period.h"
+#include "analysis/answer/repeats.h"
 
-enum {
-    MAX_CANDIDATES = 1 << 17,
-    MIN_RECURRENCES = 3,
-    MIN_LONE_RECURRENCES = 8,
-    MIN_SUPPORT_OF_FEWEST = 8
-};
+enum { MAX_EXAMINED = 12 };
 
-/* Distances are counted in allocations. */
-typedef struct candidate {
-    th_anchor anchor;
-    uint64_t count, first, last;
-    uint64_t shortest, longest; /* without the first distance, which holds the warm-up */
-    uint64_t frees_at_first, frees_at_last;
-    double requested_sum;
-} candidate;
+typedef TH_ARRAY(th_repeat) repeat_list;
 
-typedef struct census {
-    TH_ARRAY(candidate) candidates;
-    th_key_map numbers;
-    uint64_t allocs, frees;
-} census;
+static th_repeat repeat_of(const th_calls *calls, uint32_t number, th_fork fork) {
+    const th_call *call = &calls->all.items[number], *parent = &calls->all.items[call->parent];
+    uint8_t passes = call->is_entry || fork.rarest ? call->activities : 0;
+    for (uint32_t i = call->first_child; i; i = calls->all.items[i].sibling)
+        passes |= calls->all.items[i].is_entry ? calls->all.items[i].activities : 0;
+    return (th_repeat){.call = number,
+                       .fork = fork,
+                       .passes = passes,
+                       .visits = call->visits,
+                       .first = call->first,
+                       .last = call->last,
+                       .allocs = parent->visits == call->visits ? 0 : call->allocs};
+}
 
-static void meet(census *c, const th_walk *walk, uint64_t size) {
-    const uint64_t parts[] = {walk->block.stack, size};
-    uint64_t key = th_hash_bytes(parts, sizeof parts);
-    size_t number = th_key_map_get(&c->numbers, key);
-    if (number >= c->candidates.count) {
-        if (c->candidates.count == MAX_CANDIDATES)
-            return;
-        candidate first = {.anchor = {.is_set = true, .stack = walk->block.stack, .size = size},
-                           .first = c->allocs,
-                           .shortest = UINT64_MAX,
-                           .frees_at_first = c->frees};
-        th_key_map_set(&c->numbers, key, number = c->candidates.count);
-        TH_APPEND(c->candidates, first);
+/* In a trace with marks, what most steps do is judged by the steps. */
+static bool is_worth_examining(const th_calls *calls, const th_call *call) {
+    if (!calls->marks.count)
+        return call->visits >= TH_MIN_REPEATS;
+    return call->visits > TH_MIN_REPEATS * call->runs && call->last >= calls->marks.items[0] &&
+           (call->runs == 1 || 2 * call->runs <= calls->marks.count);
+}
+
+static repeat_list list_recurring_calls(const th_calls *calls) {
+    repeat_list found = {0};
+    for (uint32_t i = 1; i < calls->all.count; i++) {
+        const th_call *call = &calls->all.items[i];
+        if (!th_call_is_outer(calls, i))
+            continue;
+        if (is_worth_examining(calls, call)) {
+            TH_APPEND(found, repeat_of(calls, i, (th_fork){0}));
+        } else if (call->is_entry && call->activities & TH_IN_MODEL && call->visits) {
+            th_fork fork = th_find_fork(calls, i);
+            const th_call *rarest = &calls->all.items[fork.rarest];
+            if (rarest->visits > call->visits && is_worth_examining(calls, rarest))
+                TH_APPEND(found, repeat_of(calls, fork.rarest, fork));
+        }
     }
-    candidate *met = &c->candidates.items[number];
-    if (met->count++ >= 2) {
-        met->shortest = th_min(met->shortest, c->allocs - met->last);
-        met->longest = th_max(met->longest, c->allocs - met->last);
-    }
-    met->last = c->allocs;
-    met->frees_at_last = c->frees;
-    met->requested_sum += (double)(walk->levels.requested - walk->block.size);
+    return found;
 }
 
-/* A loop that frees next to nothing builds a model, and is not its steps. */
-static bool is_regular(const census *c, const candidate *met) {
-    uint64_t span = met->last - met->first;
-    /* A size that recurs a few times is weak evidence, so its distances must be all but equal. */
-    uint64_t slack =
-        met->shortest / (met->anchor.size && met->count < MIN_LONE_RECURRENCES ? 32 : 2) + 1;
-    if (met->count == MIN_RECURRENCES && (2 * span < 3 * met->longest || span > 3 * met->longest))
-        return false;
-    return met->count >= MIN_RECURRENCES && met->longest - met->shortest <= slack &&
-           5 * (span + met->longest) >= 3 * c->allocs &&
-           10 * (met->frees_at_last - met->frees_at_first) >= span;
-}
-
-static int rarest_first(const void *left, const void *right) {
-    const candidate *a = left, *b = right;
-    if (a->count != b->count)
-        return TH_COMPARE(a->count, b->count);
-    /* A step starts where the least is live. */
-    if (a->requested_sum != b->requested_sum)
-        return TH_COMPARE(a->requested_sum, b->requested_sum);
-    return a->first != b->first ? TH_COMPARE(a->first, b->first)
-                                : TH_COMPARE(a->anchor.size, b->anchor.size);
-}
-
-/* How many allocations recur as often as the first. One may stand twice, with its size and without.
- */
-static size_t count_support(const candidate *sorted, size_t left, size_t *length) {
-    size_t with_size = 0;
-    for (*length = 0; *length < left && sorted[*length].count == sorted->count; ++*length)
-        with_size += sorted[*length].anchor.size != 0;
-    return th_max(with_size, *length - with_size);
-}
-
-/* Among many allocations, a few will recur a few times by chance. */
-static bool may_be_chance(const census *c, const candidate *first, size_t support) {
-    return first->count < MIN_LONE_RECURRENCES && 100 * support * first->count < c->allocs;
+static int by_visits_and_time(const void *left, const void *right) {
+    const th_repeat *a = left, *b = right;
+    if (a->visits != b->visits)
+        return TH_COMPARE(a->visits, b->visits);
+    return a->first != b->first ? TH_COMPARE(a->first, b->first) : TH_COMPARE(a->call, b->call);
 }
 
 /* People often record just three steps. Those are three samples only if each is taken as late in
- * its step as can be, and so few recurrences need many allocations with the very same period. */
-static th_anchor choose_among_fewest(const census *c, const candidate *all, size_t count) {
-    th_key_map votes = {0};
-    size_t support = 0;
-    uint64_t period = 0;
-    for (size_t i = 0; i < count; i++) {
-        size_t before = th_key_map_get(&votes, all[i].longest);
-        size_t now = before == TH_NOWHERE ? 1 : before + 1;
-        th_key_map_set(&votes, all[i].longest, now);
-        period = now > support ? all[i].longest : period;
-        support = th_max(support, now);
+ * its step as can be. */
+static void join_bodies(repeat_list *list) {
+    th_sort(list->items, list->count, sizeof(th_repeat), by_visits_and_time);
+    size_t count = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        th_repeat next = list->items[i], *body = &list->items[count - (count > 0)];
+        if (!count || body->visits != next.visits || next.first > body->last) {
+            list->items[count++] = next;
+            continue;
+        }
+        body->passes |= next.passes;
+        body->allocs += next.allocs;
+        body->fork = next.fork.rarest ? body->fork : next.fork;
+        if (body->visits == TH_MIN_REPEATS && next.last > body->last)
+            body->call = next.call;
+        body->last = th_max(body->last, next.last);
     }
-    th_key_map_release(&votes);
-    const candidate *latest = NULL;
-    for (size_t i = 0; i < count; i++)
-        if (all[i].longest == period && (!latest || all[i].last > latest->last))
-            latest = &all[i];
-    if (!latest || support < MIN_SUPPORT_OF_FEWEST || may_be_chance(c, latest, support))
-        return (th_anchor){0};
-    th_anchor anchor = latest->anchor;
-    anchor.first_ends_a_step = true;
-    return anchor;
+    list->count = count;
 }
 
-/* One allocation alone may recur a few times by chance. */
-static bool is_convincing(const candidate *first, size_t support, size_t most) {
-    if (support < 2)
-        return most == 1 &&
-               (first->shortest == first->longest || first->count >= MIN_LONE_RECURRENCES);
-    return support == most ||
-           (10 * support >= most && first->longest <= first->shortest + first->shortest / 8);
+static uint64_t span_of(const th_repeat *repeat) {
+    return (repeat->last - repeat->first) / (repeat->visits - 1) * repeat->visits;
 }
 
-static th_anchor choose_among(const census *c, const candidate *sorted, size_t count) {
-    size_t fewest = 0, most = 0, length;
-    while (fewest < count && sorted[fewest].count == MIN_RECURRENCES)
-        fewest++;
-    for (size_t i = fewest; i < count; i += length)
-        most = th_max(most, count_support(sorted + i, count - i, &length));
-    for (size_t i = fewest; i < count; i += length) {
-        size_t support = count_support(sorted + i, count - i, &length);
-        if (is_convincing(&sorted[i], support, most) && !may_be_chance(c, &sorted[i], support))
-            return sorted[i].anchor;
+/* A model that is called two or three times in a row is not in a loop of its own. */
+static int rank_of(const th_repeat *repeat) {
+    if (repeat->passes & TH_IN_OPTIMIZER)
+        return 3;
+    if (repeat->passes & TH_IN_BACKWARD)
+        return 2;
+    return repeat->passes & TH_IN_MODEL &&
+           (repeat->turns_in_a_row == repeat->visits || repeat->turns_in_a_row > TH_MIN_REPEATS);
+}
+
+static int weightiest_first(const void *left, const void *right) {
+    const th_repeat *a = left, *b = right;
+    if (rank_of(a) != rank_of(b))
+        return TH_COMPARE(rank_of(b), rank_of(a));
+    return a->allocs != b->allocs ? TH_COMPARE(b->allocs, a->allocs) : by_visits_and_time(a, b);
+}
+
+static void count_turns_in_a_row(const th_calls *calls, repeat_list *list) {
+    for (th_repeat *inner = list->items; inner < list->items + list->count; inner++) {
+        uint64_t rounds = th_max(1, calls->all.items[inner->call].runs);
+        for (const th_repeat *outer = list->items; outer < list->items + list->count; outer++) {
+            uint64_t from = th_max(inner->first, outer->first);
+            uint64_t to = th_min(inner->last, outer->last);
+            if (2 * outer->visits <= inner->visits && to > from &&
+                2 * (to - from) >= inner->last - inner->first)
+                rounds = th_max(rounds, outer->visits);
+        }
+        inner->turns_in_a_row = inner->visits / rounds;
     }
-    return choose_among_fewest(c, sorted, fewest);
 }
 
-static th_anchor choose(const census *c, bool by_size) {
-    TH_ARRAY(candidate) regular = {0};
-    for (size_t i = 0; i < c->candidates.count; i++)
-        if ((by_size || !c->candidates.items[i].anchor.size) &&
-            is_regular(c, &c->candidates.items[i]))
-            TH_APPEND(regular, c->candidates.items[i]);
-    th_sort(regular.items, regular.count, sizeof(candidate), rarest_first);
-    th_anchor anchor = choose_among(c, regular.items, regular.count);
-    free(regular.items);
-    return anchor;
+static repeat_list find_repeats(const th_calls *calls) {
+    repeat_list list = list_recurring_calls(calls);
+    join_bodies(&list);
+    for (size_t i = 0; i < list.count; i++)
+        list.items[i].turns_in_a_row = list.items[i].visits;
+    th_sort(list.items, list.count, sizeof(th_repeat), weightiest_first);
+    list.count = th_min(list.count, MAX_EXAMINED);
+    count_turns_in_a_row(calls, &list);
+    th_sort(list.items, list.count, sizeof(th_repeat), weightiest_first);
+    if (list.count || calls->marks.count || calls->all_activities & TH_IN_MODEL)
+        return list;
+    th_anchor anchor = th_find_period(calls->trace);
+    if (anchor.is_set && !(calls->activities[anchor.stack] & TH_IN_ONE_PASS))
+        TH_APPEND(list, ((th_repeat){.anchor = anchor}));
+    return list;
+}
+
+/* Where no call says what a step is, the outermost loop is the safest. */
+static const th_repeat *choose_steps(const repeat_list *list) {
+    const th_repeat *best = NULL;
+    for (const th_repeat *next = list->items; next < list->items + list->count; next++) {
+        if (next->doubt)
+            continue;
+        if (!best || (!rank_of(best) && 2 * next->starts.count <= best->starts.count &&
+                      5 * span_of(next) >= 3 * span_of(best)))
+            best = next;
+    }
+    return best;
+}
+
+static th_loop keep_loop(th_trace *trace, const th_repeat *repeat) {
+    size_t skipped = repeat->starts.count > TH_MIN_REPEATS, count = repeat->starts.count - skipped;
+    uint64_t *ends = th_arena_take(&trace->names.arena, count * sizeof *ends);
+    memcpy(ends, repeat->starts.items + skipped, count * sizeof *ends);
+    return (th_loop){ends, count, repeat->anchor.stack, repeat->trains};
+}
+
+/* It comes in a few bursts, and is not just what prepares the steps. */
+static bool lies_outside(const th_repeat *repeat, const uint64_t *step_ends, size_t steps) {
+    size_t runs = 0, step = 0;
+    for (size_t i = 0; i < repeat->starts.count; i++) {
+        size_t before = step;
+        while (step < steps && step_ends[step] <= repeat->starts.items[i])
+            step++;
+        runs += !i || step != before;
+    }
+    return step && repeat->starts.count > TH_MIN_REPEATS * runs && (runs == 1 || 2 * runs <= steps);
+}
+
+static bool has_unjudged_tail(const th_calls *calls, const th_loops *loops) {
+    uint64_t last_end = 0, longest = 0;
+    for (size_t i = 0; i < calls->marks.count; i++) {
+        longest = th_max(longest, calls->marks.items[i] - last_end);
+        last_end = calls->marks.items[i];
+    }
+    for (size_t i = 0; i < loops->other_count; i++)
+        last_end = th_max(last_end, loops->others[i].ends[loops->others[i].count - 1]);
+    return longest && calls->trace->alloc_count > last_end + 2 * longest &&
+           calls->last_level > calls->highest_in_steps;
+}
+
+static th_doubt find_doubt(const th_calls *calls, const repeat_list *list) {
+    const th_repeat *busiest = NULL;
+    for (const th_repeat *next = list->items; next < list->items + list->count; next++)
+        busiest = !busiest || next->allocs > busiest->allocs ? next : busiest;
+    if (busiest && busiest->doubt != TH_DOUBT_LOADING)
+        return busiest->doubt;
+    for (size_t i = 1; i < calls->all.count; i++)
+        if (calls->all.items[i].activities & TH_IN_MODEL &&
+            calls->all.items[i].visits >= TH_MIN_REPEATS)
+            return TH_DOUBT_LAYERS;
+    return busiest || calls->all_activities & TH_IN_LOADING ? TH_DOUBT_LOADING : TH_DOUBT_NONE;
 }
 
 void th_infer_steps(th_trace *trace) {
-    if (trace->step_count)
+    if (trace->loops)
         return;
-    census c = {0};
-    for (th_walk walk = th_walk_start(trace, "Finding steps"); th_walk_next(&walk);) {
-        c.frees += walk.event.kind == TH_EVENT_FREE;
-        if (walk.event.kind != TH_EVENT_ALLOC)
-            continue;
-        if (walk.block.size)
-            meet(&c, &walk, walk.block.size);
-        if (walk.block.stack)
-            meet(&c, &walk, 0);
-        c.allocs++;
+    th_calls calls = th_count_calls(trace);
+    repeat_list list = find_repeats(&calls);
+    th_examine_repeats(&calls, list.items, list.count);
+
+    th_arena *arena = &trace->names.arena;
+    size_t stacks = trace->names.stacks.count + 1;
+    th_loops *loops = th_arena_take(arena, sizeof *loops);
+    *loops =
+        (th_loops){.activities = memcpy(th_arena_take(arena, stacks), calls.activities, stacks)};
+    const th_repeat *chosen = trace->step_count ? NULL : choose_steps(&list);
+    th_loop steps = {.ends = calls.marks.items, .count = calls.marks.count};
+    if (chosen) {
+        steps = loops->steps = keep_loop(trace, chosen);
+        trace->anchor = chosen->anchor;
+        trace->anchor.is_set = true;
+    } else if (!trace->step_count) {
+        loops->doubt = find_doubt(&calls, &list);
     }
-    /* Stacks alone come first, since shapes may have a longer cycle of their own. */
-    trace->anchor = choose(&c, false);
-    if (!trace->anchor.is_set)
-        trace->anchor = choose(&c, true);
-    free(c.candidates.items);
-    th_key_map_release(&c.numbers);
+    for (size_t i = 0; i < list.count; i++) {
+        const th_repeat *other = &list.items[i];
+        if (!other->doubt && loops->other_count < TH_MAX_OTHER_LOOPS &&
+            lies_outside(other, steps.ends, steps.count))
+            loops->others[loops->other_count++] = keep_loop(trace, other);
+        free(other->starts.items);
+    }
+    loops->has_unjudged_tail = has_unjudged_tail(&calls, loops);
+    trace->loops = loops;
+    free(list.items);
+    th_calls_release(&calls);
     th_message error;
     if (trace->anchor.is_set)
         th_trace_measure(trace, &error);

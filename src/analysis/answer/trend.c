@@ -129,14 +129,15 @@ static th_trend find_tooth(series s) {
     return longest;
 }
 
-static th_trend judge_blocks(series s) {
+static th_trend judge_blocks(series s, bool teeth_vary) {
     rises all = find_rises(s);
     if (!all.count)
         return (th_trend){0};
+    /* Two rises that differ are what is left of a warm-up. */
     if (!all.has_fall)
-        return judge_steady(s, all);
+        return all.count == 2 && !all.are_equal ? (th_trend){0} : judge_steady(s, all);
     th_trend trend = s.end - s.start >= NOISY_BLOCK_SAMPLES ? judge_noisy(s) : (th_trend){0};
-    if (!trend.kind)
+    if (!trend.kind && !teeth_vary)
         trend = judge_since_last_fall(s);
     if (!trend.kind && s.end - s.start >= NOISY_BYTE_SAMPLES)
         trend = judge_floors(s);
@@ -153,6 +154,8 @@ static th_trend judge_bytes(series s) {
     /* The same bytes at the same beat, as in each epoch, need fewer rises to be believed. */
     th_trend paced =
         judge_pace(s, all, all.are_equal && all.paced == all.count ? MIN_RUN : MIN_LATE_RISES);
+    if (!is_plain && all.count >= MIN_RUN && all.count == s.end - s.start - 1)
+        trend = between(TH_TREND_UNDECIDED, s.start, s.end - 1);
     return trend.kind != TH_TREND_LEAK && paced.kind ? paced : trend;
 }
 
@@ -161,13 +164,14 @@ static double rate(const uint64_t *values, th_trend trend) {
            (double)(trend.to - trend.from);
 }
 
-th_trend th_find_trend(const th_samples *samples, size_t count) {
+th_trend th_find_trend(const th_samples *samples, size_t count, bool teeth_vary) {
     const uint64_t *bytes = samples->bytes, *blocks = samples->blocks;
     if (count < TH_MIN_SAMPLES)
         return (th_trend){0};
     size_t start = count > TH_MIN_SAMPLES; /* the first step is warm-up, if it can be spared */
-    th_trend trend = judge_blocks((series){blocks, start, count});
-    if (trend.kind != TH_TREND_LEAK) {
+    th_trend trend = judge_blocks((series){blocks, start, count}, teeth_vary);
+    trend.is_by_blocks = trend.kind == TH_TREND_LEAK;
+    if (!trend.is_by_blocks) {
         th_trend by_bytes = judge_bytes((series){bytes, start, count});
         trend = by_bytes.kind == TH_TREND_LEAK || !trend.kind ? by_bytes : trend;
     } else if (find_rises((series){bytes, start, count}).has_fall) {
@@ -175,6 +179,7 @@ th_trend th_find_trend(const th_samples *samples, size_t count) {
     }
     if (!trend.kind || bytes[trend.to] <= bytes[trend.from])
         return (th_trend){0};
+    trend.rises = find_rises((series){trend.is_by_blocks ? blocks : bytes, 0, count}).count;
     trend.bytes_per_sample = rate(bytes, trend);
     trend.blocks_per_sample = rate(blocks, trend);
     return trend;

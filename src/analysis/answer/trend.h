@@ -14,17 +14,21 @@ typedef struct th_samples {
 
 typedef enum th_trend_kind {
     TH_TREND_NONE,
-    TH_TREND_LEAK,     /* still growing at the end */
-    TH_TREND_LEVELLED, /* grew for some steps, then stopped */
-    TH_TREND_RELEASED  /* grew for some steps, then was given back */
+    TH_TREND_LEAK,      /* still growing at the end */
+    TH_TREND_UNDECIDED, /* the same, but it may be chance or have a good reason */
+    TH_TREND_LEVELLED,  /* grew for some steps, then stopped */
+    TH_TREND_RELEASED   /* grew for some steps, then was given back */
 } th_trend_kind;
 
 typedef struct th_trend {
     th_trend_kind kind;
     size_t from, to; /* the samples between which the rate is taken */
     double bytes_per_sample, blocks_per_sample;
+    size_t rises;
+    bool is_by_blocks; /* otherwise blocks are replaced by larger ones */
 } th_trend;
 
-th_trend th_find_trend(const th_samples *samples, size_t count);
+/* With `teeth_vary`, growth that was given back before is no leak for lasting longer this time. */
+th_trend th_find_trend(const th_samples *samples, size_t count, bool teeth_vary);
 
 #endif

@@ -96,10 +96,9 @@ typedef struct th_recording {
     uint64_t cached_at_start_bytes; /* committed less requested, where the history begins */
 } th_recording;
 
-/* Where a trace has no marks, a step may end before each later allocation that looks like this. */
+/* Where a trace has no marks, its steps may be counted by an allocation that looks like this. */
 typedef struct th_anchor {
     bool is_set;
-    bool first_ends_a_step; /* otherwise the first only starts one */
     uint32_t stack;
     uint64_t size; /* 0 for any */
 } th_anchor;

@@ -1,5 +1,6 @@
 #include "analysis/model/walk.h"
 
+#include "analysis/model/loops.h"
 #include "analysis/support/progress.h"
 
 #include <stdlib.h>
@@ -36,12 +37,9 @@ static bool fetch(th_walk *walk) {
 
 /* Puts the end of a step in front of the allocation that starts the next. */
 static void mark_inferred_step(th_walk *walk) {
-    const th_anchor *anchor = &walk->trace->anchor;
-    if (walk->event.kind != TH_EVENT_ALLOC || walk->block.stack != anchor->stack ||
-        (anchor->size && walk->block.size != anchor->size))
-        return;
-    walk->has_deferred = walk->has_met_anchor || anchor->first_ends_a_step;
-    walk->has_met_anchor = true;
+    const th_loop *steps = &walk->trace->loops->steps;
+    walk->has_deferred = walk->event.kind == TH_EVENT_ALLOC && walk->steps_done < steps->count &&
+                         steps->ends[walk->steps_done] == walk->allocs + 1;
     if (walk->has_deferred) {
         walk->deferred = walk->event;
         walk->event.kind = TH_EVENT_STEP;
@@ -51,8 +49,9 @@ static void mark_inferred_step(th_walk *walk) {
 static void allocate(th_walk *walk) {
     while (walk->held.count <= walk->event.block)
         TH_APPEND(walk->held, (th_held_block){0});
+    uint64_t number = walk->event.kind == TH_EVENT_ALLOC ? ++walk->allocs : 0;
     walk->held.items[walk->event.block] =
-        (th_held_block){walk->block, TH_BLOCK_LIVE, (uint32_t)walk->steps_done};
+        (th_held_block){walk->block, TH_BLOCK_LIVE, (uint32_t)walk->steps_done, number};
     walk->levels.requested += walk->block.size;
     walk->levels.rounding += walk->block.rounding;
 }

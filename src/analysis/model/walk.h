@@ -29,6 +29,7 @@ typedef struct th_held_block {
     th_trace_block block;
     enum { TH_BLOCK_FREE, TH_BLOCK_LIVE, TH_BLOCK_RETIRED } state;
     uint32_t steps_before; /* its allocation */
+    uint64_t number;       /* of its allocation, from 1, or 0 if it was inherited */
 } th_held_block;
 
 typedef struct th_walk {
@@ -37,7 +38,7 @@ typedef struct th_walk {
     th_trace_block block; /* after a TAG or KIND, as it was before */
     bool was_mapped;      /* after an UNMAP: it was not a segment */
     uint64_t position;
-    uint64_t steps_done;
+    uint64_t steps_done, allocs;
     th_levels levels;
     TH_ARRAY(th_held_block) held; /* by block */
     th_ranges ranges;
@@ -45,7 +46,7 @@ typedef struct th_walk {
     const th_trace *trace;
     const char *activity;
     size_t next_stored;
-    bool has_met_anchor, has_deferred;
+    bool has_deferred;
     th_trace_event deferred;
 } th_walk;
 

@@ -5,7 +5,7 @@
 #include "analysis/answer/report.h"
 #include "analysis/render/text_parts.h"
 
-void th_put_growth(json_t *json, const th_report *report);
+void th_put_growth(json_t *json, th_report *report);
 void th_say_leaks(json_t *lines, const json_t *document);
 void th_say_no_leak(json_t *lines, const json_t *document);
 json_t *th_leaks_json(th_report *report, const char *path);

@@ -1,0 +1,109 @@
+#include "analysis/answer/shapes.h"
+
+#include "analysis/answer/calls.h"
+
+enum { MAX_PLACES = 4096, LARGEST_SCALAR = 16, SHORTEST_SEQUENCE = 6 };
+
+struct th_shape {
+    uint64_t iteration, iterations;
+    uint64_t size, previous, rise; /* the largest of this iteration and of the one before */
+    uint64_t copies, previous_copies;
+    uint64_t rises, even_rises, falls;
+    bool has_small_rise;
+    uint64_t records; /* allocations that were the largest so far in two iterations */
+};
+
+th_shapes th_shapes_start(const th_trace *trace, const uint8_t *activities) {
+    size_t count = trace->has_stacks ? trace->names.stacks.count + 1 : MAX_PLACES;
+    return (th_shapes){.activities = trace->has_stacks ? activities : NULL,
+                       .all = th_zeroed(count, sizeof(struct th_shape)),
+                       .count = count,
+                       .iteration = 1};
+}
+
+static void close_iteration(struct th_shape *shape) {
+    if (shape->previous) {
+        uint64_t rise = shape->size - th_min(shape->size, shape->previous);
+        shape->rises += rise > 0;
+        shape->even_rises += rise && rise == shape->rise;
+        shape->has_small_rise |= rise && rise <= shape->size / SHORTEST_SEQUENCE;
+        shape->falls += shape->size < shape->previous;
+        shape->rise = rise;
+    }
+    shape->previous = shape->size;
+    shape->previous_copies = shape->copies;
+    shape->size = shape->copies = 0;
+}
+
+void th_shapes_observe(th_shapes *shapes, const th_trace_block *block) {
+    size_t key = shapes->activities ? block->stack : shapes->place++;
+    if (key >= shapes->count)
+        return;
+    struct th_shape *shape = &shapes->all[key];
+    if (shape->iteration != shapes->iteration) {
+        close_iteration(shape);
+        shape->iteration = shapes->iteration;
+        shape->iterations++;
+    }
+    if (block->size > shape->size) {
+        shape->records += shape->previous && block->size > shape->previous;
+        shape->size = block->size;
+        shape->copies = 0;
+    }
+    shape->copies += block->size == shape->size;
+}
+
+void th_shapes_end_iteration(th_shapes *shapes) {
+    shapes->iteration++;
+    shapes->place = 0;
+}
+
+/* Gradients and updates have the sizes of the weights, whatever the input. */
+static bool may_follow_input(const th_shapes *shapes, size_t key) {
+    const struct th_shape *shape = &shapes->all[key];
+    return shape->iterations >= 3 && shape->previous > LARGEST_SCALAR &&
+           (!shapes->activities ||
+            (key && !(shapes->activities[key] & (TH_IN_BACKWARD | TH_IN_OPTIMIZER))));
+}
+
+/* Without stacks, gradients and updates cannot be left out. */
+static bool is_most(const th_shapes *shapes, size_t part, size_t all) {
+    return part >= 3 && 10 * part >= (shapes->activities ? 6 : 3) * all;
+}
+
+bool th_inputs_grow(const th_shapes *shapes) {
+    size_t all = 0, growing = 0;
+    for (size_t key = 0; key < shapes->count; key++) {
+        if (!may_follow_input(shapes, key))
+            continue;
+        all++;
+        growing += shapes->all[key].rises > 2 * shapes->all[key].falls;
+    }
+    return is_most(shapes, growing, all) || (growing == 2 && all == 2);
+}
+
+bool th_sequence_grows(const th_shapes *shapes) {
+    size_t all = 0, growing = 0;
+    uint64_t caches = 0;
+    for (size_t key = 0; key < shapes->count; key++) {
+        const struct th_shape *shape = &shapes->all[key];
+        if (!may_follow_input(shapes, key))
+            continue;
+        all++;
+        /* What grows many times in one iteration has the loop over tokens inside this one. */
+        if (!shape->even_rises || 3 * (shape->even_rises + 1) < shape->iterations ||
+            2 * shape->records > 3 * shape->iterations)
+            continue;
+        if (shape->falls && !shape->has_small_rise) /* a few shapes in turn */
+            continue;
+        growing++;
+        if (!shapes->activities || shapes->activities[key] & TH_IN_MODEL ||
+            shape->previous_copies > 1)
+            caches += shape->previous_copies;
+    }
+    return caches >= 2 || is_most(shapes, growing, all);
+}
+
+void th_shapes_release(th_shapes *shapes) {
+    free(shapes->all);
+}
