@@ -135,7 +135,8 @@ TALLY_API tally_status tally_default_alloc(tally_device device, uint64_t size, u
 TALLY_API tally_status tally_default_free(void *pointer);
 
 /* calloc and realloc for the front door of TALLY_CPU. Both leave the library's own fresh pages
- * untouched. A resize counts as a free and an allocation. If it fails, *pointer stays valid. */
+ * untouched. A resize counts as a free and an allocation. If it fails, *pointer stays valid.
+ * As with realloc, a block that moves has only the default alignment. */
 TALLY_API tally_status tally_host_alloc_zeroed(uint64_t count, uint64_t size, void **pointer);
 TALLY_API tally_status tally_host_resize(void **pointer, uint64_t size);
 

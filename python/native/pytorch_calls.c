@@ -73,11 +73,12 @@ static object *call_module(object *function, object *const *arguments, size_t co
     if (!description)
         return NULL;
     const context former = *own;
+    const char *name = PyBytes_AsString(PyTuple_GetItem(description, 0));
     own->is_nested = true;
     own->label = (tally_label){(uint32_t)PyLong_AsLong(PyTuple_GetItem(description, 1)),
                                former.label.phase == TALLY_PHASE_BACKWARD ? TALLY_PHASE_BACKWARD
                                                                           : TALLY_PHASE_FORWARD,
-                               PyBytes_AsString(PyTuple_GetItem(description, 0))};
+                               *name ? name : former.label.module};
     object *result = python_call(function, arguments, count, keywords);
     *own = former;
     Py_DecRef(description);
@@ -107,11 +108,13 @@ static object *call_backward(object *run_backward, object *arguments, object *ke
         return PyObject_Call(run_backward, arguments, keywords);
     context *own = own_context();
     const bool is_outermost = own->label.phase != TALLY_PHASE_BACKWARD;
+    uint32_t next_phase = 0;
     if (is_outermost) {
-        object *done = PyObject_CallFunctionObjArgs(before_backward, NULL);
-        if (!done)
+        object *answer = PyObject_CallFunctionObjArgs(before_backward, arguments, NULL);
+        if (!answer)
             return NULL;
-        Py_DecRef(done);
+        next_phase = (uint32_t)PyLong_AsLong(answer);
+        Py_DecRef(answer);
         tally_frame frames[TH_BACKWARD_MAX_FRAMES];
         th_backward_begin(frames, th_python_stack(frames, TH_BACKWARD_MAX_FRAMES));
     }
@@ -120,7 +123,7 @@ static object *call_backward(object *run_backward, object *arguments, object *ke
     object *result = PyObject_Call(run_backward, arguments, keywords);
     *own = former;
     if (!own->is_nested)
-        own->label = label_of(own->is_updating ? TALLY_PHASE_OPTIMIZER : 0);
+        own->label = label_of(own->is_updating ? TALLY_PHASE_OPTIMIZER : next_phase);
     if (is_outermost)
         th_backward_end();
     return result;

@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import functools
 import gc
 import inspect
 import itertools
@@ -22,7 +21,7 @@ from tallyheap._native import encoded, native, record_keeper
 
 _OUR_FOLDER = os.path.dirname(__file__) + "/"
 _FRAMEWORKS = {"torch", "numpy", "sympy"}  # too large to search
-_ITEMS_PER_TURN = 256
+_MOST_ITEMS, _ITEMS_PER_TURN = 10_000, 256
 _FEWEST_COLLECTED = 3
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + "/"
 _CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
@@ -57,6 +56,10 @@ def _is_the_programs(file: object) -> bool:
         and not file.startswith((_STANDARD_LIBRARY, _OUR_FOLDER, "<frozen"))
         and "-packages/" not in file
     )
+
+
+def _may_hold_tensors(module: object) -> bool:
+    return type(module) is str and module.partition(".")[0] not in _FRAMEWORKS
 
 
 def _named(members: dict[Any, Any], place: str, noun: str) -> _References:
@@ -98,7 +101,7 @@ def _frames() -> Iterator[types.FrameType]:
 
 def _globals(are_the_programs: bool) -> _References:
     for name, module in list(sys.modules.items()):
-        if issubclass(type(module), types.ModuleType) and name.partition(".")[0] not in _FRAMEWORKS:
+        if issubclass(type(module), types.ModuleType) and _may_hold_tensors(name):
             members = _module_members(module)
             file = members.get("__file__")
             if are_the_programs and (name == "__main__" or _is_the_programs(file)):
@@ -129,16 +132,17 @@ def _attributes_of(instance: object) -> dict[str, Any]:
     return found
 
 
+def _items_of(container: Any, base: Any) -> list[object]:
+    """The newest first, and of a dict its values."""
+    if base is dict:
+        container, base = dict.values(container), type({}.values())
+    items = getattr(base, "__reversed__", base.__iter__)(container)
+    return list(itertools.islice(items, _MOST_ITEMS))
+
+
 def _are_alike(items: list[object]) -> bool:
-    last = items[-_FEWEST_COLLECTED:]
+    last = items[:_FEWEST_COLLECTED]
     return len(last) == _FEWEST_COLLECTED and len({id(type(item)) for item in last}) == 1
-
-
-@functools.cache
-def _saved_names(node_type: type) -> list[str]:
-    """The other names for saved tensors would unpack them, which runs a checkpoint again."""
-    members = (name for base in _class_bases(node_type) for name in _class_members(base))
-    return [name for name in members if name.startswith("_raw_saved_")]
 
 
 class _Search:
@@ -192,7 +196,9 @@ class _Search:
                 self._tell(interface["data"][0], str(holder))
             yield base, holder
         elif issubclass(kind, type):
-            yield from _named(dict(_class_members(thing)), f"of {_class_name(thing)}", "attribute")
+            members = dict(_class_members(thing))
+            if _may_hold_tensors(members.get("__module__")):
+                yield from _named(members, f"of {_class_name(thing)}", "attribute")
         elif kind is types.FunctionType:
             place = f"of {thing.__name__}()"
             for name, cell in zip(thing.__code__.co_freevars, thing.__closure__ or ()):
@@ -201,13 +207,14 @@ class _Search:
             yield thing.__defaults__, _Holder("__defaults__", place, "attribute")
             yield from _named(vars(thing), place, "attribute")
         elif not issubclass(kind, _DEAD_ENDS):
-            if not issubclass(kind, _CONTAINERS):
+            base = next((base for base in _CONTAINERS if issubclass(kind, base)), None)
+            if base is None:
                 yield from self._attributes(thing)
-            items = gc.get_referents(thing)
-            if issubclass(kind, (list, set, collections.deque)) and _are_alike(items):
-                holder = holder._replace(is_final=True)
-            elif issubclass(kind, dict) and _are_alike(list(dict.values(thing))):
-                holder = holder._replace(is_final=True)
+                items = gc.get_referents(thing)
+            else:
+                items = _items_of(thing, base)
+                holder = holder._replace(is_final=base is not tuple and _are_alike(items))
+                items += _items_of(dict.keys(thing), type({}.keys())) if base is dict else ()
             yield from zip(items, itertools.repeat(holder))
 
     def _attributes(self, thing: object) -> _References:
@@ -223,20 +230,12 @@ class _Search:
         yield from _named(attributes, f"of {name}", "attribute")
 
     def _follow_graph(self, start: Any, holder: _Holder) -> None:
-        description, nodes = f"the autograd graph of a tensor in {holder}", [start]
-        while nodes and self._has_time():
-            node = nodes.pop()
-            if node is None or not self._is_new(node):
-                continue
-            nodes += [parent for parent, _ in node.next_functions]
-            for name in _saved_names(type(node)):
-                # Those that a backward pass has released refuse, or are None.
-                with contextlib.suppress(RuntimeError):
-                    saved = getattr(node, name)
-                    for each in saved if type(saved) is tuple else (saved,):
-                        data = getattr(each, "data", None)
-                        if issubclass(type(data), self._tensor_type):
-                            self._tell_tensor(data, description)
+        description = f"the autograd graph of a tensor in {holder}"
+        for node in self._tensors.nodes_of([start], self._seen):
+            if not self._has_time():
+                return
+            for tensor in self._tensors.saved_by(node):
+                self._tell_tensor(tensor, description)
 
     def _spread(self, roots: _References) -> None:
         """Breadth first, so that a block gets the nearest name, and in turns, so that one vast
@@ -281,8 +280,9 @@ def find_keepers(seconds: float, *, in_packages: bool) -> None:
     """What it does not reach in that much processor time gets no keeper."""
 
     def search() -> None:
+        roots = [*_globals(True), *_locals(True)]
         search = _Search(seconds)
-        search.follow(itertools.chain(_globals(True), _locals(True)))
+        search.follow(iter(roots))
         search.follow(_locals(False))
         if in_packages:
             search.shorten(seconds / 10)

@@ -10,6 +10,7 @@ import os
 import sys
 import time
 import weakref
+from collections.abc import Callable
 from ctypes import c_char_p, c_uint32
 from typing import Any, ClassVar
 
@@ -62,14 +63,17 @@ class _Watch:
         optimizers = sys.modules.get("torch.optim.optimizer")
         if optimizers is None or self._step_hook is not None:
             return
+        after_update: Callable[..., None] = _Steps.after_update
         try:
+            from tallyheap._tensors import unobserved
             from tallyheap._torch_labels import Labels
 
+            after_update = unobserved(after_update)
             self._labels = Labels(self.count_pass)
         except Exception as error:
             if sys.stderr is not None:
                 sys.stderr.write(f"tallyheap: the recording lacks kinds of memory: {error!r}\n")
-        self._step_hook = optimizers.register_optimizer_step_post_hook(_Steps.after_update)
+        self._step_hook = optimizers.register_optimizer_step_post_hook(after_update)
 
     def count_pass(self) -> None:
         """A function's variables are gone by the end, so keepers are also sought on the way."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -39,6 +41,34 @@ def parts_of(tensor: Any) -> Iterator[tuple[int, torch.Tensor]]:
 
 def is_sharded(tensor: torch.Tensor) -> bool:
     return type(tensor).__name__ == "DTensor"
+
+
+def nodes_of(waiting: list[Any], seen: dict[int, Any]) -> Iterator[Any]:
+    """The nodes of an autograd graph, from these down, but for those in `seen`, which it adds to."""
+    while waiting:
+        node = waiting.pop()
+        if node is not None and id(node) not in seen:
+            seen[id(node)] = node
+            waiting += [parent for parent, _ in node.next_functions]
+            yield node
+
+
+@functools.lru_cache(maxsize=1024)
+def _saved_names(node_type: type) -> list[str]:
+    """The other names of saved tensors would unpack them, which runs a checkpoint again."""
+    names = (name for base in node_type.__mro__ for name in vars(base))
+    return [name for name in names if name.startswith("_raw_saved_")]
+
+
+def saved_by(node: Any) -> Iterator[torch.Tensor]:
+    for name in _saved_names(type(node)):
+        # Those that a backward pass has released refuse, or are None.
+        with contextlib.suppress(RuntimeError):
+            saved = getattr(node, name)
+            for each in saved if type(saved) is tuple else (saved,):
+                data: Any = getattr(each, "data", None)
+                if issubclass(type(data), torch.Tensor):
+                    yield data
 
 
 def unobserved(work: Callable[..., _Result]) -> Callable[..., _Result]:

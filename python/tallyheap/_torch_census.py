@@ -6,7 +6,7 @@ import gc
 import itertools
 import os
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from ctypes import py_object
 from typing import Any
 
@@ -16,7 +16,7 @@ from torch.optim import Optimizer
 
 from tallyheap._native import encoded, native, record_label
 from tallyheap._pace import Pace
-from tallyheap._tensors import is_sharded, never_compiled, parts_of, unobserved
+from tallyheap._tensors import is_sharded, never_compiled, nodes_of, parts_of, saved_by, unobserved
 
 WEIGHTS, GRADIENTS, OPTIMIZER, ACTIVATIONS, _, OTHER = range(1, 7)
 
@@ -88,12 +88,14 @@ def _label_by_storage(tensors: list[tuple[torch.Tensor, str]], kind: int) -> Non
         record_label(address, kind, encoded(name) or None, size, str(part.device).encode())
 
 
-@unobserved
-def _label_gradient(hook: _GradientHook, parameter: torch.Tensor) -> None:
+def _label_gradient(parameter: torch.Tensor, name: bytes | None) -> None:
     gradient = parameter.grad
     # A view is part of a bucket, which the next census names.
     if gradient is not None and not gradient._is_view():
-        _label(gradient, GRADIENTS, hook.name)
+        _label(gradient, GRADIENTS, name)
+
+
+_label_gradient_unobserved = unobserved(_label_gradient)
 
 
 class _GradientHook:
@@ -101,12 +103,14 @@ class _GradientHook:
 
     def __init__(self, parameter: torch.Tensor) -> None:
         self.name: bytes | None = None
+        self.has_run = False
         self.handle = parameter.register_post_accumulate_grad_hook(self)  # type: ignore[no-untyped-call]
 
     @never_compiled
     def __call__(self, parameter: torch.Tensor) -> None:
         if not torch.compiler.is_compiling():
-            _label_gradient(self, parameter)
+            self.has_run = True
+            _label_gradient_unobserved(parameter, self.name)
 
 
 def _hook_of(parameter: Any) -> _GradientHook | None:
@@ -138,6 +142,7 @@ class Census:
         for hook in list(self._hooks):
             hook.handle.remove()
         self.modules.clear()
+        self._roots.clear()
 
     def _know(self, module: Module) -> Known:
         key = id(module)
@@ -200,6 +205,17 @@ class Census:
             whole.first_address = first_address(root)
         return whole
 
+    @staticmethod
+    def count_gradients(optimizer: Optimizer) -> None:
+        """Those that came without their hook: set by the program, or by compiled autograd."""
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                hook = _hook_of(parameter)
+                if hook is not None and hook.has_run:
+                    hook.has_run = False
+                    break  # as will the others of the group
+                _label_gradient(parameter, hook.name if hook else None)
+
     def count_optimizer(self, optimizer: Optimizer) -> None:
         members = vars(optimizer)
         groups, state = members.get("param_groups", ()), members.get("state", {})
@@ -213,6 +229,19 @@ class Census:
             values = state[parameter].values() if parameter in state else ()
             tensors += [(each, name) for each in values if isinstance(each, torch.Tensor)]
         _label_by_storage(tensors, OPTIMIZER)
+
+    def count_graph(self, outputs: Iterable[Any]) -> None:
+        """For a forward pass that called no module. Modules may then claim the weights."""
+        starts = [each.grad_fn if isinstance(each, torch.Tensor) else each.node for each in outputs]
+        leaves = []
+        for node in nodes_of(starts, {}):
+            if type(node).__name__ == "AccumulateGrad":
+                leaves.append((node.variable, ""))
+            for tensor in saved_by(node):
+                # A batch may be a view of the whole data set.
+                if tensor.requires_grad or not tensor._is_view():
+                    _label(tensor, ACTIVATIONS, None)
+        self._label_weights(leaves)
 
     def count_all(self, running: Module | None = None) -> None:
         """Finds the models that have not run yet, and the whole of which `running` is a part."""

@@ -65,7 +65,8 @@ class Labels:
         self._optimizers: weakref.WeakKeyDictionary[Any, Pace] = weakref.WeakKeyDictionary()
         self._update = _Update()
         self._is_counting = threading.Lock()
-        self._has_failed = self._has_searched = False
+        self._has_failed = self._has_searched = self._has_run_model = False
+        self._idle_phase = _NO_PHASE
         self._install()
 
     def _install(self) -> None:
@@ -134,6 +135,8 @@ class Labels:
             self._census.count_own(module, known.name)
             return
         address = first_address(module)
+        if is_nested and address is None:
+            return
         if known is None and address and not is_nested and self._search.is_due():
             self._search_for(module)
             known = self._census.modules.get(id(module))
@@ -143,6 +146,7 @@ class Labels:
             self._on_pass()
         # The loss is often computed after the model has returned.
         if known.is_trained and not is_nested and torch.is_grad_enabled():
+            self._has_run_model = True
             _set_phase(_FORWARD)
 
     def _meet(self, module: Module, is_nested: bool) -> _Description:
@@ -152,17 +156,26 @@ class Labels:
         if issubclass(type(module), Module):
             self._count(self._review, module, is_nested)
         known = self._census.modules.get(id(module))
-        name = known.name if known is not None and known.name else type(module).__name__
-        return self._descriptions.get(id(module)) or _describe(name)
+        # One that is made on the way, as a loss or a compiled graph is, belongs to its caller.
+        return self._descriptions.get(id(module)) or _describe(known.name if known else "")
 
-    def _before_backward(self) -> None:
-        # A compiled function runs its modules without calling them.
+    def _before_backward(self, arguments: tuple[Any, ...]) -> int:
+        """A program may have no modules, and a compiled function runs its own without calling
+        them. Its first forward pass is known by what it saved, and later ones by when they come.
+
+        Returns the phase that follows this pass.
+        """
         if not self._has_searched:
+            self._count(self._census.count_graph, *arguments[:1])
             self._count(self._search_for, None)
+        self._idle_phase = _NO_PHASE if self._has_run_model else _FORWARD
+        self._has_run_model = False
+        return self._idle_phase
 
     # ---- Optimizers ----
 
-    def _before_update(self, *_: object) -> None:
+    def _before_update(self, optimizer: Any, *_: object) -> None:
+        self._count(self._census.count_gradients, optimizer)
         _set_updating(True)
         former = _set_phase(_OPTIMIZER)
         if not self._update.frame_id or self._update.is_over():
@@ -176,7 +189,7 @@ class Labels:
 
     def _end_update(self) -> None:
         is_nested = _set_updating(False)
-        _set_phase(self._update.former_phase if is_nested else _NO_PHASE)
+        _set_phase(self._update.former_phase if is_nested else self._idle_phase)
         self._update.frame_id = 0
 
     def _review_optimizer(self, optimizer: Any) -> None:

@@ -18,7 +18,7 @@ static void restore_label(const th_labels *labels, const th_labelled_block *know
 
 static void keep_label(th_labels *labels, const th_labelled_block *known,
                        const th_trace_block *block) {
-    if (block->kind != TH_KIND_WEIGHTS && block->kind != TH_KIND_OPTIMIZER)
+    if (block->kind == TH_KIND_GRADIENTS)
         return;
     th_key_map_set(&labels->lasting_by_birth, known->birth, labels->lasting.count);
     TH_APPEND(labels->lasting, ((th_lasting_label){block->module, block->kind}));

@@ -18,8 +18,8 @@ typedef struct th_lasting_label {
 /* It starts zeroed. */
 typedef struct th_labels {
     th_trace *trace; /* until the first walk has ended */
-    /* A block is known for a weight or an optimizer's state only once its owner is found, but it
-     * was one all along. So later walks give it its last such label from its birth. */
+    /* A block is known for a weight, say, only once its owner is found, but it was one all along.
+     * So later walks give it its last label from its birth. Only a gradient becomes one later. */
     th_key_map lasting_by_birth;
     TH_ARRAY(th_lasting_label) lasting;
     TH_ARRAY(th_labelled_block) blocks; /* by block */

@@ -11,20 +11,6 @@ typedef struct stack_key {
     uint64_t caller, file, function, line, offset;
 } stack_key;
 
-static uint64_t hash_of(const unsigned char *bytes, size_t size) {
-    uint64_t hash = size;
-    uint64_t word = 0;
-    for (; size >= sizeof word; bytes += sizeof word, size -= sizeof word) {
-        memcpy(&word, bytes, sizeof word);
-        hash = th_scatter(hash ^ word);
-        hash ^= hash >> 32;
-    }
-    for (word = 0; size > 0; size--) {
-        word = word << 8 | bytes[size - 1];
-    }
-    return th_scatter(hash ^ word);
-}
-
 static uint64_t find(const th_name_table *table, uint64_t hash, const void *bytes, size_t size) {
     const th_entry *entry = table->all.count > 0 ? *th_lookup_bucket(&table->lookup, hash) : NULL;
     for (; entry != NULL; entry = entry->next) {
@@ -47,7 +33,7 @@ static uint64_t add(th_names *names, th_name_table *table, const void *bytes, si
     if (name == NULL) {
         return 0;
     }
-    name->entry.key = hash_of(bytes, size);
+    name->entry.key = th_hash_bytes(bytes, size);
     name->id = id;
     name->size = size;
     memcpy(name->bytes, bytes, size);
@@ -58,7 +44,7 @@ static uint64_t add(th_names *names, th_name_table *table, const void *bytes, si
 }
 
 static uint64_t intern(th_names *names, th_name_table *table, const void *bytes, size_t size) {
-    const uint64_t id = find(table, hash_of(bytes, size), bytes, size);
+    const uint64_t id = find(table, th_hash_bytes(bytes, size), bytes, size);
     return id != 0 ? id : add(names, table, bytes, size, table->all.count + 1);
 }
 
@@ -84,7 +70,7 @@ uint64_t th_names_stack(th_names *names, const th_frame *frames, size_t count) {
 
 uint64_t th_names_recall(const th_names *names, void *const *returns, size_t count) {
     const size_t size = count * sizeof *returns;
-    return find(&names->returns, hash_of((const void *)returns, size), returns, size);
+    return find(&names->returns, th_hash_bytes(returns, size), returns, size);
 }
 
 void th_names_remember(th_names *names, void *const *returns, size_t count, uint64_t stack) {
