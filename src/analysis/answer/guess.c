@@ -159,8 +159,11 @@ static bool take_if_lacking(th_key_map *found, size_t wanted, uint64_t size) {
 static void match_gradients(guesser *g) {
     th_key_map weights = {0}, states = {0}, made = {0};
     th_life *all = g->lives->all.items;
+    uint64_t end = 0; /* of the work; the program may let go of everything after it */
+    for (th_pass pass = {0}; th_next_pass(g->lives, &pass);)
+        end = pass.last_birth;
     for (size_t i = 0; i < g->lives->all.count; i++)
-        if (all[i].kind == TH_KIND_WEIGHTS && all[i].died == TH_NEVER)
+        if (all[i].kind == TH_KIND_WEIGHTS && all[i].died > end)
             th_count_size(&weights, all[i].size);
         else if (all[i].kind == TH_KIND_OPTIMIZER && all[i].died == TH_NEVER)
             th_count_size(&made, all[i].size);
@@ -169,7 +172,7 @@ static void match_gradients(guesser *g) {
     for (size_t i = 0; i < before; i++) {
         th_life *life = &all[i];
         size_t count = th_count_of_size(&g->gradients, life->size);
-        if (!is_unexplained(life) || life->died != TH_NEVER)
+        if (!is_unexplained(life) || life->died < end)
             continue;
         if (take_if_lacking(&weights, count, life->size))
             life->kind = TH_KIND_WEIGHTS;

@@ -34,8 +34,22 @@ static json_t *change_json(const th_report *report, th_change change) {
                                     report->trace->oom_count ? " up to the failure" : ""));
 }
 
+static json_t *allocator_json(const th_failure *failure) {
+    const char *action = "Run under `tallyheap run`";
+    if (failure->remedy != TH_ALLOCATOR_TALLYHEAP)
+        action = failure->remedy == TH_ALLOCATOR_EXPANDABLE
+                     ? "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
+                     : "Use PyTorch's allocator with its default settings";
+    return piece_json("allocator", failure->remedy_bytes, false,
+                      th_message_of("%s: in a replay up to the failure, that takes %s less.",
+                                    action, TH_SIZE(failure->remedy_bytes)));
+}
+
+/* Another allocator comes first, however little it saves: it changes nothing in the job. */
 json_t *th_advice_json(const th_report *report) {
     json_t *pieces = json_array();
+    if (report->failure.remedy_bytes)
+        json_array_append_new(pieces, allocator_json(&report->failure));
     th_advice left = report->advice;
     while (json_array_size(pieces) < MOST_PIECES) {
         th_change best = 0;

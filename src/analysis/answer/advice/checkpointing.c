@@ -4,6 +4,7 @@
 #include "analysis/answer/advice/job.h"
 
 enum {
+    MOST_TURNS_PER_LAYER = 3,
     /* A cache of keys and values also keeps blocks of each layer, but fewer than this. */
     LEAST_SAVED_IN_TRAINING = 5,
     /* Statistics of a norm may follow a layer's output, and are far below its usual block. */
@@ -36,26 +37,57 @@ static void link_stacks(forward_pass *f) {
     th_key_map_release(&latest);
 }
 
-/* Whether the stack of `first` opens turns of about the same length. One that merely comes twice,
- * as on a line that calls both the first and the last layer, does not. */
+/* Where the stack of a life comes next, after those that follow it directly. */
+static size_t next_turn(const forward_pass *f, size_t at) {
+    while (f->next[at - f->pass.begin] == at + 1)
+        at++;
+    return f->next[at - f->pass.begin];
+}
+
+static size_t count_turns(const forward_pass *f, size_t first) {
+    size_t turns = 0;
+    if (f->previous[first - f->pass.begin] == TH_NOWHERE)
+        for (size_t at = first; at != TH_NOWHERE; at = next_turn(f, at))
+            turns++;
+    return turns;
+}
+
+/* A layer may run its first line several times, as a Sequential does for two convolutions. Then
+ * another stack comes only at every second or third turn. */
+static size_t turns_per_layer(const forward_pass *f, size_t first, size_t turns) {
+    size_t limit = first, most = 1;
+    for (int i = 0; i < MOST_TURNS_PER_LAYER && limit != TH_NOWHERE; i++)
+        limit = next_turn(f, limit);
+    for (size_t at = first; turns > MOST_TURNS_PER_LAYER && at < th_min(limit, f->pass.end); at++) {
+        size_t own = count_turns(f, at);
+        if (own >= 2 && turns % own == 0 && turns / own <= MOST_TURNS_PER_LAYER)
+            most = th_max(most, turns / own);
+    }
+    return most;
+}
+
+/* Whether the stack of `first` opens layers of about the same length. One that merely comes twice,
+ * as on a line that calls both the first and the last module, does not. */
 static bool find_loop(forward_pass *f, size_t first) {
-    size_t begin = f->pass.begin, longest = 0, end = first;
-    f->starts.count = 0;
-    if (!(f->lives[first].clues & TH_CLUE_FORWARD) || f->previous[first - begin] != TH_NOWHERE)
+    size_t begin = f->pass.begin, longest = 0, end = first, turns = count_turns(f, first);
+    if (!(f->lives[first].clues & TH_CLUE_FORWARD) || turns < 2)
         return false;
-    for (size_t at = first; at != TH_NOWHERE; end = at + 1, at = f->next[at - begin]) {
-        if (at == end && at != first)
+    size_t stride = turns_per_layer(f, first, turns);
+    f->starts.count = 0;
+    for (size_t at = first, turn = 0; at != TH_NOWHERE; at = next_turn(f, at), turn++) {
+        end = at + 1;
+        if (turn % stride)
             continue;
-        if (f->starts.count)
+        if (turn)
             longest = th_max(longest, at - f->starts.items[f->starts.count - 1]);
         TH_APPEND(f->starts, at);
     }
-    size_t turns = f->starts.count;
-    while (end < f->pass.end && end - f->starts.items[turns - 1] < longest &&
+    size_t layers = f->starts.count;
+    while (end < f->pass.end && end - f->starts.items[layers - 1] < longest &&
            f->previous[end - begin] != TH_NOWHERE && f->previous[end - begin] >= first)
         end++;
     TH_APPEND(f->starts, end);
-    return turns >= 2 && 2 * longest * turns <= 3 * (end - first);
+    return 2 * longest * layers <= 3 * (end - first);
 }
 
 static bool is_saved(const forward_pass *f, size_t index) {

@@ -65,22 +65,33 @@ static bool looks_like_float32(const th_job *job) {
     return squares > 3 * doubled_squares;
 }
 
+/* The models of transformers that have rotary embeddings compute their softmax in float32, and save
+ * that beside a copy in the model's type. */
+static bool is_upcast_softmax(const th_lives *lives, const th_life *life) {
+    return lives->clues & TH_CLUE_ROTARY && life->clues & TH_CLUE_ATTENTION &&
+           life->clues & TH_CLUE_SOFTMAX;
+}
+
 void th_lower_precision(const th_job *job, th_forecast *forecast) {
     const th_lives *lives = job->lives;
     if (lives->clues & TH_CLUE_LOW_PRECISION || job->has_casts || !looks_like_float32(job))
         return;
-    th_key_map loss_sizes = {0}; /* a loss is computed in float32 all the same */
+    th_key_map loss_sizes = {0};
     for (size_t i = 0; i < lives->all.count; i++) {
         const th_life *life = &lives->all.items[i];
-        if (life->clues & TH_CLUE_LOSS)
+        if (life->clues & TH_CLUE_LOSS) {
+            /* A loss stays in float32, and begins with such a copy of the logits. */
+            th_forecast_add(forecast, (int64_t)life->size, life->born, life->born + 1);
             th_count_size(&loss_sizes, life->size);
-        bool is_of_loss = life->clues & TH_CLUE_LOSS ||
-                          (life->kind == TH_KIND_TEMPORARIES && life->phase == TH_PHASE_BACKWARD &&
-                           th_count_of_size(&loss_sizes, life->size));
-        if (life->kind == TH_KIND_ACTIVATIONS && !th_is_of_the_batch(job, i))
-            continue;
-        if (life->kind != TH_KIND_OTHER && life->kind != TH_KIND_UNKNOWN && !is_of_loss)
+        } else if (is_upcast_softmax(lives, life)) {
+            th_forecast_add(forecast, (int64_t)life->size / 2, life->born, life->died);
+        } else if (life->kind == TH_KIND_TEMPORARIES) {
+            if (!th_count_of_size(&loss_sizes, life->size))
+                th_forecast_shrink(forecast, life, life->size / 2);
+        } else if (life->kind == TH_KIND_WEIGHTS || life->kind == TH_KIND_GRADIENTS ||
+                   life->kind == TH_KIND_OPTIMIZER || th_is_of_the_batch(job, i)) {
             th_forecast_shrink(forecast, life, life->size / 2);
+        }
     }
     th_key_map_release(&loss_sizes);
 }
