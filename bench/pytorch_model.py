@@ -68,8 +68,13 @@ def write_generated(folder: Path, seeds: range) -> Path:
 
 
 def really(allocator: Allocator, trace: Trace, capacity: int) -> Passes:
+    """The stand-in's peak is not PyTorch's once it has pages that were given back unmapped."""
     passes, _ = allocator.attempt(capacity, trace.workload(PASSES))
-    return [(one["peak_committed"], one["driver_calls"], one["host_waits"]) for one in passes]
+    has_peaks = all(one["create"] == one["map"] for one in passes)
+    return [
+        (one["peak_committed"] if has_peaks else 0, one["driver_calls"], one["host_waits"])
+        for one in passes
+    ]
 
 
 @cache
@@ -107,7 +112,10 @@ class Run:
 def check(build: Path, allocator: Allocator, folder: Path, trace: Trace) -> list[Run]:
     def run(capacity: int) -> Run:
         model = modelled(build, allocator, folder / trace.file, capacity)
-        return Run(trace.name, capacity, really(allocator, trace, capacity), model)
+        real = really(allocator, trace, capacity)
+        if real and not real[0][0]:
+            model = [(0, calls, waits) for _, calls, waits in model]
+        return Run(trace.name, capacity, real, model)
 
     roomy = run(trace.roomy_capacity)
     slack = roomy.real[0][0] - trace.peak_requested

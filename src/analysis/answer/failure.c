@@ -32,7 +32,7 @@ void th_failure_find_capacity(th_failure *failure, const th_trace *trace) {
         th_replay_options options = {kind, .virtual_memory = true, .passes = 1,
                                      .lag = TH_DEFAULT_LAG};
         th_message error;
-        if (trace->lacks_blocks ||
+        if (trace->lacks_blocks || script.shortage.is_unexplained ||
             !th_find_capacity(&script, options, &failure->fits[kind], &error))
             failure->fits[kind] = (th_fit){.min_capacity_bytes = TALLY_UNSET};
     }

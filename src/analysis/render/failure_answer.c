@@ -23,6 +23,11 @@ const char *th_explain_oom(int64_t verdict) {
     }
 }
 
+const char *th_explain_unknown_reserve(void) {
+    return "the trace cannot tell why a free range that would hold it was not used. It may belong "
+           "to a graph that was captured earlier, so record from the start of the program";
+}
+
 static int64_t verdict_of(const json_t *oom) {
     int64_t verdict = TALLY_OOM_NO_ADDRESSES;
     while (verdict && strcmp(tally_oom_verdict_name(verdict), th_get_text(oom, "verdict")) != 0)
@@ -95,6 +100,8 @@ static th_message cause_of(const json_t *oom) {
     if (verdict == TALLY_OOM_HELD_OUTSIDE && idle && needed + idle > room)
         return th_message_of("the idle memory that would serve it belongs to a private pool, such "
                              "as a graph's");
+    if (!verdict && th_get_number(oom, "largest_free_bytes") >= th_get_number(oom, "request_bytes"))
+        return th_message_of("%s", th_explain_unknown_reserve());
     if ((verdict == TALLY_OOM_FULL || verdict == TALLY_OOM_OVER_LIMIT) && needed <= room)
         return th_message_of("the job %s %s",
                              is_set(oom, "was_growing") ? "was still growing, and filling"

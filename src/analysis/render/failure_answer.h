@@ -6,6 +6,7 @@
 #include "analysis/render/text_parts.h"
 
 const char *th_explain_oom(int64_t verdict);
+const char *th_explain_unknown_reserve(void);
 /* A clause that names the least change of allocator that is enough. */
 const char *th_describe_choice(const bool is_enough[TH_ALLOCATOR_COUNT]);
 void th_say_not_reproduced(json_t *lines, const char *allocator);

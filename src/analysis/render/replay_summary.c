@@ -56,7 +56,7 @@ static void say_choice(json_t *lines, const th_replay_result *result) {
     for (size_t i = 0; i < TH_ALLOCATOR_COUNT; i++)
         is_enough[i] =
             result->has_capacity ? th_replay_passes(result, i) : result->fits[i].gets_past;
-    if (!capacity)
+    if (!capacity || script->shortage.is_unexplained)
         return;
     if (is_outgrown(script, capacity))
         say_outgrown(lines, script, capacity);
@@ -82,6 +82,9 @@ static void say_failure(json_t *lines, const th_replay_result *result) {
                " request%s failed, and the program went on. The replay leaves %s out, so "
                "each figure is a lower bound for a run in which none fails.",
                count, th_plural(count), count == 1 ? "it" : "them");
+    if (script->shortage.is_unexplained)
+        TH_SAY(lines, "A request for %s failed, and %s.",
+               TH_SIZE(script->shortage.oom.request_bytes), th_explain_unknown_reserve());
 }
 
 json_t *th_replay_summary(const th_replay_result *result) {

@@ -173,11 +173,9 @@ static th_block *map(model *m, lane *l, size_t gap_index, uint64_t size) {
     th_block *gap = l->gaps.items[gap_index];
     uint64_t pages = pages_for(l, th_min(size, gap->size)), mapped = pages * page_of(l);
     if (mapped > device_free(m)) {
-        /* It creates pages until the driver refuses one, and releases them again. */
-        uint64_t created = device_free(m) / page_of(l);
-        m->pass.driver_calls += (int64_t)(2 * created + 1);
-        commit(m, created * page_of(l));
-        m->committed -= created * page_of(l);
+        /* It creates pages until the driver refuses one, and releases them again. They never count
+         * as reserved. */
+        m->pass.driver_calls += (int64_t)(2 * (device_free(m) / page_of(l)) + 1);
         return NULL;
     }
     /* Each page is created and mapped, and one call opens them all. */

@@ -115,10 +115,17 @@ static int64_t second_verdict(const th_shortage *shortage) {
     return TALLY_OOM_FRAGMENTED;
 }
 
+/* A recording that starts after a capture does not show which of the cache is the graph's. One
+ * range that would hold the request, and yet was passed over, gives it away. */
+static bool has_unknown_reserve(const tally_oom *oom, const th_trace *trace) {
+    return oom->verdict == TALLY_OOM_FRAGMENTED && oom->largest_free_bytes >= oom->request_bytes &&
+           trace->recording.cached_at_start_bytes >= (uint64_t)oom->request_bytes;
+}
+
 static th_allocator_kind allocator_of(const th_walk *walk) {
     if (walk->trace->format == TH_FORMAT_TALLYHEAP)
         return TH_ALLOCATOR_TALLYHEAP;
-    if (walk->trace->format != TH_FORMAT_SNAPSHOT)
+    if (walk->trace->format != TH_FORMAT_SNAPSHOT || walk->trace->has_other_allocator)
         return TH_ALLOCATOR_COUNT;
     for (size_t i = 0; i < walk->ranges.count; i++)
         if (walk->ranges.items[i].is_mapped)
@@ -151,5 +158,8 @@ th_shortage th_shortage_at(const th_walk *walk, th_earlier_peaks peaks, uint64_t
     shortage.room_bytes = room_of(oom);
     if (oom->verdict == TALLY_OOM_FRAGMENTED || oom->verdict == TALLY_OOM_PENDING)
         oom->verdict = second_verdict(&shortage);
+    shortage.is_unexplained = has_unknown_reserve(oom, trace);
+    if (shortage.is_unexplained)
+        oom->verdict = 0;
     return shortage;
 }

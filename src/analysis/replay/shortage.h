@@ -20,6 +20,7 @@ typedef struct th_shortage {
     uint64_t room_bytes;         /* the most that the allocator could have held, or 0 if unknown */
     th_earlier_peaks peaks;
     th_allocator_kind allocator; /* the one that failed */
+    bool is_unexplained;         /* memory that the trace knows nothing of was set aside */
     bool is_fatal;               /* the program did next to nothing afterwards */
 } th_shortage;
 

@@ -1,0 +1,205 @@
+"""The cause of a failed request, and what `report` and `replay` promise about capacities."""
+
+import pytest
+from recordings import OOM, Recording, Snapshot, stack_at
+from trace_files import BASE, GIB, MIB
+
+ROOM = 1000 * MIB
+FRAGMENTED = 3
+in_both_formats = pytest.mark.parametrize("builder", [Snapshot, Recording])
+
+
+class Job:
+    """Sizes are in MiB. Its allocator holds all the room, and blames pieces whenever it can."""
+
+    def __init__(self, builder):
+        self.trace, self.live = builder(ROOM), {}
+
+    def alloc(self, size):
+        self.trace.next_address = max(map(sum, self.live.items()), default=BASE)
+        address = self.trace.alloc(size * MIB)
+        self.live[address] = size * MIB
+        return address
+
+    def free(self, address):
+        self.trace.free(address)
+        del self.live[address]
+
+    def layers(self, count, kept, passing=10):
+        blocks = []
+        for _ in range(count):
+            blocks.append(self.alloc(kept))
+            self.free(self.alloc(passing))
+        return blocks
+
+    def step(self, count, kept):
+        for address in reversed(self.layers(count, kept)):
+            self.free(address)
+
+    def fail(self, size, limit=None):
+        live = sum(self.live.values())
+        if isinstance(self.trace, Snapshot):
+            self.trace.add("oom", size * MIB, stack_at(50), device_free=0)
+        else:
+            books = size * MIB, live, 0, ROOM - live, ROOM, MIB
+            bounds = (limit + 1, GIB + 1) if limit else (0, 1)
+            self.trace.add(OOM, 1, 0, 0, FRAGMENTED, *books, *bounds)
+        return self.trace
+
+
+def first_forward(builder, layers=48, **options):
+    job = Job(builder)
+    job.layers(layers, 20)
+    return job.fail(30, **options)
+
+
+def steady(builder):
+    """It has been higher in every step."""
+    job = Job(builder)
+    for _ in range(6):
+        job.step(49, 20)
+    job.layers(48, 20)
+    return job.fail(20)
+
+
+def leaking(builder):
+    """As steady, but it has only just come that far."""
+    job = Job(builder)
+    for _ in range(40):
+        job.alloc(20)
+        job.step(9, 20)
+    job.layers(8, 20)
+    return job.fail(20)
+
+
+def longer_batch(builder):
+    """A new peak, which a seventh of the device in pieces stands in the way of."""
+    job = Job(builder)
+    for _ in range(6):
+        job.step(42, 20)
+    job.layers(43, 20)
+    return job.fail(50)
+
+
+def loaded_then_pinned(builder):
+    job = Job(builder)
+    for _ in range(70):
+        job.alloc(10)
+    job.free(job.alloc(200))
+    job.alloc(30)
+    return job.fail(200)
+
+
+@in_both_formats
+@pytest.mark.parametrize(
+    ("job", "verdict"),
+    [
+        (first_forward, "full"),
+        (lambda builder: first_forward(builder, layers=43), "full"),
+        (lambda builder: first_forward(builder, layers=30), "fragmented"),
+        (leaking, "full"),
+        (steady, "fragmented"),
+        (longer_batch, "fragmented"),
+        (loaded_then_pinned, "fragmented"),
+    ],
+)
+def test_pieces_are_blamed_only_where_they_are_the_cause(ask, save, builder, job, verdict):
+    result = ask("report", save(job(builder)), status=1)
+    assert result["oom"]["needed_bytes"] <= result["oom"]["room_bytes"] == ROOM
+    assert result["oom"]["verdict"] == verdict
+    assert ("in pieces" in result["summary"][0]) == (verdict == "fragmented")
+
+
+def test_a_job_that_fills_its_limit_is_over_the_limit(ask, save):
+    result = ask("report", save(first_forward(Recording, limit=ROOM)), status=1)
+    assert result["oom"]["verdict"] == "over_limit"
+    assert "filling the allocator's limit" in result["summary"][0]
+
+
+def test_a_device_that_has_shrunk_is_not_in_pieces(ask, save):
+    job = Job(Recording)
+    job.step(60, 20)
+    job.layers(48, 20)
+    assert ask("report", save(job.fail(20)), status=1)["oom"]["verdict"] == "held_outside"
+
+
+def test_a_crumb_of_cache_is_no_cause_where_a_segment_does_not_fit(ask, save):
+    trace = Snapshot(64 * MIB)
+    trace.alloc(64 * MIB - 512)
+    trace.add("oom", 2 * MIB, device_free=10 * MIB)
+    assert ask("report", save(trace), status=1)["oom"]["verdict"] == "full"
+
+
+@in_both_formats
+def test_a_failure_that_the_replay_lacks_is_not_denied(ask, cli, save, builder):
+    path = save(steady(builder))
+    result = ask("report", path, status=1)
+    (recorded,) = (row for row in result["oom"]["allocators"] if row["is_recorded"])
+    if builder is Snapshot:
+        assert recorded["allocator"] == "pytorch"
+    assert (recorded["gets_past"], result["oom"]["is_reproduced"]) == (False, False)
+    assert recorded["min_capacity_bytes"] > ROOM
+    assert "does not fail where the job did" in " ".join(result["summary"])
+    done = cli("replay", path, "--capacity", ROOM, "--allocator", recorded["allocator"])
+    assert done.returncode == 1
+    assert "is not enough: this allocator ran out of memory" in done.stdout
+
+
+@in_both_formats
+def test_the_card_that_a_growing_job_died_on_is_never_enough(ask, cli, save, builder):
+    path = save(first_forward(builder))
+    for options in (["--compare"], ["--allocator=pytorch-expandable"]):
+        result = ask("replay", path, "--capacity=1GiB", *options, status=1)
+        assert result["lower_bound"]
+        assert "Do not expect 1.00 GiB to be enough" in result["summary"][1]
+    larger = ask("replay", path, "--capacity=2GiB")
+    assert (larger["oom"], larger["lower_bound"]) == (None, True)
+    assert "cannot tell whether it is enough" in larger["summary"][1]
+    for options in (["--compare"], ["--find-capacity"]):
+        text = cli("replay", path, *options).stdout
+        assert "Capacity, lower bound" in text
+        assert "Smallest" not in text
+
+
+def test_a_capacity_must_hold_the_request_that_failed(ask, cli, save):
+    job = Job(Snapshot)
+    job.alloc(900)
+    path = save(job.fail(600))
+    roomy = ask("replay", path, "--find-capacity")
+    assert (roomy["events"], roomy["peak_committed_bytes"]) == (1, 900 * MIB)
+    assert roomy["min_capacity_bytes"] == 1500 * MIB
+    oom = ask("replay", path, "--capacity=1200MiB", status=1)["oom"]
+    assert (oom["request_bytes"], oom["location"]) == (600 * MIB, "device_traces[0][1]")
+    assert "the request that failed in the job" in cli("replay", path, "--capacity=1GiB").stdout
+
+
+def test_a_request_that_the_program_did_without_is_left_out(ask, save):
+    job = Job(Snapshot)
+    job.fail(5000)
+    job.step(10, 20)
+    result = ask("replay", save(job.trace), "--capacity", ROOM)
+    assert (result["oom"], result["lower_bound"]) == (None, True)
+    assert "the program went on" in result["summary"][0]
+
+
+@pytest.mark.parametrize("size", [1 << 42, 1 << 50, (1 << 64) - 1])
+def test_an_absurd_request_gets_a_verdict(ask, save, size):
+    trace = Snapshot(64 * MIB)
+    trace.alloc(MIB)
+    trace.add("oom", size, device_free=GIB)
+    assert ask("report", save(trace), status=1)["oom"]["verdict"] == "full"
+    assert ask("replay", save(trace), "--compare", "--capacity=1GiB", status=1)["lower_bound"]
+
+
+def test_a_long_trace_is_replayed_from_its_last_part(ask, save):
+    job = Job(Recording)
+    job.alloc(900)
+    job.trace.flush()
+    for _ in range(1000):
+        job.trace.free(job.trace.alloc(512))
+    job.trace.flush()
+    job.trace.chunks += job.trace.chunks[-1:] * 110
+    result = ask("report", save(job.fail(200)), status=1)
+    assert "Replays of the last part of the trace" in result["summary"][2]
+    for row in result["oom"]["allocators"]:
+        assert 1100 * MIB <= row["min_capacity_bytes"] <= 1104 * MIB
