@@ -37,6 +37,15 @@ JOBS = (
     "gpt2+fused_attention",
     "bert",
     "bert+small+fused_attention",
+    # No rule was written or corrected with these in view.
+    "opt",
+    "opt+checkpointing+autocast",
+    "qwen3",
+    "qwen3+lower_precision+fused_attention",
+    "gpt_neox+autocast",
+    "gpt_neox+inference",
+    "distilbert+small",
+    "bloom",
 )
 
 

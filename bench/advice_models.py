@@ -127,4 +127,9 @@ MODELS: dict[str, tuple[Callable[[bool, bool], nn.Module], tuple[int, ...]]] = {
     "llama": (family("llama", intermediate_size=1024), (512,)),
     "gpt2": (family("gpt2", bos_token_id=0, eos_token_id=0), (512,)),
     "bert": (family("bert", intermediate_size=4 * WIDTH), (256,)),
+    "opt": (family("opt", ffn_dim=4 * WIDTH, word_embed_proj_dim=WIDTH), (384,)),
+    "qwen3": (family("qwen3", intermediate_size=2 * WIDTH, num_key_value_heads=2), (640,)),
+    "gpt_neox": (family("gpt_neox", intermediate_size=4 * WIDTH), (1024,)),
+    "distilbert": (family("distilbert", hidden_dim=4 * WIDTH), (128,)),
+    "bloom": (family("bloom"), (512,)),
 }

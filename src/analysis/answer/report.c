@@ -7,6 +7,7 @@ void th_make_report(th_trace *trace, th_report *report) {
     *report = (th_report){.trace = trace, .sites = th_sites_start(trace)};
     th_lives lives;
     report->kinds = th_infer_kinds(trace, &lives);
+    report->failed_pass = th_pass_of_failure(&lives);
     report->advice = th_advise(&lives);
     free(lives.all.items);
     report->growth = th_growth_start(&report->sites);

@@ -13,6 +13,7 @@ typedef struct th_report {
     th_trace *trace;
     th_sites sites;
     th_kinds_origin kinds;
+    th_failed_pass failed_pass;
     th_advice advice;
     th_moment peak, end;
     th_levels at_peak_committed; /* where the most was requested while committed was highest */

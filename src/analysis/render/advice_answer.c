@@ -28,10 +28,14 @@ static json_t *change_json(const th_report *report, th_change change) {
     if (change == TH_FUSED_ATTENTION && advice->is_attention_fallback)
         action = "scaled_dot_product_attention fell back on its math kernel; give it a type and "
                  "mask that a fused kernel takes";
+    uint64_t peak = advice->peak_bytes - saving, room = report->failure.shortage.room_bytes;
+    const char *reach = "";
+    if (report->trace->oom_count)
+        reach = room && peak > room ? " up to the failure, which alone is not enough"
+                                    : " up to the failure";
     return piece_json(WORDING[change].name, saving, report->kinds != TH_KINDS_STATED,
                       th_message_of("%s: that saves about %s, for a peak of %s%s.", action,
-                                    TH_SIZE(saving), TH_SIZE(advice->peak_bytes - saving),
-                                    report->trace->oom_count ? " up to the failure" : ""));
+                                    TH_SIZE(saving), TH_SIZE(peak), reach));
 }
 
 static json_t *allocator_json(const th_failure *failure) {

@@ -145,10 +145,14 @@ static bool is_inferred(const json_t *moment) {
     return json_is_true(json_object_get(moment, "kinds_inferred"));
 }
 
+int64_t th_bytes_of_kind(const json_t *moment, th_memory_kind kind) {
+    return th_get_number(json_array_get(json_object_get(moment, "kinds"), kind - TH_KIND_WEIGHTS),
+                         "bytes");
+}
+
 bool th_knows_kinds(const json_t *moment) {
-    const json_t *other = json_array_get(json_object_get(moment, "kinds"), TH_KIND_OTHER - 1);
     int64_t all = th_get_number(moment, "requested_bytes");
-    return all - th_get_number(other, "bytes") > all / 200;
+    return all - th_bytes_of_kind(moment, TH_KIND_OTHER) > all / 200;
 }
 
 static th_message largest_module(const json_t *moment) {

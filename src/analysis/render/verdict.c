@@ -68,12 +68,21 @@ static void say_peak(json_t *lines, const json_t *document, const th_report *rep
                TH_SIZE(committed - bytes), percent(committed - bytes, bytes));
 }
 
+static void say_failed_pass(json_t *lines, const json_t *oom, const th_report *report) {
+    if (report->failed_pass &&
+        2 * th_bytes_of_kind(oom, TH_KIND_ACTIVATIONS) > th_get_number(oom, "requested_bytes") &&
+        2 * th_get_number(oom, "requested_bytes") > th_get_number(oom, "room_bytes"))
+        TH_SAY(lines, "%s forward pass filled the device with activations.",
+               report->failed_pass == TH_FIRST_FORWARD_PASS ? "The first" : "A");
+}
+
 json_t *th_report_verdict(const json_t *document, const th_report *report) {
     const json_t *oom = json_object_get(document, "oom"), *peak = json_object_get(document, "peak");
     const char *at_peak = report->trace->alloc_count ? "At the peak" : "In that state";
     json_t *lines = json_array();
     if (report->trace->oom_count) {
         th_say_failure(lines, oom, report->trace);
+        say_failed_pass(lines, oom, report);
         th_say_kinds(lines, "At the failure", oom);
         th_say_private_pools(lines, "At the failure", oom);
     }

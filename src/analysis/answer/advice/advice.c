@@ -23,9 +23,8 @@ static void end_at_failure(th_lives *lives) {
 th_advice th_advise(th_lives *lives) {
     th_advice advice = {.is_partial = lives->is_partial,
                         .is_attention_fallback = (lives->clues & TH_CLUE_MATH_ATTENTION) != 0};
-    th_pass first = {0};
-    if (!th_next_pass(lives, &first))
-        return advice;
+    if (!lives->all.count || lives->all.items[lives->all.count - 1].is_inherited)
+        return advice; /* a state need not be the peak */
     if (lives->failed.born)
         end_at_failure(lives);
     th_job job = th_study_job(lives);

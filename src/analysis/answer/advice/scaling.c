@@ -57,12 +57,14 @@ static bool looks_like_float32(const th_job *job) {
     double squares = 0, doubled_squares = 0;
     for (size_t i = 0; i < job->lives->all.count; i++) {
         const th_life *life = &job->lives->all.items[i];
+        if (life->size == 2 && life->phase) /* a loss in 16 bits */
+            return false;
         if (life->kind != TH_KIND_WEIGHTS && life->kind != TH_KIND_GRADIENTS)
             continue;
         squares += is_square(life->size) ? (double)life->size : 0;
         doubled_squares += is_square(2 * life->size) ? (double)life->size : 0;
     }
-    return squares > 3 * doubled_squares;
+    return squares > 5 * doubled_squares;
 }
 
 /* The models of transformers that have rotary embeddings compute their softmax in float32, and save
