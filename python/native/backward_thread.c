@@ -1,5 +1,7 @@
 #include "backward_thread.h"
 
+#include "python_stack.h"
+
 #include <pthread.h>
 #include <stddef.h>
 #include <string.h>
@@ -18,6 +20,14 @@ static stack shared;
 static _Atomic int callers;
 static _Thread_local stack own;
 
+/* A thread that a hook starts inherits the name of autograd's. */
+static bool is_started_by_python(void) {
+    tally_frame frames[TH_BACKWARD_MAX_FRAMES];
+    const uint64_t count = th_python_stack(frames, TH_BACKWARD_MAX_FRAMES);
+    const char *outermost = count > 0 ? frames[count - 1].function : NULL;
+    return outermost && strcmp(outermost, "_bootstrap") == 0;
+}
+
 bool th_is_backward_thread(void) {
     /* As torch/csrc/autograd/engine.cpp names them, before they take any work. */
     static const char prefix[] = "pt_autograd_";
@@ -25,7 +35,8 @@ bool th_is_backward_thread(void) {
     if (answer == UNKNOWN) {
         char name[16] = "";
         (void)prctl(PR_GET_NAME, name);
-        answer = strncmp(name, prefix, sizeof prefix - 1) == 0 ? YES : NO;
+        answer =
+            strncmp(name, prefix, sizeof prefix - 1) == 0 && !is_started_by_python() ? YES : NO;
     }
     return answer == YES;
 }

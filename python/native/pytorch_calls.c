@@ -74,11 +74,15 @@ static object *call_module(object *function, object *const *arguments, size_t co
         return NULL;
     const context former = *own;
     const char *name = PyBytes_AsString(PyTuple_GetItem(description, 0));
+    const uint32_t kind = (uint32_t)PyLong_AsLong(PyTuple_GetItem(description, 1));
     own->is_nested = true;
-    own->label = (tally_label){(uint32_t)PyLong_AsLong(PyTuple_GetItem(description, 1)),
-                               former.label.phase == TALLY_PHASE_BACKWARD ? TALLY_PHASE_BACKWARD
-                                                                          : TALLY_PHASE_FORWARD,
-                               *name ? name : former.label.module};
+    if (kind) {
+        own->label.kind = kind;
+        own->label.module = *name ? name : former.label.module;
+        /* A checkpoint runs its modules again in the backward pass. */
+        if (former.label.phase != TALLY_PHASE_BACKWARD)
+            own->label.phase = TALLY_PHASE_FORWARD;
+    }
     object *result = python_call(function, arguments, count, keywords);
     *own = former;
     Py_DecRef(description);

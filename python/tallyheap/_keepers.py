@@ -6,11 +6,9 @@ from __future__ import annotations
 import collections
 import contextlib
 import gc
-import inspect
 import itertools
 import os
 import sys
-import sysconfig
 import time
 import types
 from collections.abc import Iterator
@@ -23,7 +21,8 @@ _OUR_FOLDER = os.path.dirname(__file__) + "/"
 _FRAMEWORKS = {"torch", "numpy", "sympy"}  # too large to search
 _MOST_ITEMS, _ITEMS_PER_TURN = 10_000, 256
 _FEWEST_COLLECTED = 3
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + "/"
+_IS_FUNCTION = 1  # inspect.CO_OPTIMIZED
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 _CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 _ATOMS = frozenset(map(id, (int, float, complex, bool, str, bytes, type(None))))
 # Through these, all of Python can be reached.
@@ -72,7 +71,7 @@ def _named(members: dict[Any, Any], place: str, noun: str) -> _References:
 def _locals_of(frame: types.FrameType) -> dict[str, Any]:
     code = frame.f_code
     # A debugger writes f_locals back to the variables.
-    if not code.co_flags & inspect.CO_OPTIMIZED or frame.f_trace is not None:
+    if not code.co_flags & _IS_FUNCTION or frame.f_trace is not None:
         return {}
     found = frame.f_locals
     copy = dict(found)
@@ -105,7 +104,9 @@ def _globals(are_the_programs: bool) -> _References:
             members = _module_members(module)
             file = members.get("__file__")
             if are_the_programs and (name == "__main__" or _is_the_programs(file)):
-                where = os.path.basename(file) if type(file) is str else name
+                # Python takes __file__ from a script that has ended.
+                file = file or next(iter(sys.argv), None)
+                where = os.path.basename(file) if type(file) is str and file[-3:] == ".py" else name
                 yield from _named(members, f"in {where}", "variable")
             elif not are_the_programs and type(file) is str and "-packages/" in file:
                 yield from _named(members, f"in {name}", "variable")

@@ -15,6 +15,7 @@ from ctypes import c_char_p, c_uint32
 from typing import Any, ClassVar
 
 from tallyheap._exits import before_abrupt_exit
+from tallyheap._keepers import find_keepers
 from tallyheap._library import Error, declare, library
 from tallyheap._native import native
 
@@ -81,26 +82,20 @@ class _Watch:
         self._passes += 1
         if self._passes >= _FIRST_SEARCH and self._passes & (self._passes - 1) == 0:
             share = _SEARCH_SHARE * (time.monotonic() - self._began)
-            _find_keepers(min(max(share, _SHORTEST_SEARCH), _LONGEST_SEARCH), in_packages=False)
+            find_keepers(min(max(share, _SHORTEST_SEARCH), _LONGEST_SEARCH), in_packages=False)
 
     def take_stock(self) -> None:
         # A forked loader of data would copy all of its parent's pages by looking at them.
         if self._pid == os.getpid():
             if self._labels is not None:
                 self._labels.count_all()
-            _find_keepers(_LONGEST_SEARCH, in_packages=True)
+            find_keepers(_LONGEST_SEARCH, in_packages=True)
 
     def remove_hooks(self) -> None:
         if self._step_hook is not None:
             self._step_hook.remove()
         if self._labels is not None:
             self._labels.stop()
-
-
-def _find_keepers(seconds: float, *, in_packages: bool) -> None:
-    from tallyheap._keepers import find_keepers
-
-    find_keepers(seconds, in_packages=in_packages)
 
 
 def follow_pytorch() -> None:
@@ -136,6 +131,7 @@ def _finish_file() -> None:
 
 def _at_exit() -> None:
     # After Ctrl-C, Python ends by sending itself the signal, so the library hears of no exit.
+    # Nothing here may import a module: an eval() makes Python forget the signal, and exit with 1.
     if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
         _finish_file()
     elif _Watch.current is not None:

@@ -44,7 +44,7 @@ def is_sharded(tensor: torch.Tensor) -> bool:
 
 
 def nodes_of(waiting: list[Any], seen: dict[int, Any]) -> Iterator[Any]:
-    """The nodes of an autograd graph, from these down, but for those in `seen`, which it adds to."""
+    """The nodes of an autograd graph from these down. It skips those in `seen`, and adds to it."""
     while waiting:
         node = waiting.pop()
         if node is not None and id(node) not in seen:
@@ -61,7 +61,8 @@ def _saved_names(node_type: type) -> list[str]:
 
 
 def saved_by(node: Any) -> Iterator[torch.Tensor]:
-    for name in _saved_names(type(node)):
+    node_type: Any = type(node)
+    for name in _saved_names(node_type):
         # Those that a backward pass has released refuse, or are None.
         with contextlib.suppress(RuntimeError):
             saved = getattr(node, name)

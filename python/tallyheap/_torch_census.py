@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import itertools
 import os
@@ -43,8 +44,10 @@ def own_tensors(module: Module) -> list[torch.Tensor]:
     ]
 
 
-def _wrapped(module: Module) -> Module | None:
-    return dict(_members(module, "_modules")).get(_WRAPPERS.get(type(module).__name__, ""))
+def _unwrapped(module: Module) -> Module:
+    key = _WRAPPERS.get(type(module).__name__)
+    inner = dict(_members(module, "_modules")).get(key) if key else None
+    return module if inner is None else _unwrapped(inner)
 
 
 def _tree(root: Module, name: str = "") -> Iterator[tuple[Module, str]]:
@@ -67,6 +70,15 @@ def first_address(root: Module) -> int | None:
     return None
 
 
+def is_compiled_graph(module: Module) -> bool:
+    """torch.compile makes these of any work, and their tensors are constants or borrowed."""
+    module = _unwrapped(module)
+    return issubclass(type(module), torch.fx.GraphModule) and (
+        "_param_name_to_source" in vars(module)
+        or not any(_members(part, "_parameters") for part, _ in _tree(module))
+    )
+
+
 def _label(tensor: torch.Tensor | None, kind: int, name: bytes | None) -> None:
     if tensor is not None:
         for address, _ in parts_of(tensor):
@@ -83,7 +95,9 @@ def _label_by_storage(tensors: list[tuple[torch.Tensor, str]], kind: int) -> Non
         part, name = parts[0]
         size = part.nbytes
         if len(parts) > 1:
-            name = ".".join(os.path.commonprefix([name.split(".") for _, name in parts]))
+            name = os.path.commonpath([name.replace(".", "/") for _, name in parts]).replace(
+                "/", "."
+            )
             size = sum({part.storage_offset(): part.nbytes for part, _ in parts}.values())
         record_label(address, kind, encoded(name) or None, size, str(part.device).encode())
 
@@ -110,7 +124,8 @@ class _GradientHook:
     def __call__(self, parameter: torch.Tensor) -> None:
         if not torch.compiler.is_compiling():
             self.has_run = True
-            _label_gradient_unobserved(parameter, self.name)
+            with contextlib.suppress(Exception):
+                _label_gradient_unobserved(parameter, self.name)
 
 
 def _hook_of(parameter: Any) -> _GradientHook | None:
@@ -158,8 +173,7 @@ class Census:
 
     def _name_of(self, root: Module) -> str:
         """A model is named for its class, and numbered if another with weights has that name."""
-        while (inner := _wrapped(root)) is not None:
-            root = inner
+        root = _unwrapped(root)
         known, plain = self._know(root), type(root).__name__
         if known.name or first_address(root) is None:
             return known.name or plain
@@ -193,6 +207,7 @@ class Census:
 
     def count_model(self, root: Module) -> Known:
         whole = self._know(root)
+        whole.first_address = first_address(root)
         with whole.pace:
             weights = []
             for module, name in _tree(root, self._name_of(root)):
@@ -202,7 +217,6 @@ class Census:
                 self._on_name(id(module), module, known)
                 weights += [(tensor, name) for tensor in tensors]
             whole.is_trained = self._label_weights(weights)
-            whole.first_address = first_address(root)
         return whole
 
     @staticmethod
@@ -247,12 +261,15 @@ class Census:
         """Finds the models that have not run yet, and the whole of which `running` is a part."""
         found = _find_instances(gc.get_objects, (Module, Optimizer))
         modules = [each for each in found if issubclass(type(each), Module)]
+        modules = [each for each in modules if not is_compiled_graph(each)]
         children = {id(child) for module in modules for _, child in _members(module, "_modules")}
         roots = [each for each in modules if id(each) not in children and first_address(each)]
         first = [root for root in roots if any(part is running for part, _ in _tree(root))]
         # The running model has first choice of a name, and the last word on what it shares.
-        for root in (*first, *roots, *first):
-            self.count_model(root)
-        for each in found:
-            if issubclass(type(each), Optimizer):
-                self.count_optimizer(each)
+        order = [*first, *roots, *first] if len(roots) > 1 else roots
+        for each in (*order, *(each for each in found if issubclass(type(each), Optimizer))):
+            with contextlib.suppress(Exception):  # it may be garbage that was never completed
+                if issubclass(type(each), Module):
+                    self.count_model(each)
+                else:
+                    self.count_optimizer(each)

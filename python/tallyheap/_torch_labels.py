@@ -19,9 +19,17 @@ from tallyheap._library import Error
 from tallyheap._native import encoded, native
 from tallyheap._pace import Pace
 from tallyheap._tensors import unobserved
-from tallyheap._torch_census import ACTIVATIONS, OTHER, Census, Known, first_address
+from tallyheap._torch_census import (
+    ACTIVATIONS,
+    OTHER,
+    Census,
+    Known,
+    first_address,
+    is_compiled_graph,
+)
 
 _NO_PHASE, _FORWARD, _BACKWARD, _OPTIMIZER = range(4)
+_NO_KIND = 0  # for a module whose call changes nothing
 
 _watch = native("th_pytorch_watch", None, py_object, py_object, py_object, py_object)
 _unwatch = native("th_pytorch_unwatch", None, py_object)
@@ -65,7 +73,7 @@ class Labels:
         self._optimizers: weakref.WeakKeyDictionary[Any, Pace] = weakref.WeakKeyDictionary()
         self._update = _Update()
         self._is_counting = threading.Lock()
-        self._has_failed = self._has_searched = self._has_run_model = False
+        self._is_stopped = self._has_warned = self._has_searched = self._has_run_model = False
         self._idle_phase = _NO_PHASE
         self._install()
 
@@ -91,26 +99,25 @@ class Labels:
             autograd._engine_run_backward = self._run_backward
         for handle in self._handles:
             handle.remove()
-        with self._is_counting:
-            self._has_failed = True
-            self._census.remove_hooks()
+        self._is_stopped = True
+        # The holder may be the code that a signal has interrupted, or a thread lost in a fork.
+        self._is_counting.acquire(timeout=1)
+        self._census.remove_hooks()
 
     def count_all(self) -> None:
         unobserved(self._count)(self._search_for, None)
 
     def _count(self, work: Callable[..., object], *arguments: object) -> None:
         """No fault in here may reach the program, and no thread waits for another's census."""
-        if self._has_failed or torch.compiler.is_compiling():
+        if self._is_stopped or torch.compiler.is_compiling():
             return
         if self._is_counting.acquire(blocking=False):
             try:
                 work(*arguments)
             except Exception as error:
-                self._has_failed = True
-                if sys.stderr is not None:
-                    sys.stderr.write(
-                        f"tallyheap: the recording labels no more weights: {error!r}\n"
-                    )
+                if not self._has_warned and sys.stderr is not None:
+                    sys.stderr.write(f"tallyheap: the recording lacks some labels: {error!r}\n")
+                self._has_warned = True
             finally:
                 self._is_counting.release()
 
@@ -153,10 +160,11 @@ class Labels:
         """Runs before each outermost call of a module, and before that of one that C lacks."""
         if not is_nested and self._update.frame_id and self._update.is_over():
             self._end_update()
-        if issubclass(type(module), Module):
-            self._count(self._review, module, is_nested)
+        if not issubclass(type(module), Module) or is_compiled_graph(module):
+            return _describe("", _NO_KIND)
+        self._count(self._review, module, is_nested)
         known = self._census.modules.get(id(module))
-        # One that is made on the way, as a loss or a compiled graph is, belongs to its caller.
+        # One that is made on the way, as a loss may be, belongs to its caller.
         return self._descriptions.get(id(module)) or _describe(known.name if known else "")
 
     def _before_backward(self, arguments: tuple[Any, ...]) -> int:

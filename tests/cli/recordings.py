@@ -10,6 +10,8 @@ HEADER = b"\x89TALLY\r\n" + struct.pack("<II", 1, 16)
 PROCESS, STRING, STACK = 1, 2, 3
 ALLOC, FREE, REUSABLE, TAG, OPEN = 64, 65, 66, 68, 69
 MAP, COMMIT, OOM, STEP, END = 73, 75, 77, 78, 80
+LABEL, KEEPER = 81, 82
+WEIGHTS, GRADIENTS, OPTIMIZER, ACTIVATIONS, TEMPORARIES = range(1, 6)
 EARLIER, PENDING, AUTOMATIC = 1, 2, 8
 LIBRARY_FRAME = ("/env/lib/python3.11/site-packages/torch/nn/modules/linear.py", 125, "forward")
 

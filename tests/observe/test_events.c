@@ -227,6 +227,11 @@ static void mistakes_are_refused(void **state) {
     assert_status(TALLY_ERROR_INVALID_ARGUMENT, tally_subscribe(NULL, follow, NULL, NULL));
     assert_status(TALLY_ERROR_INVALID_ARGUMENT, tally_unsubscribe(NULL));
     assert_status(TALLY_ERROR_INVALID_ARGUMENT, tally_step(TALLY_EVENT_IS_EARLIER));
+    assert_status(TALLY_ERROR_INVALID_ARGUMENT, tally_record_label(all, 0, "Net", 0, NULL));
+    assert_status(TALLY_ERROR_INVALID_ARGUMENT,
+                  tally_record_label(NULL, TALLY_MEMORY_WEIGHTS, "Net", 0, NULL));
+    assert_status(TALLY_ERROR_INVALID_ARGUMENT, tally_record_keeper(all, NULL));
+    assert_ok(tally_record_label(all, TALLY_MEMORY_WEIGHTS, NULL, 0, NULL)); /* no recording */
     for (int i = 0; i < 9; i++)
         assert_status(i < 8 ? TALLY_OK : TALLY_ERROR_IN_USE,
                       tally_subscribe(NULL, count_blocks, &live, &all[i]));

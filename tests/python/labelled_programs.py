@@ -16,7 +16,6 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
-import tallyheap
 import torch
 import torch._dynamo
 from pytest import approx, raises
@@ -26,6 +25,8 @@ from torch.distributed.fsdp import fully_shard
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 from trace_reader import Trace
+
+import tallyheap
 
 KIB, MIB = 1 << 10, 1 << 20
 WEIGHTS, GRADIENTS, OPTIMIZER, ACTIVATIONS, TEMPORARIES = range(1, 6)
@@ -94,7 +95,9 @@ def train(model, steps=2, forward=None, optimizer=None):
 
 def transformer():
     layer = nn.TransformerEncoderLayer(64, 4, 256, 0.0, "gelu", batch_first=True)
-    model = nn.Sequential(nn.Embedding(500, 64), nn.TransformerEncoder(layer, 3), nn.Linear(64, 500))
+    model = nn.Sequential(
+        nn.Embedding(500, 64), nn.TransformerEncoder(layer, 3), nn.Linear(64, 500)
+    )
     return model, lambda rows: torch.randint(500, (rows, 32)), lambda x: x.flatten()
 
 
@@ -252,6 +255,21 @@ def a_model_that_is_cast_is_counted_again():
 
 
 @case
+def odd_models_are_labelled_and_a_half_built_one_is_passed_over():
+    wreck = nn.Linear(3, 3)
+    wreck._buffers["none"] = "no tensor"
+    with tallyheap.record("t"):
+        model = nn.Sequential(nn.Embedding(99, 8, sparse=True), nn.LazyLinear(8), nn.Linear(8, 8))
+        model.append(nn.Linear(8, 8))
+        model[3].weight = model[2].weight
+        for _ in range(2):
+            model(torch.arange(5)).sum().backward()
+    assert relabelled(GRADIENTS) == {f"Sequential.{number}" for number in range(4)}
+    assert Trace("t").of("LABEL", memory=WEIGHTS, size=8 * 8 * 4, module="Sequential.2")
+    assert not Trace("t").of("LABEL", memory=WEIGHTS, size=8 * 8 * 4, module="Sequential.3")
+
+
+@case
 def a_flight_recorder_keeps_the_kinds_of_old_blocks():
     with tallyheap.record("t", last=20):
         model = Net()
@@ -394,7 +412,11 @@ def a_model_can_be_pickled_copied_swapped_traced_and_exported():
         assert len(pickle.dumps(model)) == approx(pickled, abs=16)  # it holds addresses
         twin, inputs = copy.deepcopy(model), batch()
         assert twin.head.weight._post_accumulate_grad_hooks is None
-        others = [twin, torch.fx.symbolic_trace(model), torch.export.export(model, (inputs,)).module()]
+        others = [
+            twin,
+            torch.fx.symbolic_trace(model),
+            torch.export.export(model, (inputs,)).module(),
+        ]
         assert all(torch.equal(other(inputs), model(inputs)) for other in others)
         torch.func.vmap(torch.func.grad(lambda x: twin(x).sum()))(inputs)
         with torch.inference_mode():
@@ -444,8 +466,6 @@ class Broken(Net):
 
 def compiling(run):
     """What torch.compile makes of `run`, which gets a function to compile with."""
-    torch._dynamo.reset()
-    torch._dynamo.utils.counters.clear()
     graphs = []
 
     def backend(graph, _):
@@ -453,7 +473,9 @@ def compiling(run):
         return graph
 
     torch.manual_seed(0)
-    return run(partial(torch.compile, backend=backend)), graphs
+    result = run(partial(torch.compile, backend=backend))
+    torch._dynamo.reset()
+    return result, graphs
 
 
 @case
@@ -478,6 +500,8 @@ def torch_compile_makes_the_same_graphs():
         assert compiling(run) == plain
     assert (ACTIVATIONS, FORWARD, "Net") in labels_of(Net.HIDDEN)
     assert relabelled(GRADIENTS) >= {"Net.head", "Broken.head"}
+    assert relabelled(WEIGHTS) == {"Net.body.0", "Net.head", "Broken.body.0", "Broken.head"}
+    assert (OPTIMIZER, UPDATE, None) in labels_of(32 * 96 * 4)
     assert len(Trace("t").of("STEP")) == 5
 
 
@@ -623,8 +647,8 @@ def the_search_for_keepers_runs_no_code_of_the_program():
         calls.append(traceback.format_stack()[-2])
         raise AttributeError
 
-    methods = "__getattribute__ __iter__ __len__ __eq__ __hash__ __repr__ __bool__ __dir__".split()
-    spies = dict.fromkeys(methods, spy)
+    methods = "getattribute", "iter", "reversed", "len", "eq", "hash", "repr", "bool", "dir"
+    spies = {f"__{name}__": spy for name in methods}
     meta = type("Meta", (type,), spies)
     with tallyheap.record("t"):
         things = [meta("Odd", (base,), spies)() for base in (object, list, dict)]

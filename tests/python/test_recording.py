@@ -233,6 +233,32 @@ def test_a_killed_process_leaves_its_steps_and_its_last_growth(run):
     assert trace.replay()
 
 
+@pytest.mark.parametrize("flags", [[], ["--last", "1000"]])
+def test_ctrl_c_leaves_all_that_happened(run, flags):
+    code = """
+        import signal, numpy as np
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        rows = [np.empty(7001, np.uint8) for _ in range(700)]
+        signal.raise_signal(signal.SIGINT)
+    """
+    assert run("--record", "t", *flags, code=code).returncode == -signal.SIGINT
+    trace = Trace("t")
+    assert (sizes(trace, flags=0).count(7001), trace.end()) == (700, STOPPED)
+    assert len(trace.of("KEEPER", description="the list `rows` in job.py")) == 700
+
+
+def test_an_exception_that_ends_the_program_shows_what_its_functions_held(run):
+    code = """
+        import numpy as np
+        def main():
+            rows = [np.empty(7001, np.uint8) for _ in range(3)]
+            raise MemoryError
+        main()
+    """
+    assert run("--record", "t", code=code).returncode == 1
+    assert len(Trace("t").of("KEEPER", description="the list `rows` of main() in job.py")) == 3
+
+
 BREAKAGES = {
     "File too large": """
         import resource, signal
