@@ -5,6 +5,7 @@ import json
 import pickle
 import resource
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -49,6 +50,20 @@ def long_trace(build: Path, scratch: Path) -> list[Target]:
         Target("Long trace: MiB of its page", lambda: page_mib, AT_MOST, 10, 1),
         Target("Long trace: finds its leak and no other", lambda: is_found, AT_LEAST, 1),
     ]
+
+
+def failed_trace(build: Path, scratch: Path) -> Target:
+    """Its report also searches for a capacity with each of three allocators."""
+    trace = scratch / "failed.tally"
+    run([str(build / "bench" / "long-trace"), str(trace), str(EVENTS), "fail"])
+    start = time.perf_counter()
+    command = [build / "bin" / "tallyheap", "report", trace, "--json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    wall = time.perf_counter() - start
+    rows = json.loads(done.stdout)["oom"]["allocators"] if done.returncode == 1 else []
+    if not rows or not all(row["min_capacity_bytes"] for row in rows):
+        sys.exit(f"the report of {trace} lacks a capacity:\n{done.stderr}")
+    return Target("Long trace that ends in a failure: wall seconds", lambda: wall, AT_MOST, 10, 1)
 
 
 def lengthen(source: Path, times: int, target: Path) -> None:
@@ -109,6 +124,7 @@ def main() -> None:
     report = Report()
     with tempfile.TemporaryDirectory() as folder:
         targets = long_trace(options.build, Path(folder))
+        targets.append(failed_trace(options.build, Path(folder)))
         if options.lengthen:
             options.snapshots.append(Path(folder) / f"{options.lengthen.stem}-x100.pickle")
             lengthen(options.lengthen, 100, options.snapshots[-1])

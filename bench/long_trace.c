@@ -1,5 +1,6 @@
-/* Records a long run on the simulated device: `long-trace FILE EVENTS`. It holds weights, makes and
- * frees activations of changing sizes from a thousand stacks, and leaks 1 MiB in each step. */
+/* Records a long run on the simulated device: `long-trace FILE EVENTS [fail]`. It holds weights,
+ * makes and frees activations of changing sizes from a thousand stacks, and leaks 1 MiB in each
+ * step. With `fail`, it ends with a request for the whole device. */
 #include <tallyheap/events.h>
 #include <tallyheap/sim.h>
 
@@ -33,12 +34,12 @@ static void *allocate_at(tally_allocator *pool, uint64_t line, uint64_t size) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 3)
+    if (argc != 3 && argc != 4)
         return 2;
     static void *activations[ACTIVATIONS];
     tally_device device = 0;
     tally_allocator *pool = NULL;
-    check(tally_sim_open("capacity:1024GiB", &device));
+    check(tally_sim_open(argc == 4 ? "capacity:8GiB" : "capacity:1024GiB", &device));
     check(tally_default_allocator(device, &pool));
     check(tally_set_stack_callback(give_stack));
     check(tally_record_start(argv[1], NULL));
@@ -53,6 +54,9 @@ int main(int argc, char **argv) {
             check(tally_free(pool, activations[i]));
         check(tally_step(0));
     }
+    void *whole = NULL;
+    if (argc == 4 && tally_alloc(pool, UINT64_C(8) << 30, 0, NULL, &whole) == TALLY_OK)
+        return EXIT_FAILURE;
     check(tally_record_stop());
     return 0;
 }

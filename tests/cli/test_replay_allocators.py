@@ -74,7 +74,12 @@ def test_a_comparison_holds_each_allocators_own_result(replay, allocator):
     [
         (PINNED, "1GiB", 0, "own allocator is enough, with or without"),
         (PINNED, "600MiB", 0, "own setting is enough (PYTORCH_CUDA_ALLOC_CONF=expandable_"),
-        (lifetimes((0, 1, 2 * MIB)), "10MiB", 0, "neither of PyTorch's modes is enough, but tallyheap is"),
+        (
+            lifetimes((0, 1, 2 * MIB)),
+            "10MiB",
+            0,
+            "neither of PyTorch's modes is enough, but tallyheap is",
+        ),
         (STRANDED, "320MiB", 0, "own allocator is enough, without expandable"),
         (PINNED, "500MiB", 1, "none of the three"),
     ],
