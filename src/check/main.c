@@ -1,4 +1,5 @@
 /* tallyheap-check: the suite alone, for a machine that has only a compiler and CMake. */
+#include "base/escape.h"
 #include "check/suite.h"
 
 #include <stdio.h>
@@ -19,7 +20,9 @@ int main(int argc, char **argv) {
                                       .on_result = th_check_print_result};
     static th_check_report report;
     if (!th_check_run(&request, &report)) {
-        fprintf(stderr, "tallyheap-check: %s\n", report.error);
+        fputs("tallyheap-check: ", stderr);
+        th_write_escaped(stderr, report.error);
+        fputc('\n', stderr);
         return 2;
     }
     th_check_print_totals(&report);

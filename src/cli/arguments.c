@@ -2,6 +2,7 @@
 
 #include "base/size_text.h"
 #include "cli/commands.h"
+#include "cli/output.h"
 
 #include <errno.h>
 #include <getopt.h>
@@ -19,7 +20,7 @@ int th_usage_error(const char *command, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     fprintf(stderr, "tallyheap %s: ", command);
-    vfprintf(stderr, format, arguments);
+    th_write_error(format, arguments);
     fprintf(stderr, "\nSee 'tallyheap %s --help'.\n", command);
     va_end(arguments);
     return TH_EXIT_BAD_INPUT;

@@ -76,8 +76,9 @@ static int dispatch(int argc, char **argv) {
     for (const command *entry = commands; entry->name; entry++)
         if (strcmp(name, entry->name) == 0)
             return entry->run ? entry->run(argc - 1, argv + 1) : th_refuse_left_out(name);
-    return th_print_error("unknown %s '%s'\nSee 'tallyheap --help'.",
-                          name[0] == '-' ? "option" : "command", name);
+    th_print_error("unknown %s '%s'", name[0] == '-' ? "option" : "command", name);
+    fputs("See 'tallyheap --help'.\n", stderr);
+    return TH_EXIT_BAD_INPUT;
 }
 
 int main(int argc, char **argv) {
