@@ -59,7 +59,7 @@ file(GLOB reader_sources CONFIGURE_DEPENDS
 add_executable(flatten harness/flatten.c ${reader_sources} ../src/analysis/replay/script.c
   ../src/analysis/replay/shortage.c ../src/analysis/replay/private_memory.c ../src/base/size_text.c)
 tallyheap_bench_defaults(flatten)
-target_link_libraries(flatten PRIVATE tallyheap::tallyheap PkgConfig::JANSSON ZLIB::ZLIB)
+target_link_libraries(flatten PRIVATE tallyheap::tallyheap PkgConfig::JANSSON ZLIB::ZLIB resolv)
 
 add_executable(record-events record_events.c)
 tallyheap_target_defaults(record-events)

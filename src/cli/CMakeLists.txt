@@ -15,6 +15,7 @@ if(TH_HAS_JANSSON AND TH_HAS_ZLIB)
   list(REMOVE_ITEM cli_sources ${CMAKE_CURRENT_SOURCE_DIR}/main.c)
   tallyheap_add_page(tallyheap_commands)
   target_link_libraries(tallyheap_commands PUBLIC outside::jansson ZLIB::ZLIB)
+  target_link_libraries(tallyheap_commands PRIVATE resolv) # the part of glibc that has base64
   if(TH_HAS_LIBDW)
     target_link_libraries(tallyheap_commands PRIVATE outside::dw)
   endif()

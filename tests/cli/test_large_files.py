@@ -8,10 +8,14 @@ import pytest
 from trace_files import GIB, MIB, lifetimes
 
 
+def is_sanitized(program):
+    return b"__asan_init" in program.read_bytes()
+
+
 @pytest.fixture
 def refusal(cli, program):
     def limit_memory():
-        if b"__asan_init" not in program.read_bytes():
+        if not is_sanitized(program):
             resource.setrlimit(resource.RLIMIT_AS, (128 * MIB, 128 * MIB))
 
     def report(path):
@@ -38,8 +42,14 @@ def test_a_huge_file_is_refused_by_its_start(refusal, save, start, size, words):
     assert words in refusal(path)
 
 
-def test_gzip_of_another_kind_is_not_unpacked_to_its_end(refusal, save):
-    assert "starts with 'loss" in refusal(save(gzip.compress(b"loss 2\r\n" * MIB) * 128))
+def test_a_log_is_searched_without_being_held(refusal, save):
+    assert "starts with 'loss" in refusal(save(gzip.compress(b"loss 2\r\n" * MIB) * 17))
+
+
+def test_json_that_outgrows_the_memory_is_not_called_invalid(refusal, program, save):
+    if is_sanitized(program):
+        pytest.skip("AddressSanitizer cannot run under a limit on addresses")
+    assert "out of memory" in refusal(save("[" + "{}," * (20 * MIB // 3) + "{}]"))
 
 
 @pytest.mark.parametrize(

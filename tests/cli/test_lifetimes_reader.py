@@ -11,7 +11,9 @@ HEADER, *ROWS = PLAIN.splitlines()
 FORMS = {
     "plain": PLAIN,
     "gzip": gzip.compress(PLAIN.encode()),
-    **{name: PLAIN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")},
+    **{name: PLAIN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32")},
+    "utf-16-be": ("\ufeff" + PLAIN).encode("utf-16-be"),
+    "thousands in a code page": PLAIN.replace("1048576", "1\xa0048\xa0576").encode("cp1252"),
     "crlf": PLAIN.replace("\n", "\r\n"),
     "cr": PLAIN.replace("\n", "\r"),
     "no final line end": PLAIN.strip(),

@@ -146,7 +146,7 @@ REFUSALS = {
     "protocol 6": (b"\x80\x06N.", "protocol 6"),
     "protocol 0": (pickle.dumps({"segments": []}, 0), "protocol 0 or 1"),
     "other pickle": ({"weights": [1.0]}, "not a PyTorch memory snapshot"),
-    "other json": ('{"traceEvents": []}', "not a PyTorch memory snapshot"),
+    "other json": ('{"weights": []}', "not a PyTorch memory snapshot"),
     "other page": ("<html></html>", "no snapshot embedded"),
     "zip": (b"PK\x03\x04\0\0", "zip archive"),
     "other text": ("hello\x1b[2J\nworld", "starts with 'hello?[2J'"),

@@ -21,16 +21,17 @@ size_t th_trace_add(th_trace *trace, th_trace_event event, th_trace_block block)
 }
 
 void th_trace_warn(th_trace *trace, const char *format, ...) {
-    th_message warning;
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(warning.text, sizeof warning.text, format, arguments);
+    TH_APPEND(trace->warnings, th_message_from(format, arguments));
     va_end(arguments);
-    TH_APPEND(trace->warnings, warning);
 }
 
-void th_trace_add_limit(th_trace *trace, const char *sentence) {
-    TH_APPEND(trace->limits, th_message_of("%s", sentence));
+void th_trace_add_limit(th_trace *trace, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    TH_APPEND(trace->limits, th_message_from(format, arguments));
+    va_end(arguments);
 }
 
 tally_oom th_bare_oom(uint64_t request) {
@@ -52,6 +53,9 @@ th_message th_trace_locate(const th_trace *trace, const th_trace_event *event) {
     if (event->kind == TH_EVENT_INHERIT)
         return th_message_of("the block at 0x%" PRIx64 " from before the history",
                              trace->blocks.items[event->block].address);
+    /* Of a snapshot's devices, only pinned memory has a name. */
+    if (trace->format == TH_FORMAT_SNAPSHOT && trace->device_name)
+        return th_message_of("host_traces[%" PRIu64 "]", event->origin);
     if (trace->format == TH_FORMAT_SNAPSHOT)
         return th_message_of("device_traces[%" PRIu64 "][%" PRIu64 "]", trace->device,
                              event->origin);

@@ -158,7 +158,7 @@ void th_trace_add_event(th_trace *trace, th_trace_event event);
 /* Adds an event together with a new block, whose number it returns. */
 size_t th_trace_add(th_trace *trace, th_trace_event event, th_trace_block block);
 void th_trace_warn(th_trace *trace, const char *format, ...) TH_PRINTF(2);
-void th_trace_add_limit(th_trace *trace, const char *sentence);
+void th_trace_add_limit(th_trace *trace, const char *format, ...) TH_PRINTF(2);
 
 /* A report of running out of memory in which only the request is known. */
 tally_oom th_bare_oom(uint64_t request);

@@ -80,10 +80,20 @@ static bool append_digits(th_slice digits, int64_t *number) {
     return true;
 }
 
-/* The mark that `text` starts with, if it can stand between thousands. */
+/* The mark that `text` starts with, if it can stand between thousands. One that was not UTF-8 can.
+ */
 static th_slice group_mark(th_slice text) {
     static const char *const marks[] = {
-        ",", ".", " ", "'", "_", "\xa0", "\xc2\xa0", "\xe2\x80\xaf", "\xe2\x80\x89", "\xe2\x80\x99",
+        ",",
+        ".",
+        " ",
+        "'",
+        "_",
+        TH_REPLACEMENT,
+        "\xc2\xa0",
+        "\xe2\x80\xaf",
+        "\xe2\x80\x89",
+        "\xe2\x80\x99",
     };
     for (size_t i = 0; text.size && i < TH_COUNT(marks); i++) {
         th_slice mark = {marks[i], strlen(marks[i])};
@@ -110,6 +120,10 @@ static bool is_zero_fraction(th_slice text) {
 
 static const char NOT_WHOLE[] = "is not a whole number";
 static const char TOO_LARGE[] = "is too large";
+static const char AMBIGUOUS[] =
+    "is ambiguous: its mark may be a decimal point or stand between thousands; write plain digits";
+static const char ROUNDED[] =
+    "is in scientific notation that drops digits; save the column as whole numbers";
 
 /* Splits what follows the first digits of "5.25E+08". False if the text has another form. */
 static bool split_scientific(th_slice text, th_slice *fraction, int64_t *exponent) {
@@ -126,7 +140,7 @@ static bool split_scientific(th_slice text, th_slice *fraction, int64_t *exponen
 /* Spreadsheets round what they show with an exponent, so the digits must reach the units. */
 static const char *finish_scientific(th_slice fraction, size_t exponent, int64_t *number) {
     if (exponent > fraction.size)
-        return "is in scientific notation that drops digits; save the column as whole numbers";
+        return ROUNDED;
     if (!is_all_zeros(th_slice_after(fraction, exponent)))
         return NOT_WHOLE;
     return append_digits((th_slice){fraction.data, exponent}, number) ? NULL : TOO_LARGE;
@@ -144,8 +158,7 @@ static const char *finish_grouped(th_slice text, th_slice mark, char delimiter, 
     }
     /* Where the comma is the decimal mark, spreadsheets choose another delimiter. */
     if (groups == 1 && !text.size && is_decimal_mark(mark) && mark.data[0] != delimiter)
-        return "is ambiguous: its mark may be a decimal point or stand between thousands; write "
-               "plain digits";
+        return AMBIGUOUS;
     if (text.size && (!is_zero_fraction(text) || (groups && th_slice_starts(text, mark))))
         return NOT_WHOLE;
     return NULL;
@@ -171,4 +184,53 @@ const char *th_csv_integer(const th_csv *csv, th_slice field, int64_t *number) {
     if (negative)
         *number = -*number;
     return fault;
+}
+
+/* In "4.304" only the rest of the file can tell a decimal mark from one between thousands. */
+static const char *find_decimal_mark(th_csv *csv, th_slice field, char *mark) {
+    th_slice rest = field, lead = take_digits(&rest);
+    const char *last = NULL;
+    for (size_t i = 0; i < rest.size; i++)
+        last = is_decimal_mark((th_slice){rest.data + i, 1}) ? rest.data + i : last;
+    *mark = '\0';
+    if (!last || memchr(rest.data, *last, (size_t)(last - rest.data)))
+        return NULL;
+    th_slice tail = th_slice_after(field, (size_t)(last + 1 - field.data));
+    if (last != rest.data || lead.size > 3 || is_all_zeros(lead) || take_digits(&tail).size != 3 ||
+        tail.size)
+        csv->decimal_mark = *last;
+    *mark = (char)(csv->decimal_mark ? csv->decimal_mark : csv->delimiter == ',' ? '.' : '\0');
+    return *mark ? NULL : AMBIGUOUS;
+}
+
+const char *th_csv_decimal(th_csv *csv, th_slice field, long double *number) {
+    static const char not_a_number[] = "is not a number";
+    bool negative = th_slice_skip(&field, TH_SLICE("-"));
+    char decimal_mark, plain[64], *end;
+    const char *fault = find_decimal_mark(csv, field, &decimal_mark);
+    if (fault || field.size >= sizeof plain)
+        return fault ? fault : not_a_number;
+    size_t length = 0;
+    for (bool is_whole = true; field.size;) {
+        char c = field.data[0];
+        is_whole &= c != decimal_mark;
+        if (is_whole && length && group_mark(field).size) {
+            th_slice group = field = th_slice_after(field, group_mark(field).size);
+            if (take_digits(&group).size != 3)
+                return not_a_number;
+        } else {
+            plain[length++] = (char)(c == decimal_mark ? '.' : c);
+            field = th_slice_after(field, 1);
+        }
+    }
+    plain[length] = '\0';
+    *number = strtold(plain, &end) * (negative ? -1 : 1);
+    if (!length || strspn(plain, "0123456789.eE+-") < length || *end)
+        return not_a_number;
+    th_slice rest = th_slice_of(plain), fraction;
+    int64_t exponent = 0;
+    take_digits(&rest);
+    return split_scientific(rest, &fraction, &exponent) && (size_t)exponent > fraction.size
+               ? ROUNDED
+               : NULL;
 }

@@ -7,7 +7,8 @@
 
 typedef struct th_csv {
     th_slice rest;
-    char delimiter; /* a space stands for any run of spaces and tabs */
+    char delimiter;    /* a space stands for any run of spaces and tabs */
+    char decimal_mark; /* once a number has shown it */
     uint64_t lines_read;
     /* The latest row. Its fields are trimmed and unquoted, and empty ones at the end are dropped.
      */
@@ -25,5 +26,7 @@ th_slice th_csv_field(const th_csv *csv, size_t column);
 /* Reads "1024", "1024.0", "1,048,576" or "1 048 576". Returns NULL, or what is wrong with the
  * field, worded to follow it in a sentence. */
 const char *th_csv_integer(const th_csv *csv, th_slice field, int64_t *number);
+/* Likewise for "4304.95", "4.304,95" or "9.5e-07". */
+const char *th_csv_decimal(th_csv *csv, th_slice field, long double *number);
 
 #endif

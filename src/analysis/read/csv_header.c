@@ -9,7 +9,7 @@ bool th_csv_skip_words(th_slice *text, const char *words) {
     th_slice rest = *text;
     for (; *words; words++) {
         char c = th_slice_take_plain(&rest);
-        if (c != (char)tolower((unsigned char)*words) && (c != '_' || *words != ' '))
+        if (c != (char)tolower((unsigned char)*words) && ((c != '_' && c != '?') || *words != ' '))
             return false;
         if (*words == ' ')
             rest = th_slice_trim(rest);
@@ -85,4 +85,26 @@ bool th_csv_check_width(const th_csv *csv, const th_csv_header *header, th_messa
                      "line %" PRIu64 ": the row has %zu fields but the header %zu; quote any "
                      "field that holds a '%c'",
                      csv->line, csv->fields.count, header->width, csv->delimiter);
+}
+
+bool th_csv_is_total(const th_csv *csv) {
+    static const char *const labels[] = {"total", "totals", "grand total", "sum"};
+    th_slice first = th_csv_field(csv, 0);
+    first.size -= first.size && first.data[first.size - 1] == ':';
+    for (size_t i = 0; i < TH_COUNT(labels); i++)
+        if (th_slice_is_word(first, labels[i]))
+            return true;
+    return false;
+}
+
+bool th_csv_holds_no_data(const th_csv *csv, const th_csv_header *header,
+                          const th_csv_schema *schema) {
+    th_slice first = th_csv_field(csv, 0);
+    if (!csv->fields.count || th_slice_is(first, "#") || th_slice_starts(first, TH_SLICE("# ")) ||
+        th_slice_is(first, "```") || th_slice_is(first, "\x1a") /* the end mark of DOS */)
+        return true;
+    for (size_t column = 0; column < schema->required; column++)
+        if (!names_column(th_csv_field(csv, header->columns[column]), schema->names[column]))
+            return false;
+    return true;
 }

@@ -34,9 +34,13 @@ th_csv th_csv_below(th_slice content, const th_csv_header *header);
 /* These check the latest row. */
 bool th_csv_check_quotes(const th_csv *csv, th_message *error);
 bool th_csv_check_width(const th_csv *csv, const th_csv_header *header, th_message *error);
+bool th_csv_is_total(const th_csv *csv);
+/* A blank row, a comment, a Markdown fence, or the header again where two files were joined. */
+bool th_csv_holds_no_data(const th_csv *csv, const th_csv_header *header,
+                          const th_csv_schema *schema);
 
 /* Steps over `words` if the text starts with them, however they were typed: in any letter case or
- * width, and with an underscore or several spaces for a space. */
+ * width, and with an underscore, an unreadable character or several spaces for a space. */
 bool th_csv_skip_words(th_slice *text, const char *words);
 
 #endif

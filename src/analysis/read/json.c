@@ -1,7 +1,5 @@
 #include "analysis/read/json.h"
 
-#include <jansson.h>
-
 static th_value copy_text(th_values *values, const char *text, size_t size) {
     char *copy = th_arena_take(&values->arena, size);
     memcpy(copy, text, size);
@@ -45,9 +43,24 @@ static th_value convert(th_values *values, json_t *json) {
     }
 }
 
+/* Logs start with brackets too, as in "[rank0]:" and "{'loss': 2}", so the next mark decides. */
 bool th_is_json(th_slice content) {
     content = th_slice_trim(content);
-    return th_slice_starts(content, TH_SLICE("{")) || th_slice_starts(content, TH_SLICE("["));
+    const char *next = th_slice_skip(&content, TH_SLICE("{"))   ? "\"}"
+                       : th_slice_skip(&content, TH_SLICE("[")) ? "{[]"
+                                                                : NULL;
+    content = th_slice_trim(content);
+    return next && (!content.size || (content.data[0] && strchr(next, content.data[0])));
+}
+
+/* Jansson reports a lack of memory as a syntax error, so it gets an allocator that never fails. */
+static void *allocate(size_t size) {
+    return th_resize(NULL, size, 1);
+}
+
+json_t *th_load_json(th_slice text) {
+    json_set_alloc_funcs(allocate, free);
+    return json_loadb(text.data, text.size, JSON_ALLOW_NUL, NULL);
 }
 
 /* Lets Jansson pull the text, which shows afterwards whether it stopped at the very end. */
@@ -68,6 +81,7 @@ static size_t feed_parser(void *buffer, size_t room, void *context) {
 bool th_parse_json(th_slice content, th_values *values, th_value *root, th_message *error) {
     json_error_t fault;
     feed source = {.rest = content};
+    json_set_alloc_funcs(allocate, free);
     json_t *document = json_load_callback(feed_parser, &source, JSON_ALLOW_NUL, &fault);
     if (!document && source.ran_dry)
         return th_refuse(error, "the JSON is cut off: it ends unfinished on line %d", fault.line);

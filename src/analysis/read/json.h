@@ -4,7 +4,11 @@
 
 #include "analysis/read/value.h"
 
+#include <jansson.h>
+
 bool th_is_json(th_slice content);
+/* A small object or array as Jansson holds it, or NULL. */
+json_t *th_load_json(th_slice text);
 bool th_parse_json(th_slice content, th_values *values, th_value *root, th_message *error);
 
 #endif

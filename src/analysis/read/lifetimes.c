@@ -39,16 +39,6 @@ static bool read_number(reader *r, size_t column, int64_t *number) {
                                COLUMN_NAMES[column], TH_EXCERPT(field), fault);
 }
 
-static bool is_total(const th_csv *csv) {
-    static const char *const labels[] = {"total", "totals", "grand total", "sum"};
-    th_slice first = th_csv_field(csv, 0);
-    first.size -= first.size && first.data[first.size - 1] == ':';
-    for (size_t i = 0; i < TH_COUNT(labels); i++)
-        if (th_slice_is_word(first, labels[i]))
-            return true;
-    return false;
-}
-
 /* A buffer may be named "sum" too, so only the last row with content is taken for a total. */
 static bool is_last_row(const th_csv *csv) {
     th_slice rest = th_slice_trim(csv->rest);
@@ -57,26 +47,13 @@ static bool is_last_row(const th_csv *csv) {
     return !rest.size;
 }
 
-/* Blank rows, comments, Markdown fences, and the header again where two files were joined. */
-static bool holds_no_buffer(const reader *r) {
-    th_slice first = th_csv_field(&r->csv, 0);
-    if (!r->csv.fields.count || th_slice_is(first, "#") || th_slice_starts(first, TH_SLICE("# ")) ||
-        th_slice_is(first, "```") || th_slice_is(first, "\x1a") /* the end mark of DOS */)
-        return true;
-    for (size_t column = 0; column < COLUMN_COUNT; column++)
-        if (!th_slice_is_word(th_csv_field(&r->csv, r->header.columns[column]),
-                              COLUMN_NAMES[column]))
-            return false;
-    return true;
-}
-
 static bool read_row(reader *r) {
     uint64_t line = r->csv.line;
     if (!th_csv_check_quotes(&r->csv, r->error))
         return false;
-    if (holds_no_buffer(r))
+    if (th_csv_holds_no_data(&r->csv, &r->header, &SCHEMA))
         return true;
-    if (is_total(&r->csv) && is_last_row(&r->csv)) {
+    if (th_csv_is_total(&r->csv) && is_last_row(&r->csv)) {
         th_trace_warn(r->trace, "line %" PRIu64 " is taken for a row of totals and skipped", line);
         return true;
     }

@@ -1,6 +1,7 @@
 #include "analysis/read/memscope_rows.h"
 
 #include "analysis/read/csv_header.h"
+#include "analysis/read/frame_text.h"
 #include "analysis/read/memscope.h"
 
 #include <errno.h>
@@ -69,48 +70,9 @@ static int64_t level_or_unset(const reader *r, const char *key) {
                : TALLY_UNSET;
 }
 
-/* Steps over "(12):" if the text starts with that. */
-static bool skip_line_number(th_slice *text, uint32_t *line) {
-    th_slice rest = *text;
-    if (!th_csv_skip_words(&rest, "("))
-        return false;
-    uint64_t number = 0;
-    size_t digits = 0;
-    char c = th_slice_take_plain(&rest);
-    for (; c >= '0' && c <= '9'; c = th_slice_take_plain(&rest), digits++)
-        number = th_min(number * 10 + (uint64_t)(c - '0'), INT32_MAX);
-    if (!digits || c != ')' || !th_csv_skip_words(&rest, ":"))
-        return false;
-    *line = (uint32_t)number;
-    *text = rest;
-    return true;
-}
-
-/* "train.py(12): step". Any other line is taken for the name of a function. */
-static uint32_t read_frame(th_names *names, th_slice line) {
-    th_frame frame = {0};
-    for (size_t at = 0; at < line.size; at++) {
-        th_slice rest = th_slice_after(line, at);
-        if (skip_line_number(&rest, &frame.line)) {
-            frame.file = th_names_add_text(names, (th_slice){line.data, at});
-            line = th_slice_trim(rest);
-            break;
-        }
-    }
-    frame.function = th_names_add_text(names, line);
-    return th_names_add_frame(names, frame);
-}
-
 static uint32_t read_stack(const reader *r) {
     th_slice text = field(r, field(r, PYTHON_STACK).size ? PYTHON_STACK : C_STACK);
-    uint32_t frames[TH_MAX_STACK_DEPTH];
-    size_t depth = 0;
-    while (text.size && depth < TH_MAX_STACK_DEPTH) {
-        th_slice line = th_slice_trim(th_slice_take_line(&text));
-        if (line.size && !th_slice_is(line, "N/A"))
-            frames[depth++] = read_frame(&r->trace->names, line);
-    }
-    return th_names_add_stack(&r->trace->names, frames, depth);
+    return th_read_stack_text(&r->trace->names, text, '\n');
 }
 
 static bool read_block(reader *r, th_memscope_row *row) {

@@ -3,10 +3,15 @@
 #include "analysis/read/content.h"
 #include "analysis/read/json.h"
 #include "analysis/read/lifetimes.h"
+#include "analysis/read/log.h"
 #include "analysis/read/memscope.h"
+#include "analysis/read/npu_profiler.h"
 #include "analysis/read/pickle.h"
+#include "analysis/read/profiler.h"
 #include "analysis/read/recording.h"
 #include "analysis/read/snapshot_trace.h"
+#include "analysis/read/strangers.h"
+#include "analysis/read/viewer_page.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -14,16 +19,27 @@
 
 #define MAGIC TH_SLICE(TH_FILE_MAGIC)
 
+#define NOT_READ "not a trace, snapshot or out-of-memory message that tallyheap reads"
+
 typedef bool value_parser(th_slice content, th_values *values, th_value *root, th_message *error);
 
+static bool number_device(const char *device, uint64_t *number, th_message *error) {
+    *number = device ? strtoull(device, NULL, 10) : TH_BUSIEST_DEVICE;
+    return !device || (*device && strlen(device) <= 9 && !device[strspn(device, "0123456789")]) ||
+           th_refuse(error, "its devices have numbers, so --device cannot be '%s'", device);
+}
+
 /* Gives up the content and the parsed values before the trace is built, to keep the peak low. */
-static bool read_snapshot(value_parser *parse, th_content *content, uint64_t device,
+static bool read_snapshot(value_parser *parse, th_content *content, const char *device,
                           th_trace *trace, th_message *error) {
     th_values values = {0};
     th_value root;
     th_snapshot snapshot = {0};
-    bool done = parse(th_content_slice(content), &values, &root, error) &&
-                th_read_snapshot(root, content->count, device, &snapshot, error);
+    uint64_t number = TH_PINNED_DEVICE;
+    bool done = ((device && strcmp(device, TH_PINNED_NAME) == 0) ||
+                 number_device(device, &number, error)) &&
+                parse(th_content_slice(content), &values, &root, error) &&
+                th_read_snapshot(root, content->count, number, &snapshot, error);
     th_values_release(&values);
     if (done) {
         TH_DISCARD(*content);
@@ -33,79 +49,103 @@ static bool read_snapshot(value_parser *parse, th_content *content, uint64_t dev
     return done;
 }
 
-/* What people pass by mistake, and what to do about it. NULL for anything else. */
-static const char *describe_stranger(th_slice content) {
-    static const char old_pickle[] = "a pickle of protocol 0 or 1; save it with protocol 2 to 5";
-    static const struct {
-        const char *start, *description;
-    } strangers[] = {
-        {"PK\x03\x04",
-         "a zip archive, such as a checkpoint or a workbook; unpack it or save as CSV"},
-        {"\xd0\xcf\x11\xe0", "an Office file; save the sheet as CSV"},
-        {"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it first"},
-        {"\xfd\x37zXZ", "compressed with xz; unpack it first"},
-        {"BZh", "compressed with bzip2; unpack it first"},
-        {"version https://git-lfs", "a Git LFS pointer; fetch the file with 'git lfs pull'"},
-        {"\x89TALLY", "a trace that is cut off, or whose line ends a transfer has changed"},
-        {"<", "a page with no snapshot embedded in it"},
-        {"(dp", old_pickle},
-        {"(lp", old_pickle},
-        {"}q", old_pickle},
-        {"]q", old_pickle},
-    };
-    for (size_t i = 0; i < TH_COUNT(strangers); i++)
-        if (th_slice_starts(content, (th_slice){strangers[i].start, strlen(strangers[i].start)}))
-            return strangers[i].description;
-    return NULL;
+static bool is_table(th_slice start) {
+    return th_is_memscope(start) || th_is_npu_table(start) || th_is_lifetimes(start);
 }
 
-static bool refuse_stranger(th_slice content, th_message *error) {
-    static const char verdict[] =
-        "not a tallyheap trace, PyTorch memory snapshot, msMemScope dump or lifetimes CSV";
-    const char *description = describe_stranger(content);
-    if (description)
-        return th_refuse(error, "%s: it is %s", verdict, description);
-    th_slice line = {content.data, 0};
-    while (line.size < content.size && line.data[line.size] != '\n')
-        line.size++;
-    return th_refuse(error, "%s: it starts with '%s', and no header names lower, upper and size",
-                     verdict, TH_EXCERPT(th_slice_trim(line)));
+static bool read_table(th_slice text, const char *device, th_trace *trace, th_message *error) {
+    uint64_t number;
+    if (th_is_npu_table(text))
+        return th_read_npu_table(text, device, trace, error);
+    if (!number_device(device, &number, error))
+        return false;
+    if (th_is_memscope(text))
+        return th_read_memscope(text, number, trace, error);
+    return device && number ? th_refuse(error, "a lifetimes file has only device 0")
+                            : th_read_lifetimes(text, trace, error);
 }
 
-static bool may_be_a_trace(th_slice start) {
-    return th_slice_starts(start, MAGIC) || th_is_pickle(start) || th_is_json(start) ||
-           th_is_memscope(start) || th_is_lifetimes(start);
-}
-
-static bool read_foreign(th_content *loaded, uint64_t device, th_trace *trace, th_message *error) {
-    th_slice content = th_content_slice(loaded);
-    if (!th_slice_trim(content).size)
-        return th_refuse(error, "the file is empty");
-    if (th_is_pickle(content))
-        return read_snapshot(th_parse_pickle, loaded, device, trace, error);
+static bool read_whole_text(th_content *content, const char *device, th_trace *trace,
+                            th_message *error) {
+    th_slice text = th_content_slice(content);
+    if (th_is_json(text) && th_is_chrome_trace(text))
+        return th_read_profiler(text, device, trace, error);
     /* A title above a table may start with a bracket, and JSON may hold the columns' names. */
-    if (th_is_json(content) && read_snapshot(th_parse_json, loaded, device, trace, error))
+    if (th_is_json(text) && read_snapshot(th_parse_json, content, device, trace, error))
         return true;
-    if (th_is_memscope(content))
-        return th_read_memscope(content, device, trace, error);
-    if (!th_is_lifetimes(content))
-        return !th_is_json(content) && refuse_stranger(th_slice_trim(content), error);
-    if (device != TH_BUSIEST_DEVICE && device != 0)
-        return th_refuse(error, "a lifetimes file has only device 0");
-    return th_read_lifetimes(content, trace, error);
+    return is_table(text) && read_table(text, device, trace, error);
 }
 
-static bool read_content(th_content *content, const char *device, th_trace *trace,
-                         th_message *error) {
-    if (th_slice_starts(th_content_slice(content), MAGIC)) {
+/* Whatever no reader of traces takes may still hold a message: a notebook, a page, or a log. */
+static th_opened read_log(th_input *input, const char *path, th_log *log, th_message *error) {
+    th_slice start = th_slice_trim(th_content_slice(th_input_content(input)));
+    const char *kind = th_describe_text(start);
+    th_slice first_line = th_slice_trim(th_slice_take_line(&start));
+    size_t known = log->count;
+    bool may_be_a_log = !*error->text;
+    if (kind && (may_be_a_log || th_slice_has(th_slice_of(error->text), "not a PyTorch")))
+        th_refuse(error, NOT_READ ": it is %s", kind);
+    else if (may_be_a_log)
+        th_refuse(error,
+                  NOT_READ ": it starts with '%s', and no header names lower, upper and size",
+                  TH_EXCERPT(first_line));
+    if (!th_read_log(input, path, log, error))
+        return TH_OPENED_NOTHING;
+    if (log->count == known)
+        return may_be_a_log ? TH_OPENED_QUIET_LOG : TH_OPENED_NOTHING;
+    th_refuse(error, "it is a log with an out-of-memory message, which has totals for one moment "
+                     "and no history; 'tallyheap report' says what it shows, and what to record");
+    return TH_OPENED_MESSAGES;
+}
+
+static th_opened trace_if(bool is_read) {
+    return is_read ? TH_OPENED_TRACE : TH_OPENED_NOTHING;
+}
+
+static th_opened read_text(th_input *input, const char *path, const char *device, th_trace *trace,
+                           th_log *log, th_message *error) {
+    th_content *content = th_input_content(input);
+    th_slice start = th_slice_trim(th_content_slice(content));
+    bool is_page = th_slice_starts(start, TH_SLICE("<")),
+         is_read_whole = !start.size || th_is_json(start) || is_table(start);
+    if (!is_page && !is_read_whole && !th_looks_like_text(start))
+        return trace_if(th_refuse(
+            error,
+            NOT_READ ": it starts with '%s', and is binary, or UTF-16 without its byte-order mark",
+            TH_EXCERPT(th_slice_take_line(&start))));
+    if (((is_page || is_read_whole) && !th_input_read_all(input, error)) ||
+        (is_page && !th_unwrap_page(content, error)))
+        return TH_OPENED_NOTHING;
+    if (!th_slice_trim(th_content_slice(content)).size) {
+        th_refuse(error, "the file is empty");
+        return TH_OPENED_QUIET_LOG;
+    }
+    if (th_is_pickle(th_content_slice(content)))
+        return trace_if(read_snapshot(th_parse_pickle, content, device, trace, error));
+    if ((is_page || is_read_whole) && read_whole_text(content, device, trace, error))
+        return TH_OPENED_TRACE;
+    return read_log(input, path, log, error);
+}
+
+static th_opened read_input(th_input *input, const char *path, const char *device, th_trace *trace,
+                            th_log *log, th_message *error) {
+    th_content *content = th_input_content(input);
+    th_slice start = th_content_slice(content);
+    if (th_slice_starts(start, MAGIC)) {
+        if (!th_input_read_all(input, error))
+            return TH_OPENED_NOTHING;
         th_records records = {.file = -1, .content = *content, .size = content->count};
         *content = (th_content){0};
-        return th_read_recording(records, device, trace, error);
+        return trace_if(th_read_recording(records, device, trace, error));
     }
-    if (device && (!*device || strlen(device) > 9 || device[strspn(device, "0123456789")]))
-        return th_refuse(error, "its devices have numbers, so --device cannot be '%s'", device);
-    return read_foreign(content, device ? strtoull(device, NULL, 10) : TH_BUSIEST_DEVICE, trace,
-                        error);
+    const char *kind = th_describe_binary(start);
+    if (kind)
+        return trace_if(th_refuse(error, NOT_READ ": it is %s", kind));
+    if (th_is_pickle(start))
+        return trace_if(th_input_read_all(input, error) &&
+                        read_snapshot(th_parse_pickle, content, device, trace, error));
+    return th_input_decode(input, error) ? read_text(input, path, device, trace, log, error)
+                                         : TH_OPENED_NOTHING;
 }
 
 /* A trace of ours that lies in a plain file is streamed. Anything else has to be loaded. */
@@ -125,17 +165,33 @@ static bool open_for_streaming(const char *path, th_records *records) {
     return false;
 }
 
-bool th_open_trace(const char *path, const char *device, th_trace *trace, th_message *error) {
-    *trace = (th_trace){0};
+th_opened th_open_file(const char *path, const char *device, th_trace *trace, th_log *log,
+                       th_message *error) {
+    th_opened opened = TH_OPENED_NOTHING;
     th_records records;
-    th_content content = {0};
-    bool opened = open_for_streaming(path, &records)
-                      ? th_read_recording(records, device, trace, error)
-                      : th_load_content(path, may_be_a_trace, &content, error) &&
-                            read_content(&content, device, trace, error);
-    free(content.items);
-    if (opened && th_trace_measure(trace, error))
-        return true;
+    *trace = (th_trace){0};
+    *error = (th_message){""};
+    if (open_for_streaming(path, &records)) {
+        opened = trace_if(th_read_recording(records, device, trace, error));
+    } else {
+        th_input *input;
+        if (th_input_open(path, &input, error))
+            opened = read_input(input, path, device, trace, log, error);
+        th_input_close(input);
+    }
+    if (opened == TH_OPENED_TRACE && th_trace_measure(trace, error))
+        return opened;
+    th_trace identity = {.process = trace->process, .rank_plus_one = trace->rank_plus_one};
     th_trace_release(trace);
-    return false;
+    *trace = identity;
+    return identity.process.is_idle    ? TH_OPENED_IDLE
+           : opened == TH_OPENED_TRACE ? TH_OPENED_NOTHING
+                                       : opened;
+}
+
+bool th_open_trace(const char *path, const char *device, th_trace *trace, th_message *error) {
+    th_log log = {0};
+    th_opened opened = th_open_file(path, device, trace, &log, error);
+    free(log.items);
+    return opened == TH_OPENED_TRACE;
 }

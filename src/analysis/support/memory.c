@@ -13,9 +13,14 @@ void th_exit_for_lack_of_memory(void) {
     quick_exit(2);
 }
 
+void th_run_out_of_memory(void) {
+    fputs("tallyheap: out of memory: this machine has too little memory for the trace\n", stderr);
+    quick_exit(2);
+}
+
 static void *or_exit(void *memory) {
     if (!memory)
-        th_exit_for_lack_of_memory();
+        th_run_out_of_memory();
     return memory;
 }
 

@@ -1,6 +1,9 @@
 #include "analysis/support/text.h"
 
+#include "analysis/support/memory.h"
+
 #include <ctype.h>
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <strings.h>
@@ -32,82 +35,96 @@ th_slice th_slice_trim(th_slice slice) {
     return slice;
 }
 
-th_slice th_slice_take_line(th_slice *text) {
-    const char *end = memchr(text->data, '\n', text->size);
-    th_slice line = {text->data, end ? (size_t)(end - text->data) : text->size};
-    *text = th_slice_after(*text, line.size + (end != NULL));
-    return line;
+bool th_slice_skip_past(th_slice *slice, th_slice part) {
+    const char *found = memmem(slice->data, slice->size, part.data, part.size);
+    if (found)
+        *slice = th_slice_after(*slice, (size_t)(found - slice->data) + part.size);
+    return found != NULL;
+}
+
+th_slice th_slice_take_until(th_slice *text, char separator) {
+    const char *end = memchr(text->data, separator, text->size);
+    th_slice part = {text->data, end ? (size_t)(end - text->data) : text->size};
+    *text = th_slice_after(*text, part.size + (end != NULL));
+    return part;
 }
 
 bool th_slice_is_word(th_slice slice, const char *word) {
     return slice.size == strlen(word) && strncasecmp(slice.data, word, slice.size) == 0;
 }
 
-char th_slice_take_plain(th_slice *text) {
-    enum { FULL_WIDTH_OFFSET = 0xfee0 };
-    if (!text->size)
-        return 0;
-    const uint8_t *bytes = (const uint8_t *)text->data;
-    unsigned plain = bytes[0];
-    size_t size = 1;
-    if (plain == 0xa0) { /* in a Windows code page */
-        plain = ' ';
-    } else if (th_slice_starts(*text, TH_SLICE("\xc2\xa0"))) {
-        plain = ' ';
-        size = 2;
-    } else if (plain >> 4 == 0xe && text->size >= 3) {
-        unsigned code = (plain & 0xfU) << 12 | (bytes[1] & 0x3fU) << 6 | (bytes[2] & 0x3fU);
-        bool is_space = code == 0x3000 || code == 0x202f || (code >= 0x2000 && code <= 0x200a);
-        if (is_space || (code >= 0xff01 && code <= 0xff5e)) {
-            plain = is_space ? ' ' : code - FULL_WIDTH_OFFSET;
-            size = 3;
-        }
-    }
-    *text = th_slice_after(*text, size);
-    return (char)tolower((int)plain);
+/* Opened at first use and kept. Both charsets are built into the C library. */
+static iconv_t from_utf8(iconv_t *kept, const char *charset) {
+    if (!*kept)
+        *kept = iconv_open(charset, "UTF-8");
+    if ((intptr_t)*kept == -1)
+        th_run_out_of_memory();
+    return *kept;
 }
 
-/* The length of the character that starts the text, or 0 if it is none. */
-static size_t character_size(th_slice text) {
-    static const uint32_t lowest[] = {0, 0, 0x80, 0x800, 0x10000};
-    uint8_t lead = (uint8_t)text.data[0];
-    if (lead < 0x80)
-        return lead != 0;
-    size_t size = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-    if (lead < 0xc0 || lead > 0xf4 || size > text.size)
+/* Returns errno, or 0 once the text is used up. */
+static int convert(iconv_t converter, th_slice *text, char **out, size_t *room) {
+    union {
+        const char *read_only;
+        char *as_iconv_wants;
+    } in = {text->data};
+    size_t result = iconv(converter, &in.as_iconv_wants, &text->size, out, room);
+    text->data = in.read_only;
+    return result == (size_t)-1 ? errno : 0;
+}
+
+char th_slice_take_plain(th_slice *text) {
+    static iconv_t converter;
+    if (!text->size)
         return 0;
-    uint32_t code = lead & (0x7fU >> size);
-    for (size_t i = 1; i < size; i++) {
-        if ((text.data[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (text.data[i] & 0x3f);
+    char plain = text->data[0], *out = &plain;
+    th_slice rest = {text->data, th_min(text->size, 4)};
+    size_t room = 1;
+    if (plain & 0x80)
+        convert(from_utf8(&converter, "ASCII//TRANSLIT"), &rest, &out, &room);
+    *text = th_slice_after(*text, th_max((size_t)(rest.data - text->data), 1));
+    return (char)tolower((unsigned char)plain);
+}
+
+size_t th_decode(iconv_t decoder, th_slice *text, char *out, size_t room) {
+    const th_slice replacement = TH_SLICE(TH_REPLACEMENT);
+    char *end = out;
+    while (convert(decoder, text, &end, &room) == EILSEQ && room >= replacement.size) {
+        end = mempcpy(end, replacement.data, replacement.size);
+        room -= replacement.size;
+        *text = th_slice_after(*text, 1);
     }
-    return code >= lowest[size] && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff) ? size : 0;
+    return (size_t)(end - out);
 }
 
 size_t th_copy_as_utf8(th_slice text, char *copy, size_t capacity) {
-    size_t length = 0;
-    while (text.size) {
-        size_t size = character_size(text);
-        th_slice character = size ? (th_slice){text.data, size} : TH_SLICE("\xef\xbf\xbd");
-        if (length + character.size >= capacity)
-            break;
-        for (size_t i = 0; i < character.size; i++)
-            copy[length++] = character.data[i];
-        text = th_slice_after(text, th_max(size, 1));
+    static iconv_t decoder;
+    size_t length = th_decode(from_utf8(&decoder, "UTF-8"), &text, copy, capacity - 1);
+    /* glibc lets numbers beyond Unicode through, which JSON does not. */
+    for (uint8_t *c = (uint8_t *)copy, *end = c + length; c < end; c++) {
+        bool is_beyond = c[0] > 0xf4 || (c[0] == 0xf4 && c[1] >= 0x90);
+        if (is_beyond || !*c)
+            *c = '?';
+        while (is_beyond && c + 1 < end && (c[1] & 0xc0) == 0x80)
+            *++c = '?';
     }
     copy[length] = '\0';
     return length;
 }
 
-th_message th_message_of(const char *format, ...) {
+th_message th_message_from(const char *format, va_list arguments) {
     th_message whole, message;
-    va_list arguments;
-    va_start(arguments, format);
     (void)vsnprintf(whole.text, sizeof whole.text, format, arguments);
-    va_end(arguments);
     /* A long message may have been cut within a character. */
     th_copy_as_utf8(th_slice_of(whole.text), message.text, sizeof message.text);
+    return message;
+}
+
+th_message th_message_of(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    th_message message = th_message_from(format, arguments);
+    va_end(arguments);
     return message;
 }
 

@@ -4,6 +4,8 @@
 
 #include "base/compiler.h"
 
+#include <iconv.h>
+#include <stdarg.h>
 #include <string.h>
 
 /* Borrowed bytes, with no terminator. */
@@ -40,18 +42,34 @@ static inline uint64_t th_little_endian(th_slice bytes) {
 
 /* Steps over `prefix` if the slice starts with it. */
 bool th_slice_skip(th_slice *slice, th_slice prefix);
+/* Steps over the first `part` and all before it, if the slice has one. */
+bool th_slice_skip_past(th_slice *slice, th_slice part);
+
+static inline bool th_slice_has(th_slice slice, const char *part) {
+    return th_slice_skip_past(&slice, th_slice_of(part));
+}
+
 /* Drops white space, no-break spaces included, from both ends. */
 th_slice th_slice_trim(th_slice slice);
 
-/* Removes a line and its line feed from the front of `text`, and returns the line. */
-th_slice th_slice_take_line(th_slice *text);
+/* Removes what comes before the separator, and that too, and returns the former. */
+th_slice th_slice_take_until(th_slice *text, char separator);
+
+static inline th_slice th_slice_take_line(th_slice *text) {
+    return th_slice_take_until(text, '\n');
+}
+
 bool th_slice_is_word(th_slice slice, const char *word); /* in any letter case */
-/* Removes the first byte and returns it in lower case. A no-break or wide space, or a full-width
- * form, is removed whole and becomes its ASCII twin. 0 at the end of the text. */
+/* Removes the first character and returns it as ASCII in lower case, so that wide forms and
+ * no-break spaces equal the plain ones. 0 at the end of the text. */
 char th_slice_take_plain(th_slice *text);
 
-/* Copies what fits, with a terminator, and returns the length. Bytes that are not UTF-8, and NUL,
- * become U+FFFD. */
+#define TH_REPLACEMENT "\xef\xbf\xbd"
+
+/* Turns as much of `text` as fits into UTF-8, steps over it, and returns the size of the result. A
+ * byte that is no character becomes TH_REPLACEMENT. An unfinished character is left in `text`. */
+size_t th_decode(iconv_t decoder, th_slice *text, char *out, size_t room);
+/* Copies what fits as valid UTF-8 without NUL, adds a terminator, and returns the length. */
 size_t th_copy_as_utf8(th_slice text, char *copy, size_t capacity);
 
 /* One sentence for the user, without a final stop. */
@@ -59,6 +77,8 @@ typedef struct th_message {
     char text[512];
 } th_message;
 
+th_message th_message_from(const char *format, va_list arguments)
+    __attribute__((format(printf, 1, 0)));
 th_message th_message_of(const char *format, ...) TH_PRINTF(1);
 /* Sets the message and returns false. */
 bool th_refuse(th_message *message, const char *format, ...) TH_PRINTF(2);

@@ -1,0 +1,15 @@
+/* The wordings of "out of memory" in PyTorch from 1.0 on, in torch_npu and in tallyheap. */
+#ifndef TH_ANALYSIS_OOM_MESSAGE_H
+#define TH_ANALYSIS_OOM_MESSAGE_H
+
+#include "analysis/model/log.h"
+#include "analysis/read/log_text.h"
+
+/* A line that wraps within one of these leaves another whole. */
+enum { TH_OOM_OPENINGS = 5 };
+extern const char *const th_oom_openings[TH_OOM_OPENINGS];
+
+/* Reads the text that starts with one of the openings. False if it is no message. */
+bool th_read_oom_message(th_squeezed *squeezed, th_oom_message *message);
+
+#endif

@@ -1,0 +1,261 @@
+#include "analysis/read/profiler.h"
+
+#include "analysis/read/frame_text.h"
+#include "analysis/read/json.h"
+#include "analysis/read/json_split.h"
+#include "analysis/read/profiler_spans.h"
+#include "analysis/support/progress.h"
+
+#include <inttypes.h>
+
+enum { EVENTS_PER_PROGRESS = 1 << 14 };
+
+typedef struct reader {
+    th_trace *trace;
+    th_message *error;
+    th_changes changes;
+    th_spans spans;
+    uint64_t position, process;
+    size_t unreadable, of_other_processes;
+    bool has_python, has_call_lines;
+} reader;
+
+static th_slice text_at(const json_t *object, const char *key) {
+    const json_t *text = json_object_get(object, key);
+    return json_is_string(text) ? (th_slice){json_string_value(text), json_string_length(text)}
+                                : TH_SLICE("");
+}
+
+static int64_t bytes_at(const json_t *object, const char *key) {
+    const json_t *number = json_object_get(object, key);
+    uint64_t bytes = (uint64_t)json_integer_value(number);
+    return json_is_integer(number) && bytes <= TH_TRACE_MAX_BYTES ? (int64_t)bytes : TALLY_UNSET;
+}
+
+/* Old releases write an id as a number in one event and as text in the next. */
+static uint64_t id_at(const json_t *event, const char *key) {
+    const json_t *id = json_object_get(event, key);
+    return json_is_string(id) ? strtoull(json_string_value(id), NULL, 10)
+                              : (uint64_t)json_integer_value(id);
+}
+
+static uint64_t nanoseconds_at(const json_t *event, const char *key) {
+    double micro = json_number_value(json_object_get(event, key));
+    if (micro <= 0 || micro >= 0x1p53)
+        return 0;
+    uint64_t whole = (uint64_t)micro;
+    return whole * 1000 + (uint64_t)((micro - (double)whole) * 1000 + 0.5);
+}
+
+static th_span start_span(const json_t *event, th_span_kind kind, size_t number) {
+    uint64_t start = nanoseconds_at(event, "ts");
+    return (th_span){.kind = kind,
+                     .thread = id_at(event, "pid") << 32 ^ id_at(event, "tid"),
+                     .start_ns = start,
+                     .end_ns = start + nanoseconds_at(event, "dur"),
+                     .number = number};
+}
+
+/* The numbers are those of c10::DeviceType. */
+static uint32_t device_of(reader *r, const json_t *args) {
+    static const char *const types[] = {
+        [1] = "cuda", [6] = "hip",   [12] = "xpu",          [13] = "mps",
+        [15] = "hpu", [19] = "mtia", [20] = "privateuseone"};
+    uint64_t type = id_at(args, "Device Type");
+    int64_t index = bytes_at(args, "Device Id");
+    th_message name = type < TH_COUNT(types) && types[type] ? th_message_of("%s", types[type])
+                                                            : th_message_of("type%" PRIu64, type);
+    name = th_message_of("%s:%" PRId64, name.text, index < 0 ? 0 : index);
+    return th_names_add_text(&r->trace->names, th_slice_of(type ? name.text : "cpu"));
+}
+
+static bool read_memory(reader *r, const json_t *event, bool has_failed) {
+    const json_t *args = json_object_get(event, "args"), *bytes = json_object_get(args, "Bytes");
+    bool frees = json_integer_value(bytes) < 0;
+    uint64_t size = (uint64_t)json_integer_value(bytes), address = id_at(args, "Addr");
+    size = frees ? -size : size;
+    if (!json_is_integer(bytes) || (size > TH_TRACE_MAX_BYTES && !has_failed) ||
+        !json_is_number(json_object_get(event, "ts")) ||
+        !json_is_integer(json_object_get(args, "Device Type")))
+        return th_refuse(r->error,
+                         "traceEvents[%" PRIu64 "]: a memory event needs numbers in 'ts', "
+                         "'Device Type' and 'Bytes', and at most 1 PiB",
+                         r->position);
+    r->process = r->changes.count ? r->process : id_at(event, "pid");
+    r->of_other_processes += id_at(event, "pid") != r->process;
+    if (id_at(event, "pid") != r->process || !size)
+        return true;
+    th_span instant = start_span(event, TH_SPAN_ALLOCATION, r->changes.count);
+    if (!frees)
+        TH_APPEND(r->spans, instant);
+    th_event_kind kind = has_failed ? TH_EVENT_OOM : frees ? TH_EVENT_FREE : TH_EVENT_ALLOC;
+    th_add_change(&r->changes, (th_change){.event = {kind, 0, r->position, instant.start_ns},
+                                           .block = {.size = th_min(size, TH_TRACE_MAX_BYTES),
+                                                     .address = address},
+                                           .key = address,
+                                           .allocated = bytes_at(args, "Total Allocated"),
+                                           .reserved = bytes_at(args, "Total Reserved"),
+                                           .device = device_of(r, args)});
+    return true;
+}
+
+/* "train.py:12" */
+static th_frame read_place(th_names *names, th_slice text) {
+    const char *colon = memrchr(text.data, ':', text.size);
+    if (!colon)
+        return (th_frame){0};
+    return (th_frame){
+        .file = th_names_add_text(names, (th_slice){text.data, (size_t)(colon - text.data)}),
+        .line = (uint32_t)th_min(strtoull(colon + 1, NULL, 10), INT32_MAX)};
+}
+
+static void read_span(reader *r, const json_t *event, th_span_kind kind) {
+    th_names *names = &r->trace->names;
+    const json_t *args = json_object_get(event, "args");
+    th_span span = start_span(event, kind, r->position);
+    span.name = th_names_add_text(names, text_at(event, "name"));
+    span.stack = th_read_stack_text(names, text_at(args, "Call stack"), ';');
+    span.call_from = read_place(names, text_at(args, "CallFrom"));
+    r->has_python |= kind == TH_SPAN_PYTHON || span.stack;
+    r->has_call_lines |= span.call_from.line || span.stack;
+    TH_APPEND(r->spans, span);
+}
+
+/* On Windows, releases before 2.1 leave the backslashes of paths unescaped. */
+static json_t *parse_event(th_slice text) {
+    json_t *event = th_load_json(text);
+    if (event || !th_slice_has(text, "\\"))
+        return event;
+    char *copy = memcpy(th_resize(NULL, text.size, 1), text.data, text.size);
+    for (size_t i = 0; i < text.size; i++)
+        copy[i] = (char)(copy[i] == '\\' ? '/' : copy[i]);
+    event = th_load_json((th_slice){copy, text.size});
+    free(copy);
+    return event;
+}
+
+static bool read_event(reader *r, th_slice text) {
+    static const struct {
+        const char *quoted;
+        th_span_kind kind;
+    } categories[] = {{"\"cpu_op\"", TH_SPAN_OPERATOR},
+                      {"\"python_function\"", TH_SPAN_PYTHON},
+                      {"\"Operator\"", TH_SPAN_OPERATOR},
+                      {"\"user_annotation\"", TH_SPAN_ANNOTATION}};
+    bool has_failed = th_slice_has(text, "\"[OutOfMemory]\"");
+    bool is_memory = has_failed || th_slice_has(text, "\"[memory]\""), done = true;
+    size_t category = 0;
+    while (category < TH_COUNT(categories) && !th_slice_has(text, categories[category].quoted))
+        category++;
+    if (!is_memory && category == TH_COUNT(categories))
+        return true;
+    json_t *event = parse_event(text);
+    r->unreadable += !event;
+    if (is_memory && !event)
+        done = th_refuse(r->error, "traceEvents[%" PRIu64 "]: a memory event is not valid JSON",
+                         r->position);
+    else if (is_memory)
+        done = read_memory(r, event, has_failed);
+    else if (th_slice_is(text_at(event, "ph"), "X"))
+        read_span(r, event, categories[category].kind);
+    json_decref(event);
+    return done;
+}
+
+/* From the opening bracket on. The format also allows a bare list. */
+static th_slice find_events(th_slice content) {
+    th_slice list = th_slice_trim(content), first;
+    if (!th_slice_skip(&list, TH_SLICE("[")))
+        return th_json_from_key(content, "traceEvents");
+    return th_json_take(&list, &first) && th_json_from_key(first, "ph").size
+               ? th_slice_trim(content)
+               : TH_SLICE("");
+}
+
+static bool read_events(reader *r, th_slice content) {
+    th_slice rest = find_events(content), text;
+    bool done =
+        th_slice_skip(&rest, TH_SLICE("[")) || th_refuse(r->error, "'traceEvents' is not a list");
+    for (; done && th_json_take(&rest, &text); r->position++) {
+        done = read_event(r, text);
+        if ((r->position + 1) % EVENTS_PER_PROGRESS == 0)
+            th_progress_show("Reading", content.size - rest.size, content.size);
+    }
+    th_progress_clear();
+    if (done && !th_slice_starts(rest, TH_SLICE("]")))
+        return th_refuse(r->error, "the JSON is %s at traceEvents[%" PRIu64 "]",
+                         rest.size ? "damaged" : "cut off", r->position);
+    if (done && !r->changes.count)
+        return th_refuse(
+            r->error, "it is %s",
+            th_json_from_key(content, "schemaVersion").size
+                ? "a torch.profiler trace without memory events; profile with "
+                  "profile_memory=True, and with_stack=True for lines of code"
+                : "a Chrome trace without torch.profiler's memory events; pass the "
+                  "trace that it was exported from, or torch_npu's operator_memory.csv");
+    return done;
+}
+
+static json_t *parse_member(th_slice content, const char *key) {
+    th_slice rest = th_json_from_key(content, key), text;
+    return th_json_take(&rest, &text) ? th_load_json(text) : NULL;
+}
+
+static void read_metadata(th_slice content, th_trace *trace) {
+    json_t *job = parse_member(content, "distributedInfo");
+    json_t *devices = parse_member(content, "deviceProperties");
+    int64_t rank = bytes_at(job, "rank");
+    trace->rank_plus_one = rank == TALLY_UNSET ? 0 : (uint64_t)rank + 1;
+    if (th_slice_starts(th_slice_of(th_names_text(&trace->names, trace->device_name)),
+                        TH_SLICE("cuda")))
+        for (size_t i = 0; i < json_array_size(devices); i++)
+            if (id_at(json_array_get(devices, i), "id") == trace->device)
+                trace->last_oom.device_total_bytes =
+                    bytes_at(json_array_get(devices, i), "totalGlobalMem");
+    json_decref(job);
+    json_decref(devices);
+}
+
+static void say_limits(const reader *r) {
+    th_trace *trace = r->trace;
+    if (strcmp(th_names_text(&trace->names, trace->device_name), "cpu") == 0)
+        th_trace_add_limit(trace, "On the CPU, torch.profiler counts only the tensors that were "
+                                  "made while it ran, so earlier weights are left out.");
+    else
+        th_trace_add_limit(trace, "A profiler's trace has no streams or segments, and its sizes "
+                                  "are as the allocator rounded them.");
+    if (!r->has_python)
+        th_trace_add_limit(trace, "It names operators but no lines of code; profile with "
+                                  "with_stack=True for those.");
+    else if (!r->has_call_lines)
+        th_trace_add_limit(trace, "Its lines of code are those where each function starts.");
+    if (r->unreadable)
+        th_trace_warn(trace,
+                      "%zu event%s with invalid JSON left out of the stacks; no size changes",
+                      r->unreadable, th_plural(r->unreadable));
+    if (r->of_other_processes)
+        th_trace_warn(trace, "the trace merges several processes, and only the first is read; "
+                             "pass each one's own file");
+}
+
+bool th_is_chrome_trace(th_slice content) {
+    return find_events(content).size > 0;
+}
+
+bool th_read_profiler(th_slice content, const char *device, th_trace *trace, th_message *error) {
+    reader r = {.trace = trace, .error = error};
+    trace->format = TH_FORMAT_PROFILER;
+    bool done = read_events(&r, content);
+    if (done) {
+        th_apply_spans(&r.spans, &r.changes, &trace->names);
+        th_sort_changes(&r.changes);
+        done = th_trace_from_changes(&r.changes, device, trace, error);
+    }
+    if (done) {
+        read_metadata(content, trace);
+        say_limits(&r);
+    }
+    free(r.spans.items);
+    free(r.changes.items);
+    return done;
+}
