@@ -6,7 +6,9 @@
 
 th_flag th_device_flag(const char **device) {
     return (th_flag){"--device", "DEVICE",
-                     "An index, or a name such as cuda:1 (default: the busiest)", .text = device};
+                     "An index, or a name such as cuda:1 (default: one that\n"
+                     "                      ran out of memory, or the busiest)",
+                     .text = device};
 }
 
 th_flag th_json_flag(bool *json) {
@@ -18,14 +20,20 @@ th_flag th_top_flag(uint64_t *rows) {
                      .minimum = 1};
 }
 
+void th_print_warnings(const char *path, const th_trace *trace) {
+    for (size_t i = 0; i < trace->warnings.count; i++)
+        th_print_error("%s: warning: %s", path, trace->warnings.items[i].text);
+}
+
 bool th_open_input(const char *path, const char *device, th_trace *trace) {
     th_message error;
     if (!th_open_trace(path, device, trace, &error)) {
         th_print_error("%s: %s", path, error.text);
         return false;
     }
-    for (size_t i = 0; i < trace->warnings.count; i++)
-        th_print_error("%s: warning: %s", path, trace->warnings.items[i].text);
+    th_print_warnings(path, trace);
+    for (size_t i = 0; i < trace->limits.count; i++)
+        th_print_error("%s: note: %s", path, trace->limits.items[i].text);
     return true;
 }
 

@@ -9,8 +9,9 @@
 #include <stdio.h>
 
 #define TH_HELP_ON_FILES                                                                           \
-    "FILE is a tallyheap trace, a PyTorch memory snapshot, an msMemScope dump or a\n"              \
-    "lifetimes CSV. It may be gzipped, and - is standard input."
+    "FILE is a tallyheap trace, a PyTorch memory snapshot, a torch.profiler trace, a\n"            \
+    "CSV from torch_npu's profiler or msMemScope, or a CSV of lifetimes. It may be\n"              \
+    "gzipped, and - is standard input."
 
 enum { TH_DEFAULT_ROWS = 10 };
 
@@ -18,7 +19,8 @@ th_flag th_device_flag(const char **device);
 th_flag th_json_flag(bool *json);
 th_flag th_top_flag(uint64_t *rows);
 
-/* Prints the warnings, or the reason for returning false. */
+void th_print_warnings(const char *path, const th_trace *trace);
+/* Prints the warnings and what the format cannot show, or the reason for returning false. */
 bool th_open_input(const char *path, const char *device, th_trace *trace);
 
 typedef void th_text_writer(FILE *out, const json_t *document, size_t rows);

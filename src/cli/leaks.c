@@ -1,7 +1,9 @@
 /* tallyheap leaks: the sites whose live memory grows from step to step. */
 #include "analysis/render/leaks_answer.h"
+#include "analysis/render/ranks_answer.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
+#include "cli/job.h"
 
 int th_leaks_command(int argc, char **argv) {
     const char *device = NULL;
@@ -9,28 +11,27 @@ int th_leaks_command(int argc, char **argv) {
     bool json = false;
     const th_flag flags[] = {th_top_flag(&rows), th_device_flag(&device), th_json_flag(&json)};
     const th_syntax syntax = {
-        .usage = "FILE [OPTIONS]",
+        .usage = "FILE... [OPTIONS]",
         .description =
             "Finds the lines of code whose live memory grows from step to step, and exits\n"
-            "with status 1 if there are any. Warm-up and bounded caches do not "
-            "count.\n" TH_HELP_ON_FILES,
+            "with status 1 if there are any. Warm-up and bounded caches do not count. Of\n"
+            "a whole job's files, it says which ranks leak.\n" TH_HELP_ON_FILES,
         .example = "train.tally",
         .flags = flags,
         .flag_count = TH_COUNT(flags),
     };
     int status = TH_EXIT_DONE, operands = th_parse_arguments(&syntax, argc, argv, &status);
-    if (operands != 1)
-        return operands < 0 ? status
-                            : th_usage_error(argv[0], "expected one FILE, got %d", operands);
-    th_trace trace;
-    if (!th_open_input(argv[1], device, &trace))
-        return TH_EXIT_BAD_INPUT;
-    th_report report;
-    th_make_report(&trace, &report);
-    status = report.growth.leak_count ? TH_EXIT_FINDING : TH_EXIT_DONE;
-    if (!th_print_answer(th_leaks_json(&report, argv[1]), json, th_write_leaks_text, rows))
-        status = TH_EXIT_BAD_INPUT;
-    th_report_release(&report);
-    th_trace_release(&trace);
-    return status;
+    if (operands <= 0)
+        return operands ? status : th_usage_error(argv[0], "expected a FILE");
+    th_job_request files = {.paths = argv + 1, .count = (size_t)operands, .device = device};
+    th_job_files job;
+    bool done =
+        th_open_job(&files, &job) &&
+        (operands == 1
+             ? th_print_answer(th_member_leaks_json(job.members), json, th_write_leaks_text, rows)
+             : th_print_answer(th_ranks_leaks_json(&job), json, th_write_ranks_leaks_text, rows));
+    for (size_t i = 0; i < job.count; i++)
+        status = th_member_leaks(&job.members[i]) ? TH_EXIT_FINDING : status;
+    th_job_files_release(&job);
+    return done ? status : TH_EXIT_BAD_INPUT;
 }

@@ -1,12 +1,13 @@
 /* tallyheap report: what held the peak, why a job failed, and which rank is the odd one. */
 #include "analysis/page/page.h"
 #include "analysis/read/open.h"
-#include "analysis/render/answers_json.h"
 #include "analysis/render/answers_text.h"
+#include "analysis/render/message_answer.h"
 #include "analysis/render/ranks_answer.h"
 #include "cli/commands.h"
 #include "cli/draft.h"
 #include "cli/inputs.h"
+#include "cli/job.h"
 #include "cli/output.h"
 
 #include <sys/stat.h>
@@ -28,53 +29,63 @@ static bool write_page(const char *path, const json_t *document, th_report *show
 static bool check_page(const char *path, char *const *inputs) {
     struct stat facts;
     th_trace trace;
+    th_log log = {0};
     th_message error;
     if (!th_check_output(path, inputs))
         return false;
-    if (strcmp(path, "-") == 0 || stat(path, &facts) != 0 || !S_ISREG(facts.st_mode) ||
-        !th_open_trace(path, NULL, &trace, &error))
+    if (strcmp(path, "-") == 0 || stat(path, &facts) != 0 || !S_ISREG(facts.st_mode))
         return true;
+    th_opened opened = th_open_file(path, NULL, &trace, &log, &error);
     th_trace_release(&trace);
+    free(log.items);
+    if (opened != TH_OPENED_TRACE && opened != TH_OPENED_IDLE)
+        return true;
     th_print_error("will not write %s: it is a trace; --html takes the name of the page", path);
     return false;
 }
 
-static int answer(const request *asked, th_report *reports) {
-    bool is_one = asked->count == 1, has_failed = false;
-    th_odd_one odd = is_one ? (th_odd_one){0} : th_find_odd_one(reports, asked->count);
-    json_t *document = is_one ? th_report_json(reports, asked->paths[0])
-                              : th_ranks_json(reports, asked->paths, asked->count, odd);
-    bool done = !asked->page || write_page(asked->page, document, &reports[odd.odd], odd.odd);
+static void find_capacity(th_report *report) {
+    th_failure_find_capacity(&report->failure, report->trace);
+}
+
+static void prepare_page(th_report *report) {
+    th_timeline_stack(&report->timeline, &report->sites, &report->peak);
+    find_capacity(report);
+}
+
+static bool answer_from_log(const request *asked, const th_log *log) {
+    if (asked->page)
+        th_print_error("%s: a message has no history to draw; leave out --html",
+                       log->items[0].path);
+    return !asked->page &&
+           th_print_answer(th_log_json(log), asked->json, th_write_log_text, asked->rows);
+}
+
+static bool answer_from_traces(const request *asked, const th_job_files *job) {
+    bool is_one = asked->count == 1;
+    th_odd_one odd = th_find_odd_one(job);
+    th_member *shown = job->compared.items[odd.odd];
+    json_t *document = is_one ? th_member_report_json(shown) : th_ranks_json(job, odd);
+    bool done = !asked->page || write_page(asked->page, document, &shown->report, odd.odd);
     if (done && (!asked->page || strcmp(asked->page, "-") != 0))
-        done = th_print_answer(document, asked->json,
+        return th_print_answer(document, asked->json,
                                is_one ? th_write_report_text : th_write_ranks_text, asked->rows);
-    else
-        json_decref(document);
-    for (size_t i = 0; i < asked->count; i++)
-        has_failed |= reports[i].trace->oom_count > 0;
-    return !done ? TH_EXIT_BAD_INPUT : has_failed ? TH_EXIT_FINDING : TH_EXIT_DONE;
+    json_decref(document);
+    return done;
 }
 
 static int report_on(const request *asked) {
-    th_trace *traces = th_zeroed(asked->count, sizeof *traces);
-    th_report *reports = th_zeroed(asked->count, sizeof *reports);
-    size_t made = 0;
-    for (; made < asked->count && th_open_input(asked->paths[made], asked->device, &traces[made]);
-         made++) {
-        th_make_report(&traces[made], &reports[made]);
-        if (asked->page)
-            th_timeline_stack(&reports[made].timeline, &reports[made].sites, &reports[made].peak);
-        th_failure_find_capacity(&reports[made].failure, &traces[made]);
-        th_trace_drop_events(&traces[made]);
-    }
-    int status = made == asked->count ? answer(asked, reports) : TH_EXIT_BAD_INPUT;
-    while (made--) {
-        th_report_release(&reports[made]);
-        th_trace_release(&traces[made]);
-    }
-    free(reports);
-    free(traces);
-    return status;
+    th_job_request files = {asked->paths, asked->count, asked->device, .takes_messages = true,
+                            .finish = asked->page ? prepare_page : find_capacity};
+    th_job_files job;
+    bool done =
+        th_open_job(&files, &job) &&
+        (job.compared.count ? answer_from_traces(asked, &job) : answer_from_log(asked, &job.log));
+    bool has_failed = job.log.count > 0;
+    for (size_t i = 0; i < job.count; i++)
+        has_failed |= th_member_has_failed(&job.members[i]);
+    th_job_files_release(&job);
+    return !done ? TH_EXIT_BAD_INPUT : has_failed ? TH_EXIT_FINDING : TH_EXIT_DONE;
 }
 
 int th_report_command(int argc, char **argv) {
@@ -90,8 +101,8 @@ int th_report_command(int argc, char **argv) {
         .usage = "FILE... [OPTIONS]",
         .description =
             "Says what held the peak, how committed memory splits, and why a job ran out of\n"
-            "memory. Several ranks' files give one table that points out the odd "
-            "one.\n" TH_HELP_ON_FILES,
+            "memory. A whole job's files give one table that points out the odd rank. Of a\n"
+            "log with an out-of-memory message, it says who held the device.\n" TH_HELP_ON_FILES,
         .example = "job.pickle --html job.html",
         .flags = flags,
         .flag_count = TH_COUNT(flags),

@@ -8,13 +8,13 @@ typedef struct ranked {
     size_t report;
 } ranked;
 
-static uint64_t value_of(const th_report *report, th_oddity aspect) {
-    const th_trace *trace = report->trace;
+static uint64_t value_of(const th_member *member, th_oddity aspect) {
+    const th_trace *trace = &member->trace;
     switch (aspect) {
     case TH_ODD_OOM:
-        return trace->oom_count > 0;
+        return th_member_has_failed(member);
     case TH_ODD_LEAK:
-        return report->growth.leak_count > 0;
+        return th_member_leaks(member);
     case TH_ODD_COMMITTED:
         return trace->recording.is_known ? trace->recording.peak_committed_bytes : 0;
     default:
@@ -27,9 +27,10 @@ static int by_value(const void *left, const void *right) {
     return a->value != b->value ? TH_COMPARE(a->value, b->value) : TH_COMPARE(a->report, b->report);
 }
 
-static void rank_by(const th_report *reports, size_t count, th_oddity aspect, ranked *order) {
+static void rank_by(const th_job_files *job, th_oddity aspect, ranked *order) {
+    size_t count = job->compared.count;
     for (size_t i = 0; i < count; i++)
-        order[i] = (ranked){value_of(&reports[i], aspect), i};
+        order[i] = (ranked){value_of(job->compared.items[i], aspect), i};
     th_sort(order, count, sizeof *order, by_value);
 }
 
@@ -43,19 +44,31 @@ static size_t find_outlier(const ranked *order, size_t count, th_oddity aspect) 
     return order[above >= below ? count - 1 : 0].report;
 }
 
-th_odd_one th_find_odd_one(const th_report *reports, size_t count) {
+static size_t first_with(const th_job_files *job, th_oddity finding, size_t otherwise) {
+    for (size_t i = 0; i < job->compared.count; i++)
+        if (value_of(job->compared.items[i], finding))
+            return i;
+    return otherwise;
+}
+
+th_odd_one th_find_odd_one(const th_job_files *job) {
+    size_t count = job->compared.count;
     ranked *order = th_zeroed(count, sizeof *order);
     th_odd_one found = {.odd = TH_NOWHERE};
     for (th_oddity aspect = TH_ODD_OOM; aspect <= TH_ODD_COMMITTED && !found.reason; aspect++) {
-        rank_by(reports, count, aspect, order);
+        rank_by(job, aspect, order);
         found.odd = find_outlier(order, count, aspect);
         found.reason = found.odd == TH_NOWHERE ? TH_ODD_NONE : aspect;
+        /* A failure or a leak that most ranks share matters more than any difference. */
+        if (aspect <= TH_ODD_LEAK && order[count - 1].value)
+            break;
     }
-    rank_by(reports, count, TH_ODD_REQUESTED, order);
+    rank_by(job, TH_ODD_REQUESTED, order);
     if (!found.reason)
-        found.odd = order[count - 1].report;
+        found.odd =
+            first_with(job, TH_ODD_OOM, first_with(job, TH_ODD_LEAK, order[count - 1].report));
     size_t median = (count - 1) / 2;
-    found.typical = order[median + (order[median].report == found.odd)].report;
+    found.typical = order[median + (count > 1 && order[median].report == found.odd)].report;
     free(order);
     return found;
 }

@@ -2,7 +2,7 @@
 #ifndef TH_ANALYSIS_RANKS_H
 #define TH_ANALYSIS_RANKS_H
 
-#include "analysis/answer/report.h"
+#include "analysis/answer/job_files.h"
 
 typedef enum th_oddity {
     TH_ODD_NONE,
@@ -14,11 +14,11 @@ typedef enum th_oddity {
 
 typedef struct th_odd_one {
     th_oddity reason;
-    size_t odd;     /* without a reason, the one with the highest peak */
+    size_t odd;     /* without a reason: the first with a finding, or the highest peak */
     size_t typical; /* the median of the others, by peak */
 } th_odd_one;
 
-/* `count` is at least 2. */
-th_odd_one th_find_odd_one(const th_report *reports, size_t count);
+/* The indices are those of job->compared, which is not empty. */
+th_odd_one th_find_odd_one(const th_job_files *job);
 
 #endif

@@ -1,0 +1,88 @@
+#include "analysis/answer/job_files.h"
+
+static th_member *parent_of(const th_job_files *job, const th_member *child) {
+    for (th_member *m = job->members; m < job->members + job->count; m++)
+        if (m != child && m->trace.process.id &&
+            m->trace.process.id == child->trace.process.parent_id)
+            return m;
+    return NULL;
+}
+
+static bool runs_a_loader(const th_trace *trace) {
+    for (size_t i = 0; i < trace->names.frames.count; i++) {
+        th_frame frame = trace->names.frames.items[i];
+        if (strcmp(th_names_text(&trace->names, frame.function), "_worker_loop") == 0 &&
+            strstr(th_names_text(&trace->names, frame.file), "utils/data/"))
+            return true;
+    }
+    return false;
+}
+
+/* A forked child inherits blocks on the device, but allocates none there. */
+static bool does_the_work(const th_member *m) {
+    const char *device = th_names_text(&m->trace.names, m->trace.device_name);
+    bool is_host = strncmp(device, "cpu", 3) == 0 || strstr(device, "-pinned");
+    return m->role == TH_ROLE_RANK && (m->has_marked_steps || (m->trace.alloc_count && !is_host));
+}
+
+/* A child inherits its parent's rank. One that has another was given it by a launcher. */
+static bool has_rank_of_its_own(const th_member *child, const th_member *parent) {
+    return child->trace.rank_plus_one && child->trace.rank_plus_one != parent->trace.rank_plus_one;
+}
+
+static bool is_beside(const char *a, const char *b) {
+    const char *slash = strrchr(a, '/');
+    size_t folder = slash ? (size_t)(slash + 1 - a) : 0;
+    return strncmp(a, b, folder) == 0 && !strchr(b + folder, '/');
+}
+
+static bool repeats_another(const th_job_files *job, const th_member *m) {
+    for (const th_member *other = job->members; other < job->members + job->count; other++)
+        if (m->trace.format == TH_FORMAT_NPU_RECORD &&
+            other->trace.format == TH_FORMAT_NPU_OPERATORS &&
+            other->trace.device == m->trace.device && is_beside(m->path, other->path))
+            return true;
+    return false;
+}
+
+/* Where nothing tells a parent from its children, they all stay ranks. */
+void th_assign_roles(th_job_files *job) {
+    th_member *const end = job->members + job->count;
+    for (th_member *m = job->members; m < end; m++)
+        if (m->has_report && m->trace.process.id && runs_a_loader(&m->trace))
+            m->role = TH_ROLE_LOADER;
+        else if (m->has_report && repeats_another(job, m))
+            m->role = TH_ROLE_DUPLICATE;
+    for (th_member *m = job->members; m < end; m++) {
+        th_member *parent = parent_of(job, m);
+        if (parent &&
+            (parent->role == TH_ROLE_IDLE ||
+             (parent->role == TH_ROLE_RANK && !parent->has_marked_steps &&
+              (has_rank_of_its_own(m, parent) || (does_the_work(m) && !does_the_work(parent))))))
+            parent->role = TH_ROLE_LAUNCHER;
+    }
+    bool has_ranks = false;
+    for (th_member *m = job->members; m < end; m++) {
+        const th_member *parent = parent_of(job, m);
+        if (m->role == TH_ROLE_RANK && parent && !does_the_work(m) &&
+            !has_rank_of_its_own(m, parent) && parent->role != TH_ROLE_LAUNCHER &&
+            (parent->role != TH_ROLE_RANK || parent->trace.rank_plus_one || does_the_work(parent)))
+            m->role = TH_ROLE_HELPER;
+        has_ranks |= m->role == TH_ROLE_RANK;
+    }
+    for (th_member *m = job->members; m < end; m++)
+        if (m->has_report && (m->role == TH_ROLE_RANK || !has_ranks || th_member_has_failed(m) ||
+                              th_member_leaks(m)))
+            TH_APPEND(job->compared, m);
+}
+
+void th_job_files_release(th_job_files *job) {
+    for (th_member *m = job->members; m < job->members + job->count; m++) {
+        if (m->has_report)
+            th_report_release(&m->report);
+        th_trace_release(&m->trace);
+    }
+    free(job->members);
+    free((void *)job->compared.items);
+    free(job->log.items);
+}

@@ -1,0 +1,105 @@
+#include "analysis/answer/message.h"
+
+#include "analysis/model/trace.h"
+
+/* The most that a process's context and kernels take outside its allocator, on a large card. */
+#define USUAL_CONTEXT ((int64_t)(1536 * TH_MIB))
+
+/* Some cache is always there, and on a full card it would cover the last small request. A holder
+ * counts as the cause only with this share of the device. */
+enum { SHARE_THAT_MATTERS = 32 };
+
+static bool is_set(int64_t figure) {
+    return figure != TALLY_UNSET;
+}
+
+static int64_t at_least_0(int64_t bytes) {
+    return bytes > 0 ? bytes : 0;
+}
+
+static void split_device(const int64_t *figures, int64_t *held) {
+    int64_t total = figures[TH_FIGURE_TOTAL], free_bytes = figures[TH_FIGURE_FREE];
+    int64_t own = figures[TH_FIGURE_THIS_PROCESS], others = figures[TH_FIGURE_OTHER_PROCESSES];
+    int64_t reserved =
+        figures[is_set(figures[TH_FIGURE_RESERVED]) ? TH_FIGURE_RESERVED : TH_FIGURE_ALLOCATED];
+    held[TH_CAUSE_THIS_JOB] = figures[TH_FIGURE_ALLOCATED];
+    held[TH_CAUSE_CACHE] = figures[TH_FIGURE_CACHED];
+    held[TH_CAUSE_PRIVATE_POOL] = figures[TH_FIGURE_PRIVATE];
+    if (!is_set(total) || !is_set(free_bytes) || !is_set(reserved))
+        return;
+    int64_t outside = at_least_0(total - free_bytes - reserved);
+    if (is_set(own)) {
+        /* The list misses the processes of other containers, and the difference does not. */
+        held[TH_CAUSE_NON_PYTORCH] =
+            (int64_t)th_min((uint64_t)at_least_0(own - reserved), (uint64_t)outside);
+        held[TH_CAUSE_OTHER_PROCESS] = outside - held[TH_CAUSE_NON_PYTORCH];
+    } else if (is_set(others)) {
+        held[TH_CAUSE_OTHER_PROCESS] = (int64_t)th_min((uint64_t)others, (uint64_t)outside);
+        held[TH_CAUSE_OUTSIDE] = outside - held[TH_CAUSE_OTHER_PROCESS];
+    } else {
+        held[TH_CAUSE_OUTSIDE] = outside;
+    }
+}
+
+static th_cause stated_cause(int64_t verdict) {
+    static const th_cause causes[TALLY_OOM_NO_ADDRESSES + 1] = {
+        [TALLY_OOM_FULL] = TH_CAUSE_THIS_JOB,
+        [TALLY_OOM_OVER_LIMIT] = TH_CAUSE_LIMIT,
+        [TALLY_OOM_FRAGMENTED] = TH_CAUSE_CACHE,
+        [TALLY_OOM_PENDING] = TH_CAUSE_CACHE,
+        [TALLY_OOM_HELD_OUTSIDE] = TH_CAUSE_OUTSIDE};
+    return causes[verdict];
+}
+
+/* The holders are to blame if what they could give up covers the lack. */
+static void blame(th_diagnosis *d, int64_t room, th_cause last_holder, th_cause otherwise) {
+    int64_t spare[TH_CAUSE_COUNT] = {0}, sum = 0;
+    th_cause first = TH_CAUSE_UNKNOWN, second = TH_CAUSE_UNKNOWN;
+    for (th_cause c = TH_CAUSE_CACHE; c <= last_holder; c++) {
+        int64_t needed = c < TH_CAUSE_NON_PYTORCH   ? 0
+                         : room / 3 < USUAL_CONTEXT ? room / 3
+                                                    : USUAL_CONTEXT;
+        if (d->held[c] <= needed + room / SHARE_THAT_MATTERS)
+            continue;
+        sum += spare[c] = d->held[c] - needed;
+        second = spare[c] > spare[first] ? first : spare[c] > spare[second] ? c : second;
+        first = spare[c] > spare[first] ? c : first;
+    }
+    d->cause = sum >= d->lacking ? first : otherwise;
+    d->second = sum >= d->lacking ? second : first;
+}
+
+th_diagnosis th_diagnose(const th_oom_message *message) {
+    const int64_t *figures = message->figures;
+    int64_t request = figures[TH_FIGURE_REQUEST], total = figures[TH_FIGURE_TOTAL];
+    int64_t limit = figures[TH_FIGURE_LIMIT], free_bytes = figures[TH_FIGURE_FREE];
+    int64_t reserved =
+        figures[is_set(figures[TH_FIGURE_RESERVED]) ? TH_FIGURE_RESERVED : TH_FIGURE_ALLOCATED];
+    th_diagnosis d = {.lacking = TALLY_UNSET};
+    for (th_cause c = 0; c < TH_CAUSE_COUNT; c++)
+        d.held[c] = TALLY_UNSET;
+    split_device(figures, d.held);
+    if (!is_set(request))
+        return d;
+    int64_t over_limit = is_set(limit) && is_set(reserved) ? reserved + request - limit : 0;
+    int64_t over_device = is_set(free_bytes) ? request - free_bytes : 0;
+    if (over_limit > 0 || over_device > 0)
+        d.lacking = over_limit > over_device ? over_limit : over_device;
+
+    bool exceeds_device = is_set(total) && at_least_0(d.held[TH_CAUSE_THIS_JOB]) + request > total;
+    if (message->verdict)
+        d.cause = stated_cause(message->verdict);
+    else if (request > (int64_t)TH_TRACE_MAX_BYTES)
+        d.cause = TH_CAUSE_THIS_JOB;
+    else if (!exceeds_device && over_limit > 0 && over_limit > over_device)
+        blame(&d, limit, TH_CAUSE_PRIVATE_POOL, TH_CAUSE_LIMIT);
+    else if (over_device > 0 && is_set(total) && is_set(reserved))
+        blame(&d, total, TH_CAUSE_OUTSIDE, TH_CAUSE_THIS_JOB);
+    else if (message->is_at_limit || (message->part == TH_PART_MPS && is_set(limit)))
+        d.cause = TH_CAUSE_LIMIT;
+    if (exceeds_device && !message->verdict && d.cause != TH_CAUSE_THIS_JOB) {
+        d.second = d.cause;
+        d.cause = TH_CAUSE_THIS_JOB;
+    }
+    return d;
+}

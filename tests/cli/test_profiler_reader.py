@@ -1,0 +1,159 @@
+"""torch.profiler's traces. Those of the installed torch are tested in tests/python."""
+
+import json
+from pathlib import Path
+
+import pytest
+from trace_files import GIB, MIB
+
+FORMATS = Path(__file__).resolve().parents[3] / "shared" / "traces" / "formats"
+
+
+def memory(time, size, address=None, total=None, reserved=0, device=(1, 0), name="[memory]", tid=1):
+    args = {"Device Type": device[0], "Device Id": device[1], "Bytes": size}
+    if address is not None:
+        args |= {"Addr": address, "Total Allocated": total, "Total Reserved": reserved}
+    return {"ph": "i", "name": name, "pid": 9, "tid": tid, "ts": time, "args": args}
+
+
+def span(name, start, end, category="cpu_op", tid=1, **args):
+    times = {"ts": start, "dur": end - start}
+    return {"ph": "X", "cat": category, "name": name, "pid": 9, "tid": tid, **times, "args": args}
+
+
+def profile(*events, **top):
+    return json.dumps({"schemaVersion": 1, **top, "traceEvents": events}, indent=1)
+
+
+def sites_of(report):
+    return {site["site"]: site["bytes"] for site in report["peak"]["sites"]}
+
+
+STEP = [
+    span("aten::linear", 10, 20),
+    span("aten::empty", 11, 13),
+    span("aten::add", 10, 20, tid=2),
+    span("aten::gemm_kernel", 10, 20, "kernel"),
+    memory(12, 8 * MIB, 0x1000, GIB + 8 * MIB, 2 * GIB),
+    memory(30, -2 * MIB, 0x9000, GIB + 6 * MIB, 2 * GIB),
+    memory(40, -8 * MIB, 0x1000, GIB - 2 * MIB, 3 * GIB),
+]
+
+
+def test_the_totals_count_what_was_live_before(ask, save):
+    report = ask("report", save(profile(*STEP, distributedInfo={"rank": 3})))
+    assert (report["format"], report["rank"], report["warnings"]) == ("profiler", 3, [])
+    assert report["peak_committed_bytes"] == 3 * GIB
+    assert sites_of(report) == {"(no stack recorded)": GIB, "aten::linear": 8 * MIB}
+    assert any("1.00 GiB was live before the profile" in line for line in report["summary"])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        profile(*reversed(STEP)),
+        json.dumps(STEP),
+        json.dumps({"traceEvents": STEP}, separators=(",", ":")),
+        profile(*STEP, span("aten::mm", 1, 2, rate=float("inf"))),
+        profile(span("QUOTE", 1, 2, "python_function"), *STEP).replace("QUOTE", '{"a": "b}x"'),
+        profile(*STEP, traceName="C:\\Users\\me").replace("\\\\", "\\"),
+        profile(*STEP, host_name="HOST").replace("HOST", "é").encode("cp1252"),
+    ],
+    ids=["reversed", "bare list", "minified", "inf", "quotes", "backslashes", "code page"],
+)
+def test_what_the_profiler_gets_wrong_changes_no_size(ask, save, content):
+    assert ask("report", save(content))["peak_requested_bytes"] == GIB + 8 * MIB
+
+
+def test_memory_that_moves_without_events_follows_the_totals(ask, save):
+    events = [memory(1, MIB, 1, MIB), memory(2, MIB, 2, 50 * MIB), memory(3, MIB, 3, 13 * MIB)]
+    path = save(profile(*events))
+    report = ask("report", path)
+    assert report["peak_requested_bytes"] == 50 * MIB
+    assert any("rose by 48.00 MiB" in line for line in report["summary"])
+    assert ask("diff", path, f"{path}@end")["b"]["requested_bytes"] == 13 * MIB
+
+
+def test_an_old_trace_shows_a_rise_over_its_start(ask, cli, save):
+    stack = {"Call stack": "/env/site-packages/torch/x.py(5): f;C:\\me\\train.py(7): step"}
+    sizes = [4 * MIB, 4 * MIB, -MIB, -4 * MIB, 2 * MIB]
+    events = [memory(10 + i, size) for i, size in enumerate(sizes)]
+    content = profile(span("aten::mm", 9, 20, "Operator", tid="1", **stack), *events)
+    path = save(content.replace("\\\\", "\\"))
+    report = ask("report", path)
+    assert sites_of(report) == {"train.py:7 in step": 8 * MIB, "(no stack recorded)": MIB}
+    assert any("a rise of 8.00 MiB over the start" in line for line in report["summary"])
+    assert "a rise of 8.00 MiB" in cli("replay", path).stderr
+
+
+def test_a_call_gives_its_caller_the_true_line(ask, save):
+    def trace(**call):
+        return profile(
+            span("train.py(3): step", 0, 50, "python_function"),
+            span("<built-in function linear>", 9, 21, "python_function", **call),
+            *STEP,
+        )
+
+    assert "train.py:8 in step" in sites_of(ask("report", save(trace(CallFrom="train.py:8"))))
+    report = ask("report", save(trace()))
+    assert "train.py:3 in step" in sites_of(report)
+    assert "Its lines of code are those where each function starts." in report["summary"]
+
+
+@pytest.mark.parametrize("name", ["ProfilerStep#{}", "Optimizer.step#SGD.step"])
+def test_annotations_end_steps(ask, save, name):
+    events = []
+    for step in range(1, 9):
+        events += [
+            span(name.format(step), 10 * step, 10 * step + 9, "user_annotation"),
+            span(name.format(step), 10 * step + 2, 10 * step + 4, "gpu_user_annotation", tid=7),
+            memory(10 * step + 1, MIB, step, step * MIB),
+        ]
+    leaks = ask("leaks", save(profile(*events)), status=1)
+    assert (leaks["steps"], leaks["steps_inferred"]) == (8, False)
+    assert leaks["leaks"][0]["bytes_per_step"] == MIB
+
+
+def test_a_failed_device_comes_first_and_the_cpu_last(ask, save):
+    events = [memory(i, 64, i, 64 * i, device=(0, -1)) for i in range(1, 9)] + STEP
+    assert ask("report", save(profile(*events)))["description"].endswith("cuda:0")
+    assert ask("report", save(profile(*events)), "--device", "cpu")["peak_requested_bytes"] == 512
+    failure = memory(50, 9 * GIB, 0, GIB, GIB, device=(1, 1), name="[OutOfMemory]")
+    path = save(profile(*events, failure))
+    report = ask("report", path, status=1)
+    assert (report["device"], report["devices"]) == (1, 3)
+    assert (report["oom"]["request_bytes"], report["oom"]["allocated_bytes"]) == (9 * GIB, GIB)
+    assert "cuda:1 ran out of memory" in ask("report", path, "--device", 0)["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (profile(span("aten::mm", 1, 2)), "without memory events; profile with profile_memory"),
+        (json.dumps([span("MatMul", 1, 2)]), "a Chrome trace without"),
+        (profile(*STEP)[:-40], "cut off at traceEvents[6]"),
+        (profile(memory(1, "many")), "traceEvents[0]: a memory event needs numbers"),
+        (profile(memory(1, 2**60)), "at most 1 PiB"),
+        (profile(memory(1, float("nan"))), "a memory event is not valid JSON"),
+        ('{"traceEvents": 3}', "'traceEvents' is not a list"),
+    ],
+    ids=["no memory", "another tool's", "cut", "text", "vast", "nan", "no list"],
+)
+def test_a_refusal_names_its_cause(replay, content, words):
+    assert words in replay.refusal(content)
+
+
+@pytest.mark.parametrize(
+    ("name", "peak"),
+    [
+        ("profiler-resnet-cpu.json.gz", 117349888),
+        ("profiler-resnet50-cuda.json.gz", 2791636480),
+        ("npu-memory_record.csv.gz", 10782243840),
+        ("npu-operator_memory.csv.gz", 10782243840),
+    ],
+)
+def test_public_profiles_give_their_peak_and_no_leak(ask, name, peak):
+    if not (FORMATS / name).exists():
+        pytest.skip(f"{FORMATS} is absent")
+    report = ask("report", FORMATS / name)
+    assert (report["peak_requested_bytes"], report["leaks"], report["warnings"]) == (peak, [], [])
