@@ -12,7 +12,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,6 @@ JOBS = (
     "gpt2+fused_attention",
     "bert",
     "bert+small+fused_attention",
-    # No rule was written or corrected with these in view.
     "opt",
     "opt+checkpointing+autocast",
     "qwen3",
@@ -46,6 +45,14 @@ JOBS = (
     "gpt_neox+inference",
     "distilbert+small",
     "bloom",
+    # No rule was written or corrected with these in view.
+    "mistral",
+    "phi+autocast",
+    "gemma+small",
+    "gptj+inference",
+    "falcon",
+    "roberta+autocast",
+    "electra+checkpointing",
 )
 
 
@@ -58,7 +65,10 @@ class Trial:
 
 
 class Trials:
-    def __init__(self, build: Path, folder: Path, jobs: Iterable[str]) -> None:
+    def __init__(
+        self, build: Path, folder: Path, jobs: Iterable[str], variables: Mapping[str, str]
+    ) -> None:
+        self.variables = {**os.environ, **variables, "PYTHONPATH": str(build / "python")}
         self.build, self.folder, self.jobs = build, folder, list(jobs)
         self.make(f"{job}+{source}" for job in self.jobs for source in SOURCES)
         self.reports = {
@@ -68,8 +78,7 @@ class Trials:
     def make(self, names: Iterable[str]) -> None:
         if missing := [name for name in names if not (self.folder / name).exists()]:
             script = Path(__file__).with_name("advice_jobs.py")
-            variables = os.environ | {"PYTHONPATH": str(self.build / "python")}
-            run([sys.executable, str(script), str(self.folder), *missing], variables)
+            run([sys.executable, str(script), str(self.folder), *missing], self.variables)
 
     def report(self, name: str) -> Any:
         command = [str(self.build / "bin/tallyheap"), "report", "--json", str(self.folder / name)]
@@ -145,7 +154,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
         folder.mkdir(exist_ok=True)
-        print_results(Trials(options.build.resolve(), folder, options.jobs))
+        print_results(Trials(options.build.resolve(), folder, options.jobs, {}))
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ class Pretrained(nn.Module):
             **sizes,
         )
         maker: Any = transformers.AutoModelForCausalLM
-        if family in ("bert", "distilbert"):
+        if family in ("bert", "distilbert", "roberta", "electra"):
             maker = transformers.AutoModelForMaskedLM
         self.model = maker.from_config(config, attn_implementation="sdpa" if fused else "eager")
         if checkpoints:
@@ -131,5 +131,12 @@ MODELS: dict[str, tuple[Callable[[bool, bool], nn.Module], tuple[int, ...]]] = {
     "qwen3": (family("qwen3", intermediate_size=2 * WIDTH, num_key_value_heads=2), (640,)),
     "gpt_neox": (family("gpt_neox", intermediate_size=4 * WIDTH), (1024,)),
     "distilbert": (family("distilbert", hidden_dim=4 * WIDTH), (128,)),
+    "mistral": (family("mistral", intermediate_size=1344, num_key_value_heads=6), (768,)),
+    "phi": (family("phi", intermediate_size=4 * WIDTH), (512,)),
+    "gemma": (family("gemma", intermediate_size=8 * WIDTH, num_key_value_heads=1), (512,)),
+    "gptj": (family("gptj", rotary_dim=32), (1024,)),
+    "falcon": (family("falcon"), (640,)),
+    "roberta": (family("roberta", intermediate_size=4 * WIDTH), (384,)),
+    "electra": (family("electra", intermediate_size=4 * WIDTH), (512,)),
     "bloom": (family("bloom"), (512,)),
 }

@@ -23,8 +23,9 @@ enum {
     TH_CLUE_LOW_PRECISION = 1 << 14,
     TH_CLUE_APPLIES_WEIGHT = 1 << 15,
     TH_CLUE_CAST = 1 << 16,
-    TH_CLUE_ROTARY = 1 << 17,
-    TH_CLUE_TORCH = 1 << 18
+    TH_CLUE_TRANSFORMERS = 1 << 17,
+    TH_CLUE_BERT_OR_GPT2 = 1 << 18,
+    TH_CLUE_TORCH = 1 << 19
 };
 
 typedef struct th_clue {

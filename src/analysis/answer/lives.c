@@ -77,6 +77,18 @@ th_lives th_gather_lives(const th_trace *trace, const th_clues *clues) {
     return lives;
 }
 
+size_t th_first_born_after(const th_lives *lives, uint64_t position) {
+    size_t low = 0, high = lives->all.count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (lives->all.items[middle].born > position)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
 static th_phase phase_in_order(const th_life *life) {
     return life->is_inherited ? TH_PHASE_UNKNOWN : life->phase;
 }

@@ -31,6 +31,9 @@ typedef struct th_lives {
 /* Free `all.items`. */
 th_lives th_gather_lives(const th_trace *trace, const th_clues *clues);
 
+/* Its place among the lives, or their count. */
+size_t th_first_born_after(const th_lives *lives, uint64_t position);
+
 /* The phase that the frames show, or else the one that the file states. */
 th_phase th_phase_of(const th_trace *trace, const th_trace_block *block, uint32_t clues);
 

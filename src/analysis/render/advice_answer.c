@@ -33,9 +33,16 @@ static json_t *change_json(const th_report *report, th_change change) {
     if (report->trace->oom_count)
         reach = room && peak > room ? " up to the failure, which alone is not enough"
                                     : " up to the failure";
+    th_message otherwise = {""};
+    if (change == TH_LOWER_PRECISION &&
+        th_max(saving, advice->precision_otherwise) - th_min(saving, advice->precision_otherwise) >
+            saving / 10)
+        otherwise = th_message_of(" If its softmax %s float32, it saves %s.",
+                                  advice->upcasts_softmax ? "does not ask for" : "asks for",
+                                  TH_SIZE(advice->precision_otherwise));
     return piece_json(WORDING[change].name, saving, report->kinds != TH_KINDS_STATED,
-                      th_message_of("%s: that saves about %s, for a peak of %s%s.", action,
-                                    TH_SIZE(saving), TH_SIZE(peak), reach));
+                      th_message_of("%s: that saves about %s, for a peak of %s%s.%s", action,
+                                    TH_SIZE(saving), TH_SIZE(peak), reach, otherwise.text));
 }
 
 static json_t *allocator_json(const th_failure *failure) {

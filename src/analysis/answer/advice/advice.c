@@ -20,6 +20,13 @@ static void end_at_failure(th_lives *lives) {
     TH_APPEND(lives->all, request);
 }
 
+static uint64_t saving_of(const th_job *job, th_change change, uint64_t peak) {
+    th_forecast forecast = th_forecast_start(job->lives);
+    CHANGES[change](job, &forecast);
+    uint64_t changed = th_forecast_finish(&forecast);
+    return peak - th_min(peak, changed);
+}
+
 th_advice th_advise(th_lives *lives) {
     th_advice advice = {.is_partial = lives->is_partial,
                         .is_attention_fallback = (lives->clues & TH_CLUE_MATH_ATTENTION) != 0};
@@ -30,12 +37,11 @@ th_advice th_advise(th_lives *lives) {
     th_job job = th_study_job(lives);
     th_forecast forecast = th_forecast_start(lives);
     advice.peak_bytes = th_forecast_finish(&forecast);
-    for (th_change change = 0; change < TH_CHANGE_COUNT; change++) {
-        forecast = th_forecast_start(lives);
-        CHANGES[change](&job, &forecast);
-        uint64_t peak = th_forecast_finish(&forecast);
-        advice.savings[change] = advice.peak_bytes - th_min(advice.peak_bytes, peak);
-    }
+    for (th_change change = 0; change < TH_CHANGE_COUNT; change++)
+        advice.savings[change] = saving_of(&job, change, advice.peak_bytes);
+    advice.upcasts_softmax = job.upcasts_softmax;
+    job.upcasts_softmax = !job.upcasts_softmax;
+    advice.precision_otherwise = saving_of(&job, TH_LOWER_PRECISION, advice.peak_bytes);
     th_job_release(&job);
     return advice;
 }

@@ -17,8 +17,12 @@ typedef enum th_change {
 typedef struct th_advice {
     uint64_t peak_bytes;               /* with a request that failed, and up to there */
     uint64_t savings[TH_CHANGE_COUNT]; /* 0 where the change does not apply */
-    bool is_attention_fallback;        /* the job asks for a fused kernel, and gets none */
-    bool is_partial;                   /* see lives.h */
+    /* No trace shows whether a softmax would stay in float32. The guess, and the saving of lower
+     * precision if it is wrong. */
+    bool upcasts_softmax;
+    uint64_t precision_otherwise;
+    bool is_attention_fallback; /* the job asks for a fused kernel, and gets none */
+    bool is_partial;            /* see lives.h */
 } th_advice;
 
 /* The lives are cut off at a request that failed, which is added to them. */

@@ -38,32 +38,21 @@ static bool extend(const th_lives *lives, run *r, size_t *edge, size_t direction
     return true;
 }
 
-static bool find_run(const th_lives *lives, size_t seed, run *r) {
+static bool find_run(const th_job *job, size_t seed, run *r) {
+    const th_lives *lives = job->lives;
     const th_life *life = &lives->all.items[seed];
     if (life->is_inherited || life->kind != TH_KIND_ACTIVATIONS || life->clues & TH_CLUE_LOSS ||
         !(life->clues & TH_CLUE_SOFTMAX) || !seed)
         return false;
-    *r = (run){seed, seed, 1, life->size, 2 * life[-1].size == life->size};
+    *r = (run){seed, seed, 1, life->size, job->has_casts || 2 * life[-1].size == life->size};
     return extend(lives, r, &r->first, SIZE_MAX) && extend(lives, r, &r->last, 1) &&
            r->count >= SHORTEST_RUN - (life->clues & TH_CLUE_ATTENTION ? 1U : 0U);
-}
-
-static size_t first_born_after(const th_lives *lives, uint64_t position) {
-    size_t low = 0, high = lives->all.count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (lives->all.items[middle].born > position)
-            high = middle;
-        else
-            low = middle + 1;
-    }
-    return low;
 }
 
 /* The backward pass frees a saved matrix while it works on others like it. */
 static void mark_temporaries(const th_lives *lives, const run *r, const th_life *saved,
                              bool *is_gone) {
-    size_t middle = first_born_after(lives, saved->died), reach = 2 * (size_t)REACH;
+    size_t middle = th_first_born_after(lives, saved->died), reach = 2 * (size_t)REACH;
     for (size_t i = middle - th_min(middle, REACH); i < th_min(lives->all.count, middle + reach);
          i++) {
         const th_life *life = &lives->all.items[i];
@@ -77,7 +66,7 @@ void th_fuse_attention(const th_job *job, th_forecast *forecast) {
     bool *is_gone = th_zeroed(lives->all.count, sizeof *is_gone);
     run r;
     for (size_t seed = 0; seed < lives->all.count; seed++) {
-        if (is_gone[seed] || !find_run(lives, seed, &r))
+        if (is_gone[seed] || !find_run(job, seed, &r))
             continue;
         for (size_t i = r.first; i <= r.last; i++)
             if (is_matrix(&r, &lives->all.items[i])) {

@@ -121,6 +121,13 @@ static size_t output_of(const forward_pass *f, size_t begin, size_t end, uint64_
     return TH_NOWHERE;
 }
 
+/* The allocation before its free is of the work that needed it. */
+static uint64_t last_use(const forward_pass *f, const th_life *life) {
+    return life->died == TH_NEVER
+               ? TH_NEVER
+               : f->lives[th_first_born_after(f->job->lives, life->died) - 1].born;
+}
+
 /* `later_done` is where the backward pass has finished with the next layer, or 0 for the last one.
  * Returns the same for this layer. */
 static uint64_t checkpoint(const forward_pass *f, size_t layer, uint64_t later_done,
@@ -132,7 +139,7 @@ static uint64_t checkpoint(const forward_pass *f, size_t layer, uint64_t later_d
     size_t output = output_of(f, begin, end, leaves);
     for (size_t i = begin; i < end; i++)
         if (is_saved(f, i) && i != output) {
-            remade = th_min(remade, f->lives[i].died - (f->lives[i].died != TH_NEVER));
+            remade = th_min(remade, last_use(f, &f->lives[i]));
             done = th_max(done, f->lives[i].died);
         }
     for (size_t i = begin; i < end; i++) {

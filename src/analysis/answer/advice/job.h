@@ -10,6 +10,7 @@ typedef struct th_job {
     th_key_map weight_sizes; /* those of gradients too, which stand in for unseen weights */
     bool *is_cast;           /* by life: autocast's copy of a weight */
     bool has_casts;
+    bool upcasts_softmax;  /* a guess: it would stay in float32 in a model of 16 bits */
     uint64_t last_forward; /* where the last forward pass begins */
 } th_job;
 

@@ -67,13 +67,6 @@ static bool looks_like_float32(const th_job *job) {
     return squares > 5 * doubled_squares;
 }
 
-/* The models of transformers that have rotary embeddings compute their softmax in float32, and save
- * that beside a copy in the model's type. */
-static bool is_upcast_softmax(const th_lives *lives, const th_life *life) {
-    return lives->clues & TH_CLUE_ROTARY && life->clues & TH_CLUE_ATTENTION &&
-           life->clues & TH_CLUE_SOFTMAX;
-}
-
 void th_lower_precision(const th_job *job, th_forecast *forecast) {
     const th_lives *lives = job->lives;
     if (lives->clues & TH_CLUE_LOW_PRECISION || job->has_casts || !looks_like_float32(job))
@@ -85,7 +78,10 @@ void th_lower_precision(const th_job *job, th_forecast *forecast) {
             /* A loss stays in float32, and begins with such a copy of the logits. */
             th_forecast_add(forecast, (int64_t)life->size, life->born, life->born + 1);
             th_count_size(&loss_sizes, life->size);
-        } else if (is_upcast_softmax(lives, life)) {
+        } else if (job->upcasts_softmax && life->clues & TH_CLUE_SOFTMAX &&
+                   life->kind == TH_KIND_ACTIVATIONS) {
+            /* It takes a copy of its input, and saves its output beside one in 16 bits. */
+            th_forecast_add(forecast, (int64_t)life->size / 2, life->born, life->born + 1);
             th_forecast_add(forecast, (int64_t)life->size / 2, life->born, life->died);
         } else if (life->kind == TH_KIND_TEMPORARIES) {
             if (!th_count_of_size(&loss_sizes, life->size))
