@@ -3,7 +3,7 @@
 Usage: advice_jobs.py FOLDER JOB...
 
 A job is a model and its settings, joined by `+`. It leaves FOLDER/JOB: a recording if `recorded` is
-among them, a snapshot from PyTorch's own allocator if `snapshot` is, and else that allocator's peak.
+among them, a snapshot from PyTorch's own allocator if `snapshot` is, and else its peak.
 """
 
 import importlib

@@ -55,7 +55,7 @@ def test_the_advised_allocator_needs_as_much_less_as_was_said(cuda_python, tmp_p
             if child := os.fork():
                 return os.waitpid(child, 0)[1] == 0
             ctypes.CDLL("libcuda.so.1").standin_set(b"capacity", ctypes.c_int64(mib * MIB))
-            torch.cuda.memory._set_allocator_settings(settings)
+            torch._C._accelerator_setAllocatorSettings(settings)
             torch.cuda.memory._record_memory_history(stacks="python")
             torch.cuda.mem_get_info()  # makes the context current
             try:
@@ -73,7 +73,8 @@ def test_the_advised_allocator_needs_as_much_less_as_was_said(cuda_python, tmp_p
 
         path = os.environ["SNAPSHOT"]
         assert not gets_through(1000, path=path)
-        answer = subprocess.run([os.environ["CLI"], "report", "--json", path], capture_output=True).stdout
+        command = [os.environ["CLI"], "report", "--json", path]
+        answer = subprocess.run(command, capture_output=True).stdout
         piece = json.loads(answer)["advice"][0]
         assert piece["change"] == "allocator" and "expandable_segments:True" in piece["text"]
         assert gets_through(1400) and not gets_through(1398)
@@ -84,6 +85,7 @@ def test_the_advised_allocator_needs_as_much_less_as_was_said(cuda_python, tmp_p
         SNAPSHOT=tmp_path / "failed.pickle",
         CLI=standin.build_folder() / "bin/tallyheap",
         TALLYHEAP_STANDIN="holds_bytes:0",
+        TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC=0,  # otherwise it asks NVML
     )
 
 

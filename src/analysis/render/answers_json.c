@@ -43,7 +43,9 @@ void th_put_moment(json_t *json, th_report *report, const th_moment *moment) {
         json, "step",
         th_json_quantity(trace->step_count ? (int64_t)moment->steps_done + 1 : TALLY_UNSET));
     json_object_set_new(json, "split", split_json(trace, &moment->levels));
-    json_object_set_new(json, "sites", th_json_holders(moment, &report->sites));
+    json_object_set_new(json, "sites",
+                        trace->lacks_blocks ? json_array()
+                                            : th_json_holders(moment, &report->sites));
     json_object_set_new(json, "tags", tags_json(moment, &report->sites));
     th_put_kinds(json, report, moment);
 }

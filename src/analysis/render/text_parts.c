@@ -1,5 +1,7 @@
 #include "analysis/render/text_parts.h"
 
+#include "base/escape.h"
+
 #include <inttypes.h>
 
 th_message th_in_step(const json_t *moment) {
@@ -9,20 +11,8 @@ th_message th_in_step(const json_t *moment) {
 
 enum { PARTS_SHOWN = 3, CALLERS_SHOWN = 4 };
 
-/* Names come from the trace, and must not steer the terminal. */
-void th_write_name(FILE *out, const char *name) {
-    for (const unsigned char *c = (const unsigned char *)name; *c; c++) {
-        if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0)
-            fprintf(out, "\\x%02x", *++c);
-        else if (*c < ' ' || *c == 0x7f)
-            fprintf(out, "\\x%02x", *c);
-        else
-            fputc(*c, out);
-    }
-}
-
 void th_end_line_with(FILE *out, const char *name) {
-    th_write_name(out, name);
+    th_write_escaped(out, name);
     fputc('\n', out);
 }
 
@@ -33,7 +23,7 @@ void th_write_summary(FILE *out, const json_t *document) {
 }
 
 void th_write_file_name(FILE *out, const json_t *document) {
-    th_write_name(out, th_get_text(document, "file"));
+    th_write_escaped(out, th_get_text(document, "file"));
     if (json_is_integer(json_object_get(document, "rank")))
         fprintf(out, " (rank %" PRId64 ")", th_get_number(document, "rank"));
 }
@@ -106,10 +96,10 @@ void th_write_callers(FILE *out, const json_t *frames, int indent) {
     for (size_t i = 0; i < th_min(json_array_size(frames), CALLERS_SHOWN); i++) {
         const json_t *frame = json_array_get(frames, i);
         fprintf(out, "%*s%s ", indent, "", i ? "from" : "  at");
-        th_write_name(out, th_get_text(frame, "file"));
+        th_write_escaped(out, th_get_text(frame, "file"));
         if (th_get_number(frame, "line"))
             fprintf(out, ":%" PRId64, th_get_number(frame, "line"));
-        fputs(" in ", out);
+        fputs(*th_get_text(frame, "file") ? " in " : "", out);
         th_end_line_with(out, th_message_of("%.120s", th_get_text(frame, "function")).text);
     }
 }

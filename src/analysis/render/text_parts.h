@@ -12,7 +12,6 @@
 #define TH_SIZE_AT(object, key) TH_SIZE(th_get_number(object, key))
 
 th_message th_in_step(const json_t *moment);
-void th_write_name(FILE *out, const char *name);
 void th_end_line_with(FILE *out, const char *name);
 void th_write_summary(FILE *out, const json_t *document);
 void th_write_file_name(FILE *out, const json_t *document);

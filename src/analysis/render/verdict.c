@@ -18,10 +18,12 @@ static th_message top_line(const json_t *peak, bool is_of_the_rest) {
         top = json_array_get(sites, 1);
     if (!json_array_size(json_object_get(top, "frames")))
         return (th_message){""};
+    const json_t *frame = json_array_get(json_object_get(top, "frames"), 0);
+    bool is_operator = !*th_get_text(frame, "file") && !th_get_number(frame, "line");
     return th_message_of(
-        " %s line that holds the most is %.200s, with %s (%.0f%%).",
-        is_of_the_rest ? "Of the rest, the" : "The", th_get_text(top, "site"),
-        TH_SIZE_AT(top, "bytes"),
+        " %s %s that holds the most is %.200s, with %s (%.0f%%).",
+        is_of_the_rest ? "Of the rest, the" : "The", is_operator ? "operator" : "line",
+        th_get_text(top, "site"), TH_SIZE_AT(top, "bytes"),
         percent(th_get_number(top, "bytes"), th_get_number(peak, "requested_bytes")));
 }
 
