@@ -2,7 +2,7 @@
 # NumPy's, so they suit all versions.
 add_library(tallyheap_numpy MODULE native/numpy_handler.c)
 add_library(tallyheap_stack MODULE native/python_stack.c native/python_frames.c
-  native/backward_thread.c native/pytorch_calls.c)
+  native/python_lines.c native/backward_thread.c native/pytorch_calls.c)
 set(native_modules tallyheap_numpy tallyheap_stack)
 foreach(module ${native_modules})
   tallyheap_target_defaults(${module})

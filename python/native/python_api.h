@@ -17,6 +17,7 @@ object *PyFrame_GetBack(object *frame);
 object *PyFrame_GetCode(object *frame);
 int PyFrame_GetLineNumber(object *frame);
 object *PyObject_GetAttr(object *owner, object *name);
+object *PyObject_GetAttrString(object *owner, const char *name);
 object *PyUnicode_InternFromString(const char *text);
 const char *PyUnicode_AsUTF8(object *text);
 void PyErr_Fetch(object **type, object **value, object **traceback);

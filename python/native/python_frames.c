@@ -1,5 +1,7 @@
 #include "python_frames.h"
 
+#include "python_lines.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdlib.h>
@@ -7,9 +9,8 @@
 
 const char *Py_GetVersion(void);
 void *PySys_GetObject(const char *name);
-/* These only read, given a code object, or a string and an index within it. PyUnicode_AsUTF8 does
+/* These only read, given a string and an index within it. PyUnicode_AsUTF8 does
  * so for ASCII alone. */
-int PyCode_Addr2Line(const void *code, int offset);
 const char *PyUnicode_AsUTF8(const void *text);
 ptrdiff_t PyUnicode_GetLength(const void *text);
 uint32_t PyUnicode_ReadChar(const void *text, ptrdiff_t index);
@@ -118,7 +119,7 @@ static bool read_frame(const th_python_layout *layout, const char *frame, spelli
         if (offset < int_at(code, layout->first) * INSTRUCTION_SIZE)
             return false;
     }
-    const int line = PyCode_Addr2Line(code, offset);
+    const int line = th_python_line(code, offset);
     *found = (tally_frame){spell(pointer_at(code, layout->file), store),
                            spell(pointer_at(code, layout->function), store),
                            line > 0 ? (uint64_t)line : 0};

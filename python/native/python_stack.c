@@ -5,6 +5,7 @@
 #include "backward_thread.h"
 #include "python_api.h"
 #include "python_frames.h"
+#include "python_lines.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -103,6 +104,19 @@ static bool agrees_with_python(const th_python_layout *candidate) {
     return agrees;
 }
 
+/* Python 3.9 has no such table, and its own search is quick. */
+static void prepare_lines(void) {
+    object *frame = PyThreadState_GetFrame(PyGILState_GetThisThreadState());
+    object *code = frame ? PyFrame_GetCode(frame) : NULL;
+    object *table = code ? PyObject_GetAttrString(code, "co_linetable") : NULL;
+    if (table)
+        th_python_lines_prepare(code, table);
+    PyErr_Clear();
+    Py_DecRef(table);
+    Py_DecRef(code);
+    Py_DecRef(frame);
+}
+
 /* The caller of these holds the GIL. The second runs among Python's exit handlers. */
 TALLY_API void th_python_stack_install(void);
 TALLY_API void th_python_stack_end(void);
@@ -113,6 +127,8 @@ void th_python_stack_install(void) {
     if (!file_attribute || !function_attribute)
         return;
     const th_python_layout *candidate = th_python_layout_find();
+    if (candidate)
+        prepare_lines();
     if (candidate && agrees_with_python(candidate) &&
         pthread_atfork(NULL, NULL, forget_readers) == 0)
         layout = candidate;

@@ -152,6 +152,15 @@ def test_a_deep_stack_keeps_its_innermost_frames(with_numpy):
     assert [frame.function for frame in block.stack] == ["dive"] * 128
 
 
+def test_new_code_at_the_address_of_old_code_has_its_own_lines(with_numpy):
+    with_numpy("""
+        with tallyheap.record("t"):
+            for gap in range(50):
+                exec("x = len(sys.argv)\\n" * 9 + "\\n" * gap + "np.empty(7001, np.uint8)")
+    """)
+    assert [block.stack[0].line for block in Trace("t").of("ALLOC")] == [*range(10, 60)]
+
+
 def test_optimizers_mark_steps_until_the_program_does(run):
     code = """
         import torch, tallyheap
