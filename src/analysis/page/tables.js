@@ -45,7 +45,8 @@ function siteCell(label, row) {
     const parts = (row.parts ?? []).map((part) => note(`${size(part.bytes)} within ${part.site}`));
     const frames = row.frames.map((frame, depth) => note(`${depth ? "from" : "at"} ${frame.file}${
                                       frame.line ? `:${frame.line}` : ""} in ${frame.function}`));
-    return element("details", {}, element("summary", {}, label), ...parts, ...frames);
+    const source = row.source ? [ note(element("code", {}, row.source)) ] : [];
+    return element("details", {}, element("summary", {}, label), ...source, ...parts, ...frames);
 }
 
 const SITE = {
@@ -106,7 +107,15 @@ function addGrowth(section, report) {
         show : (step, row) =>
             `${row.pattern === "levelled" ? "levels off at" : "released after"} step ${step}`,
     };
-    addTable(section, "Leaks", [ SITE, ...rates ], report.leaks);
+    const holder = {
+        title : "Held by",
+        field : "site",
+        show : (site, row) => (row.held_by ?? []).map((each) => each.description).join("; "),
+        isText : true
+    };
+    const holders = report.leaks.some((row) => row.held_by?.length) ? [ holder ] : [];
+    addTable(section, "Leaks", [ SITE, ...holders, ...rates ], report.leaks);
+    addTable(section, "Growth that the trace cannot judge", [ SITE, ...rates ], report.undecided);
     addTable(section, "Not leaks: growth that ends", [ SITE, ...rates, ending ], report.bounded);
 }
 
