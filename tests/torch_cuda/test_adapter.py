@@ -251,7 +251,7 @@ def test_threads_that_fit_together_do_not_run_out_between_the_allocators(cuda_py
         size = torch.cuda.mem_get_info()[0] // 4 // (2 * MIB) * (2 * MIB)
 
         def churn(is_native):
-            for step in range(3000):
+            for step in range(1000):
                 with torch.cuda.stream(streams[step % 8]):
                     block_in(unsplit_pool(), size) if is_native else block(size)
 

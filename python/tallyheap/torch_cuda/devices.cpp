@@ -48,8 +48,9 @@ void open(DeviceIndex device, tally_allocator *pool) {
     check(tally_set_pressure_callback(pool, relieve, reinterpret_cast<void *>(intptr_t{device})));
     settings::apply(pool);
     learn_pool_number(pool, at(device));
-    limits::open(device, pool, native->getMemoryInfo(device).second);
-    statistics::open(device);
+    const size_t total = native->getMemoryInfo(device).second;
+    limits::open(device, pool, total);
+    statistics::open(device, total);
     at(device).is_open = true;
 }
 

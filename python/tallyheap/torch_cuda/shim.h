@@ -95,7 +95,7 @@ struct NativeBytes {
 };
 
 void follow_native();
-void open(DeviceIndex device);
+void open(DeviceIndex device, size_t total);
 // The peak of a sum is seen only by looking after each call that raises either part.
 void read_native(DeviceIndex device);
 void note_allocation(DeviceIndex device);

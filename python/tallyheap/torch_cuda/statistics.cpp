@@ -29,6 +29,7 @@ struct Device {
     std::atomic<bool> has_native_pools = false;
     // The native counts would include tries that were not the last, and each empty_cache again.
     std::atomic<int64_t> extra_ooms = 0, earlier_syncs = 0;
+    std::atomic<int64_t> total = INT64_MAX;
     std::atomic<uint64_t> readings = 0, native_releases = 0;
 
     std::mutex mutex;
@@ -80,6 +81,9 @@ void raise_peaks(Device &state, const tally_torch_stats &own) {
             int64_t &peak = (state.peaks.*family.theirs)[i].peak;
             const int64_t sum = theirs.current + std::max<int64_t>(gauges[i].current, 0);
             peak = std::max({peak, theirs.peak, gauges[i].peak, may_count_twice ? 0 : sum});
+            // The library books a release once the driver returns, so its memory may be in both
+            // too.
+            peak = std::min<int64_t>(peak, state.total);
         }
     }
 }
@@ -153,7 +157,8 @@ void follow_native() {
     native->attachAllocatorTraceTracker(note_segment);
 }
 
-void open(DeviceIndex device) {
+void open(DeviceIndex device, size_t total) {
+    at(device).total = static_cast<int64_t>(total);
     at(device).earlier_syncs = native->getDeviceStats(device).num_sync_all_streams;
 }
 
