@@ -57,7 +57,7 @@ def failed_trace(build: Path, scratch: Path) -> Target:
     trace = scratch / "failed.tally"
     run([str(build / "bench" / "long-trace"), str(trace), str(EVENTS), "fail"])
     start = time.perf_counter()
-    command = [build / "bin" / "tallyheap", "report", trace, "--json"]
+    command = [str(build / "bin" / "tallyheap"), "report", str(trace), "--json"]
     done = subprocess.run(command, capture_output=True, text=True)
     wall = time.perf_counter() - start
     rows = json.loads(done.stdout)["oom"]["allocators"] if done.returncode == 1 else []

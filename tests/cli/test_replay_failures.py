@@ -203,3 +203,13 @@ def test_a_long_trace_is_replayed_from_its_last_part(ask, save):
     assert "Replays of the last part of the trace" in result["summary"][2]
     for row in result["oom"]["allocators"]:
         assert 1100 * MIB <= row["min_capacity_bytes"] <= 1104 * MIB
+
+
+def test_growth_is_not_claimed_without_a_history(ask, save):
+    trace = first_forward(Snapshot)
+    del trace.history[:-1]
+    result = ask("report", save(trace), status=1)
+    assert (result["oom"]["verdict"], result["oom"]["was_growing"]) == ("full", None)
+    assert "had all but filled the device" in result["summary"][0]
+    again = ask("replay", save(trace), "--capacity", ROOM, status=1)
+    assert "growing" not in " ".join(result["summary"] + again["summary"])

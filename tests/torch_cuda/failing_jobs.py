@@ -8,11 +8,12 @@ import os
 import sys
 from pathlib import Path
 
-import tallyheap
 import torch
 import torch._dynamo  # which each snapshot would otherwise import anew
 from generated.isolate import isolated
 from scenarios.rig import MIB, block, set_standin
+
+import tallyheap
 
 CARD = 1024 * MIB
 

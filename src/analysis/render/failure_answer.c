@@ -49,14 +49,15 @@ static json_t *allocators_json(const th_failure *failure) {
     return list;
 }
 
-static void put_capacities(json_t *json, const th_failure *failure) {
+static void put_capacities(json_t *json, const th_failure *failure, const th_trace *trace) {
     const th_shortage *shortage = &failure->shortage;
     uint64_t room = shortage->room_bytes;
     th_put_count(json, "needed_bytes", shortage->needed_bytes);
     th_put_count(json, "private_idle_bytes", shortage->private_idle_bytes);
     json_object_set_new(json, "room_bytes", th_json_quantity(room ? (int64_t)room : TALLY_UNSET));
     json_object_set_new(json, "was_growing",
-                        room ? json_boolean(th_is_growing(shortage, room)) : json_null());
+                        room && trace->alloc_count ? json_boolean(th_is_growing(shortage, room))
+                                                   : json_null());
     json_object_set_new(json, "min_capacity_bytes",
                         th_json_quantity(failure->fits[TH_ALLOCATOR_TALLYHEAP].min_capacity_bytes));
     json_object_set_new(json, "lower_bound", json_true());
@@ -84,7 +85,7 @@ json_t *th_failure_json(th_report *report) {
                         json_string(th_trace_locate(report->trace, &failure->moment.event).text));
     th_put_count(json, "count", report->trace->oom_count);
     th_put_count(json, "later_allocations", report->trace->allocs_after_oom);
-    put_capacities(json, failure);
+    put_capacities(json, failure, report->trace);
     th_put_moment(json, report, &failure->moment);
     return json;
 }

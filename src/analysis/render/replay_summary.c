@@ -23,11 +23,10 @@ bool th_replay_passes(const th_replay_result *result, size_t index) {
 }
 
 static void say_outgrown(json_t *lines, const th_script *script, uint64_t capacity) {
-    TH_SAY(lines,
-           "Do not expect %s to be enough: the job needed %s at that request, and was still "
-           "growing.",
+    TH_SAY(lines, "Do not expect %s to be enough: the job needed %s at that request%s.",
            TH_SIZE(capacity),
-           TH_SIZE(script->shortage.needed_bytes + script->shortage.private_idle_bytes));
+           TH_SIZE(script->shortage.needed_bytes + script->shortage.private_idle_bytes),
+           script->trace->alloc_count ? ", and was still growing" : "");
 }
 
 static void say_one(json_t *lines, const th_replay_result *result) {

@@ -23,6 +23,12 @@
 
 typedef TH_ARRAY(th_block *) block_list;
 
+static void add_to(block_list *list, th_block *block) {
+    list->items =
+        th_make_room((void *)list->items, &list->capacity, list->count + 1, sizeof(th_block *));
+    list->items[list->count++] = block;
+}
+
 typedef struct lane {
     th_index cached;
     block_list gaps; /* by address */
@@ -151,7 +157,7 @@ static void reserve(model *m, lane *l) {
     th_block *gap = add_segment(m, l, pages_for(l, addresses) * page_of(l));
     th_index_remove(&l->cached, gap);
     gap->state = GAP;
-    TH_APPEND(l->gaps, gap);
+    add_to(&l->gaps, gap);
     sort_gaps(l);
 }
 
@@ -223,7 +229,7 @@ static void unmap(model *m, lane *l, th_block *block) {
     }
     th_block *gap = th_carve(&l->cached, with_spare(m), block, size);
     gap->state = GAP;
-    TH_APPEND(l->gaps, gap);
+    add_to(&l->gaps, gap);
 }
 
 /* Joins those that touch, and gives up each reservation that has lost the last of its memory. */
@@ -251,7 +257,7 @@ static void tidy_gaps(model *m, lane *l) {
 static void release_lane(model *m, lane *l) {
     block_list idle = {0};
     TH_INDEX_EACH(block, &l->cached, page_of(l) / 2)
-        TH_APPEND(idle, block);
+        add_to(&idle, block);
     for (size_t i = 0; i < idle.count; i++) {
         if (m->is_expandable)
             unmap(m, l, idle.items[i]);
@@ -405,7 +411,7 @@ static bool close_model(th_subject *subject, th_message *error) {
 th_subject *th_open_pytorch(th_replay_options options) {
     model *m = th_zeroed(1, sizeof *m);
     options.capacity = th_min(options.capacity, LARGEST_DEVICE);
-    *m = (model){.subject = {play, end_pass, close_model},
+    *m = (model){.subject = {.play = play, .end_pass = end_pass, .close = close_model},
                  .options = options,
                  .is_expandable = options.allocator == TH_ALLOCATOR_EXPANDABLE};
     return &m->subject;
