@@ -159,9 +159,9 @@ def test_public_formats_open_and_only_the_edited_ones_warn(cli):
     warned = set()
     for path in (PUBLIC_TRACES / "formats").iterdir():
         done = cli("replay", path)
-        if path.name.startswith(("profiler-", "npu-memory_record", "npu-operator_memory")):
-            # No reader knows the profilers' files, and none may misread them.
+        if path.name.startswith("npu-memory_record"):
             assert (done.returncode, done.stdout) == (2, "")
+            assert "has only totals, and a replay needs each allocation" in done.stderr
             continue
         assert done.returncode == 0, done.stderr
         if "contradicts itself" in done.stderr:

@@ -1,5 +1,7 @@
 """The cause of a failed request, and what `report` and `replay` promise about capacities."""
 
+import pickle
+
 import pytest
 from recordings import OOM, Recording, Snapshot, stack_at
 from trace_files import BASE, GIB, MIB
@@ -213,3 +215,12 @@ def test_growth_is_not_claimed_without_a_history(ask, save):
     assert "had all but filled the device" in result["summary"][0]
     again = ask("replay", save(trace), "--capacity", ROOM, status=1)
     assert "growing" not in " ".join(result["summary"] + again["summary"])
+
+
+@pytest.mark.parametrize(("setting", "recorded"), [(True, ["pytorch-expandable"]), (False, [])])
+def test_mapped_memory_against_the_settings_is_not_pytorchs(ask, save, setting, recorded):
+    """A snapshot that was taken under tallyheap looks like that."""
+    data = first_forward(Snapshot).data() | {"allocator_settings": {"expandable_segments": setting}}
+    data["segments"][0]["is_expandable"] = True
+    rows = ask("report", save(pickle.dumps(data)), status=1)["oom"]["allocators"]
+    assert [row["allocator"] for row in rows if row["is_recorded"]] == recorded

@@ -375,6 +375,9 @@ bool th_read_snapshot(th_value root, size_t content_size, uint64_t device, th_sn
     if (!is_list_or_absent(segments) || !is_list_or_absent(histories))
         return th_refuse(error, "not a PyTorch memory snapshot: '%s' is not a list",
                          is_list_or_absent(segments) ? "device_traces" : "segments");
+    th_value_kind expandable =
+        th_value_get(th_value_get(root, "allocator_settings"), "expandable_segments").kind;
+    snapshot->denies_expandable = expandable != TH_VALUE_NONE && expandable != TH_VALUE_TRUE;
     th_value annotations = th_value_get(root, "external_annotations");
     th_value host_segments = th_value_get(root, "host_segments"),
              host_history = th_value_get(root, "host_traces");

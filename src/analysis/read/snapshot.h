@@ -30,6 +30,7 @@ typedef struct th_snapshot {
     TH_ARRAY(uint64_t) step_ends_ns; /* from the annotations */
     tally_oom last_oom;
     bool has_final_state;
+    bool denies_expandable;                   /* its settings say that segments are not */
     TH_ARRAY(th_snapshot_entry) final_blocks; /* ALLOC for a live one, RETIRE for a pending one */
     th_ranges final_segments;
     uint64_t final_committed_bytes;

@@ -296,6 +296,8 @@ void th_trace_from_snapshot(th_snapshot *snapshot, th_trace *trace) {
     for (size_t i = 0; i < snapshot->other_failed_devices.count; i++)
         th_trace_warn(trace, "device %" PRIu64 " ran out of memory; --device shows it",
                       snapshot->other_failed_devices.items[i]);
+    for (size_t i = 0; snapshot->denies_expandable && i < snapshot->final_segments.count; i++)
+        trace->has_other_allocator |= snapshot->final_segments.items[i].is_mapped;
     build_trace(snapshot, trace);
     if (snapshot->pinned) {
         trace->pinned = measure_pinned(snapshot->pinned);

@@ -70,7 +70,11 @@ json_t *th_replay_json(const th_replay_result *result) {
     }
     json_object_set_new(json, "lower_bound", json_boolean(trace->oom_count));
     json_object_set_new(json, "recorded", recorded_json(&trace->recording));
-    json_object_set_new(json, "summary", th_replay_summary(result));
+    /* In text, the limits of the format are notes on standard error. */
+    json_t *summary = th_replay_summary(result);
+    for (size_t i = 0; i < trace->limits.count; i++)
+        json_array_append_new(summary, th_json_text(trace->limits.items[i].text));
+    json_object_set_new(json, "summary", summary);
     json_object_set_new(json, "warnings", th_json_warnings(trace));
     return json;
 }

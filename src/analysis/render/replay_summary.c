@@ -105,7 +105,5 @@ json_t *th_replay_summary(const th_replay_result *result) {
         TH_SAY(lines, "Private pools keep their memory for as long as they did in the recording.");
     if (has_model)
         TH_SAY(lines, "PyTorch's figures come from a model of its CUDA allocator.");
-    for (size_t i = 0; i < script->trace->limits.count; i++)
-        json_array_append_new(lines, th_json_text(script->trace->limits.items[i].text));
     return lines;
 }
