@@ -66,7 +66,9 @@ def test_weights_outside_the_pools_are_counted_once_and_only_on_their_device(ask
     label(trace, 2 * ELSEWHERE, WEIGHTS, size=5 * MIB, device="cpu")
     label(trace, 3 * ELSEWHERE, GRADIENTS, size=7 * MIB)
     label(trace, inside, WEIGHTS, size=MIB // 2)
-    [warning] = ask("report", save(trace.content()))["warnings"]
+    result = ask("report", save(trace.content()))
+    [warning] = result["warnings"]
+    assert "All of this leaves out 3.00 MiB of weights." in result["summary"]
     assert warning.startswith("3.00 MiB of weights are in none of these figures")
 
 

@@ -106,11 +106,14 @@ void th_labels_finish(th_labels *labels) {
     if (!labels->trace)
         return;
     give_keepers(labels);
-    if (labels->outside_bytes >= FEWEST_OUTSIDE_BYTES)
+    if (labels->outside_bytes >= FEWEST_OUTSIDE_BYTES) {
         th_trace_warn(labels->trace,
                       "%s of weights are in none of these figures: they were not allocated "
                       "through tallyheap, as when they are mapped from a file",
                       TH_SIZE(labels->outside_bytes));
+        th_trace_add_limit(labels->trace, "All of this leaves out %s of weights.",
+                           TH_SIZE(labels->outside_bytes));
+    }
     labels->trace = NULL;
 }
 
