@@ -45,7 +45,7 @@ static bool frame_matches(const th_names *names, uint32_t number, const char *fi
 
 typedef struct frame_facts {
     uint8_t activities;
-    bool is_python, is_closure, is_callback;
+    bool is_python, is_constructor, is_closure, is_callback;
 } frame_facts;
 
 static frame_facts read_frame(const th_names *names, uint32_t frame) {
@@ -57,6 +57,9 @@ static frame_facts read_frame(const th_names *names, uint32_t frame) {
     for (size_t i = 0; i < TH_COUNT(SIGNS); i++)
         if (frame_matches(names, frame, SIGNS[i].file, SIGNS[i].function))
             facts.activities |= SIGNS[i].activities;
+    facts.is_constructor = frame_matches(names, frame, "*", "__init__");
+    if (frame_matches(names, frame, "*multiprocessing?*", "__init__"))
+        facts.activities = 0;
     facts.is_closure = frame_matches(names, frame, "*", "*closure*");
     /* Autograd's threads enter Python in hooks and recomputations, which come once a layer. */
     facts.is_callback = frame_matches(names, frame, "*", "*backward*") ||
@@ -107,6 +110,19 @@ static uint32_t call_within(th_calls *calls, th_key_map *known, uint32_t parent,
     return add_call(calls, known, frame, call);
 }
 
+/* Some programs do all their work within a constructor. */
+static void open_constructors_that_work(const th_names *names, frame_facts *facts) {
+    bool *works = th_zeroed(names->stacks.count + 1, sizeof *works);
+    for (uint32_t stack = (uint32_t)names->stacks.count; stack; stack--) {
+        th_stack top = th_names_stack(names, stack);
+        frame_facts *frame = &facts[top.frame];
+        if (works[stack] && frame->is_constructor)
+            frame->activities = 0;
+        works[top.callers] |= works[stack] || frame->activities & (TH_IN_MODEL | TH_IN_BACKWARD);
+    }
+    free(works);
+}
+
 static void build_tree(th_calls *calls) {
     const th_names *names = &calls->trace->names;
     frame_facts *facts = th_zeroed(names->frames.count, sizeof *facts);
@@ -115,6 +131,7 @@ static void build_tree(th_calls *calls) {
         facts[frame] = read_frame(names, frame);
         has_python |= facts[frame].is_python;
     }
+    open_constructors_that_work(names, facts);
     th_key_map known = {0};
     TH_APPEND(calls->all, (th_call){0});
     for (uint32_t stack = 1; stack <= names->stacks.count; stack++) {
