@@ -52,8 +52,10 @@ static frame_facts read_frame(const th_names *names, uint32_t frame) {
     frame_facts facts = {.is_python = frame_matches(names, frame, "*.py", "*") ||
                                       frame_matches(names, frame, "*.ipynb", "*") ||
                                       frame_matches(names, frame, "<*", "*")};
-    if (!facts.is_python)
+    if (!facts.is_python) {
+        facts.is_callback = frame_matches(names, frame, "*", "torch::autograd::[Eg]*");
         return facts;
+    }
     for (size_t i = 0; i < TH_COUNT(SIGNS); i++)
         if (frame_matches(names, frame, SIGNS[i].file, SIGNS[i].function))
             facts.activities |= SIGNS[i].activities;
@@ -101,7 +103,8 @@ static uint32_t call_within(th_calls *calls, th_key_map *known, uint32_t parent,
                     .frame = frame,
                     .activities = outer.activities | facts.activities,
                     .is_python = facts.is_python,
-                    .is_aside = parent ? outer.is_aside : facts.is_callback};
+                    .is_aside =
+                        outer.is_aside || (facts.is_callback && (!parent || !is_in_python))};
     if (!parent || (facts.activities & TH_IN_ONE_PASS && !(outer.activities & TH_IN_ONE_PASS))) {
         th_call entry = call;
         entry.is_entry = true;
@@ -170,6 +173,7 @@ static void count_allocation(th_calls *calls, const th_walk *walk) {
     uint32_t innermost = calls->of_stack[walk->block.stack];
     th_calls_follow(calls, walk->block.stack, walk->allocs);
     calls->all_activities |= all[innermost].activities;
+    calls->has_calls |= innermost != 0;
     all[innermost].own_allocs++;
     for (th_call *call = &all[innermost]; call->entered == walk->allocs;
          call = &all[call->parent]) {
@@ -186,6 +190,7 @@ th_calls th_count_calls(const th_trace *trace) {
                       .of_stack = th_zeroed(trace->names.stacks.count + 1, sizeof(uint32_t)),
                       .activities = th_zeroed(trace->names.stacks.count + 1, 1)};
     build_tree(&calls);
+    uint64_t most_bytes = 0, most_blocks = 0;
     for (th_walk walk = th_walk_start(trace, "Finding loops"); th_walk_next(&walk);) {
         if (walk.event.kind == TH_EVENT_STEP)
             TH_APPEND(calls.marks, walk.allocs + 1);
@@ -193,8 +198,11 @@ th_calls th_count_calls(const th_trace *trace) {
             continue;
         count_allocation(&calls, &walk);
         calls.last_level = walk.levels.requested;
-        if (walk.steps_done < trace->step_count)
-            calls.highest_in_steps = th_max(calls.highest_in_steps, calls.last_level);
+        if (walk.steps_done < trace->step_count) {
+            most_bytes = th_max(most_bytes, walk.levels.requested);
+            most_blocks = th_max(most_blocks, walk.live_blocks);
+        }
+        calls.ends_above_steps = calls.last_level > most_bytes || walk.live_blocks > most_blocks;
     }
     for (size_t i = calls.all.count; i-- > 1;) {
         th_call *call = &calls.all.items[i];

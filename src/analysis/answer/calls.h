@@ -42,8 +42,9 @@ typedef struct th_calls {
     uint8_t *activities;   /* by stack */
     uint8_t all_activities;
     TH_ARRAY(uint64_t) marks; /* the allocation after each marked step */
-    /* Requested bytes: the most before the last mark, and at the last allocation. */
-    uint64_t highest_in_steps, last_level;
+    uint64_t last_level;      /* the requested bytes at the last allocation */
+    bool ends_above_steps;    /* more is live then than ever before the last mark */
+    bool has_calls;
 } th_calls;
 
 /* Walks the trace. */

@@ -100,6 +100,14 @@ static uint8_t activities_of(const th_growth *growth, const th_growing_site *gro
     return growth->sites->trace->loops->activities[growing->stack];
 }
 
+/* An optimizer's phase includes its closure, so a stack is the better witness. */
+static bool is_optimizer_state(const th_growth *growth, const th_growing_site *growing) {
+    const th_history *history = &growth->watches[0].histories.items[growing->site];
+    if (growing->stack)
+        return activities_of(growth, growing) & TH_IN_OPTIMIZER;
+    return history->optimizer_gain > 0 && history->optimizer_gain >= history->gain / 3;
+}
+
 static th_growing_site judge_site(const th_growth *growth, const th_watch *watch, uint32_t site) {
     const th_history *history = &watch->histories.items[site];
     th_trend trend = history->samples ? find_trend(growth, watch, history) : (th_trend){0};
@@ -133,7 +141,7 @@ static void settle_excuses(th_growth *growth) {
     th_growing_site *first = growth->found.items;
     bool has_new_state = false, has_leak = false;
     for (size_t i = 0; i < growth->found.count; i++)
-        has_new_state |= goes_on(&first[i]) && activities_of(growth, &first[i]) & TH_IN_OPTIMIZER;
+        has_new_state |= goes_on(&first[i]) && is_optimizer_state(growth, &first[i]);
     for (size_t i = 0; i < growth->found.count; i++) {
         uint8_t activities = activities_of(growth, &first[i]);
         if (has_new_state && goes_on(&first[i]) &&
@@ -156,6 +164,14 @@ static int fastest_first(const void *left, const void *right) {
                                                   : TH_COMPARE(a->site, b->site);
 }
 
+/* A block that keeps growing passes through the size classes, and none of them shows it. */
+static bool total_grows(const th_watch *watch) {
+    size_t count = th_sample_count(watch), rises = 0;
+    for (size_t i = count / 2; i && i < count; i++)
+        rises += watch->byte_samples[i] > watch->byte_samples[i - 1];
+    return rises >= TH_MIN_SAMPLES && rises == count - count / 2 && !th_inputs_grow(&watch->shapes);
+}
+
 void th_growth_finish(th_growth *growth) {
     if (growth->sites->trace->lacks_blocks)
         return;
@@ -173,6 +189,7 @@ void th_growth_finish(th_growth *growth) {
             TH_APPEND(growth->found, gravest);
     }
     settle_excuses(growth);
+    growth->grows_unplaced = !growth->sites->trace->has_stacks && total_grows(&growth->watches[0]);
     th_sort(growth->found.items, growth->found.count, sizeof(th_growing_site), fastest_first);
 }
 

@@ -26,6 +26,7 @@ typedef struct th_growing_site {
 typedef struct th_growth {
     TH_ARRAY(th_growing_site) found; /* the fastest first, after th_growth_finish */
     size_t leak_count, undecided_count;
+    bool grows_unplaced; /* the total does, in a trace whose sites are only size classes */
 
     th_sites *sites;
     th_watch watches[1 + TH_MAX_OTHER_LOOPS]; /* the steps come first */

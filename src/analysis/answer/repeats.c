@@ -14,7 +14,8 @@ enum {
 typedef struct evidence {
     uint64_t with_model, with_embedding, with_training, with_loading, outside_generation;
     uint64_t allocated_bytes, swing, smaller_gains;
-    uint64_t first_level, level, blocks; /* where the first turn starts, and the latest */
+    uint64_t first_level, first_blocks, level,
+        blocks; /* where the first turn starts, and the latest */
     uint64_t first_frees, frees;
     int64_t gain;
     uint64_t weights, weights_alike;
@@ -23,11 +24,11 @@ typedef struct evidence {
 
     /* The turn under way. */
     uint8_t any_activities, common_activities;
-    uint64_t bytes, most_blocks;
+    uint64_t bytes, most_blocks, fewest_blocks;
 } evidence;
 
 typedef struct totals {
-    uint64_t blocks, frees;
+    uint64_t frees, inherited_frees;
     uint64_t first_update, last_backward; /* allocations */
 } totals;
 
@@ -69,7 +70,8 @@ static void end_turn(evidence *e, uint64_t level, uint64_t blocks) {
     e->with_loading += (e->any_activities & TH_IN_LOADING) != 0;
     e->outside_generation += !(e->common_activities & TH_IN_GENERATION);
     e->allocated_bytes += e->bytes;
-    e->swing += e->most_blocks - th_min(e->most_blocks, blocks);
+    uint64_t range = e->most_blocks - th_min(e->most_blocks, e->fewest_blocks);
+    e->swing += range - th_min(range, th_max(blocks, e->blocks) - th_min(blocks, e->blocks));
     e->smaller_gains += gain < e->gain;
     e->gain = gain;
     th_shapes_end_iteration(&e->shapes);
@@ -77,13 +79,14 @@ static void end_turn(evidence *e, uint64_t level, uint64_t blocks) {
 
 static void start_turn(const th_calls *calls, const th_walk *walk, const totals *now,
                        th_repeat *repeat, evidence *e) {
-    uint64_t level = walk->levels.requested - walk->block.size, blocks = now->blocks - 1;
+    uint64_t level = walk->levels.requested - walk->block.size, blocks = walk->live_blocks - 1;
     if (repeat->starts.count) {
         end_turn(e, level, blocks);
     } else {
         count_weights(calls, walk, e);
         repeat->anchor.stack = walk->block.stack;
         e->first_level = level;
+        e->first_blocks = blocks;
         e->first_frees = now->frees;
     }
     if (!repeat->starts.count || blocks < e->blocks)
@@ -93,6 +96,7 @@ static void start_turn(const th_calls *calls, const th_walk *walk, const totals 
     e->blocks = blocks;
     e->frees = now->frees;
     e->bytes = e->most_blocks = e->any_activities = 0;
+    e->fewest_blocks = blocks;
     e->common_activities = UINT8_MAX;
 }
 
@@ -107,8 +111,8 @@ static totals gather(th_calls *calls, th_repeat *repeats, evidence *all, size_t 
     totals now = {0};
     for (th_walk walk = th_walk_start(calls->trace, "Finding steps"); th_walk_next(&walk);) {
         now.frees += walk.event.kind == TH_EVENT_FREE;
-        now.blocks +=
-            (uint64_t)(th_event_allocates(walk.event.kind) - (walk.event.kind == TH_EVENT_FREE));
+        now.inherited_frees +=
+            walk.event.kind == TH_EVENT_FREE && !walk.held.items[walk.event.block].number;
         if (walk.event.kind != TH_EVENT_ALLOC)
             continue;
         th_calls_follow(calls, walk.block.stack, walk.allocs);
@@ -127,7 +131,8 @@ static totals gather(th_calls *calls, th_repeat *repeats, evidence *all, size_t 
             e->any_activities |= activities;
             e->common_activities &= activities;
             e->bytes += walk.block.size;
-            e->most_blocks = th_max(e->most_blocks, now.blocks);
+            e->most_blocks = th_max(e->most_blocks, walk.live_blocks);
+            e->fewest_blocks = th_min(e->fewest_blocks, walk.live_blocks);
             th_shapes_observe(&e->shapes, &walk.block);
         }
     }
@@ -168,8 +173,11 @@ static bool goes_through_all_layers(const hearing *h) {
            h->e->weights_alike <= MOST_WEIGHTS_ALIKE_IN_A_LAYER * layers;
 }
 
+/* A step has a gradient or an activation for most weights, and a layer for few. */
 static bool swings_like_a_step(const hearing *h) {
-    return h->e->swing / h->turns >= th_max(LEAST_SWING_OF_A_STEP, h->e->weights_alike);
+    uint64_t swing = h->e->swing / h->turns;
+    return swing >= th_max(LEAST_SWING_OF_A_STEP, h->e->weights_alike) &&
+           8 * swing >= h->e->weights;
 }
 
 /* The modules of a Sequential may recur several times in a pass, at distances that recur too. */
@@ -213,7 +221,11 @@ static bool may_be_layers(const hearing *h) {
     if (h->embeds || goes_through_all_layers(h) || (!repeat->calls_model && swings_like_a_step(h)))
         return false;
     bool is_given_back = h->calls->last_level < e->first_level + (e->level - e->first_level) / 2;
-    if (h->keeps_much && (is_given_back || !h->calls->trace->has_stacks))
+    if (h->keeps_much && is_given_back)
+        return true;
+    /* Without stacks, a part of a pass looks like any other loop. */
+    if (!h->calls->has_calls &&
+        (h->keeps_much || h->has_died || h->totals->inherited_frees >= TH_MIN_REPEATS))
         return true;
     uint64_t turns = th_max(TH_MIN_REPEATS, repeat->call ? repeat->turns_in_a_row : h->turns);
     bool may_be_cut = h->has_died || !repeat->call;
@@ -227,8 +239,15 @@ static bool is_loading(const hearing *h) {
         return !h->embeds && is_usual(h, e->with_loading) && h->keeps_much &&
                !goes_through_all_layers(h);
     bool frees_little = 10 * (e->frees - e->first_frees) < starts[h->turns] - starts[0];
-    return h->calls->all_activities & TH_IN_MODEL || is_usual(h, e->with_loading) || frees_little ||
-           (h->keeps_much && 8 * e->smaller_gains > h->turns && !swings_like_a_step(h));
+    bool is_uneven = 8 * e->smaller_gains > h->turns;
+    if (is_usual(h, e->with_loading) || frees_little)
+        return true;
+    /* Beside a model, a loop that never calls it prepares its weights or its data, or copies them.
+     */
+    if (h->calls->all_activities & TH_IN_MODEL)
+        return !h->calls->marks.count || is_uneven || e->smaller_gains > 1;
+    return is_uneven && e->blocks > e->first_blocks + h->turns / 2 &&
+           (h->keeps_much || !h->calls->has_calls) && !swings_like_a_step(h);
 }
 
 static bool is_tokens(const hearing *h) {
@@ -241,6 +260,8 @@ static bool accumulates_gradients(const hearing *h) {
     const th_repeat *repeat = h->repeat;
     if (repeat->passes & TH_IN_OPTIMIZER)
         return false;
+    if (!repeat->calls_model && h->calls->all_activities & TH_IN_MODEL)
+        return true;
     if (h->calls->marks.count)
         return h->turns < MOST_MICRO_BATCHES ||
                h->calls->marks.items[h->calls->marks.count - 1] > repeat->last;
@@ -295,7 +316,10 @@ static void hear(const th_calls *calls, const totals *all, th_repeat *repeat, co
     }
     hearing h = {calls, all, e, repeat, .turns = repeat->starts.count - 1};
     h.has_died = trace->oom_count && trace->allocs_after_oom < ALLOCS_AFTER_DEATH;
-    h.keeps_much = e->level > e->first_level && e->level - e->first_level >= e->allocated_bytes / 4;
+    /* A large workspace for each call can hide in bytes what shows in blocks. */
+    uint64_t allocs = repeat->starts.items[h.turns] - repeat->starts.items[0];
+    h.keeps_much = e->level > e->first_level + e->allocated_bytes / 4 ||
+                   e->blocks > e->first_blocks + allocs / 3;
     h.embeds = is_usual(&h, e->with_embedding);
     repeat->trains = is_usual(&h, e->with_training);
     repeat->calls_model = is_usual(&h, e->with_model);

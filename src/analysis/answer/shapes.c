@@ -5,7 +5,7 @@
 enum { MAX_PLACES = 4096, LARGEST_SCALAR = 16, SHORTEST_SEQUENCE = 6 };
 
 struct th_shape {
-    uint64_t iteration, iterations;
+    uint64_t iterations;
     uint64_t size, previous, rise; /* the largest of this iteration and of the one before */
     uint64_t copies, previous_copies;
     uint64_t rises, even_rises, falls;
@@ -17,8 +17,7 @@ th_shapes th_shapes_start(const th_trace *trace, const uint8_t *activities) {
     size_t count = trace->has_stacks ? trace->names.stacks.count + 1 : MAX_PLACES;
     return (th_shapes){.activities = trace->has_stacks ? activities : NULL,
                        .all = th_zeroed(count, sizeof(struct th_shape)),
-                       .count = count,
-                       .iteration = 1};
+                       .count = count};
 }
 
 static void close_iteration(struct th_shape *shape) {
@@ -30,6 +29,7 @@ static void close_iteration(struct th_shape *shape) {
         shape->falls += shape->size < shape->previous;
         shape->rise = rise;
     }
+    shape->iterations++;
     shape->previous = shape->size;
     shape->previous_copies = shape->copies;
     shape->size = shape->copies = 0;
@@ -40,11 +40,8 @@ void th_shapes_observe(th_shapes *shapes, const th_trace_block *block) {
     if (key >= shapes->count)
         return;
     struct th_shape *shape = &shapes->all[key];
-    if (shape->iteration != shapes->iteration) {
-        close_iteration(shape);
-        shape->iteration = shapes->iteration;
-        shape->iterations++;
-    }
+    if (!shape->copies)
+        TH_APPEND(shapes->met, key);
     if (block->size > shape->size) {
         shape->records += shape->previous && block->size > shape->previous;
         shape->size = block->size;
@@ -54,14 +51,16 @@ void th_shapes_observe(th_shapes *shapes, const th_trace_block *block) {
 }
 
 void th_shapes_end_iteration(th_shapes *shapes) {
-    shapes->iteration++;
+    for (size_t i = 0; i < shapes->met.count; i++)
+        close_iteration(&shapes->all[shapes->met.items[i]]);
+    shapes->met.count = 0;
     shapes->place = 0;
 }
 
 /* Gradients and updates have the sizes of the weights, whatever the input. */
 static bool may_follow_input(const th_shapes *shapes, size_t key) {
     const struct th_shape *shape = &shapes->all[key];
-    return shape->iterations >= 3 && shape->previous > LARGEST_SCALAR &&
+    return shape->iterations >= 2 && shape->previous > LARGEST_SCALAR &&
            (!shapes->activities ||
             (key && !(shapes->activities[key] & (TH_IN_BACKWARD | TH_IN_OPTIMIZER))));
 }
@@ -91,8 +90,10 @@ bool th_sequence_grows(const th_shapes *shapes) {
             continue;
         all++;
         /* What grows many times in one iteration has the loop over tokens inside this one. */
-        if (!shape->even_rises || 3 * (shape->even_rises + 1) < shape->iterations ||
-            2 * shape->records > 3 * shape->iterations)
+        bool is_even = shape->iterations == 2
+                           ? shape->has_small_rise
+                           : shape->even_rises && 3 * (shape->even_rises + 1) >= shape->iterations;
+        if (!is_even || 2 * shape->records > 3 * shape->iterations)
             continue;
         if (shape->falls && !shape->has_small_rise) /* a few shapes in turn */
             continue;
@@ -106,4 +107,5 @@ bool th_sequence_grows(const th_shapes *shapes) {
 
 void th_shapes_release(th_shapes *shapes) {
     free(shapes->all);
+    free(shapes->met.items);
 }

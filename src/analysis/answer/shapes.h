@@ -9,7 +9,7 @@ typedef struct th_shapes {
     const uint8_t *activities; /* by stack, or NULL without stacks */
     struct th_shape *all;
     size_t count, place;
-    uint64_t iteration;
+    TH_ARRAY(size_t) met; /* in the iteration under way */
 } th_shapes;
 
 th_shapes th_shapes_start(const th_trace *trace, const uint8_t *activities);

@@ -124,7 +124,8 @@ static repeat_list find_repeats(const th_calls *calls) {
     if (list.count || calls->marks.count || calls->all_activities & TH_IN_MODEL)
         return list;
     th_anchor anchor = th_find_period(calls->trace);
-    if (anchor.is_set && !(calls->activities[anchor.stack] & TH_IN_ONE_PASS))
+    if (anchor.is_set && (calls->of_stack[anchor.stack] || !calls->has_calls) &&
+        !(calls->activities[anchor.stack] & TH_IN_ONE_PASS))
         TH_APPEND(list, ((th_repeat){.anchor = anchor}));
     return list;
 }
@@ -169,8 +170,7 @@ static bool has_unjudged_tail(const th_calls *calls, const th_loops *loops) {
     }
     for (size_t i = 0; i < loops->other_count; i++)
         last_end = th_max(last_end, loops->others[i].ends[loops->others[i].count - 1]);
-    return longest && calls->trace->alloc_count > last_end + 2 * longest &&
-           calls->last_level > calls->highest_in_steps;
+    return longest && calls->trace->alloc_count > last_end + 2 * longest && calls->ends_above_steps;
 }
 
 static th_doubt find_doubt(const th_calls *calls, const repeat_list *list) {

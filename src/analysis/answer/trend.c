@@ -129,6 +129,13 @@ static th_trend find_tooth(series s) {
     return longest;
 }
 
+static bool is_ever_cleared(series s) {
+    for (size_t i = s.start + 1; i < s.end; i++)
+        if (2 * s.values[i] < s.values[i - 1])
+            return true;
+    return false;
+}
+
 static th_trend judge_blocks(series s, bool teeth_vary) {
     rises all = find_rises(s);
     if (!all.count)
@@ -136,16 +143,20 @@ static th_trend judge_blocks(series s, bool teeth_vary) {
     /* Two rises that differ are what is left of a warm-up. */
     if (!all.has_fall)
         return all.count == 2 && !all.are_equal ? (th_trend){0} : judge_steady(s, all);
+    if (teeth_vary && is_ever_cleared(s))
+        return find_tooth(s);
     th_trend trend = s.end - s.start >= NOISY_BLOCK_SAMPLES ? judge_noisy(s) : (th_trend){0};
-    if (!trend.kind && !teeth_vary)
+    if (!trend.kind)
         trend = judge_since_last_fall(s);
     if (!trend.kind && s.end - s.start >= NOISY_BYTE_SAMPLES)
         trend = judge_floors(s);
     return trend.kind ? trend : find_tooth(s);
 }
 
-static th_trend judge_bytes(series s) {
+static th_trend judge_bytes(series s, bool teeth_vary) {
     rises all = find_rises(s);
+    if (teeth_vary && is_ever_cleared(s))
+        return (th_trend){0};
     if (all.has_fall)
         return s.end - s.start >= NOISY_BYTE_SAMPLES ? judge_noisy(s) : (th_trend){0};
     bool is_plain =
@@ -172,7 +183,7 @@ th_trend th_find_trend(const th_samples *samples, size_t count, bool teeth_vary)
     th_trend trend = judge_blocks((series){blocks, start, count}, teeth_vary);
     trend.is_by_blocks = trend.kind == TH_TREND_LEAK;
     if (!trend.is_by_blocks) {
-        th_trend by_bytes = judge_bytes((series){bytes, start, count});
+        th_trend by_bytes = judge_bytes((series){bytes, start, count}, teeth_vary);
         trend = by_bytes.kind == TH_TREND_LEAK || !trend.kind ? by_bytes : trend;
     } else if (find_rises((series){bytes, start, count}).has_fall) {
         bytes = samples->older_bytes; /* a block of changing size would drown a small leak */

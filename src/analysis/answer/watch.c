@@ -37,10 +37,13 @@ static void change(th_watch *watch, const th_walk *walk, const th_trace_block *b
     history->young_bytes += number >= watch->first_young ? (uint64_t)bytes : 0;
     if (walk->position < walk->trace->last_alloc_position)
         history->lowest_after = th_min(history->lowest_after, history->bytes);
+    watch->bytes += (uint64_t)bytes;
     watch->blocks += (uint64_t)sign;
     watch->inherited += !number && !block->stack ? (uint64_t)sign : 0;
     watch->old += number < watch->first_end ? (uint64_t)sign : 0;
     if (is_under_way(watch)) {
+        history->gain += bytes;
+        history->optimizer_gain += block->phase == TH_PHASE_OPTIMIZER ? bytes : 0;
         watch->stack_growth[block->stack].bytes += bytes;
         watch->stack_growth[block->stack].blocks += sign;
         watch->stack_growth[block->stack].has_changed = true;
@@ -70,6 +73,7 @@ static void end_iteration(th_watch *watch, uint64_t next_alloc) {
     if (counts && counted % watch->stride == 0) {
         for (size_t site = 0; site < watch->histories.count; site++)
             take_sample(&watch->histories.items[site], sample, true);
+        watch->byte_samples[sample] = watch->bytes;
         watch->block_samples[sample] = watch->blocks;
         watch->inherited_samples[sample] = watch->inherited;
     }

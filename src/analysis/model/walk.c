@@ -52,6 +52,7 @@ static void allocate(th_walk *walk) {
     uint64_t number = walk->event.kind == TH_EVENT_ALLOC ? ++walk->allocs : 0;
     walk->held.items[walk->event.block] =
         (th_held_block){walk->block, TH_BLOCK_LIVE, (uint32_t)walk->steps_done, number};
+    walk->live_blocks++;
     walk->levels.requested += walk->block.size;
     walk->levels.rounding += walk->block.rounding;
 }
@@ -73,6 +74,7 @@ static void let_go(th_walk *walk) {
         held->state = TH_BLOCK_RETIRED;
     } else {
         levels->requested -= block->size;
+        walk->live_blocks--;
         held->state = TH_BLOCK_FREE;
     }
 }

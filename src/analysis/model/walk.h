@@ -38,7 +38,7 @@ typedef struct th_walk {
     th_trace_block block; /* after a TAG or KIND, as it was before */
     bool was_mapped;      /* after an UNMAP: it was not a segment */
     uint64_t position;
-    uint64_t steps_done, allocs;
+    uint64_t steps_done, allocs, live_blocks;
     th_levels levels;
     TH_ARRAY(th_held_block) held; /* by block */
     th_ranges ranges;

@@ -137,6 +137,10 @@ static th_message why_unknown(const th_report *report) {
     if (trace->step_count < TH_MIN_SAMPLES)
         return th_message_of("that takes %d steps, and the trace has %" PRIu64 ".%s",
                              TH_MIN_SAMPLES, trace->step_count, how_to_record(trace));
+    if (report->growth.grows_unplaced)
+        return th_message_of(
+            "more is live after each step, but the trace has no stacks to say of what.%s",
+            how_to_record(trace));
     if (trace->loops->has_unjudged_tail)
         return th_message_of("its %" PRIu64 " steps do not, but memory rises after the last, where "
                              "no whole iterations can be made out.%s",

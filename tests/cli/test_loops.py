@@ -1,0 +1,289 @@
+"""What counts as a step, and growth in loops outside the steps."""
+
+import os
+import pickle
+import time
+
+import pytest
+from recordings import LIBRARY_FRAME, Recording, Snapshot, leaky, stack_at, train
+from test_replay import PUBLIC_TRACES, needs_public_traces
+from trace_files import GIB, KIB, MIB
+
+TORCH = "/env/lib/python3.11/site-packages/torch"
+MODULE_CALL = (f"{TORCH}/nn/modules/module.py", 1700, "_call_impl")
+NEW_WEIGHT = (f"{TORCH}/nn/modules/linear.py", 109, "__init__")
+BACKWARD = (f"{TORCH}/_tensor.py", 600, "backward")
+UPDATE = (f"{TORCH}/optim/optimizer.py", 500, "wrapper")
+both_kinds = pytest.mark.parametrize("builder", [Recording, Snapshot])
+
+
+def at(line, function="main"):
+    return ("/home/me/job.py", line, function)
+
+
+def build(trace, layers=12):
+    for _ in range(2 * layers):
+        trace.alloc(4 * MIB, (NEW_WEIGHT, at(1)))
+    return trace
+
+
+def forward(trace, *callers, layers=12):
+    """An embedding, the layers and a head. Returns what autograd would keep."""
+    model = (MODULE_CALL, *callers)
+    kept = [trace.alloc(MIB, (at(50, "forward"), *model))]
+    for _ in range(layers):
+        layer = (MODULE_CALL, at(52, "forward"), *model)
+        trace.free(trace.alloc(MIB, (at(60, "forward"), *layer)))
+        kept.append(trace.alloc(2 * MIB, (at(61, "forward"), *layer)))
+    return [*kept, trace.alloc(MIB, (at(53, "forward"), *model))]
+
+
+def free_all(trace, addresses):
+    while addresses:
+        trace.free(addresses.pop())
+
+
+def without_stacks(trace):
+    data = trace.data()
+    for entry in data["device_traces"][0]:
+        entry["frames"] = []
+    for block in data["segments"][0]["blocks"]:
+        block["frames"] = []
+    return pickle.dumps(data)
+
+
+def assert_no_steps(result, what):
+    assert (result["steps"], result["leak_verdict"], result["leaks"]) == (0, "unknown", [])
+    assert f"may be the {what}" in result["summary"][0]
+    assert "Record three or more whole steps" in result["summary"][0]
+
+
+@both_kinds
+def test_one_forward_pass_has_no_steps(ask, cli, save, builder):
+    trace = build(builder())
+    forward(trace, at(5))
+    assert_no_steps(ask("leaks", save(trace)), "layers")
+    assert ask("report", save(trace))["peak"]["step"] is None
+
+
+def test_one_forward_pass_without_stacks_has_no_steps(ask, save):
+    trace = build(Snapshot(), 24)
+    forward(trace, at(5), layers=24)
+    result = ask("leaks", save(without_stacks(trace)))
+    assert (result["steps"], result["leak_verdict"]) == (0, "unknown")
+
+
+@needs_public_traces
+@pytest.mark.parametrize(
+    "name", ["formats/lm-one-forward-pass", "bench/lm-medium-infer-ctx1024-steady"]
+)
+def test_public_snapshots_of_one_pass_have_no_steps(ask, name):
+    assert_no_steps(ask("leaks", PUBLIC_TRACES / f"{name}.pickle"), "layers")
+
+
+@both_kinds
+@pytest.mark.parametrize("keeps", [False, True])
+def test_passes_are_steps_though_nothing_outside_the_model_allocates(ask, save, builder, keeps):
+    trace = build(builder())
+    for _ in range(6):
+        free_all(trace, forward(trace, at(5))[: -1 if keeps else None])
+    result = ask("leaks", save(trace), status=int(keeps))
+    assert result["steps"] == 5
+    assert [leak["site"] for leak in result["leaks"]] == keeps * ["job.py:53 in forward"]
+
+
+def test_layers_that_the_script_calls_itself_are_not_steps(ask, save):
+    trace = build(Snapshot())
+    for _ in range(12):
+        trace.free(trace.alloc(MIB, (at(60, "forward"), MODULE_CALL, at(5))))
+        trace.alloc(MIB, (at(6),))
+    assert_no_steps(ask("leaks", save(trace)), "layers")
+
+
+@pytest.mark.parametrize(("passes", "verdict"), [(6, "unknown"), (40, "leak")])
+def test_a_few_passes_before_a_failure_may_be_micro_batches(ask, save, passes, verdict):
+    trace = build(Snapshot())
+    for _ in range(passes):
+        trace.alloc(MIB, (at(4),))
+        forward(trace, at(5))
+    trace.add("oom", GIB, (at(5),), device_free=0)
+    assert ask("leaks", save(trace), status=int(verdict == "leak"))["leak_verdict"] == verdict
+
+
+def test_gradient_accumulation_is_one_step(ask, save):
+    trace = build(Snapshot())
+    for _ in range(8):
+        kept = forward(trace, at(5))
+        trace.free(trace.alloc(4, (BACKWARD, at(6))))
+        free_all(trace, kept[:-1])
+    trace.alloc(8 * MIB, (UPDATE, at(7)))
+    assert_no_steps(ask("leaks", save(trace)), "micro-batches")
+
+
+def test_loading_weights_has_no_steps(ask, save):
+    trace = Snapshot()
+    for size in 10 * [MIB, KIB, 4 * MIB]:
+        staged = trace.alloc(2 * size, (at(5),))
+        trace.alloc(size, (at(6),))
+        trace.free(staged)
+    assert_no_steps(ask("leaks", save(trace)), "loading")
+
+
+def decode(trace, cache, tokens, function):
+    """Each token replaces each layer's block of the cache with a longer one."""
+    state = []
+    for _ in range(tokens):
+        newer = trace.alloc(KIB, (at(20, function), at(5)))
+        free_all(trace, state)
+        state.append(newer)
+        for layer, (address, size) in enumerate(cache):
+            cache[layer] = trace.alloc(size + KIB, (at(22, function), at(5))), size + KIB
+            if address:
+                trace.free(address)
+    free_all(trace, state)
+
+
+@both_kinds
+@pytest.mark.parametrize("function", ["generate", "answer"])
+def test_the_tokens_of_one_request_are_not_steps(ask, save, builder, function):
+    trace = builder()
+    decode(trace, 4 * [(None, 0)], 50, function)
+    assert_no_steps(ask("leaks", save(trace)), "tokens")
+
+
+@both_kinds
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_cache_leaks_only_if_it_outlives_requests(ask, save, builder, is_shared):
+    trace, cache = builder(), 4 * [(None, 0)]
+    for tokens in 7 * [10] if is_shared else range(8, 43, 5):
+        decode(trace, cache, tokens, "answer")
+        if not is_shared:
+            free_all(trace, [address for address, _ in cache])
+            cache = 4 * [(None, 0)]
+    result = ask("leaks", save(trace), status=int(is_shared))
+    assert result["steps"] == 6
+    assert [leak["bytes_per_step"] for leak in result["leaks"]] == is_shared * [40 * KIB]
+
+
+def evaluate(trace, batches=10, size=MIB):
+    kept = []
+    for _ in range(batches):
+        batch = trace.alloc(MIB, (at(70),))
+        kept.append(trace.alloc(size, (LIBRARY_FRAME, at(71))))
+        trace.free(batch)
+    return kept
+
+
+@both_kinds
+@pytest.mark.parametrize("when", [[20], [8], [8, 16]], ids=["last", "once between", "twice"])
+def test_an_evaluation_loop_is_judged(ask, save, builder, when):
+    trace = builder()
+    train(trace, 19, lambda step: step in when and evaluate(trace))
+    if 20 in when:
+        evaluate(trace)
+    result = ask("leaks", save(trace), status=1)
+    [leak] = result["leaks"]
+    assert (leak["frames"][0]["line"], leak["bytes_per_step"]) == (71, MIB)
+    assert leak["loop"] == "job.py:70 in main"
+    assert "each iteration of a loop outside the steps" in result["summary"][0]
+
+
+def test_data_that_is_prepared_before_the_steps_is_no_leak(ask, save):
+    trace = Recording()
+    evaluate(trace)
+    assert ask("leaks", save(train(trace, 5)))["leak_verdict"] == "clean"
+
+
+def test_results_that_each_evaluation_replaces_are_no_leak(ask, save):
+    trace, kept = Recording(), []
+
+    def validate(step):
+        if step % 8 == 0:
+            free_all(trace, kept)
+            kept.extend(evaluate(trace, batches=step * 2))
+
+    assert ask("leaks", save(train(trace, 17, validate)))["leak_verdict"] == "clean"
+
+
+def test_results_that_are_gathered_at_the_end_are_no_leak(ask, save):
+    trace = train(Recording(), 5)
+    evaluate(trace)
+    trace.alloc(10 * MIB, (at(72),))
+    assert [row["pattern"] for row in ask("leaks", save(trace))["bounded"]] == ["released"]
+
+
+def test_results_that_are_dropped_before_a_snapshot_are_no_leak(ask, save):
+    trace = build(Snapshot(), 1)
+    free_all(trace, evaluate(trace))
+    assert [row["pattern"] for row in ask("leaks", save(trace))["bounded"]] == ["released"]
+
+
+def test_a_number_for_each_batch_is_left_undecided(ask, save):
+    trace = train(Recording(), 5)
+    evaluate(trace, size=4)
+    result = ask("leaks", save(trace))
+    assert (result["leak_verdict"], result["undecided"][0]["pattern"]) == ("unknown", "results")
+
+
+def test_optimizer_state_that_comes_late_is_left_undecided(ask, save):
+    trace = Recording()
+    train(trace, 8, lambda step: trace.alloc(MIB, (UPDATE, at(7))))
+    result = ask("leaks", save(trace))
+    assert result["undecided"][0]["pattern"] == "optimizer_state"
+    assert result["summary"][0].startswith("Cannot tell")
+
+
+def test_growth_after_the_steps_in_no_loop_is_not_called_clean(ask, save):
+    trace = train(Recording(), 5)
+    forward(trace, at(5), layers=40)
+    result = ask("leaks", save(trace))
+    assert result["leak_verdict"] == "unknown"
+    assert "memory rises after the last" in result["summary"][0]
+
+
+def test_the_last_output_of_ever_longer_inputs_is_no_leak(ask, save):
+    trace = Recording()
+    output = [trace.alloc(1)]
+
+    def replace_output(step):
+        output.append(trace.alloc(step * MIB, stack_at(25)))
+        trace.free(output.pop(0))
+
+    train(trace, 10, replace_output, width=lambda step: step * MIB)
+    assert ask("leaks", save(trace))["leak_verdict"] == "clean"
+
+
+def test_a_queue_that_was_full_before_the_history_began_is_no_leak(ask, save):
+    trace = Snapshot()
+    queue = [trace.alloc(MIB, stack_at(25)) for _ in range(30)]
+    trace.history.clear()
+
+    def push(step):
+        queue.append(trace.alloc(MIB, stack_at(25)))
+        trace.free(queue.pop(0))
+        trace.free(trace.alloc(4, (BACKWARD, *stack_at(26)[1:])))
+
+    assert ask("leaks", save(train(trace, 12, push)))["leak_verdict"] == "clean"
+
+
+def test_a_leak_shows_its_source_line_until_the_file_changes(ask, cli, save, tmp_path):
+    source, trace = tmp_path / "job.py", Recording()
+    source.write_text("for batch in data:\n    kept.append(model(batch))  # \x1b[2J\n")
+    path = save(train(trace, 5, lambda step: trace.alloc(MIB, stack_at(2, file=str(source)))))
+    result = ask("leaks", path, status=1)
+    assert result["leaks"][0]["source"] == "kept.append(model(batch))  # \x1b[2J"
+    assert "kept.append(model(batch))" in result["summary"][1]
+    assert "| kept.append(model(batch))  # \\x1b[2J" in cli("leaks", path).stdout
+    os.utime(source, (0, time.time() + 60))
+    assert ask("leaks", path, status=1)["leaks"][0]["source"] is None
+
+
+def test_a_trace_cannot_have_a_file_quoted_that_is_not_source(ask, save, tmp_path):
+    notes, trace = tmp_path / "notes.txt", Recording()
+    notes.write_text("private\n")
+    train(trace, 5, lambda step: trace.alloc(MIB, ((str(notes), 1, "f"),)))
+    assert ask("leaks", save(trace), status=1)["leaks"][0]["source"] is None
+
+
+def test_a_snapshot_names_no_holder(ask, save):
+    assert ask("leaks", save(leaky(Snapshot())), status=1)["leaks"][0]["held_by"] == []
