@@ -6,6 +6,7 @@ leaking one, `# leaks` marks the lines that allocate what is kept.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -39,7 +40,7 @@ def program(**labels: Any) -> Callable[[Body], Body]:
 
 def mlp(device: str, *widths: int) -> nn.Sequential:
     layers: list[nn.Module] = []
-    for inputs, outputs in zip(widths, widths[1:], strict=False):
+    for inputs, outputs in pairwise(widths):
         layers += [nn.Linear(inputs, outputs), nn.GELU()]
     return nn.Sequential(*layers[:-1]).to(device)
 

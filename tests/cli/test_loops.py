@@ -5,7 +5,7 @@ import pickle
 import time
 
 import pytest
-from recordings import LIBRARY_FRAME, Recording, Snapshot, leaky, stack_at, train
+from recordings import AUTOMATIC, LIBRARY_FRAME, Recording, Snapshot, leaky, stack_at, train
 from test_replay import PUBLIC_TRACES, needs_public_traces
 from trace_files import GIB, KIB, MIB
 
@@ -287,3 +287,35 @@ def test_a_trace_cannot_have_a_file_quoted_that_is_not_source(ask, save, tmp_pat
 
 def test_a_snapshot_names_no_holder(ask, save):
     assert ask("leaks", save(leaky(Snapshot())), status=1)["leaks"][0]["held_by"] == []
+
+
+def test_ever_larger_models_that_replace_each_other_are_no_leak(ask, save):
+    trace, weights = Recording(), []
+
+    def build_the_next(step):
+        if step % 5 == 1:
+            free_all(trace, weights)
+            weights.extend(trace.alloc(MIB, stack_at(25)) for _ in range(step))
+
+    assert ask("leaks", save(train(trace, 30, build_the_next)))["leak_verdict"] == "clean"
+
+
+def test_updates_within_the_backward_pass_are_not_steps(ask, save):
+    trace = build(Recording())
+    for _ in range(5):
+        kept = forward(trace, at(5))
+        while kept:
+            trace.free(kept.pop())
+            trace.free(trace.alloc(MIB, (UPDATE, at(9, "hook"), BACKWARD, at(6))))
+            trace.step(AUTOMATIC)
+    result = ask("leaks", save(trace))
+    assert (result["steps"], result["steps_inferred"], result["leak_verdict"]) == (4, True, "clean")
+
+
+def test_a_few_buffers_that_fill_the_device_are_no_leak(ask, save):
+    trace = Snapshot()
+    for _ in range(5):
+        trace.free(trace.alloc(20 * MIB, (at(4),)))
+        trace.alloc(20 * MIB, (at(5),))
+    trace.add("oom", GIB, (at(6),), device_free=0)
+    assert_no_steps(ask("leaks", save(trace)), "loading")

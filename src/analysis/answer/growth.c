@@ -85,6 +85,10 @@ static th_trend find_trend(const th_growth *growth, const th_watch *watch,
     th_trend trend = th_find_trend(history->samples, count, only_computes(watch) || began_earlier);
     if (trend.kind != TH_TREND_LEAK && trend.kind != TH_TREND_UNDECIDED)
         return watch->loop ? (th_trend){0} : trend;
+    /* More blocks, but all of them new: a larger model or a longer answer has replaced the last. */
+    if (trend.is_by_blocks && !trend.has_fall &&
+        history->oldest >= watch->sample_ends[(trend.from + trend.to) / 2])
+        return (th_trend){0};
     /* What grows only between the bursts of a loop is the steps' doing. */
     if ((watch->loop && 3 * trend.rises < count - 1) ||
         takes_the_place_of_others(watch, history, trend) ||

@@ -240,7 +240,8 @@ static bool is_loading(const hearing *h) {
                !goes_through_all_layers(h);
     bool frees_little = 10 * (e->frees - e->first_frees) < starts[h->turns] - starts[0];
     bool is_uneven = 8 * e->smaller_gains > h->turns;
-    if (is_usual(h, e->with_loading) || frees_little)
+    if (is_usual(h, e->with_loading) || frees_little ||
+        (h->has_died && h->keeps_much && h->turns < MOST_MICRO_BATCHES))
         return true;
     /* Beside a model, a loop that never calls it prepares its weights or its data, or copies them.
      */

@@ -186,18 +186,38 @@ static th_doubt find_doubt(const th_calls *calls, const repeat_list *list) {
     return busiest || calls->all_activities & TH_IN_LOADING ? TH_DOUBT_LOADING : TH_DOUBT_NONE;
 }
 
+/* Hooks that update each weight as its gradient arrives mark a step for every one of them. */
+static bool marks_each_weight(const th_calls *calls) {
+    uint64_t passes = 0;
+    bool updates_in_backward = false;
+    for (size_t i = 1; i < calls->all.count; i++) {
+        const th_call *call = &calls->all.items[i];
+        bool is_backward = call->is_aside || call->activities & TH_IN_BACKWARD;
+        updates_in_backward |= is_backward && call->activities & TH_IN_OPTIMIZER;
+        passes += call->is_entry && call->activities & TH_IN_BACKWARD ? call->visits : 0;
+    }
+    return updates_in_backward && calls->marks.count > 2 * passes;
+}
+
 void th_infer_steps(th_trace *trace) {
     if (trace->loops)
         return;
-    th_calls calls = th_count_calls(trace);
-    repeat_list list = find_repeats(&calls);
-    th_examine_repeats(&calls, list.items, list.count);
-
     th_arena *arena = &trace->names.arena;
+    th_calls calls = th_count_calls(trace);
     size_t stacks = trace->names.stacks.count + 1;
     th_loops *loops = th_arena_take(arena, sizeof *loops);
     *loops =
-        (th_loops){.activities = memcpy(th_arena_take(arena, stacks), calls.activities, stacks)};
+        (th_loops){.activities = memcpy(th_arena_take(arena, stacks), calls.activities, stacks),
+                   .ignores_marks = marks_each_weight(&calls)};
+    trace->loops = loops;
+    th_message error;
+    if (loops->ignores_marks) {
+        th_trace_measure(trace, &error);
+        th_calls_release(&calls);
+        calls = th_count_calls(trace);
+    }
+    repeat_list list = find_repeats(&calls);
+    th_examine_repeats(&calls, list.items, list.count);
     const th_repeat *chosen = trace->step_count ? NULL : choose_steps(&list);
     th_loop steps = {.ends = calls.marks.items, .count = calls.marks.count};
     if (chosen) {
@@ -215,10 +235,8 @@ void th_infer_steps(th_trace *trace) {
         free(other->starts.items);
     }
     loops->has_unjudged_tail = has_unjudged_tail(&calls, loops);
-    trace->loops = loops;
     free(list.items);
     th_calls_release(&calls);
-    th_message error;
     if (trace->anchor.is_set)
         th_trace_measure(trace, &error);
 }

@@ -190,7 +190,9 @@ th_trend th_find_trend(const th_samples *samples, size_t count, bool teeth_vary)
     }
     if (!trend.kind || bytes[trend.to] <= bytes[trend.from])
         return (th_trend){0};
-    trend.rises = find_rises((series){trend.is_by_blocks ? blocks : bytes, 0, count}).count;
+    rises all = find_rises((series){trend.is_by_blocks ? blocks : bytes, 0, count});
+    trend.rises = all.count;
+    trend.has_fall = all.has_fall;
     trend.bytes_per_sample = rate(bytes, trend);
     trend.blocks_per_sample = rate(blocks, trend);
     return trend;

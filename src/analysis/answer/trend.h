@@ -25,6 +25,7 @@ typedef struct th_trend {
     size_t from, to; /* the samples between which the rate is taken */
     double bytes_per_sample, blocks_per_sample;
     size_t rises;
+    bool has_fall;
     bool is_by_blocks; /* otherwise blocks are replaced by larger ones */
 } th_trend;
 

@@ -24,6 +24,10 @@ static bool is_under_way(const th_watch *watch) {
     return watch->done && watch->done < watch->iterations;
 }
 
+static uint64_t last_request(const th_trace *trace) {
+    return th_max(trace->last_alloc_position, trace->last_oom_position);
+}
+
 static void change(th_watch *watch, const th_walk *walk, const th_trace_block *block,
                    int64_t sign) {
     uint32_t site = th_site_of(watch->sites, block);
@@ -35,7 +39,7 @@ static void change(th_watch *watch, const th_walk *walk, const th_trace_block *b
     history->bytes += (uint64_t)bytes;
     history->blocks += (uint64_t)sign;
     history->young_bytes += number >= watch->first_young ? (uint64_t)bytes : 0;
-    if (walk->position < walk->trace->last_alloc_position)
+    if (walk->position < last_request(walk->trace))
         history->lowest_after = th_min(history->lowest_after, history->bytes);
     watch->bytes += (uint64_t)bytes;
     watch->blocks += (uint64_t)sign;
@@ -66,7 +70,19 @@ static void take_sample(th_history *history, size_t sample, bool is_first) {
     *blocks = is_first ? history->blocks : th_min(*blocks, history->blocks);
 }
 
-static void end_iteration(th_watch *watch, uint64_t next_alloc) {
+static void find_oldest_blocks(th_watch *watch, const th_walk *walk) {
+    for (size_t site = 0; site < watch->histories.count; site++)
+        watch->histories.items[site].oldest = UINT64_MAX;
+    for (size_t i = 0; i < walk->held.count; i++) {
+        const th_held_block *held = &walk->held.items[i];
+        if (held->state == TH_BLOCK_FREE || held->number == watch->first_young)
+            continue;
+        uint64_t *oldest = &watch->histories.items[th_site_of(watch->sites, &held->block)].oldest;
+        *oldest = th_min(*oldest, held->number);
+    }
+}
+
+static void end_iteration(th_watch *watch, const th_walk *walk, uint64_t next_alloc) {
     bool counts = ++watch->done > watch->skipped && watch->done <= watch->iterations;
     uint64_t counted = watch->done - 1 - watch->skipped;
     size_t sample = counted / watch->stride;
@@ -88,23 +104,27 @@ static void end_iteration(th_watch *watch, uint64_t next_alloc) {
     watch->changed.count = 0;
     watch->first_young = next_alloc;
     watch->first_end = th_min(watch->first_end, next_alloc);
+    if (counts)
+        watch->sample_ends[sample] = next_alloc;
+    if (watch->done == watch->iterations)
+        find_oldest_blocks(watch, walk);
     th_shapes_end_iteration(&watch->shapes);
 }
 
 void th_watch_observe(th_watch *watch, const th_walk *walk) {
     th_event_kind kind = walk->event.kind;
     if (!watch->loop && kind == TH_EVENT_STEP)
-        end_iteration(watch, walk->allocs + 1);
+        end_iteration(watch, walk, walk->allocs + 1);
     if (watch->loop && kind == TH_EVENT_ALLOC && watch->done < watch->iterations &&
         watch->loop->ends[watch->done] == walk->allocs)
-        end_iteration(watch, walk->allocs);
+        end_iteration(watch, walk, walk->allocs);
     if (kind == TH_EVENT_FREE || kind == TH_EVENT_TAG)
         change(watch, walk, &walk->block, -1);
     if (th_event_allocates(kind) || kind == TH_EVENT_TAG)
         change(watch, walk, &walk->held.items[walk->event.block].block, 1);
     if (kind == TH_EVENT_ALLOC && (is_under_way(watch) || (!watch->done && !watch->loop)))
         th_shapes_observe(&watch->shapes, &walk->block);
-    if (walk->position != walk->trace->last_alloc_position)
+    if (walk->position != last_request(walk->trace))
         return;
     watch->old_at_last_alloc = watch->old;
     for (size_t site = 0; site < watch->histories.count; site++)

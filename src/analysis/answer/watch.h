@@ -12,8 +12,9 @@
 typedef struct th_history {
     uint64_t bytes, blocks;
     uint64_t bytes_at_last_end, bytes_at_last_alloc;
-    uint64_t lowest_after;        /* from the last iteration's end to the last allocation */
-    uint64_t young_bytes;         /* of the iteration under way */
+    uint64_t lowest_after; /* from the last iteration's end to the last allocation */
+    uint64_t oldest;       /* the allocation of its oldest block, at the last iteration's end */
+    uint64_t young_bytes;  /* of the iteration under way */
     int64_t gain, optimizer_gain; /* bytes, from the first iteration's end to the last one's */
     th_samples *samples;          /* NULL while no block has outlived an iteration */
     uint32_t stack;               /* the one that grew the most, after th_watch_finish */
@@ -30,6 +31,7 @@ typedef struct th_watch {
     TH_ARRAY(uint32_t) changed;
     struct th_stack_growth *stack_growth;
     th_shapes shapes;
+    uint64_t sample_ends[TH_MAX_SAMPLES];         /* the allocation after each */
     uint64_t bytes, byte_samples[TH_MAX_SAMPLES]; /* of all sites */
     /* Live blocks of all sites, and those among them that are older than the history. */
     uint64_t blocks, inherited, block_samples[TH_MAX_SAMPLES], inherited_samples[TH_MAX_SAMPLES];

@@ -68,7 +68,7 @@ static void check_recording(th_trace *trace) {
     if (!recording->is_known || recording->peak_committed_bytes >= trace->peak_requested_bytes)
         return;
     recording->is_known = false;
-    if (trace->anchor.is_set) /* this is the second measuring */
+    if (trace->loops) /* this is not the first measuring */
         return;
     th_trace_warn(trace,
                   "the %s contradicts itself: its blocks reach %s, but its segments only %s; "

@@ -35,6 +35,14 @@ static bool fetch(th_walk *walk) {
     return true;
 }
 
+static bool fetch_wanted(th_walk *walk) {
+    const th_loops *loops = walk->trace->loops;
+    bool has_event = fetch(walk);
+    while (has_event && walk->event.kind == TH_EVENT_STEP && loops && loops->ignores_marks)
+        has_event = fetch(walk);
+    return has_event;
+}
+
 /* Puts the end of a step in front of the allocation that starts the next. */
 static void mark_inferred_step(th_walk *walk) {
     const th_loop *steps = &walk->trace->loops->steps;
@@ -139,7 +147,7 @@ bool th_walk_advance(th_walk *walk) {
     if (walk->has_deferred) {
         walk->event = walk->deferred;
         walk->has_deferred = false;
-    } else if (!fetch(walk)) {
+    } else if (!fetch_wanted(walk)) {
         return false;
     } else if (walk->trace->anchor.is_set) {
         mark_inferred_step(walk);
