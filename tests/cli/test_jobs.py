@@ -89,6 +89,11 @@ def test_roles(ask, job, traces, roles):
     assert roles_of(ask("report", *job(*traces))) == roles
 
 
+def test_the_file_that_run_leaves_empty_is_the_launcher(ask, save):
+    paths = [save(idle(9, 1), "job"), save(train(on_gpu(11, 10, 0), 4), "job.11")]
+    assert roles_of(ask("report", *paths)) == ["launcher", "rank"]
+
+
 def test_one_rank_among_loaders_gets_its_whole_report(cli, job):
     done = cli("report", *job(train(on_gpu(10, 1), 4), on_cpu(11, 10)))
     assert "Live at the peak, by site" in done.stdout

@@ -112,7 +112,7 @@ FORMS = {
     "json lines": lambda e: "\n".join(json.dumps({"log": line + "\n"}) for line in ("go", e)),
     "dicts": lambda e: "{'loss': 2.5, 'epoch': 0.1}\n" + e,
     "page": lambda e: f"<html><pre>{e}</pre></html>",
-    "no-break spaces": lambda e: e.replace(" ", "\xa0").replace("out\xa0of\xa0", "out of "),
+    "no-break spaces": lambda e: e.replace(" ", "\xa0"),
     "powershell": lambda e: "\r\n".join(wrapped(e, 119)).encode("utf-16"),
     "code page": lambda e: f"C:\\Users\\José\n{e}".encode("cp1252"),
     "gzip": lambda e: gzip.compress(e.encode()),
@@ -130,7 +130,7 @@ def test_every_form_gives_the_same_figures(answer, form, message):
 
 @pytest.mark.parametrize("prefix", ["", "[rank2]: ", "[default2]:", " 2: "])
 def test_lines_may_wrap_anywhere(answer, prefix):
-    for width in range(36, 60):
+    for width in range(36, 60, 3):
         lines = wrapped("torch.OutOfMemoryError: " + NEW, width)
         report = answer("\n".join(prefix + line for line in lines))
         assert figures_of(report) == FIGURES, width

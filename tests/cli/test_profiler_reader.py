@@ -53,13 +53,23 @@ def test_the_totals_count_what_was_live_before(ask, save):
     [
         profile(*reversed(STEP)),
         json.dumps(STEP),
+        json.dumps(json.loads(profile(*STEP), parse_int=float)),
         json.dumps({"traceEvents": STEP}, separators=(",", ":")),
         profile(*STEP, span("aten::mm", 1, 2, rate=float("inf"))),
         profile(span("QUOTE", 1, 2, "python_function"), *STEP).replace("QUOTE", '{"a": "b}x"'),
         profile(*STEP, traceName="C:\\Users\\me").replace("\\\\", "\\"),
         profile(*STEP, host_name="HOST").replace("HOST", "é").encode("cp1252"),
     ],
-    ids=["reversed", "bare list", "minified", "inf", "quotes", "backslashes", "code page"],
+    ids=[
+        "reversed",
+        "bare list",
+        "floats",
+        "minified",
+        "inf",
+        "quotes",
+        "backslashes",
+        "code page",
+    ],
 )
 def test_what_the_profiler_gets_wrong_changes_no_size(ask, save, content):
     assert ask("report", save(content))["peak_requested_bytes"] == GIB + 8 * MIB

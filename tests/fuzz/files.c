@@ -34,6 +34,7 @@ static const struct question {
     {th_report_command, {"report", path, "--html", "/dev/null"}, false},
     {th_report_command, {"report", path, path, "--json"}, false},
     {th_leaks_command, {"leaks", path}, true},
+    {th_leaks_command, {"leaks", path, path}, false},
     {th_diff_command, {"diff", path, path}, true},
     {th_export_command, {"export", path, "/dev/null", "--format", "snapshot"}, true},
     {th_export_command, {"export", path, "/dev/null", "--format", "perfetto"}, true},
@@ -60,12 +61,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     free(bytes);
 
     th_trace trace;
+    th_log log = {0};
     th_message error = {""};
-    if (!th_open_trace(path, NULL, &trace, &error)) {
-        require(error.text[0] != '\0');
-        return 0;
-    }
+    const th_opened opened = th_open_file(path, NULL, &trace, &log, &error);
     th_trace_release(&trace);
+    free(log.items);
+    require(opened == TH_OPENED_TRACE || error.text[0] != '\0');
+    if (opened == TH_OPENED_MESSAGES)
+        ask((struct question){th_report_command, {"report", path, path}, false});
+    if (opened != TH_OPENED_TRACE)
+        return 0;
     /* A search gets further with one command an input. */
     const size_t chosen = adler32(1, data, (uInt)size) % COUNT_OF(questions);
     for (size_t i = 0; i < COUNT_OF(questions); i++)

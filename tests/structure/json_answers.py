@@ -19,7 +19,9 @@ TRACES = ("clean", "troubled", "snapshot", "lifetimes")
 # Each form of answer, with the exit status and the arguments of each outcome.
 OUTCOMES = {
     "report": [(int(trace == "troubled"), f"report {trace}") for trace in TRACES],
-    "report (ranks)": [(0, "report clean clean"), (1, "report clean troubled snapshot")],
+    "report (ranks)": [(0, "report clean clean"), (1, "report clean troubled snapshot log")],
+    "report (message)": [(1, "report log")],
+    "leaks (ranks)": [(0, "leaks clean clean"), (1, "leaks clean troubled log")],
     "leaks": [(int(trace in ("troubled", "snapshot")), f"leaks {trace}") for trace in TRACES],
     "diff": [(0, "diff troubled@2 troubled@end"), (0, "diff lifetimes snapshot")],
     "replay": [
@@ -33,6 +35,12 @@ OUTCOMES = {
     "check": [(0, "check --backend sim-plain")],
     "doctor": [(1, "doctor --python ./python")],
 }
+LOG = (
+    "[rank1]: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 1 has a total capacity of 8.00 "
+    "GiB of which 1.00 GiB is free. Including non-PyTorch memory, this process has 7.00 GiB memory "
+    "in use. Of the allocated memory 6.50 GiB is allocated by PyTorch, and 2.00 MiB is reserved by "
+    "PyTorch but unallocated."
+)
 HOLDS_MEMORY = """
 import tallyheap
 tallyheap.commit_arena("cache", 1 << 20)
@@ -59,6 +67,7 @@ def _write_traces(folder):
     (folder / "clean").write_bytes(train(Recording(), 10).content())
     (folder / "troubled").write_bytes(_troubled_trace().content())
     (folder / "snapshot").write_bytes(leaky(Snapshot()).content())
+    (folder / "log").write_text(LOG)
     (folder / "lifetimes").write_text(lifetimes((0, 2, MIB), (1, 3, MIB)))
 
 

@@ -45,28 +45,51 @@ static bool repeats_another(const th_job_files *job, const th_member *m) {
     return false;
 }
 
+/* `tallyheap run` leaves FILE without events if only its program's children, FILE.PID, had any. */
+static bool has_children_by_name(const th_job_files *job, const th_member *m) {
+    for (const th_member *other = job->members; other < job->members + job->count; other++) {
+        th_slice rest = th_slice_of(other->path);
+        if (th_slice_skip(&rest, th_slice_of(m->path)) && th_slice_starts(rest, TH_SLICE(".")))
+            return true;
+    }
+    return false;
+}
+
+static th_role role_by_itself(const th_job_files *job, const th_member *m) {
+    if (m->role == TH_ROLE_IDLE && has_children_by_name(job, m))
+        return TH_ROLE_LAUNCHER;
+    if (m->has_report && m->trace.process.id && runs_a_loader(&m->trace))
+        return TH_ROLE_LOADER;
+    return m->has_report && repeats_another(job, m) ? TH_ROLE_DUPLICATE : m->role;
+}
+
+static bool launched(const th_member *parent, const th_member *child) {
+    if (parent->role != TH_ROLE_RANK || parent->has_marked_steps)
+        return parent->role == TH_ROLE_IDLE;
+    return !does_the_work(parent) && (has_rank_of_its_own(child, parent) || does_the_work(child));
+}
+
+static bool helps(const th_member *child, const th_member *parent) {
+    if (child->role != TH_ROLE_RANK || does_the_work(child) || has_rank_of_its_own(child, parent))
+        return false;
+    return parent->role == TH_ROLE_RANK ? parent->trace.rank_plus_one || does_the_work(parent)
+                                        : parent->role != TH_ROLE_LAUNCHER;
+}
+
 /* Where nothing tells a parent from its children, they all stay ranks. */
 void th_assign_roles(th_job_files *job) {
     th_member *const end = job->members + job->count;
     for (th_member *m = job->members; m < end; m++)
-        if (m->has_report && m->trace.process.id && runs_a_loader(&m->trace))
-            m->role = TH_ROLE_LOADER;
-        else if (m->has_report && repeats_another(job, m))
-            m->role = TH_ROLE_DUPLICATE;
+        m->role = role_by_itself(job, m);
     for (th_member *m = job->members; m < end; m++) {
         th_member *parent = parent_of(job, m);
-        if (parent &&
-            (parent->role == TH_ROLE_IDLE ||
-             (parent->role == TH_ROLE_RANK && !parent->has_marked_steps &&
-              (has_rank_of_its_own(m, parent) || (does_the_work(m) && !does_the_work(parent))))))
+        if (parent && launched(parent, m))
             parent->role = TH_ROLE_LAUNCHER;
     }
     bool has_ranks = false;
     for (th_member *m = job->members; m < end; m++) {
         const th_member *parent = parent_of(job, m);
-        if (m->role == TH_ROLE_RANK && parent && !does_the_work(m) &&
-            !has_rank_of_its_own(m, parent) && parent->role != TH_ROLE_LAUNCHER &&
-            (parent->role != TH_ROLE_RANK || parent->trace.rank_plus_one || does_the_work(parent)))
+        if (parent && helps(m, parent))
             m->role = TH_ROLE_HELPER;
         has_ranks |= m->role == TH_ROLE_RANK;
     }

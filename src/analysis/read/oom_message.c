@@ -11,9 +11,11 @@
 
 enum { LISTED_PROCESS = TH_FIGURE_COUNT, MOST_PROCESSES = 64 };
 
-const char *const th_oom_openings[TH_OOM_OPENINGS] = {"out of memory", "Tried to allocate",
-                                                      "DefaultCPUAllocator", "Allocation on device",
-                                                      "_STATUS_ALLOC_FAILED"};
+const char *const th_oom_openings[TH_OOM_OPENINGS] = {
+    "out of memory", "Tried to allocate", "DefaultCPUAllocator", "Allocation on device",
+    "_STATUS_ALLOC_FAILED",
+    /* As copied from a web page */
+    "out\u00a0of\u00a0memory", "Tried\u00a0to\u00a0allocate"};
 
 /* The words on either side of a size. Sources: PyTorch's CUDACachingAllocator.cpp,
  * CUDAMallocAsyncAllocator.cpp, XPUCachingAllocator.cpp, MPSAllocator.mm and alloc_cpu.cpp;

@@ -6,7 +6,7 @@
 #include "analysis/read/log_text.h"
 
 /* A line that wraps within one of these leaves another whole. */
-enum { TH_OOM_OPENINGS = 5 };
+enum { TH_OOM_OPENINGS = 7 };
 extern const char *const th_oom_openings[TH_OOM_OPENINGS];
 
 /* Reads the text that starts with one of the openings. False if it is no message. */

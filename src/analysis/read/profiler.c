@@ -26,17 +26,27 @@ static th_slice text_at(const json_t *object, const char *key) {
                                 : TH_SLICE("");
 }
 
-static int64_t bytes_at(const json_t *object, const char *key) {
+/* A tool that rewrites the trace may turn 512 into 512.0. TALLY_UNSET for any other value. */
+static int64_t integer_at(const json_t *object, const char *key) {
     const json_t *number = json_object_get(object, key);
-    uint64_t bytes = (uint64_t)json_integer_value(number);
-    return json_is_integer(number) && bytes <= TH_TRACE_MAX_BYTES ? (int64_t)bytes : TALLY_UNSET;
+    th_value whole = th_value_of_double(json_real_value(number));
+    if (json_is_real(number) && whole.kind != TH_VALUE_OTHER)
+        return (int64_t)whole.number;
+    return json_is_integer(number) ? json_integer_value(number) : TALLY_UNSET;
+}
+
+static int64_t bytes_at(const json_t *object, const char *key) {
+    int64_t bytes = integer_at(object, key);
+    return (uint64_t)bytes <= TH_TRACE_MAX_BYTES ? bytes : TALLY_UNSET;
 }
 
 /* Old releases write an id as a number in one event and as text in the next. */
 static uint64_t id_at(const json_t *event, const char *key) {
     const json_t *id = json_object_get(event, key);
-    return json_is_string(id) ? strtoull(json_string_value(id), NULL, 10)
-                              : (uint64_t)json_integer_value(id);
+    if (json_is_string(id))
+        return strtoull(json_string_value(id), NULL, 10);
+    int64_t number = integer_at(event, key);
+    return number == TALLY_UNSET ? 0 : (uint64_t)number;
 }
 
 static uint64_t nanoseconds_at(const json_t *event, const char *key) {
@@ -70,13 +80,14 @@ static uint32_t device_of(reader *r, const json_t *args) {
 }
 
 static bool read_memory(reader *r, const json_t *event, bool has_failed) {
-    const json_t *args = json_object_get(event, "args"), *bytes = json_object_get(args, "Bytes");
-    bool frees = json_integer_value(bytes) < 0;
-    uint64_t size = (uint64_t)json_integer_value(bytes), address = id_at(args, "Addr");
+    const json_t *args = json_object_get(event, "args");
+    int64_t bytes = integer_at(args, "Bytes");
+    bool frees = bytes < 0;
+    uint64_t size = (uint64_t)bytes, address = id_at(args, "Addr");
     size = frees ? -size : size;
-    if (!json_is_integer(bytes) || (size > TH_TRACE_MAX_BYTES && !has_failed) ||
+    if (bytes == TALLY_UNSET || (size > TH_TRACE_MAX_BYTES && !has_failed) ||
         !json_is_number(json_object_get(event, "ts")) ||
-        !json_is_integer(json_object_get(args, "Device Type")))
+        integer_at(args, "Device Type") == TALLY_UNSET)
         return th_refuse(r->error,
                          "traceEvents[%" PRIu64 "]: a memory event needs numbers in 'ts', "
                          "'Device Type' and 'Bytes', and at most 1 PiB",
@@ -121,7 +132,7 @@ static void read_span(reader *r, const json_t *event, th_span_kind kind) {
     TH_APPEND(r->spans, span);
 }
 
-/* On Windows, releases before 2.1 leave the backslashes of paths unescaped. */
+/* On Windows, older releases leave the backslashes of paths unescaped. */
 static json_t *parse_event(th_slice text) {
     json_t *event = th_load_json(text);
     if (event || !th_slice_has(text, "\\"))
