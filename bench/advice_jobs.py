@@ -30,6 +30,10 @@ def make_optimizer(model: torch.nn.Module, settings: list[str]) -> Any:
     return torch.optim.AdamW(model.parameters(), fused="fused_optimizer" in settings or None)
 
 
+def record_history(settings: list[str]) -> None:
+    torch.cuda.memory._record_memory_history(stacks="all" if "native" in settings else "python")
+
+
 def work(name: str, settings: list[str]) -> None:
     make, shape = MODELS[name]
     dtype = torch.bfloat16 if "lower_precision" in settings else torch.float32
@@ -40,13 +44,16 @@ def work(name: str, settings: list[str]) -> None:
     samples = BATCH // (4 if "small" in settings else 1) // (1 + ("smaller_batch" in settings))
     dtype = dtype if name in ("convnet", "perceptron") else torch.long
     infers = "inference" in settings
-    for _ in range(STEPS):
+    for step in range(STEPS + ("accumulating" in settings)):
+        if step == 1 and {"late", "snapshot"} <= set(settings):
+            record_history(settings)
         batch = torch.zeros(samples, *shape, dtype=dtype, device="cuda")
         autocast = torch.autocast("cuda", torch.bfloat16, enabled="autocast" in settings)
         with autocast, torch.set_grad_enabled(not infers):
             loss = model(batch)
         if not infers:
             loss.backward()
+        if not infers and (step % 2 or "accumulating" not in settings):
             optimizer.step()
             optimizer.zero_grad()
 
@@ -60,7 +67,8 @@ def run(path: Path) -> None:
         with tallyheap.record(path):
             work(name, settings)
     elif "snapshot" in settings:
-        torch.cuda.memory._record_memory_history(stacks="python")
+        if "late" not in settings:
+            record_history(settings)
         work(name, settings)
         torch.cuda.memory._dump_snapshot(str(path))
     else:
