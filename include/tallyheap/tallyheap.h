@@ -181,8 +181,8 @@ TALLY_API tally_status tally_verify(tally_allocator *allocator);
 /* ---- Running out of memory ---- */
 
 enum {
-    TALLY_OOM_FULL = 1,         /* live blocks and the request exceed the device */
-    TALLY_OOM_OVER_LIMIT = 2,   /* they exceed the allocator's limit */
+    TALLY_OOM_FULL = 1, /* live blocks and the request exceed the device, or all but fill it */
+    TALLY_OOM_OVER_LIMIT = 2,   /* the same for the allocator's limit */
     TALLY_OOM_FRAGMENTED = 3,   /* enough is cached, but in pieces */
     TALLY_OOM_PENDING = 4,      /* enough was freed, but streams still use it */
     TALLY_OOM_HELD_OUTSIDE = 5, /* it would fit, but for other pools or processes */

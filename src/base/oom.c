@@ -9,8 +9,8 @@ static const struct {
     const char *name, *meaning;
 } verdicts[] = {
     [0] = {"unknown", "the allocator gave no reason"},
-    [TALLY_OOM_FULL] = {"full", "live blocks and this request exceed the device"},
-    [TALLY_OOM_OVER_LIMIT] = {"over_limit", "live blocks and this request exceed the limit"},
+    [TALLY_OOM_FULL] = {"full", "live blocks and this request fill the device"},
+    [TALLY_OOM_OVER_LIMIT] = {"over_limit", "live blocks and this request reach the limit"},
     [TALLY_OOM_FRAGMENTED] = {"fragmented", "enough is free, but in pieces"},
     [TALLY_OOM_PENDING] = {"pending", "enough was freed, but streams still use it"},
     [TALLY_OOM_HELD_OUTSIDE] = {"held_outside", "other pools or processes hold the rest"},

@@ -117,6 +117,37 @@ static void another_pools_blocks_say_held_outside_but_its_cache_is_taken(void **
     rig_close(&r);
 }
 
+static void a_little_held_elsewhere_is_not_blamed_for_a_full_device(void **state) {
+    rig r = rig_open(backend_of(state), "capacity:256MiB", NULL);
+    tally_allocator *other;
+    assert_ok(tally_pool_create(r.device, NULL, &other));
+    void *context = must_alloc(other, 12 * MIB), *held = must_alloc(r.pool, 232 * MIB);
+    expect_oom(r.pool, 16 * MIB, NULL, TALLY_OOM_FULL);
+    assert_ok(tally_free(r.pool, held));
+    assert_ok(tally_free(other, context));
+    assert_ok(tally_allocator_destroy(other));
+    rig_close(&r);
+}
+
+static void a_few_pieces_are_blamed_only_by_a_job_that_once_held_as_much(void **state) {
+    rig r = rig_open(backend_of(state), "capacity:256MiB", NULL);
+    void *holes[8], *kept[8];
+    for (size_t i = 0; i < 8; i++) {
+        holes[i] = must_alloc(r.pool, 512 * KIB);
+        kept[i] = must_alloc(r.pool, 512 * KIB);
+    }
+    free_all(r.pool, holes, 8);
+    void *held = must_alloc(r.pool, 248 * MIB);
+    expect_oom(r.pool, MIB, NULL, TALLY_OOM_FULL);
+    for (size_t i = 0; i < 8; i++)
+        holes[i] = must_alloc(r.pool, 512 * KIB);
+    free_all(r.pool, holes, 8);
+    expect_oom(r.pool, MIB, NULL, TALLY_OOM_FRAGMENTED);
+    free_all(r.pool, kept, 8);
+    assert_ok(tally_free(r.pool, held));
+    rig_close(&r);
+}
+
 static void the_small_cache_is_given_up_for_a_large_block(void **state) {
     const rig_backend backend = backend_of(state);
     rig r = rig_open(backend, "capacity:64MiB", backend == RIG_HOST ? "limit:64MiB" : NULL);
@@ -259,6 +290,8 @@ int main(void) {
         ON_BOTH_SIMS(memory_that_a_stream_still_uses_says_pending),
         ON_BOTH_SIMS(pending_memory_is_waited_for_before_failing),
         ON_BOTH_SIMS(another_pools_blocks_say_held_outside_but_its_cache_is_taken),
+        ON_BOTH_SIMS(a_little_held_elsewhere_is_not_blamed_for_a_full_device),
+        ON_BOTH_SIMS(a_few_pieces_are_blamed_only_by_a_job_that_once_held_as_much),
         ON_ALL_BACKENDS(the_small_cache_is_given_up_for_a_large_block),
         ON_BOTH_SIMS(a_tight_device_gets_a_smaller_segment),
         cmocka_unit_test(a_graph_finds_an_idle_segment_behind_many_holes),

@@ -85,7 +85,8 @@ static void a_failed_request_does_not_raise_the_peak(void **state) {
     for (int is_limited = 0; is_limited < 2; is_limited++) {
         rig r = rig_open(backend_of(state), "capacity:8GiB", is_limited ? "limit:4GiB" : NULL);
         void *blocks[] = {must_alloc(r.pool, KIB), must_alloc(r.pool, GIB)};
-        expect_oom(r.pool, (is_limited ? 3 : 7) * GIB - MIB, NULL, TALLY_OOM_FRAGMENTED);
+        expect_oom(r.pool, (is_limited ? 3 : 7) * GIB - MIB, NULL,
+                   is_limited ? TALLY_OOM_OVER_LIMIT : TALLY_OOM_FULL);
         assert_at_most(stats_of(r.pool).committed.all.peak, GIB + 8 * MIB);
         free_all(r.pool, blocks, COUNT_OF(blocks));
         rig_close(&r);

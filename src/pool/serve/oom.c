@@ -67,6 +67,18 @@ static int64_t judge(th_pool *pool, const th_request *request, int64_t device_fr
                : TALLY_OOM_FULL;
 }
 
+/* A job that climbs into the last twentieth of its room would soon have failed anyway. The few
+ * pieces, or the driver's context, that happen to cover its last request are not the cause. */
+static int64_t judge_again(const th_pool *pool, const th_request *request, int64_t verdict) {
+    const uint64_t room = th_min(pool->options.limit, pool->device_total);
+    const uint64_t needed = th_current(pool, TH_ALLOCATED) + request->size;
+    if ((verdict != TALLY_OOM_FRAGMENTED && verdict != TALLY_OOM_HELD_OUTSIDE) ||
+        needed <= th_books_high_water(&pool->account.books) || needed <= room - room / 20) {
+        return verdict;
+    }
+    return room < pool->device_total ? TALLY_OOM_OVER_LIMIT : TALLY_OOM_FULL;
+}
+
 void th_request_explain(th_pool *pool, const th_request *request, tally_oom *oom) {
     const uint64_t limit = pool->options.limit;
     *oom = (tally_oom){.struct_size = sizeof *oom,
@@ -78,5 +90,5 @@ void th_request_explain(th_pool *pool, const th_request *request, tally_oom *oom
                        .largest_free_bytes = (int64_t)th_largest_free(pool),
                        .limit_bytes = limit != TH_NO_BOUND ? (int64_t)limit : TALLY_UNSET};
     th_driver_memory_info(pool->driver, &oom->device_free_bytes, &oom->device_total_bytes);
-    oom->verdict = judge(pool, request, oom->device_free_bytes);
+    oom->verdict = judge_again(pool, request, judge(pool, request, oom->device_free_bytes));
 }
