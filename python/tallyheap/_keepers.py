@@ -245,7 +245,10 @@ class _Search:
         waiting = collections.deque([(roots, None)])
         while waiting and self._has_time():
             references, final = waiting.popleft()
-            turn = list(itertools.islice(references, _ITEMS_PER_TURN))
+            try:
+                turn = list(itertools.islice(references, _ITEMS_PER_TURN))
+            except Exception:  # one odd object must not end the search
+                continue
             for thing, nearest in turn:
                 if id(type(thing)) not in _ATOMS and self._is_new(thing):
                     holder = final or nearest

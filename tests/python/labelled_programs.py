@@ -653,6 +653,7 @@ def the_search_for_keepers_runs_no_code_of_the_program():
     with tallyheap.record("t"):
         things = [meta("Odd", (base,), spies)() for base in (object, list, dict)]
         things.append(type("Proxy", (), {"__class__": property(spy), "__dict__": property(spy)})())
+        things.append(type("Unreadable", (), {"__slots__": (), "stolen": vars(Entry)["value"]})())
         things[0].inner = torch.ones(3)
         list.append(things[1], torch.ones(3))
         subclass = type("Sub", (torch.Tensor,), {"__torch_function__": classmethod(spy)})
