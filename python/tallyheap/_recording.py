@@ -112,14 +112,18 @@ def step() -> None:
         _Watch.current.count_pass()
 
 
-def _stop() -> None:
+def _end_watch() -> None:
     watch, _Watch.current = _Watch.current, None
+    if watch is not None:
+        try:
+            watch.take_stock()
+        finally:
+            watch.remove_hooks()
+
+
+def _stop() -> None:
     try:
-        if watch is not None:
-            try:
-                watch.take_stock()
-            finally:
-                watch.remove_hooks()
+        _end_watch()
     finally:
         library.tally_record_stop()
 
@@ -134,8 +138,8 @@ def _at_exit() -> None:
     # Nothing here may import a module: an eval() makes Python forget the signal, and exit with 1.
     if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
         _finish_file()
-    elif _Watch.current is not None:
-        _Watch.current.take_stock()
+    else:
+        _end_watch()
 
 
 @functools.cache

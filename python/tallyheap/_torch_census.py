@@ -115,10 +115,15 @@ _label_gradient_unobserved = unobserved(_label_gradient)
 class _GradientHook:
     """Its parameter owns it. A weak reference to the parameter would forbid swap_tensors."""
 
-    def __init__(self, parameter: torch.Tensor) -> None:
+    def __init__(self, parameter: Any) -> None:
         self.name: bytes | None = None
         self.has_run = False
-        self.handle = parameter.register_post_accumulate_grad_hook(self)  # type: ignore[no-untyped-call]
+        is_first = parameter._post_accumulate_grad_hooks is None
+        self.handle = parameter.register_post_accumulate_grad_hook(self)
+        # Autograd keeps the table. If Python did too, swap_tensors would part the two, and hooks
+        # that the program then added would never run. Now its first hook displaces this one.
+        if is_first:
+            parameter._post_accumulate_grad_hooks = None
 
     @never_compiled
     def __call__(self, parameter: torch.Tensor) -> None:
@@ -126,11 +131,6 @@ class _GradientHook:
             self.has_run = True
             with contextlib.suppress(Exception):
                 _label_gradient_unobserved(parameter, self.name)
-
-
-def _hook_of(parameter: Any) -> _GradientHook | None:
-    hooks = (parameter._post_accumulate_grad_hooks or {}).values()
-    return next((hook for hook in hooks if type(hook) is _GradientHook), None)
 
 
 class Known:
@@ -151,10 +151,11 @@ class Census:
         self.modules: dict[int, Known] = {}
         self._on_name, self._on_death = on_name, on_death
         self._roots: dict[str, Known] = {}
-        self._hooks: weakref.WeakSet[_GradientHook] = weakref.WeakSet()
+        # By the id of the parameter.
+        self._hooks: weakref.WeakValueDictionary[int, _GradientHook] = weakref.WeakValueDictionary()
 
     def remove_hooks(self) -> None:
-        for hook in list(self._hooks):
+        for hook in list(self._hooks.values()):
             hook.handle.remove()
         self.modules.clear()
         self._roots.clear()
@@ -188,9 +189,9 @@ class Census:
     def _follow(self, parameter: torch.Tensor, name: str) -> bool:
         if not (parameter.requires_grad and parameter.is_leaf):
             return False
-        hook = _hook_of(parameter) or _GradientHook(parameter)
+        hook = self._hooks.get(id(parameter)) or _GradientHook(parameter)
         hook.name = encoded(name) or None
-        self._hooks.add(hook)
+        self._hooks[id(parameter)] = hook
         return True
 
     def _label_weights(self, weights: list[tuple[torch.Tensor, str]]) -> bool:
@@ -219,12 +220,11 @@ class Census:
             whole.is_trained = self._label_weights(weights)
         return whole
 
-    @staticmethod
-    def count_gradients(optimizer: Optimizer) -> None:
+    def count_gradients(self, optimizer: Optimizer) -> None:
         """Those that came without their hook: set by the program, or by compiled autograd."""
         for group in optimizer.param_groups:
             for parameter in group["params"]:
-                hook = _hook_of(parameter)
+                hook = self._hooks.get(id(parameter))
                 if hook is not None and hook.has_run:
                     hook.has_run = False
                     break  # as will the others of the group
@@ -235,7 +235,7 @@ class Census:
         groups, state = members.get("param_groups", ()), members.get("state", {})
         parameters = [parameter for group in groups for parameter in group["params"]]
         # Those of no module: a program's own tensors, or the master copies of mixed precision.
-        hooks = [(parameter, _hook_of(parameter)) for parameter in parameters]
+        hooks = [(parameter, self._hooks.get(id(parameter))) for parameter in parameters]
         self._label_weights([(each, "") for each, hook in hooks if each.requires_grad and not hook])
         tensors = []
         for parameter, hook in hooks:

@@ -383,7 +383,8 @@ def no_hook_is_left_and_a_second_recording_has_its_own():
     def hooks():
         optimizers = sys.modules["torch.optim.optimizer"]
         return (
-            [len(each._post_accumulate_grad_hooks or ()) for each in model.parameters()],
+            [each._post_accumulate_grad_hooks for each in model.parameters()],
+            [each for each in gc.get_objects() if type(each).__name__ == "_GradientHook"],
             len(optimizers._global_optimizer_pre_hooks),
             len(optimizers._global_optimizer_post_hooks),
             torch.autograd._engine_run_backward,
@@ -421,6 +422,21 @@ def a_model_can_be_pickled_copied_swapped_traced_and_exported():
         torch.func.vmap(torch.func.grad(lambda x: twin(x).sum()))(inputs)
         with torch.inference_mode():
             Net()(inputs)
+
+
+@case
+def the_programs_own_gradient_hooks_run_whenever_they_are_added():
+    model, seen = Net(), []
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    model.body[0].bias.register_post_accumulate_grad_hook(lambda _: seen.append("before"))
+    with tallyheap.record("t"):
+        model(batch())
+        model.body[0].weight.register_post_accumulate_grad_hook(lambda _: seen.append("during"))
+        model.head.float()
+        model.head.bias.register_post_accumulate_grad_hook(lambda _: seen.append("after a swap"))
+        train(model, 1)
+    train(model, 1)
+    assert Counter(seen) == {"before": 2, "during": 2, "after a swap": 2}
 
 
 @case
