@@ -97,6 +97,7 @@ def main(folder: Path, wanted: list[str]) -> None:
     for half in pkgutil.iter_modules(leak_programs.__path__):
         importlib.import_module(f"leak_programs.{half.name}")
     torch.set_num_threads(1)
+    torch.backends.cudnn.enabled = False  # the stand-in has too little of it
     importlib.import_module("torch._dynamo")  # as each process's first optimizer would
     stop_generation_by_length()
     labels = {}
