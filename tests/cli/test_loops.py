@@ -319,3 +319,29 @@ def test_a_few_buffers_that_fill_the_device_are_no_leak(ask, save):
         trace.alloc(20 * MIB, (at(5),))
     trace.add("oom", GIB, (at(6),), device_free=0)
     assert_no_steps(ask("leaks", save(trace)), "loading")
+
+
+def test_the_input_of_ever_longer_steps_is_left_undecided(ask, save):
+    trace = Recording()
+    sequence = [trace.alloc(1)]
+
+    def unroll(step):
+        sequence.append(trace.alloc(step * KIB, stack_at(25)))
+        trace.free(sequence.pop(0))
+        for _ in range(step):
+            trace.free(trace.alloc(KIB, stack_at(26)))
+
+    result = ask("leaks", save(train(trace, 8, unroll)))
+    assert (result["leak_verdict"], result["undecided"][0]["pattern"]) == ("unknown", "inputs")
+
+
+def test_a_mask_that_grows_with_each_request_does_not_make_it_a_token(ask, save):
+    trace, cache = Snapshot(), 4 * [(None, 0)]
+    for request in range(1, 9):
+        for line in (30, 31):
+            trace.free(trace.alloc((8 + request) * KIB, (at(line, "forward"), MODULE_CALL, at(4))))
+        for line in range(32, 40):
+            trace.free(trace.alloc(KIB, (at(line, "forward"), MODULE_CALL, at(4))))
+        decode(trace, cache, 10, "answer")
+    [leak] = ask("leaks", save(trace), status=1)["leaks"]
+    assert leak["bytes_per_step"] == 40 * KIB

@@ -94,7 +94,8 @@ static uint32_t call_within(th_calls *calls, th_key_map *known, uint32_t parent,
                             frame_facts facts) {
     th_frame names = calls->trace->names.frames.items[frame];
     bool is_in_python = calls->all.items[parent].is_python;
-    if (!facts.is_python && (is_in_python || !names.file))
+    if (calls->all.items[parent].depth > TH_MAX_STACK_DEPTH ||
+        (!facts.is_python && (is_in_python || !names.file)))
         return parent;
     parent = facts.is_python == is_in_python ? parent : 0;
     th_call outer = calls->all.items[parent];

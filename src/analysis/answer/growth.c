@@ -125,6 +125,9 @@ static th_growing_site judge_site(const th_growth *growth, const th_watch *watch
                                .until_step = watch->skipped + trend.to * watch->stride + 1};
     if (trend.kind == TH_TREND_UNDECIDED)
         growing.excuse = TH_EXCUSE_FEW_RISES;
+    else if (trend.kind == TH_TREND_LEAK && !trend.is_by_blocks &&
+             th_inputs_may_grow(&watch->shapes))
+        growing.excuse = TH_EXCUSE_INPUTS;
     else if (trend.kind == TH_TREND_LEAK && only_computes(watch) &&
              growing.bytes_per_step < LEAST_TENSOR_BYTES)
         growing.excuse = TH_EXCUSE_RESULTS;
@@ -154,7 +157,7 @@ static void settle_excuses(th_growth *growth) {
         has_leak |= first[i].kind == TH_TREND_LEAK && !first[i].excuse;
     }
     for (size_t i = 0; i < growth->found.count; i++) {
-        if (has_leak && first[i].kind == TH_TREND_LEAK)
+        if (has_leak && first[i].kind == TH_TREND_LEAK && first[i].excuse != TH_EXCUSE_INPUTS)
             first[i].excuse = TH_EXCUSE_NONE;
         first[i].kind = first[i].excuse ? TH_TREND_UNDECIDED : first[i].kind;
         growth->leak_count += first[i].kind == TH_TREND_LEAK;

@@ -8,6 +8,7 @@
 typedef enum th_excuse {
     TH_EXCUSE_NONE,
     TH_EXCUSE_FEW_RISES,
+    TH_EXCUSE_INPUTS,
     TH_EXCUSE_RESULTS,
     TH_EXCUSE_OPTIMIZER_STATE
 } th_excuse;

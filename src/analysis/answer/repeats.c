@@ -110,9 +110,15 @@ static bool starts_turn(const th_calls *calls, const th_walk *walk, const th_rep
 static totals gather(th_calls *calls, th_repeat *repeats, evidence *all, size_t count) {
     totals now = {0};
     for (th_walk walk = th_walk_start(calls->trace, "Finding steps"); th_walk_next(&walk);) {
-        now.frees += walk.event.kind == TH_EVENT_FREE;
-        now.inherited_frees +=
-            walk.event.kind == TH_EVENT_FREE && !walk.held.items[walk.event.block].number;
+        if (walk.event.kind == TH_EVENT_FREE) {
+            uint64_t number = walk.held.items[walk.event.block].number;
+            now.frees++;
+            now.inherited_frees += !number;
+            for (size_t i = 0; i < count; i++)
+                if (repeats[i].starts.count &&
+                    number >= repeats[i].starts.items[repeats[i].starts.count - 1])
+                    th_shapes_observe_free(&all[i].shapes, &walk.block);
+        }
         if (walk.event.kind != TH_EVENT_ALLOC)
             continue;
         th_calls_follow(calls, walk.block.stack, walk.allocs);
@@ -153,14 +159,15 @@ static bool is_usual(const hearing *h, uint64_t turns) {
     return 2 * turns > h->turns;
 }
 
-/* How often a turn visits the busiest call, of those in a model or of the outer ones. */
-static uint64_t visits_per_turn(const hearing *h, bool is_outer) {
+/* How often a turn visits the busiest call, of those in an activity, or with 0 of the outer ones.
+ */
+static uint64_t visits_per_turn(const hearing *h, uint8_t activity) {
     const th_repeat *repeat = h->repeat;
     uint64_t first = repeat->starts.items[0], last = repeat->starts.items[h->turns], most = 0;
     uint64_t slack = 2 * (last - first) / h->turns;
     for (uint32_t i = 1; i < h->calls->all.count; i++) {
         const th_call *call = &h->calls->all.items[i];
-        bool counts = is_outer ? th_call_is_outer(h->calls, i) : call->activities & TH_IN_MODEL;
+        bool counts = activity ? call->activities & activity : th_call_is_outer(h->calls, i);
         if (counts && call->first + slack >= first && call->first < last && call->last > first)
             most = th_max(most, call->visits);
     }
@@ -168,7 +175,7 @@ static uint64_t visits_per_turn(const hearing *h, bool is_outer) {
 }
 
 static bool goes_through_all_layers(const hearing *h) {
-    uint64_t layers = visits_per_turn(h, false);
+    uint64_t layers = visits_per_turn(h, TH_IN_MODEL);
     return layers >= TH_MIN_REPEATS &&
            h->e->weights_alike <= MOST_WEIGHTS_ALIKE_IN_A_LAYER * layers;
 }
@@ -252,7 +259,7 @@ static bool is_loading(const hearing *h) {
 }
 
 static bool is_tokens(const hearing *h) {
-    return (!h->e->outside_generation && visits_per_turn(h, true) < 2) ||
+    return (!h->e->outside_generation && visits_per_turn(h, 0) < 2) ||
            th_sequence_grows(&h->e->shapes);
 }
 

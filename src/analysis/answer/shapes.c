@@ -7,9 +7,10 @@ enum { MAX_PLACES = 4096, LARGEST_SCALAR = 16, SHORTEST_SEQUENCE = 6 };
 struct th_shape {
     uint64_t iterations;
     uint64_t size, previous, rise; /* the largest of this iteration and of the one before */
-    uint64_t copies, previous_copies;
+    uint64_t live;                 /* blocks of this iteration */
+    uint64_t survivors;            /* the most that outlived theirs, since the first */
     uint64_t rises, even_rises, falls;
-    bool has_small_rise;
+    bool is_met, has_small_rise;
     uint64_t records; /* allocations that were the largest so far in two iterations */
 };
 
@@ -28,32 +29,42 @@ static void close_iteration(struct th_shape *shape) {
         shape->has_small_rise |= rise && rise <= shape->size / SHORTEST_SEQUENCE;
         shape->falls += shape->size < shape->previous;
         shape->rise = rise;
+        shape->survivors = th_max(shape->survivors, shape->live);
     }
     shape->iterations++;
     shape->previous = shape->size;
-    shape->previous_copies = shape->copies;
-    shape->size = shape->copies = 0;
+    shape->size = shape->live = 0;
+    shape->is_met = false;
 }
 
 void th_shapes_observe(th_shapes *shapes, const th_trace_block *block) {
-    size_t key = shapes->activities ? block->stack : shapes->place++;
+    size_t place = shapes->place++, key = shapes->activities ? block->stack : place;
     if (key >= shapes->count)
         return;
     struct th_shape *shape = &shapes->all[key];
-    if (!shape->copies)
+    if (!shape->is_met)
         TH_APPEND(shapes->met, key);
+    shape->is_met = true;
+    shape->live++;
     if (block->size > shape->size) {
         shape->records += shape->previous && block->size > shape->previous;
         shape->size = block->size;
-        shape->copies = 0;
     }
-    shape->copies += block->size == shape->size;
+}
+
+/* Without stacks, every block counts as kept. */
+void th_shapes_observe_free(th_shapes *shapes, const th_trace_block *block) {
+    if (shapes->activities && shapes->all[block->stack].live)
+        shapes->all[block->stack].live--;
 }
 
 void th_shapes_end_iteration(th_shapes *shapes) {
     for (size_t i = 0; i < shapes->met.count; i++)
         close_iteration(&shapes->all[shapes->met.items[i]]);
     shapes->met.count = 0;
+    shapes->iterations += shapes->place > 0;
+    shapes->longer_iterations += shapes->place > shapes->previous_length;
+    shapes->previous_length = shapes->place;
     shapes->place = 0;
 }
 
@@ -70,15 +81,26 @@ static bool is_most(const th_shapes *shapes, size_t part, size_t all) {
     return part >= 3 && 10 * part >= (shapes->activities ? 6 : 3) * all;
 }
 
-bool th_inputs_grow(const th_shapes *shapes) {
-    size_t all = 0, growing = 0;
+static size_t count_growing(const th_shapes *shapes, size_t *all) {
+    size_t growing = 0;
     for (size_t key = 0; key < shapes->count; key++) {
         if (!may_follow_input(shapes, key))
             continue;
-        all++;
+        ++*all;
         growing += shapes->all[key].rises > 2 * shapes->all[key].falls;
     }
+    return growing;
+}
+
+bool th_inputs_grow(const th_shapes *shapes) {
+    size_t all = 0, growing = count_growing(shapes, &all);
     return is_most(shapes, growing, all) || (growing == 2 && all == 2);
+}
+
+bool th_inputs_may_grow(const th_shapes *shapes) {
+    size_t all = 0, growing = count_growing(shapes, &all);
+    return (growing >= 3 && 5 * growing >= 2 * all) ||
+           4 * shapes->longer_iterations > 3 * shapes->iterations;
 }
 
 bool th_sequence_grows(const th_shapes *shapes) {
@@ -98,9 +120,8 @@ bool th_sequence_grows(const th_shapes *shapes) {
         if (shape->falls && !shape->has_small_rise) /* a few shapes in turn */
             continue;
         growing++;
-        if (!shapes->activities || shapes->activities[key] & TH_IN_MODEL ||
-            shape->previous_copies > 1)
-            caches += shape->previous_copies;
+        if (!shapes->activities || shapes->activities[key] & TH_IN_MODEL || shape->survivors > 1)
+            caches += shape->survivors;
     }
     return caches >= 2 || is_most(shapes, growing, all);
 }

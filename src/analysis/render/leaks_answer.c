@@ -53,6 +53,7 @@ static json_t *keepers_json(th_sites *sites, uint32_t site) {
 
 static json_t *growing_json(th_sites *sites, const th_growing_site *growing, const char *path) {
     static const char *const excuses[] = {[TH_EXCUSE_FEW_RISES] = "few_rises",
+                                          [TH_EXCUSE_INPUTS] = "inputs",
                                           [TH_EXCUSE_RESULTS] = "results",
                                           [TH_EXCUSE_OPTIMIZER_STATE] = "optimizer_state"};
     json_t *row = th_json_site(th_site_label(sites, growing->site).text, sites, growing->stack);
@@ -103,6 +104,8 @@ static th_message excuse_of(const th_report *report) {
     static const char *const excuses[] = {
         [TH_EXCUSE_FEW_RISES] = "but unevenly, and too few times to rule out chance. Record more "
                                 "steps.",
+        [TH_EXCUSE_INPUTS] = "but the work grows too, so the inputs may just be getting longer. "
+                             "Record some of one length.",
         [TH_EXCUSE_RESULTS] = "which may be results that are collected on purpose. To have it "
                               "judged, end each iteration with tallyheap.step().",
         [TH_EXCUSE_OPTIMIZER_STATE] = "which may be state for weights that are updated for the "
