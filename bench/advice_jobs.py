@@ -70,7 +70,7 @@ def run(path: Path) -> None:
         if "late" not in settings:
             record_history(settings)
         work(name, settings)
-        torch.cuda.memory._dump_snapshot(str(path))
+        torch.cuda.memory._dump_snapshot(str(path))  # type: ignore[no-untyped-call]
     else:
         work(name, settings)
         path.write_text(str(torch.cuda.memory_stats()["requested_bytes.all.peak"]))

@@ -9,7 +9,7 @@ typedef struct guesser {
     th_lives *lives;
     th_key_map weights;   /* how many blocks of each size may be weights */
     th_key_map gradients; /* the most of each size that were live at once */
-    TH_ARRAY(const th_life *) live_gradients;
+    TH_ARRAY(th_life) live_gradients;
     bool has_optimizer;
 } guesser;
 
@@ -59,9 +59,9 @@ static th_key_map count_live_gradients(guesser *g, uint64_t position) {
     th_key_map counts = {0};
     size_t kept = 0;
     for (size_t i = 0; i < g->live_gradients.count; i++) {
-        const th_life *life = g->live_gradients.items[i];
+        const th_life *life = &g->live_gradients.items[i];
         if (life->died > position) {
-            g->live_gradients.items[kept++] = life;
+            g->live_gradients.items[kept++] = *life;
             th_count_size(&counts, life->size);
         }
     }
@@ -71,7 +71,7 @@ static th_key_map count_live_gradients(guesser *g, uint64_t position) {
 
 static void call_gradient(guesser *g, th_key_map *live, th_life *life) {
     life->kind = TH_KIND_GRADIENTS;
-    TH_APPEND(g->live_gradients, life);
+    TH_APPEND(g->live_gradients, *life);
     th_count_size(live, life->size);
     if (th_count_of_size(live, life->size) > th_count_of_size(&g->gradients, life->size))
         th_count_size(&g->gradients, life->size);

@@ -81,23 +81,27 @@ json_t *th_pinned_json(const th_trace *trace) {
     return json;
 }
 
+typedef struct ranked_row {
+    json_t *json;
+    size_t place;
+} ranked_row;
+
 static int most_bytes_first(const void *left, const void *right) {
-    const json_t *a = *(json_t *const *)left, *b = *(json_t *const *)right;
-    int order = TH_COMPARE(th_get_number(b, "bytes"), th_get_number(a, "bytes"));
-    order = order ? order : strcmp(th_get_text(a, "kind"), th_get_text(b, "kind"));
-    return order ? order : strcmp(th_get_text(a, "module"), th_get_text(b, "module"));
+    const ranked_row *a = left, *b = right;
+    int order = TH_COMPARE(th_get_number(b->json, "bytes"), th_get_number(a->json, "bytes"));
+    return order ? order : TH_COMPARE(a->place, b->place);
 }
 
 /* A new array of the rows that hold anything, the largest first. */
 static json_t *ranked(const json_t *rows) {
-    TH_ARRAY(json_t *) held = {0};
+    TH_ARRAY(ranked_row) held = {0};
     for (size_t i = 0; i < json_array_size(rows); i++)
         if (th_get_number(json_array_get(rows, i), "bytes"))
-            TH_APPEND(held, json_array_get(rows, i));
-    th_sort(held.items, held.count, sizeof(json_t *), most_bytes_first);
+            TH_APPEND(held, ((ranked_row){json_array_get(rows, i), i}));
+    th_sort(held.items, held.count, sizeof(ranked_row), most_bytes_first);
     json_t *sorted = json_array();
     for (size_t i = 0; i < held.count; i++)
-        json_array_append(sorted, held.items[i]);
+        json_array_append(sorted, held.items[i].json);
     free(held.items);
     return sorted;
 }
