@@ -96,7 +96,7 @@ void th_assign_roles(th_job_files *job) {
     for (th_member *m = job->members; m < end; m++)
         if (m->has_report && (m->role == TH_ROLE_RANK || !has_ranks || th_member_has_failed(m) ||
                               th_member_leaks(m)))
-            TH_APPEND(job->compared, m);
+            TH_APPEND(job->compared, m); /* NOLINT(bugprone-sizeof-expression): of pointers */
 }
 
 void th_job_files_release(th_job_files *job) {

@@ -86,7 +86,7 @@ static placed_event place(builder *b, th_event_kind kind, size_t turn, size_t bl
     placed.event.kind = kind;
     placed.event.block = block;
     if (turn == AT_START)
-        placed = (placed_event){.event = {kind, block}};
+        placed = (placed_event){.event = {.kind = kind, .block = block}};
     TH_APPEND(b->events, placed);
     return placed;
 }
