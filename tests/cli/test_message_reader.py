@@ -163,6 +163,14 @@ CAUSES = {
         old("200.00 MiB", "4.00 GiB", "2.50 GiB", "100.00 MiB", "2.60 GiB"),
         ("this_job", "its tensors held"),
     ),
+    "a desktop beside a job that fills the card": (
+        old("20.00 MiB", "24.00 GiB", "21.50 GiB", "5.00 MiB", "21.50 GiB"),
+        ("this_job", "Besides, 2.50 GiB (10% of 24.00 GiB) went to other processes, or this one"),
+    ),
+    "the driver keeps the last few MiB": (
+        old("32.00 MiB", "8.00 GiB", "7.25 GiB", "40.00 MiB", "7.30 GiB"),
+        ("this_job", "its tensors held 7.25 GiB"),
+    ),
     "too much even with the others gone": (
         new("20.00 GiB", "24.00 GiB", "1.00 GiB", "8.00 GiB", "0 bytes", own("8.50 GiB")),
         ("this_job", "14.50 GiB (60% of 24.00 GiB) went to other processes"),

@@ -5,9 +5,12 @@
 /* The most that a process's context and kernels take outside its allocator, on a large card. */
 #define USUAL_CONTEXT ((int64_t)(1536 * TH_MIB))
 
-/* Some cache is always there, and on a full card it would cover the last small request. A holder
- * counts as the cause only with this share of the device. */
-enum { SHARE_THAT_MATTERS = 32 };
+/* The driver refuses the last of what it reports as free. */
+#define DRIVER_SLACK ((int64_t)(64 * TH_MIB))
+
+/* Some memory always goes elsewhere, and on a full card it would cover the last small request. So a
+ * holder is mentioned, or blamed, only from these fractions of the device on. */
+enum { WORTH_A_MENTION = 32, ALLOCATOR_TO_BLAME = 16, OUTSIDERS_TO_BLAME = 10 };
 
 static bool is_set(int64_t figure) {
     return figure != TALLY_UNSET;
@@ -59,14 +62,17 @@ static void blame(th_diagnosis *d, int64_t room, th_cause last_holder, th_cause 
         int64_t needed = c < TH_CAUSE_NON_PYTORCH   ? 0
                          : room / 3 < USUAL_CONTEXT ? room / 3
                                                     : USUAL_CONTEXT;
-        if (d->held[c] <= needed + room / SHARE_THAT_MATTERS)
+        if (d->held[c] <= needed + room / WORTH_A_MENTION)
             continue;
         sum += spare[c] = d->held[c] - needed;
         second = spare[c] > spare[first] ? first : spare[c] > spare[second] ? c : second;
         first = spare[c] > spare[first] ? c : first;
     }
-    d->cause = sum >= d->lacking ? first : otherwise;
-    d->second = sum >= d->lacking ? second : first;
+    int64_t enough =
+        room / (first <= TH_CAUSE_PRIVATE_POOL ? ALLOCATOR_TO_BLAME : OUTSIDERS_TO_BLAME);
+    bool is_to_blame = sum > enough && sum >= d->lacking;
+    d->cause = is_to_blame ? first : otherwise;
+    d->second = is_to_blame ? second : first;
 }
 
 th_diagnosis th_diagnose(const th_oom_message *message) {
@@ -93,7 +99,7 @@ th_diagnosis th_diagnose(const th_oom_message *message) {
         d.cause = TH_CAUSE_THIS_JOB;
     else if (!exceeds_device && over_limit > 0 && over_limit > over_device)
         blame(&d, limit, TH_CAUSE_PRIVATE_POOL, TH_CAUSE_LIMIT);
-    else if (over_device > 0 && is_set(total) && is_set(reserved))
+    else if (is_set(free_bytes) && over_device > -DRIVER_SLACK && is_set(total) && is_set(reserved))
         blame(&d, total, TH_CAUSE_OUTSIDE, TH_CAUSE_THIS_JOB);
     else if (message->is_at_limit || (message->part == TH_PART_MPS && is_set(limit)))
         d.cause = TH_CAUSE_LIMIT;

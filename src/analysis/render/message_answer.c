@@ -74,9 +74,24 @@ static void say_limit(json_t *lines, const th_oom_message *m) {
            m->part == TH_PART_MPS ? "PYTORCH_MPS_HIGH_WATERMARK_RATIO" : "its memory fraction");
 }
 
-static void say_cause(json_t *lines, const th_oom_message *m, const th_diagnosis *d) {
+static void say_this_job(json_t *lines, const th_oom_message *m, int64_t tensors) {
     int64_t total = m->figures[TH_FIGURE_TOTAL], request = m->figures[TH_FIGURE_REQUEST];
-    th_message held = share(d->held[d->cause], total);
+    int64_t free_bytes = m->figures[TH_FIGURE_FREE];
+    th_message room = {""};
+    if (request > total || tensors == TALLY_UNSET) {
+        TH_SAY(lines, "The cause is this job: the request alone is larger than the device. Check "
+                      "the shapes in the last line of the traceback.");
+        return;
+    }
+    if (free_bytes != TALLY_UNSET && free_bytes < request)
+        room = th_message_of(", where there was room for %s", TH_SIZE(tensors + free_bytes));
+    TH_SAY(lines,
+           "The cause is this job: its tensors held %s, and with the request they take %s%s.",
+           share(tensors, total).text, TH_SIZE(tensors + request), room.text);
+}
+
+static void say_cause(json_t *lines, const th_oom_message *m, const th_diagnosis *d) {
+    th_message held = share(d->held[d->cause], m->figures[TH_FIGURE_TOTAL]);
     const char *processes = PARTS[m->part].processes, *setting = PARTS[m->part].setting;
     if (m->verdict)
         TH_SAY(lines, "tallyheap gave the cause: %s.", th_explain_oom(m->verdict));
@@ -84,13 +99,8 @@ static void say_cause(json_t *lines, const th_oom_message *m, const th_diagnosis
         say_unknown(lines, m);
     else if (d->cause == TH_CAUSE_LIMIT)
         say_limit(lines, m);
-    else if (d->cause == TH_CAUSE_THIS_JOB && (request > total || d->held[d->cause] == TALLY_UNSET))
-        TH_SAY(lines, "The cause is this job: the request alone is larger than the device. Check "
-                      "the shapes in the last line of the traceback.");
     else if (d->cause == TH_CAUSE_THIS_JOB)
-        TH_SAY(lines,
-               "The cause is this job: its tensors held %s, and with the request they take %s.",
-               held.text, TH_SIZE(d->held[d->cause] + request));
+        say_this_job(lines, m, d->held[d->cause]);
     else if (d->cause == TH_CAUSE_CACHE)
         TH_SAY(lines,
                "The cause is the cache: %s was reserved but unallocated, in pieces that the "
