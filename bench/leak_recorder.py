@@ -82,7 +82,8 @@ def snapshot(program: Program, path: Path) -> None:
         stacks="python",
         max_entries=3 * program.last_allocations or sys.maxsize,
     )
-    run(program, "cuda", lambda: torch.cuda.memory._dump_snapshot(f"{path}.pickle"))
+    dump: Callable[[str], None] = torch.cuda.memory._dump_snapshot
+    run(program, "cuda", lambda: dump(f"{path}.pickle"))
 
 
 def import_models_of(program: Program) -> None:

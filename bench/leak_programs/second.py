@@ -121,7 +121,7 @@ def prompt_read_in_chunks(device: str) -> object:
     model = transformer(device, "MistralModel", num_key_value_heads=2).eval()
     cache = transformers.DynamicCache()
     with torch.inference_mode():
-        for chunk in tokens(device, 1, 160).split(16, dim=1):
+        for chunk in torch.split(tokens(device, 1, 160), 16, dim=1):
             last = model(chunk, past_key_values=cache).last_hidden_state
     return model, cache, last
 
@@ -239,10 +239,10 @@ def embeddings_without_no_grad(device: str) -> object:
 def perplexity_after_fine_tuning(device: str) -> object:
     model = transformer(device, "Qwen2ForCausalLM", layers=2, num_key_value_heads=2)
     optimizer, losses = torch.optim.AdamW(model.parameters()), []
-    for batch in tokens(device, 8, 16).split(2):
+    for batch in torch.split(tokens(device, 8, 16), 2):
         update(optimizer, model(batch, labels=batch).loss)
     model.eval()
-    for batch in tokens(device, 14, 24).split(2):
+    for batch in torch.split(tokens(device, 14, 24), 2):
         losses.append(model(batch, labels=batch).loss)  # leaks
     return model, optimizer, losses, torch.stack(losses).mean().exp()
 

@@ -69,7 +69,8 @@ static bool was_gathered(const th_growth *growth, const th_watch *watch, const t
                          th_trend trend) {
     const uint64_t *bytes = history->samples->bytes;
     uint64_t last = bytes[th_sample_count(watch) - 1];
-    double most = (double)last + 2 * trend.bytes_per_sample + (double)(last / watch->iterations);
+    double most =
+        (double)last + 2 * trend.bytes_per_sample + (double)last / (double)watch->iterations;
     for (size_t i = 0; trend.is_by_blocks && i < TH_COUNT(growth->last_sizes); i++)
         if (growth->last_sizes[i] == history->bytes_at_last_alloc &&
             growth->last_sizes[i] >= last && (double)growth->last_sizes[i] <= most)
