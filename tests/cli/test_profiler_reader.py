@@ -136,6 +136,13 @@ def test_a_failed_device_comes_first_and_the_cpu_last(ask, save):
     assert "cuda:1 ran out of memory" in ask("report", path, "--device", 0)["warnings"][0]
 
 
+@pytest.mark.parametrize(("capacity", "verdict"), [(8 * GIB, "full"), (80 * GIB, None)])
+def test_the_size_of_the_card_can_explain_a_failure(ask, save, capacity, verdict):
+    failure = memory(50, 7 * GIB + 4 * MIB, 0, GIB - 2 * MIB, GIB, name="[OutOfMemory]")
+    content = profile(*STEP, failure, deviceProperties=[{"id": 0, "totalGlobalMem": capacity}])
+    assert ask("report", save(content), status=1)["oom"]["verdict"] == verdict
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [

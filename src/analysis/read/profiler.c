@@ -227,6 +227,18 @@ static void read_metadata(th_slice content, th_trace *trace) {
     json_decref(devices);
 }
 
+/* The profiler does not note what was free, so only a request that could never fit has a cause. */
+static void judge_last_failure(const th_changes *changes, th_trace *trace) {
+    tally_oom *oom = &trace->last_oom;
+    for (const th_change *c = changes->items; c < changes->items + changes->count; c++) {
+        if (c->event.kind != TH_EVENT_OOM || c->device != trace->device_name)
+            continue;
+        bool is_full = oom->device_total_bytes > 0 && c->allocated != TALLY_UNSET &&
+                       c->allocated + (int64_t)c->block.size > oom->device_total_bytes;
+        oom->verdict = is_full ? TALLY_OOM_FULL : 0;
+    }
+}
+
 static void say_limits(const reader *r) {
     th_trace *trace = r->trace;
     if (strcmp(th_names_text(&trace->names, trace->device_name), "cpu") == 0)
@@ -264,6 +276,7 @@ bool th_read_profiler(th_slice content, const char *device, th_trace *trace, th_
     }
     if (done) {
         read_metadata(content, trace);
+        judge_last_failure(&r.changes, trace);
         say_limits(&r);
     }
     free(r.spans.items);

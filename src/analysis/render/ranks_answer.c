@@ -24,18 +24,14 @@ static const struct {
                       "files with neither a trace nor a message"},
 };
 
-static json_t *with_limits(json_t *document, const th_trace *trace) {
-    for (size_t i = 0; i < trace->limits.count; i++)
-        TH_SAY(json_object_get(document, "summary"), "%s", trace->limits.items[i].text);
-    return document;
-}
-
 json_t *th_member_report_json(th_member *member) {
-    return with_limits(th_report_json(&member->report, member->path), &member->trace);
+    return th_report_json(&member->report, member->path);
 }
 
 json_t *th_member_leaks_json(th_member *member) {
-    return with_limits(th_leaks_json(&member->report, member->path), &member->trace);
+    json_t *document = th_leaks_json(&member->report, member->path);
+    th_say_limits(json_object_get(document, "summary"), &member->trace);
+    return document;
 }
 
 static th_message name_of(const th_member *member) {

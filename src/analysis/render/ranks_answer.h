@@ -5,7 +5,7 @@
 #include "analysis/answer/ranks.h"
 #include "analysis/render/text_parts.h"
 
-/* The answer of `report` or `leaks` on one file, which ends with what its format cannot show. */
+/* The answer of `report` or `leaks` on one file. */
 json_t *th_member_report_json(th_member *member);
 json_t *th_member_leaks_json(th_member *member);
 

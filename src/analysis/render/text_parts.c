@@ -16,6 +16,11 @@ void th_end_line_with(FILE *out, const char *name) {
     fputc('\n', out);
 }
 
+void th_say_limits(json_t *lines, const th_trace *trace) {
+    for (size_t i = 0; i < trace->limits.count; i++)
+        TH_SAY(lines, "%s", trace->limits.items[i].text);
+}
+
 void th_write_summary(FILE *out, const json_t *document) {
     const json_t *lines = json_object_get(document, "summary");
     for (size_t i = 0; i < json_array_size(lines); i++)

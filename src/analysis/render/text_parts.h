@@ -13,6 +13,8 @@
 
 th_message th_in_step(const json_t *moment);
 void th_end_line_with(FILE *out, const char *name);
+/* What the trace's format cannot show. */
+void th_say_limits(json_t *lines, const th_trace *trace);
 void th_write_summary(FILE *out, const json_t *document);
 void th_write_file_name(FILE *out, const json_t *document);
 void th_write_heading(FILE *out, const json_t *document);

@@ -100,6 +100,7 @@ json_t *th_report_verdict(const json_t *document, const th_report *report) {
                       "`tallyheap run --record` can.");
     th_say_pinned(lines, json_object_get(document, "pinned"));
     th_say_no_leak(lines, document);
+    th_say_limits(lines, report->trace);
     th_say_advice(lines, json_object_get(document, "advice"), report);
     return lines;
 }
