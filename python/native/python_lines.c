@@ -2,14 +2,13 @@
 
 #include <stddef.h>
 #include <stdint.h>
-#include <string.h>
 
-/* These only read. An offset of -1 gives the first line. */
+/* This only reads. An offset of -1 gives the first line. */
 int PyCode_Addr2Line(const void *code, int offset);
-const char *PyBytes_AsString(const void *bytes);
-ptrdiff_t PyBytes_Size(const void *bytes);
+/* Bytes keep their hash in one word, and any thread would write the same there. */
+ptrdiff_t PyObject_Hash(const void *bytes);
 
-enum { SLOTS = 1024, LANES = 4, WORDS_IN_ANY_CODE = 18, LONGEST_CHEAP_OFFSET = 32 };
+enum { SLOTS = 1024, WORDS_IN_ANY_CODE = 18, LONGEST_CHEAP_OFFSET = 32 };
 
 static size_t table_word; /* 0 if unknown */
 
@@ -20,29 +19,15 @@ void th_python_lines_prepare(const void *code, const void *its_table) {
 }
 
 static uint64_t mix(uint64_t hash, uint64_t word) {
-    hash = (hash ^ word) * UINT64_C(0x9E3779B97F4A7C15);
+    hash ^= word * UINT64_C(0x9E3779B97F4A7C15);
     return hash ^ hash >> 32;
 }
 
 /* The key is all that the line depends on. The code's address would not do: new code reuses it. */
 static uint64_t key_of(const void *code, int offset) {
     const void *table = ((const void *const *)code)[table_word];
-    const char *bytes = PyBytes_AsString(table);
-    size_t size = (size_t)PyBytes_Size(table);
-    uint64_t lanes[LANES] = {mix(1, size), mix(2, (uint64_t)offset),
-                             mix(3, (uint64_t)PyCode_Addr2Line(code, -1))};
-    uint64_t words[LANES];
-    for (; size >= sizeof words; bytes += sizeof words, size -= sizeof words) {
-        memcpy(words, bytes, sizeof words);
-        for (int i = 0; i < LANES; i++)
-            lanes[i] = mix(lanes[i], words[i]);
-    }
-    memset(words, 0, sizeof words);
-    memcpy(words, bytes, size);
-    uint64_t key = 0;
-    for (int i = 0; i < LANES; i++)
-        key = mix(key, mix(lanes[i], words[i]));
-    return key;
+    const uint64_t first_line = (uint32_t)PyCode_Addr2Line(code, -1);
+    return mix((uint64_t)PyObject_Hash(table), first_line << 32 | (uint32_t)offset);
 }
 
 int th_python_line(const void *code, int offset) {

@@ -40,6 +40,9 @@ def in_many_kinds_of_frame():
         Built()
         next(generate())
     exec(compile("def größe():\n  allocate()\ngröße()", "/naïve/数据/🙂.py", "exec"), globals())
+    # Each of these is likely to get the addresses of the one before, and has other lines.
+    for gap in range(1, 20):
+        exec("def again():\n" + "  len('')\n" * 9 + "\n" * gap + "  allocate()\nagain()", globals())
     thread = threading.Thread(target=allocate)
     thread.start()
     thread.join()

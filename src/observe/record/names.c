@@ -29,7 +29,7 @@ static uint64_t add(th_names *names, th_name_table *table, const void *bytes, si
         (table->lookup.buckets != NULL || th_lookup_init(&table->lookup) == TALLY_OK) &&
         th_lookup_reserve(&table->lookup) == TALLY_OK &&
         TH_ARRAY_RESERVE(&table->all, table->all.count + 1) == TALLY_OK;
-    th_name *name = has_room ? malloc(sizeof *name + size) : NULL;
+    th_name *name = has_room ? malloc(sizeof *name + size + 1) : NULL;
     if (name == NULL) {
         return 0;
     }
@@ -37,6 +37,7 @@ static uint64_t add(th_names *names, th_name_table *table, const void *bytes, si
     name->id = id;
     name->size = size;
     memcpy(name->bytes, bytes, size);
+    name->bytes[size] = '\0';
     th_lookup_insert(&table->lookup, &name->entry);
     table->all.items[table->all.count++] = name;
     names->bytes += sizeof *name + size;
@@ -53,14 +54,37 @@ uint64_t th_names_string(th_names *names, const char *text) {
                         : 0;
 }
 
+static bool is_text(const th_names *names, uint64_t id, const char *text) {
+    return id == 0 || text == NULL ? id == 0 && text == NULL
+                                   : strcmp(names->strings.all.items[id - 1]->bytes, text) == 0;
+}
+
+static bool is_stack(const th_names *names, uint64_t id, uint64_t caller, const th_frame *frame) {
+    if (id == 0) {
+        return false;
+    }
+    stack_key key;
+    memcpy(&key, names->stacks.all.items[id - 1]->bytes, sizeof key);
+    return key.caller == caller && key.line == frame->source.line && key.offset == frame->offset &&
+           is_text(names, key.function, frame->source.function) &&
+           is_text(names, key.file, frame->source.file);
+}
+
+static uint64_t intern_stack(th_names *names, uint64_t caller, const th_frame *frame) {
+    const stack_key key = {caller, th_names_string(names, frame->source.file),
+                           th_names_string(names, frame->source.function), frame->source.line,
+                           frame->offset};
+    return intern(names, &names->stacks, &key, sizeof key);
+}
+
 uint64_t th_names_stack(th_names *names, const th_frame *frames, size_t count) {
     uint64_t stack = 0;
-    for (size_t i = count; i-- > 0;) {
-        const tally_frame *source = &frames[i].source;
-        const stack_key key = {stack, th_names_string(names, source->file),
-                               th_names_string(names, source->function), source->line,
-                               frames[i].offset};
-        stack = intern(names, &names->stacks, &key, sizeof key);
+    for (size_t depth = 0; depth < count; depth++) {
+        const th_frame *frame = &frames[count - 1 - depth];
+        if (!is_stack(names, names->latest[depth], stack, frame)) {
+            names->latest[depth] = intern_stack(names, stack, frame);
+        }
+        stack = names->latest[depth];
         if (stack == 0) {
             break;
         }

@@ -11,7 +11,7 @@ typedef struct th_name {
     th_entry entry;
     uint64_t id;
     size_t size;
-    unsigned char bytes[];
+    char bytes[]; /* and then a NUL */
 } th_name;
 
 typedef struct th_name_table {
@@ -20,9 +20,14 @@ typedef struct th_name_table {
     size_t defined;          /* how many of them the file knows */
 } th_name_table;
 
+/* A deeper stack loses its outermost frames. */
+enum { TH_MAX_FRAMES = 128 };
+
 /* Zero is empty. */
 typedef struct th_names {
     th_name_table strings, stacks, returns;
+    /* At each depth the latest stack. The next one is likely to share all but its innermost. */
+    uint64_t latest[TH_MAX_FRAMES];
     size_t bytes;
 } th_names;
 
@@ -34,7 +39,7 @@ typedef struct th_frame {
 
 /* A new name gets the id 0, which means none, once the names have used up their share of memory. */
 uint64_t th_names_string(th_names *names, const char *text);
-/* The innermost frame comes first. */
+/* The innermost frame comes first, of at most TH_MAX_FRAMES. */
 uint64_t th_names_stack(th_names *names, const th_frame *frames, size_t count);
 
 /* A cache of native stacks, by their return addresses. */

@@ -5,9 +5,6 @@
 
 #include "observe/record/names.h"
 
-/* A deeper stack loses its outermost frames. */
-enum { TH_MAX_FRAMES = 128 };
-
 /* False if no runtime has set a callback. */
 bool th_stack_from_runtime(th_frame frames[TH_MAX_FRAMES], size_t *count);
 /* The return addresses from `caller` outwards. */
