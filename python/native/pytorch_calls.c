@@ -171,7 +171,7 @@ void th_pytorch_unwatch(object *call) {
 
 object *th_pytorch_wrap_backward(object *run_backward) {
     static python_method method = {"_engine_run_backward", call_backward, TAKES_TUPLE_AND_DICT,
-                                   NULL};
+                                   "_engine_run_backward(*args, **kwargs)\n--\n\n"};
     return PyCFunction_NewEx(&method, run_backward, NULL);
 }
 

@@ -4,7 +4,6 @@ variables. It goes through the interpreter's own accessors, so none of the progr
 from __future__ import annotations
 
 import collections
-import contextlib
 import gc
 import itertools
 import os
@@ -15,6 +14,7 @@ from collections.abc import Iterator
 from ctypes import c_bool
 from typing import Any, NamedTuple
 
+from tallyheap._faults import Ignoring
 from tallyheap._native import encoded, native, record_keeper
 
 _OUR_FOLDER = os.path.dirname(__file__) + "/"
@@ -88,10 +88,11 @@ def _frames() -> Iterator[types.FrameType]:
     frame: types.FrameType | None = sys._getframe()
     running = []
     while frame is not None:
-        running.append(frame)
+        # Ours would make a cycle with this list, which would keep the program's variables alive.
+        if not frame.f_code.co_filename.startswith(_OUR_FOLDER):
+            running.append(frame)
         frame = frame.f_back
     yield from reversed(running)
-    running.clear()
     traceback = getattr(sys, "last_traceback", None)
     while type(traceback) is types.TracebackType:
         yield traceback.tb_frame
@@ -126,7 +127,7 @@ def _attributes_of(instance: object) -> dict[str, Any]:
         members = _class_members(base)
         for name, member in members.items() if "__slots__" in members else ():
             if type(member) is types.MemberDescriptorType:
-                with contextlib.suppress(AttributeError):
+                with Ignoring(AttributeError):
                     found[name] = member.__get__(instance)
         if type(members.get("__dict__")) is types.GetSetDescriptorType:
             found.update(dict.items(members["__dict__"].__get__(instance)))
@@ -180,7 +181,7 @@ class _Search:
         self._tell_tensor(tensor, str(holder))
         members = self._tensors.torch._C.TensorBase
         # A view that was changed in place may refuse to give its grad_fn.
-        with contextlib.suppress(RuntimeError):
+        with Ignoring(RuntimeError):
             if (node := members.grad_fn.__get__(tensor)) is not None:
                 self._graphs.append((node, holder))
             elif (gradient := members.grad.__get__(tensor)) is not None:
@@ -245,10 +246,9 @@ class _Search:
         waiting = collections.deque([(roots, None)])
         while waiting and self._has_time():
             references, final = waiting.popleft()
-            try:
+            turn = []
+            with Ignoring(Exception):  # one odd object must not end the search
                 turn = list(itertools.islice(references, _ITEMS_PER_TURN))
-            except Exception:  # one odd object must not end the search
-                continue
             for thing, nearest in turn:
                 if id(type(thing)) not in _ATOMS and self._is_new(thing):
                     holder = final or nearest
@@ -293,5 +293,5 @@ def find_keepers(seconds: float, *, in_packages: bool) -> None:
             search.follow(_globals(False))
 
     tensors = sys.modules.get("tallyheap._tensors")
-    with contextlib.suppress(Exception):
+    with Ignoring(Exception):
         (tensors.unobserved(search) if tensors else search)()

@@ -32,15 +32,16 @@ class _Steps:
 
     are_explicit = False
     _leader: weakref.ref[object] | None = None
-    _others: ClassVar[weakref.WeakSet[object]] = weakref.WeakSet()
+    # By id, since an optimizer need not be hashable.
+    _others: ClassVar[weakref.WeakValueDictionary[int, object]] = weakref.WeakValueDictionary()
 
     @classmethod
     def after_update(cls, optimizer: object, *_: object) -> None:
         # A loop may have several optimizers. One that comes round twice with no update by the
         # leader in between belongs to a new loop, or to the inner one.
         leader = cls._leader and cls._leader()
-        if leader is not None and leader is not optimizer and optimizer not in cls._others:
-            cls._others.add(optimizer)
+        if leader is not None and leader is not optimizer and id(optimizer) not in cls._others:
+            cls._others[id(optimizer)] = optimizer
             return
         cls._leader = weakref.ref(optimizer)
         cls._others.clear()
@@ -59,24 +60,24 @@ class _Watch:
         self._began = time.monotonic()
         self._pid = os.getpid()
         self._passes = 0
+        self.count_step: Callable[[], None] = self._count_pass
 
     def follow_pytorch(self) -> None:
         optimizers = sys.modules.get("torch.optim.optimizer")
-        if optimizers is None or self._step_hook is not None:
+        if optimizers is None or self._labels or self._step_hook:
             return
-        after_update: Callable[..., None] = _Steps.after_update
         try:
             from tallyheap._tensors import unobserved
             from tallyheap._torch_labels import Labels
 
-            after_update = unobserved(after_update)
-            self._labels = Labels(self.count_pass)
+            self.count_step = unobserved(self._count_pass)
+            self._labels = Labels(self._count_pass, _Steps.after_update)
         except Exception as error:
             if sys.stderr is not None:
                 sys.stderr.write(f"tallyheap: the recording lacks kinds of memory: {error!r}\n")
-        self._step_hook = optimizers.register_optimizer_step_post_hook(after_update)
+            self._step_hook = optimizers.register_optimizer_step_post_hook(_Steps.after_update)
 
-    def count_pass(self) -> None:
+    def _count_pass(self) -> None:
         """A function's variables are gone by the end, so keepers are also sought on the way."""
         self._pid = os.getpid()
         self._passes += 1
@@ -109,7 +110,7 @@ def step() -> None:
     _Steps.are_explicit = True
     library.tally_step(0)
     if _Watch.current is not None:
-        _Watch.current.count_pass()
+        _Watch.current.count_step()
 
 
 def _end_watch() -> None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
+
+from tallyheap._faults import Ignoring, is_from_a_signal
 
 _Result = TypeVar("_Result")
 _FRAMES: Any = torch._C._dynamo.eval_frame
@@ -20,7 +21,9 @@ def address_of(tensor: torch.Tensor) -> int:
         return 0
     try:
         return int(torch._C._data_address(tensor))  # type: ignore[attr-defined]
-    except RuntimeError:
+    except RuntimeError as error:
+        if is_from_a_signal(error):
+            raise
         return 0
 
 
@@ -64,7 +67,7 @@ def saved_by(node: Any) -> Iterator[torch.Tensor]:
     node_type: Any = type(node)
     for name in _saved_names(node_type):
         # Those that a backward pass has released refuse, or are None.
-        with contextlib.suppress(RuntimeError):
+        with Ignoring(RuntimeError):
             saved = getattr(node, name)
             for each in saved if type(saved) is tuple else (saved,):
                 data: Any = getattr(each, "data", None)

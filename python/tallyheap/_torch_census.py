@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import itertools
 import os
@@ -15,9 +14,18 @@ import torch
 from torch.nn import Module
 from torch.optim import Optimizer
 
+from tallyheap._faults import Ignoring, is_from_a_signal
 from tallyheap._native import encoded, native, record_label
 from tallyheap._pace import Pace
-from tallyheap._tensors import is_sharded, never_compiled, nodes_of, parts_of, saved_by, unobserved
+from tallyheap._tensors import (
+    address_of,
+    is_sharded,
+    never_compiled,
+    nodes_of,
+    parts_of,
+    saved_by,
+    unobserved,
+)
 
 WEIGHTS, GRADIENTS, OPTIMIZER, ACTIVATIONS, _, OTHER = range(1, 7)
 
@@ -79,8 +87,10 @@ def is_compiled_graph(module: Module) -> bool:
     )
 
 
-def _label(tensor: torch.Tensor | None, kind: int, name: bytes | None) -> None:
-    if tensor is not None:
+def _label(tensor: torch.Tensor, kind: int, name: bytes | None) -> None:
+    if address := address_of(tensor):
+        record_label(address, kind, name, 0, None)
+    else:
         for address, _ in parts_of(tensor):
             record_label(address, kind, name, 0, None)
 
@@ -129,15 +139,18 @@ class _GradientHook:
     def __call__(self, parameter: torch.Tensor) -> None:
         if not torch.compiler.is_compiling():
             self.has_run = True
-            with contextlib.suppress(Exception):
+            try:
                 _label_gradient_unobserved(parameter, self.name)
+            except Exception as error:
+                if is_from_a_signal(error):
+                    raise
 
 
 class Known:
-    """What is known of a module, which this does not keep alive."""
+    """What is known of a module or an optimizer, which this does not keep alive."""
 
-    def __init__(self, module: Module, forget: Callable[[object], None]) -> None:
-        self.reference = weakref.ref(module, forget)
+    def __init__(self, owner: object, forget: Callable[[object], None]) -> None:
+        self.reference = weakref.ref(owner, forget)
         self.name = ""
         self.pace = Pace()
         self.first_address: int | None = None
@@ -148,7 +161,7 @@ class Census:
     def __init__(
         self, on_name: Callable[[int, Module, Known], None], on_death: Callable[[int], object]
     ) -> None:
-        self.modules: dict[int, Known] = {}
+        self.known: dict[int, Known] = {}
         self._on_name, self._on_death = on_name, on_death
         self._roots: dict[str, Known] = {}
         # By the id of the parameter.
@@ -157,20 +170,20 @@ class Census:
     def remove_hooks(self) -> None:
         for hook in list(self._hooks.values()):
             hook.handle.remove()
-        self.modules.clear()
+        self.known.clear()
         self._roots.clear()
 
-    def _know(self, module: Module) -> Known:
-        key = id(module)
-        if key not in self.modules:
+    def _know(self, owner: object) -> Known:
+        key = id(owner)
+        if key not in self.known:
 
             @never_compiled
             def forget(_: object) -> None:
-                self.modules.pop(key, None)
+                self.known.pop(key, None)
                 self._on_death(key)
 
-            self.modules[key] = Known(module, forget)
-        return self.modules[key]
+            self.known[key] = Known(owner, forget)
+        return self.known[key]
 
     def _name_of(self, root: Module) -> str:
         """A model is named for its class, and numbered if another with weights has that name."""
@@ -230,6 +243,12 @@ class Census:
                     break  # as will the others of the group
                 _label_gradient(parameter, hook.name if hook else None)
 
+    def count_optimizer_if_due(self, optimizer: Optimizer) -> None:
+        pace = self._know(optimizer).pace
+        if pace.is_due():
+            with pace:
+                self.count_optimizer(optimizer)
+
     def count_optimizer(self, optimizer: Optimizer) -> None:
         members = vars(optimizer)
         groups, state = members.get("param_groups", ()), members.get("state", {})
@@ -268,7 +287,7 @@ class Census:
         # The running model has first choice of a name, and the last word on what it shares.
         order = [*first, *roots, *first] if len(roots) > 1 else roots
         for each in (*order, *(each for each in found if issubclass(type(each), Optimizer))):
-            with contextlib.suppress(Exception):  # it may be garbage that was never completed
+            with Ignoring(Exception):  # it may be garbage that was never completed
                 if issubclass(type(each), Module):
                     self.count_model(each)
                 else:

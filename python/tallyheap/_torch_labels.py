@@ -6,7 +6,6 @@ from __future__ import annotations
 import functools
 import sys
 import threading
-import weakref
 from collections.abc import Callable
 from ctypes import c_bool, c_uint32, py_object
 from types import FrameType, FunctionType
@@ -15,6 +14,7 @@ from typing import Any
 import torch
 from torch.nn import Module
 
+from tallyheap._faults import is_from_a_signal
 from tallyheap._library import Error
 from tallyheap._native import encoded, native
 from tallyheap._pace import Pace
@@ -45,6 +45,13 @@ def _describe(name: str, kind: int = ACTIVATIONS) -> _Description:
     return encoded(name), kind
 
 
+def _replace_entry(old: object, new: object) -> None:
+    """Under both of its names, since PyTorch's tracers restore the first from the second."""
+    for members in vars(torch.autograd), vars(torch.autograd.graph):
+        if members.get("_engine_run_backward") is old:
+            members["_engine_run_backward"] = new
+
+
 class _Update(threading.local):
     """The optimizer step that this thread is in."""
 
@@ -65,12 +72,11 @@ class Labels:
     # C has no reference of its own to what it calls, and may be calling it on another thread.
     _lent: Any = None
 
-    def __init__(self, on_pass: Callable[[], None]) -> None:
-        self._on_pass = on_pass
+    def __init__(self, on_pass: Callable[[], None], on_update: Callable[[object], None]) -> None:
+        self._on_pass, self._on_update = on_pass, on_update
         self._descriptions: dict[int, _Description] = {}
         self._census = Census(self._on_name, functools.partial(_forget, self._descriptions))
         self._search = Pace(free_turns=4)
-        self._optimizers: weakref.WeakKeyDictionary[Any, Pace] = weakref.WeakKeyDictionary()
         self._update = _Update()
         self._is_counting = threading.Lock()
         self._is_stopped = self._has_warned = self._has_searched = self._has_run_model = False
@@ -81,22 +87,21 @@ class Labels:
         self._call = vars(Module)["_wrapped_call_impl"]
         if type(self._call) is not FunctionType:
             raise Error("torch.nn.Module.__call__ is no Python function")
-        autograd: Any = torch.autograd
-        self._run_backward = autograd._engine_run_backward
+        self._run_backward = vars(torch.autograd)["_engine_run_backward"]
         hooks = sys.modules["torch.optim.optimizer"]
+        # Only one of each: while a step goes through its hooks, none but the last can be removed.
         self._handles = [
             hooks.register_optimizer_step_pre_hook(unobserved(self._before_update)),
             hooks.register_optimizer_step_post_hook(unobserved(self._after_update)),
         ]
-        autograd._engine_run_backward = self._our_backward = _wrap_backward(self._run_backward)
+        self._our_backward = _wrap_backward(self._run_backward)
+        _replace_entry(self._run_backward, self._our_backward)
         Labels._lent = self._descriptions, unobserved(self._meet), unobserved(self._before_backward)
         _watch(self._call, *Labels._lent)
 
     def stop(self) -> None:
         _unwatch(self._call)
-        autograd: Any = torch.autograd
-        if autograd._engine_run_backward is self._our_backward:
-            autograd._engine_run_backward = self._run_backward
+        _replace_entry(self._our_backward, self._run_backward)
         for handle in self._handles:
             handle.remove()
         self._is_stopped = True
@@ -115,6 +120,8 @@ class Labels:
             try:
                 work(*arguments)
             except Exception as error:
+                if is_from_a_signal(error):
+                    raise
                 if not self._has_warned and sys.stderr is not None:
                     sys.stderr.write(f"tallyheap: the recording lacks some labels: {error!r}\n")
                 self._has_warned = True
@@ -137,7 +144,7 @@ class Labels:
             self._descriptions[key] = _describe(known.name, OTHER if is_ddp else ACTIVATIONS)
 
     def _review(self, module: Module, is_nested: bool) -> None:
-        known = self._census.modules.get(id(module))
+        known = self._census.known.get(id(module))
         if is_nested and known is not None:
             self._census.count_own(module, known.name)
             return
@@ -146,7 +153,7 @@ class Labels:
             return
         if known is None and address and not is_nested and self._search.is_due():
             self._search_for(module)
-            known = self._census.modules.get(id(module))
+            known = self._census.known.get(id(module))
         if known is None or known.first_address != address or known.pace.is_due():
             known = self._census.count_model(module)
         if address and not is_nested:
@@ -163,7 +170,7 @@ class Labels:
         if not issubclass(type(module), Module) or is_compiled_graph(module):
             return _describe("", _NO_KIND)
         self._count(self._review, module, is_nested)
-        known = self._census.modules.get(id(module))
+        known = self._census.known.get(id(module))
         # One that is made on the way, as a loss may be, belongs to its caller.
         return self._descriptions.get(id(module)) or _describe(known.name if known else "")
 
@@ -193,18 +200,13 @@ class Labels:
         # One optimizer may wrap another.
         if self._update.frame_id == id(sys._getframe(2)):
             self._end_update()
-        self._count(self._review_optimizer, optimizer)
+        self._count(self._census.count_optimizer_if_due, optimizer)
+        self._on_update(optimizer)
 
     def _end_update(self) -> None:
         is_nested = _set_updating(False)
         _set_phase(self._update.former_phase if is_nested else self._idle_phase)
         self._update.frame_id = 0
-
-    def _review_optimizer(self, optimizer: Any) -> None:
-        pace = self._optimizers.setdefault(optimizer, Pace())
-        if pace.is_due():
-            with pace:
-                self._census.count_optimizer(optimizer)
 
 
 def _forget(descriptions: dict[int, _Description], key: int) -> None:

@@ -2,6 +2,8 @@
 
 import copy
 import gc
+import inspect
+import itertools
 import json
 import os
 import pickle
@@ -379,6 +381,84 @@ def nothing_is_kept_alive():
 
 
 @case
+def a_search_that_runs_out_of_time_keeps_no_variables_alive():
+    def fit(tensor):
+        next(tallyheap._keepers._locals(are_the_programs=True))
+
+    gc.disable()
+    fit(torch.ones(3))
+    assert tallyheap.stats()["requested_bytes"] == 0
+
+
+def signal_within(name, occurrence):
+    """Has SIGUSR1 arrive as the package enters a function of that name."""
+    calls = itertools.count(1)
+
+    def on_call(frame, event, _):
+        code = frame.f_code
+        is_it = event == "call" and code.co_name == name and "/tallyheap/_" in code.co_filename
+        if is_it and next(calls) == occurrence:
+            signal.raise_signal(signal.SIGUSR1)
+
+    sys.setprofile(on_call)
+
+
+@case
+def what_a_signal_handler_raises_reaches_the_program():
+    def time_out(*_):
+        raise RuntimeError("timed out")
+
+    signal.signal(signal.SIGUSR1, time_out)
+    for name in "_review", "count_optimizer", "_label_gradient", "_visit_tensor", "_follow_graph":
+        model, loss = Net(), batch().requires_grad_().sum()
+        with tallyheap.record("t"), raises(RuntimeError, match="timed out"):
+            signal_within(name, 1)
+            train(model, 5)
+    assert loss.grad_fn
+
+
+@case
+def a_recording_can_be_stopped_while_its_optimizer_hooks_run():
+    model = Net()
+    for name in "_before_update", "_after_update", "after_update":
+        recording = tallyheap.record("t")
+        signal.signal(signal.SIGUSR1, lambda *_, recording=recording: recording.stop())
+        signal_within(name, 2)
+        train(model, 3)
+        assert Trace("t").of("END")
+
+
+@case
+def an_optimizer_need_not_be_hashable():
+    class Compared(torch.optim.Adam):
+        def __eq__(self, other):
+            return self.defaults == other.defaults
+
+        __hash__ = None
+
+    models = Net(), Net()
+    optimizers = [Compared(model.parameters()) for model in models]
+    with tallyheap.record("t"):
+        for _ in range(3):
+            for model, optimizer in zip(models, optimizers, strict=True):
+                train(model, 1, optimizer=optimizer)
+    assert len(Trace("t").of("STEP")) == 3
+    assert "Net#2.head" in relabelled(OPTIMIZER)
+
+
+@case
+def backward_passes_are_followed_after_pytorch_has_patched_its_own_entry():
+    original = torch.autograd._engine_run_backward
+    with tallyheap.record("t"):
+        with torch.compiler._patch_engine_backward():
+            inspect.signature(torch.autograd._engine_run_backward)
+        train(Net())
+    assert (TEMPORARIES, BACKWARD, None) in labels_of(Net.HIDDEN)
+    assert torch.autograd._engine_run_backward is torch.autograd.graph._engine_run_backward
+    assert torch.autograd._engine_run_backward is original
+
+
+@case
 def no_hook_is_left_and_a_second_recording_has_its_own():
     def hooks():
         optimizers = sys.modules["torch.optim.optimizer"]
@@ -519,6 +599,27 @@ def torch_compile_makes_the_same_graphs():
     assert relabelled(WEIGHTS) == {"Net.body.0", "Net.head", "Broken.body.0", "Broken.head"}
     assert (OPTIMIZER, UPDATE, None) in labels_of(32 * 96 * 4)
     assert len(Trace("t").of("STEP")) == 5
+
+
+@case
+def a_step_mark_in_a_compiled_function_compiles_nothing_more():
+    def run(compile):
+        @compile
+        def step(x):
+            tallyheap.step()
+            return x + 1
+
+        torch._dynamo.utils.counters.clear()
+        for _ in range(10):
+            step(batch())
+        return torch._dynamo.utils.counters["frames"]["total"]
+
+    plain_frames, plain_graphs = compiling(run)
+    with tallyheap.record("t"):
+        frames, graphs = compiling(run)
+    assert frames <= plain_frames
+    assert graphs == plain_graphs
+    assert len(Trace("t").of("STEP")) == 10
 
 
 @case
