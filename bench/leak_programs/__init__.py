@@ -32,6 +32,7 @@ PROGRAMS: dict[str, Program] = {}
 
 def program(**labels: Any) -> Callable[[Body], Body]:
     def register(body: Body) -> Body:
+        assert body.__name__ not in PROGRAMS, "two programs have one name"
         PROGRAMS[body.__name__] = Program(body, **labels)
         return body
 

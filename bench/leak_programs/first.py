@@ -5,6 +5,7 @@ from collections import deque
 from typing import Any
 
 import torch
+import transformers
 from torch import nn
 
 from leak_programs import fit, mlp, program, tokens, transformer, update
@@ -52,14 +53,14 @@ def one_generation(device: str) -> object:
 @program(leaks=False, has_steps=False)
 def decoding_by_hand(device: str) -> object:
     model = transformer(device, "LlamaForCausalLM").eval()
-    text, scores = tokens(device, 2, 8), []
+    text, scores, cache = tokens(device, 2, 8), [], transformers.DynamicCache()
     with torch.no_grad():
-        output = model(text)
+        output = model(text, cache=cache)
         for _ in range(20):
             scores.append(output.logits[:, -1])
             chosen = scores[-1].argmax(-1, keepdim=True)
             text = torch.cat([text, chosen], 1)
-            output = model(chosen, past_key_values=output.past_key_values)
+            output = model(chosen, cache=cache)
     return model, output, text, scores
 
 

@@ -122,7 +122,7 @@ def prompt_read_in_chunks(device: str) -> object:
     cache = transformers.DynamicCache()
     with torch.inference_mode():
         for chunk in torch.split(tokens(device, 1, 160), 16, dim=1):
-            last = model(chunk, past_key_values=cache).last_hidden_state
+            last = model(chunk, cache=cache).last_hidden_state
     return model, cache, last
 
 
@@ -253,7 +253,7 @@ def chat_that_never_forgets(device: str) -> object:
     text = tokens(device, 1, 4)
     for _ in range(8):
         text = torch.cat([text, tokens(device, 1, 5)], dim=1)
-        text = model.generate(text, past_key_values=cache, max_new_tokens=6)  # leaks
+        text = model.generate(text, cache=cache, max_new_tokens=6)  # leaks
     return model, cache, text
 
 
