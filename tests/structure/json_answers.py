@@ -13,12 +13,17 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).resolve().parents[1] / "cli"))
 
 from recordings import OOM, Recording, Snapshot, leaky, stack_at, train
+from test_kinds import job
 from trace_files import MIB, lifetimes
 
 TRACES = ("clean", "troubled", "snapshot", "lifetimes")
 # Each form of answer, with the exit status and the arguments of each outcome.
 OUTCOMES = {
-    "report": [(int(trace == "troubled"), f"report {trace}") for trace in TRACES],
+    "report": [
+        *((int(trace == "troubled"), f"report {trace}") for trace in TRACES),
+        (0, "report training"),
+        (1, "report failed"),
+    ],
     "report (ranks)": [(0, "report clean clean"), (1, "report clean troubled snapshot log")],
     "report (message)": [(1, "report log")],
     "leaks (ranks)": [(0, "leaks clean clean"), (1, "leaks clean troubled log")],
@@ -27,6 +32,7 @@ OUTCOMES = {
     "replay": [
         (0, "replay lifetimes"),
         (0, "replay snapshot --find-capacity --passes 2"),
+        (0, "replay snapshot --compare"),
         (1, "replay clean --capacity 4MiB"),
     ],
     "ps": [(0, "ps")],
@@ -67,6 +73,8 @@ def _write_traces(folder):
     (folder / "clean").write_bytes(train(Recording(), 10).content())
     (folder / "troubled").write_bytes(_troubled_trace().content())
     (folder / "snapshot").write_bytes(leaky(Snapshot()).content())
+    (folder / "training").write_bytes(job(Snapshot()).content())
+    (folder / "failed").write_bytes(job(Snapshot(), fails=(1, 2)).content())
     (folder / "log").write_text(LOG)
     (folder / "lifetimes").write_text(lifetimes((0, 2, MIB), (1, 3, MIB)))
 
