@@ -268,3 +268,61 @@ def test_public_snapshots(ask):
     adam = kinds(ask("report", PUBLIC_TRACES / "bench/npu-vision-train.pickle")["peak"])
     assert adam["optimizer"] == pytest.approx(3 * adam["gradients"], rel=0.01)
     assert adam["weights"] == pytest.approx(adam["gradients"], rel=0.01)
+
+
+def test_an_input_is_not_taken_for_a_weight(ask, save):
+    """The last temporary of a backward pass has the input's size, and ends after the pass."""
+    trace = Snapshot()
+    trace.alloc(MIB, BUILD)
+    trace.alloc(5 * MIB, (MAIN,))
+    output = trace.alloc(5 * MIB, forward(10))
+    temporary = trace.alloc(5 * MIB)
+    trace.alloc(MIB)
+    trace.free(temporary)
+    trace.free(output)
+    trace.alloc(512, STEP)
+    result = ask("report", save(trace))
+    assert kinds(result["peak"]) == {
+        "weights": MIB,
+        "gradients": MIB,
+        "activations": 5 * MIB,
+        "temporaries": 5 * MIB,
+        "other": 5 * MIB,
+    }
+    assert "Other is what the file does not explain" in said(result)
+
+
+def test_many_calls_of_a_model_are_not_the_first_forward_pass(ask, save):
+    trace = Snapshot(22 * MIB)
+    for token in range(10):
+        trace.alloc(512, (MAIN,))
+        outer = [("generate.py", 1 if token else 2, "run")]
+        trace.alloc(2 * MIB, forward(10, outer=outer))
+    trace.add("oom", 4 * MIB, forward(12), device_free=0)
+    assert "forward pass filled" not in said(ask("report", save(trace), status=1))
+
+
+@pytest.mark.parametrize(("keeps", "saving"), [(True, 10 * MIB), (False, None)])
+def test_outputs_that_pile_up_are_told_from_a_cache(ask, save, keeps, saving):
+    trace, earlier = Snapshot(16 * MIB), []
+    for _ in range(6):
+        trace.alloc(512, (MAIN,))
+        for address in earlier[:1] * (not keeps):
+            trace.free(address)
+        earlier = [trace.alloc(MIB, forward(line)) for line in (10, 11)[: 1 + keeps]]
+    trace.add("oom", 16 * MIB, forward(12), device_free=0)
+    assert advice(ask("report", save(trace), status=1)).get("drop_outputs") == saving
+
+
+def test_a_request_without_frames_is_put_down_to_the_backward_pass(ask, save):
+    trace = job(Snapshot(), steps=1)
+    trace.add("oom", 64 * GIB, device_free=0)
+    assert "points to the backward pass" in said(ask("report", save(trace), status=1))
+
+
+def test_advice_does_not_pass_for_the_cure_of_a_leak(ask, save):
+    trace = Recording()
+    trace.step = lambda: (trace.alloc(2 * MIB, (MAIN,)), Recording.step(trace))
+    result = ask("report", save(job(trace, steps=8)))
+    assert result["leaks"] and result["advice"]
+    assert "Stop the leak first" in said(result)

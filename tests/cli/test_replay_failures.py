@@ -224,3 +224,71 @@ def test_mapped_memory_against_the_settings_is_not_pytorchs(ask, save, setting, 
     data["segments"][0]["is_expandable"] = True
     rows = ask("report", save(pickle.dumps(data)), status=1)["oom"]["allocators"]
     assert [row["allocator"] for row in rows if row["is_recorded"]] == recorded
+
+
+def second_step(tail, is_workspace=False):
+    """The optimizer makes 300 MiB of state after the peak of the first step."""
+    trace = Snapshot(ROOM)
+    start = trace.next_address
+    first = [trace.alloc(400 * MIB, stack_at(20)), trace.alloc(150 * MIB, stack_at(50))]
+    first.insert(0 if is_workspace else 2, trace.alloc(tail * MIB, stack_at(60)))
+    for address in first:
+        trace.free(address)
+    trace.next_address = start
+    trace.alloc(300 * MIB, stack_at(30))
+    state = len(trace.history)
+    trace.alloc(400 * MIB, stack_at(20))
+    trace.add("oom", 150 * MIB, stack_at(50), device_free=0)
+    for time, entry in enumerate(trace.history, 1):
+        entry["time_us"] = 10 * time
+    notes = [
+        {"name": "Optimizer.step#Adam.step", "stage": stage, "device": 0, "time_us": time}
+        for stage, time in (("START", 10 * state - 1), ("END", 10 * state + 1))
+    ]
+    return pickle.dumps(trace.data() | {"external_annotations": notes})
+
+
+def test_pieces_are_not_blamed_where_the_second_step_cannot_fit(ask, save):
+    path = save(second_step(tail=400))
+    result = ask("report", path, status=1)
+    assert (result["oom"]["verdict"], result["oom"]["step_bytes"]) == ("full", 1250 * MIB)
+    assert "A step like the one before takes 1.22 GiB" in result["summary"][2]
+    assert "allocator" not in [piece["change"] for piece in result["advice"]]
+    assert "takes 1.22 GiB" in ask("replay", path, "--capacity=1200MiB", status=1)["summary"][2]
+    assert ask("replay", path, "--capacity=1300MiB")["oom"] is None
+
+
+@pytest.mark.parametrize("options", [{"tail": 100}, {"tail": 400, "is_workspace": True}])
+def test_pieces_are_blamed_where_the_second_step_may_fit(ask, save, options):
+    assert ask("report", save(second_step(**options)), status=1)["oom"]["verdict"] == "fragmented"
+
+
+@pytest.mark.parametrize(
+    ("job", "verdict"), [(steady, "fragmented"), (first_forward, "over_limit")]
+)
+def test_a_limit_that_a_snapshot_does_not_state(ask, save, job, verdict):
+    trace = job(Snapshot)
+    trace.history[-1]["device_free"] = 8 * GIB
+    result = ask("report", save(trace), status=1)
+    assert (result["oom"]["verdict"], result["oom"]["room_bytes"]) == (verdict, None)
+    assert "exceed" not in result["summary"][0]
+
+
+def test_a_failure_that_only_the_newer_choice_among_equal_blocks_gives(ask, save):
+    """Of two equal holes, PyTorch 2.16 fills the older, which keeps that segment from emptying."""
+    trace = Snapshot(400 * MIB)
+    neighbours = []
+    for _ in range(2):
+        trace.next_address = BASE + len(neighbours) * 200 * MIB
+        trace.free(trace.alloc(200 * MIB))
+        trace.next_address -= 200 * MIB
+        neighbours.append((trace.alloc(100 * MIB), trace.alloc(100 * MIB)))
+    for _, second in neighbours:
+        trace.free(second)
+    trace.next_address = neighbours[0][1]
+    trace.alloc(100 * MIB)
+    trace.free(neighbours[0][0])
+    trace.add("oom", 200 * MIB, device_free=0)
+    trace.live = dict(sorted(trace.live.items()))
+    oom = ask("report", save(trace), status=1)["oom"]
+    assert (oom["verdict"], oom["is_reproduced"]) == ("fragmented", True)

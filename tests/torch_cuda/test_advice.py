@@ -121,3 +121,34 @@ def test_a_first_forward_pass_and_compiled_code(cuda_python, tmp_path):
     assert "The first forward pass filled the device with activations." in failed["summary"]
     assert failed["advice"][0]["change"] == "checkpointing"
     assert report(tmp_path / "compiled.pickle")["peak"]["sites"][0]["site"].endswith("in widen")
+
+
+def test_an_evaluation_loop_that_keeps_its_losses(cuda_python, tmp_path):
+    cuda_python(
+        """
+        import json, os, subprocess
+
+        layer = torch.nn.TransformerEncoderLayer(256, 4, batch_first=True, device="cuda")
+        model = torch.nn.TransformerEncoder(layer, 4)
+
+        def evaluate(keep):
+            losses = []
+            for _ in range(20):
+                losses.append(keep(model(torch.zeros(8, 128, 256, device="cuda")).sum()))
+
+        torch.cuda.memory._record_memory_history(stacks="python")
+        evaluate(torch.Tensor.detach)
+        peak = torch.cuda.memory_stats()["requested_bytes.all.peak"]
+        try:
+            evaluate(lambda loss: loss)
+        except torch.OutOfMemoryError:
+            torch.cuda.memory._dump_snapshot(os.environ["SNAPSHOT"])
+        command = [os.environ["CLI"], "report", "--json", os.environ["SNAPSHOT"]]
+        answer = json.loads(subprocess.run(command, capture_output=True).stdout)
+        (piece,) = (each for each in answer["advice"] if each["change"] == "drop_outputs")
+        assert f"for a peak of {peak / MIB:.2f} MiB" in piece["text"], (piece, peak)
+        """,
+        SNAPSHOT=tmp_path / "failed.pickle",
+        CLI=standin.build_folder() / "bin/tallyheap",
+        TALLYHEAP_STANDIN=f"holds_bytes:0,capacity:{700 * MIB}",
+    )

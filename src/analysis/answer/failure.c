@@ -22,20 +22,36 @@ static void choose_remedy(th_failure *failure) {
     }
 }
 
+static void find_fit(th_fit *fit, const th_script *script, th_allocator_kind kind,
+                     bool oldest_first) {
+    th_replay_options options = {kind, .virtual_memory = true, .passes = 1, .lag = TH_DEFAULT_LAG,
+                                 .oldest_first = oldest_first};
+    th_message error;
+    if (script->trace->lacks_blocks || script->shortage.is_unexplained ||
+        !th_find_capacity(script, options, fit, &error))
+        *fit = (th_fit){.min_capacity_bytes = TALLY_UNSET};
+}
+
+/* No snapshot names its release, so the failure itself says which choice among equal blocks. */
+static void try_newer_pytorch(th_failure *failure, const th_script *script) {
+    th_allocator_kind recorded = script->shortage.allocator;
+    if (recorded != TH_ALLOCATOR_PYTORCH || !failure->fits[recorded].contradicts_recording)
+        return;
+    th_fit fit;
+    find_fit(&fit, script, recorded, true);
+    if (!fit.contradicts_recording)
+        failure->fits[recorded] = fit;
+}
+
 void th_failure_find_capacity(th_failure *failure, const th_trace *trace) {
     if (!trace->oom_count)
         return;
     th_script script = th_script_of(trace, TH_UP_TO_FAILURE);
     failure->shortage = script.shortage;
     failure->is_shortened = script.is_shortened;
-    for (th_allocator_kind kind = 0; kind < TH_ALLOCATOR_COUNT; kind++) {
-        th_replay_options options = {kind, .virtual_memory = true, .passes = 1,
-                                     .lag = TH_DEFAULT_LAG};
-        th_message error;
-        if (trace->lacks_blocks || script.shortage.is_unexplained ||
-            !th_find_capacity(&script, options, &failure->fits[kind], &error))
-            failure->fits[kind] = (th_fit){.min_capacity_bytes = TALLY_UNSET};
-    }
+    for (th_allocator_kind kind = 0; kind < TH_ALLOCATOR_COUNT; kind++)
+        find_fit(&failure->fits[kind], &script, kind, false);
+    try_newer_pytorch(failure, &script);
     choose_remedy(failure);
     th_script_release(&script);
 }

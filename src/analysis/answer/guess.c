@@ -8,9 +8,10 @@ enum { MOST_STATES_OF_A_WEIGHT = 3 };
 typedef struct guesser {
     th_lives *lives;
     th_key_map weights;   /* how many blocks of each size may be weights */
+    th_key_map built;     /* those of them that frames show to be */
     th_key_map gradients; /* the most of each size that were live at once */
     TH_ARRAY(th_life) live_gradients;
-    bool has_optimizer;
+    bool has_seen_model, has_optimizer;
 } guesser;
 
 th_memory_kind th_kind_by_frames(uint32_t clues, th_phase phase) {
@@ -51,7 +52,10 @@ static void count_weights(guesser *g) {
         bool lasts = life->died > first.last_birth;
         if (lasts && (life->kind == TH_KIND_WEIGHTS || (i < before && is_unexplained(life))))
             th_count_size(&g->weights, life->size);
+        if (lasts && life->kind == TH_KIND_WEIGHTS)
+            th_count_size(&g->built, life->size);
     }
+    g->has_seen_model = g->built.count && !g->lives->all.items[0].is_inherited;
 }
 
 /* Forgets those that are gone by then, and counts the others. */
@@ -77,8 +81,12 @@ static void call_gradient(guesser *g, th_key_map *live, th_life *life) {
         th_count_size(&g->gradients, life->size);
 }
 
+/* An input looks like a weight that was made by hand, and the last temporaries of a backward pass
+ * have its size. So where the model's making was seen, only a block that stays may claim one. */
 static bool has_weight_for(const guesser *g, const th_key_map *live, const th_life *life) {
-    return th_count_of_size(live, life->size) < th_count_of_size(&g->weights, life->size);
+    const th_key_map *weights =
+        g->has_seen_model && life->died != TH_NEVER ? &g->built : &g->weights;
+    return th_count_of_size(live, life->size) < th_count_of_size(weights, life->size);
 }
 
 static void find_gradients(guesser *g, const th_pass *pass) {
@@ -204,6 +212,7 @@ void th_guess_kinds(th_lives *lives, const th_trace *trace) {
     }
     match_gradients(&g);
     th_key_map_release(&g.weights);
+    th_key_map_release(&g.built);
     th_key_map_release(&g.gradients);
     free(g.live_gradients.items);
 }

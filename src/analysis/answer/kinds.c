@@ -134,18 +134,3 @@ th_kinds_origin th_infer_kinds(th_trace *trace, th_lives *lives) {
     free(clues.of_stack);
     return trace->has_kinds ? TH_KINDS_STATED : TH_KINDS_UNKNOWN;
 }
-
-/* Forward passes with nothing between them are one th_pass, in which the first line comes again. */
-th_failed_pass th_pass_of_failure(const th_lives *lives) {
-    const th_life *all = lives->all.items;
-    th_pass pass = {0};
-    size_t passes = 0;
-    while (pass.next_birth < lives->failed.born && th_next_pass(lives, &pass))
-        passes++;
-    if (lives->failed.phase != TH_PHASE_FORWARD || pass.phase != TH_PHASE_FORWARD)
-        return TH_NOT_ONE_FORWARD_PASS;
-    for (size_t i = pass.begin + 1; i < pass.end && all[i].born < lives->failed.born; i++)
-        if (all[i].stack == all[pass.begin].stack && all[i - 1].stack != all[i].stack)
-            return TH_NOT_ONE_FORWARD_PASS;
-    return passes == 1 && !all[0].is_inherited ? TH_FIRST_FORWARD_PASS : TH_A_FORWARD_PASS;
-}

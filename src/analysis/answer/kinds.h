@@ -14,15 +14,6 @@ typedef enum th_kinds_origin {
  * module. `lives` gets the blocks with their kinds either way, unless nothing tells. */
 th_kinds_origin th_infer_kinds(th_trace *trace, th_lives *lives);
 
-typedef enum th_failed_pass {
-    TH_NOT_ONE_FORWARD_PASS,
-    TH_A_FORWARD_PASS,
-    TH_FIRST_FORWARD_PASS
-} th_failed_pass;
-
-/* Where the last request that failed was made. */
-th_failed_pass th_pass_of_failure(const th_lives *lives);
-
 static inline th_memory_kind th_kind_of(const th_trace_block *block) {
     return block->kind && block->kind < TH_KIND_COUNT ? block->kind : TH_KIND_OTHER;
 }

@@ -3,6 +3,7 @@
 #define TH_ANALYSIS_REPORT_H
 
 #include "analysis/answer/advice/advice.h"
+#include "analysis/answer/failed_pass.h"
 #include "analysis/answer/failure.h"
 #include "analysis/answer/growth.h"
 #include "analysis/answer/kinds.h"

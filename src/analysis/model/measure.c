@@ -54,6 +54,7 @@ static void count_event(meter *m, const th_walk *walk) {
     if (kind == TH_EVENT_OOM) {
         trace->oom_count++;
         trace->last_oom_position = walk->position;
+        trace->last_oom_stack = walk->block.stack;
         trace->allocs_after_oom = 0;
     }
     if (kind == TH_EVENT_INHERIT || (kind == TH_EVENT_COMMITTED && !recording->is_known))

@@ -149,6 +149,7 @@ typedef struct th_trace {
     uint64_t peak_position, last_alloc_position, last_oom_position, end_position;
     uint64_t alloc_count, free_count, inherited_count, step_count, oom_count;
     uint64_t allocs_after_oom;
+    uint32_t last_oom_stack;
     size_t stream_count;
     bool has_stacks, has_tags, has_times, has_kinds;
 } th_trace;

@@ -14,7 +14,10 @@ static const struct {
                             "If the model is in float32, as its sizes suggest, put it in bfloat16"},
     [TH_SMALLER_OPTIMIZER] = {"smaller_optimizer", "Shard the optimizer's state over two devices, "
                                                    "or use an optimizer with half as much"},
-    [TH_FUSED_OPTIMIZER] = {"fused_optimizer", "Give the Adam optimizer fused=True"}};
+    [TH_FUSED_OPTIMIZER] = {"fused_optimizer", "Give the Adam optimizer fused=True"},
+    [TH_DROP_OUTPUTS] = {"drop_outputs",
+                         "What earlier calls of the model made is still live. If no backward pass "
+                         "is to come, keep only item() or detach().cpu() of their outputs"}};
 
 static json_t *piece_json(const char *change, uint64_t bytes, bool is_inferred, th_message text) {
     return json_pack("{ss sI sb ss}", "change", change, "bytes", (json_int_t)bytes, "inferred",
@@ -74,12 +77,17 @@ json_t *th_advice_json(const th_report *report) {
     return pieces;
 }
 
-void th_say_advice(json_t *lines, const json_t *advice, const th_report *report) {
-    if (json_array_size(advice))
-        TH_SAY(lines, "What to change, each on its own%s%s:",
-               report->kinds == TH_KINDS_INFERRED ? ", going by the inferred kinds" : "",
-               report->advice.is_partial ? ", for the part of this long trace around that moment"
-                                         : "");
+void th_say_advice(json_t *lines, const json_t *document, const th_report *report) {
+    const json_t *advice = json_object_get(document, "advice");
+    if (!json_array_size(advice))
+        return;
+    if (json_array_size(json_object_get(document, "leaks")))
+        TH_SAY(lines, "Stop the leak first: the changes below only make room for it.");
+    TH_SAY(lines, "What to change, each on its own%s%s%s:",
+           report->kinds == TH_KINDS_INFERRED ? ", going by the inferred kinds" : "",
+           report->advice.is_partial ? ", for the part of this long trace around that moment" : "",
+           report->trace->oom_count ? " (the rest of the step may need more than these peaks)"
+                                    : "");
     for (size_t i = 0; i < json_array_size(advice); i++)
         TH_SAY(lines, "%zu. %s", i + 1, th_get_text(json_array_get(advice, i), "text"));
 }

@@ -6,6 +6,6 @@
 #include "analysis/render/text_parts.h"
 
 json_t *th_advice_json(const th_report *report);
-void th_say_advice(json_t *lines, const json_t *advice, const th_report *report);
+void th_say_advice(json_t *lines, const json_t *document, const th_report *report);
 
 #endif

@@ -53,6 +53,11 @@ static void put_capacities(json_t *json, const th_failure *failure, const th_tra
     const th_shortage *shortage = &failure->shortage;
     uint64_t room = shortage->room_bytes;
     th_put_count(json, "needed_bytes", shortage->needed_bytes);
+    bool takes_more =
+        th_step_exceeds(shortage, shortage->needed_bytes + shortage->private_idle_bytes);
+    json_object_set_new(
+        json, "step_bytes",
+        th_json_quantity(takes_more ? (int64_t)shortage->peaks.step.bytes : TALLY_UNSET));
     th_put_count(json, "private_idle_bytes", shortage->private_idle_bytes);
     json_object_set_new(json, "room_bytes", th_json_quantity(room ? (int64_t)room : TALLY_UNSET));
     json_object_set_new(json, "was_growing",
@@ -103,6 +108,9 @@ static th_message cause_of(const json_t *oom) {
                              "as a graph's");
     if (!verdict && th_get_number(oom, "largest_free_bytes") >= th_get_number(oom, "request_bytes"))
         return th_message_of("%s", th_explain_unknown_reserve());
+    if (verdict == TALLY_OOM_OVER_LIMIT && !room)
+        return th_message_of("the device had memory to spare, which points to a limit on the "
+                             "allocator, such as set_per_process_memory_fraction");
     if ((verdict == TALLY_OOM_FULL || verdict == TALLY_OOM_OVER_LIMIT) && needed <= room)
         return th_message_of("the job %s %s",
                              is_set(oom, "was_growing") ? "was still growing, and filling"
@@ -114,6 +122,13 @@ static th_message cause_of(const json_t *oom) {
 static uint64_t least_of(const json_t *oom) {
     return (uint64_t)(th_get_number(oom, "needed_bytes") +
                       th_get_number(oom, "private_idle_bytes"));
+}
+
+void th_say_step_demand(json_t *lines, uint64_t bytes) {
+    TH_SAY(lines,
+           "A step like the one before takes %s with any allocator, now that the optimizer has "
+           "its state.",
+           TH_SIZE(bytes));
 }
 
 static void say_need(json_t *lines, const json_t *oom) {
@@ -134,6 +149,8 @@ static void say_need(json_t *lines, const json_t *oom) {
         TH_SAY(lines,
                "It includes %s that lies idle in private pools, which no allocator can lend.",
                TH_SIZE(idle));
+    if (th_get_number(oom, "step_bytes"))
+        th_say_step_demand(lines, (uint64_t)th_get_number(oom, "step_bytes"));
 }
 
 const char *th_describe_choice(const bool is_enough[TH_ALLOCATOR_COUNT]) {

@@ -9,6 +9,7 @@ const char *th_explain_oom(int64_t verdict);
 const char *th_explain_unknown_reserve(void);
 /* A clause that names the least change of allocator that is enough. */
 const char *th_describe_choice(const bool is_enough[TH_ALLOCATOR_COUNT]);
+void th_say_step_demand(json_t *lines, uint64_t bytes);
 void th_say_not_reproduced(json_t *lines, const char *allocator);
 
 json_t *th_failure_json(th_report *report);

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+enum { NOTABLE_SHARE = 10 };
+
 static const char NO_MODULE[] = "(no module)";
 
 static json_t *row_json(const char *key, const char *name, uint64_t bytes, uint64_t blocks) {
@@ -188,6 +190,10 @@ void th_say_kinds(json_t *lines, const char *when, const json_t *moment) {
         TH_SAY(lines, "%s%s: %s.%s", when,
                is_inferred(moment) ? ", as inferred from frames and lifetimes" : "", list.text,
                largest_module(moment).text);
+    if (count && is_inferred(moment) &&
+        th_bytes_of_kind(moment, TH_KIND_OTHER) >
+            th_get_number(moment, "requested_bytes") / NOTABLE_SHARE)
+        TH_SAY(lines, "Other is what the file does not explain, and may include any of the kinds.");
     json_decref(kinds);
 }
 

@@ -27,6 +27,8 @@ static void say_outgrown(json_t *lines, const th_script *script, uint64_t capaci
            TH_SIZE(capacity),
            TH_SIZE(script->shortage.needed_bytes + script->shortage.private_idle_bytes),
            script->trace->alloc_count ? ", and was still growing" : "");
+    if (th_step_exceeds(&script->shortage, capacity))
+        th_say_step_demand(lines, script->shortage.peaks.step.bytes);
 }
 
 static void say_one(json_t *lines, const th_replay_result *result) {

@@ -45,7 +45,8 @@ static th_message without_stack(const th_report *report, const json_t *peak) {
         remedy = ": the backward pass has no Python frames in a snapshot, so record with "
                  "`tallyheap run --record`";
     else if (trace->format == TH_FORMAT_SNAPSHOT)
-        remedy = ": to record the rest, call _record_memory_history() before the model is built";
+        remedy = ": to record the rest, call _record_memory_history() before the model is built, "
+                 "with max_entries enough for the whole run";
     else if (trace->inherited_count)
         remedy = ": to record the rest, start recording before the model is built";
     return th_message_of(" %s (%.0f%%) has no stack%s.", TH_SIZE(bytes),
@@ -71,11 +72,19 @@ static void say_peak(json_t *lines, const json_t *document, const th_report *rep
 }
 
 static void say_failed_pass(json_t *lines, const json_t *oom, const th_report *report) {
-    if (report->failed_pass &&
-        2 * th_bytes_of_kind(oom, TH_KIND_ACTIVATIONS) > th_get_number(oom, "requested_bytes") &&
-        2 * th_get_number(oom, "requested_bytes") > th_get_number(oom, "room_bytes"))
-        TH_SAY(lines, "%s forward pass filled the device with activations.",
-               report->failed_pass == TH_FIRST_FORWARD_PASS ? "The first" : "A");
+    th_failed_pass pass = report->failed_pass;
+    int64_t live = th_get_number(oom, "requested_bytes");
+    int64_t verdict = report->failure.shortage.oom.verdict;
+    bool has_other_cause = verdict && verdict != TALLY_OOM_FULL && verdict != TALLY_OOM_OVER_LIMIT;
+    if (!has_other_cause && 2 * (int64_t)pass.own_bytes > live &&
+        2 * live > th_get_number(oom, "room_bytes"))
+        TH_SAY(lines, "%s forward pass filled %s with activations.",
+               pass.is_first ? "The first" : "A",
+               verdict == TALLY_OOM_OVER_LIMIT ? "the allocator's limit" : "the device");
+    if (pass.phase == TH_PHASE_BACKWARD && report->trace->format == TH_FORMAT_SNAPSHOT &&
+        !json_array_size(json_object_get(oom, "frames")))
+        TH_SAY(lines, "The request has no stack, which points to the backward pass; a recording by "
+                      "`tallyheap run --record` has its line.");
 }
 
 json_t *th_report_verdict(const json_t *document, const th_report *report) {
@@ -101,6 +110,6 @@ json_t *th_report_verdict(const json_t *document, const th_report *report) {
     th_say_pinned(lines, json_object_get(document, "pinned"));
     th_say_no_leak(lines, document);
     th_say_limits(lines, report->trace);
-    th_say_advice(lines, json_object_get(document, "advice"), report);
+    th_say_advice(lines, document, report);
     return lines;
 }

@@ -20,7 +20,35 @@ static uint64_t live_bytes(const th_levels *levels) {
     return levels->requested - levels->retired + levels->rounding;
 }
 
+/* Loading comes before the request, and need not come again. Nor need a block that is freed at
+ * once: in the first step, cuDNN tries workspaces as large as the device allows. */
+static void follow_step(th_step_demand *step, const th_walk *walk) {
+    const th_trace *trace = walk->trace;
+    const th_trace_block *block = &walk->block;
+    th_event_kind kind = walk->event.kind;
+    uint64_t of_optimizer = block->phase == TH_PHASE_OPTIMIZER ? block->size : 0;
+    if (kind == TH_EVENT_STEP) {
+        *step = (th_step_demand){.bytes = step->peak ? step->peak + step->of_optimizer : 0,
+                                 .of_optimizer = step->of_optimizer};
+    } else if (kind == TH_EVENT_FREE) {
+        step->of_optimizer = th_less(step->of_optimizer, of_optimizer);
+        if (walk->event.block != step->latest_block)
+            step->peak = th_max(step->peak, step->latest_level);
+        step->latest_level = 0;
+    } else if (th_event_allocates(kind)) {
+        step->of_optimizer += of_optimizer;
+        step->has_made_request |= kind == TH_EVENT_ALLOC && trace->has_stacks &&
+                                  block->stack == trace->last_oom_stack &&
+                                  block->size == (uint64_t)trace->last_oom.request_bytes;
+        step->peak = th_max(step->peak, step->latest_level);
+        step->latest_block = walk->event.block;
+        if (step->has_made_request)
+            step->latest_level = th_less(live_bytes(&walk->levels), step->of_optimizer);
+    }
+}
+
 void th_follow_peaks(th_earlier_peaks *peaks, const th_walk *walk) {
+    follow_step(&peaks->step, walk);
     uint64_t live = live_bytes(&walk->levels);
     peaks->climbs += live > peaks->overall && peaks->has_dropped;
     if (live != peaks->overall)
@@ -43,8 +71,14 @@ static bool outpaces(const th_shortage *shortage, uint64_t room) {
            spare_bytes(shortage, room, th_max(peaks.overall, shortage->needed_bytes));
 }
 
+bool th_step_exceeds(const th_shortage *shortage, uint64_t room) {
+    uint64_t step = shortage->peaks.step.bytes;
+    return step > shortage->peaks.overall && step + shortage->private_idle_bytes > room;
+}
+
 bool th_is_growing(const th_shortage *shortage, uint64_t room) {
-    return shortage->needed_bytes > shortage->peaks.overall || outpaces(shortage, room);
+    return shortage->needed_bytes > shortage->peaks.overall || outpaces(shortage, room) ||
+           th_step_exceeds(shortage, room);
 }
 
 static bool has_little_spare(const th_shortage *shortage, uint64_t room) {
@@ -53,7 +87,8 @@ static bool has_little_spare(const th_shortage *shortage, uint64_t room) {
 
 bool th_is_filling(const th_shortage *shortage, uint64_t room) {
     return th_is_growing(shortage, room) &&
-           (room <= shortage->room_bytes || has_little_spare(shortage, room));
+           (room <= shortage->room_bytes || has_little_spare(shortage, room) ||
+            th_step_exceeds(shortage, room));
 }
 
 static uint64_t pieces_of(const th_shortage *shortage) {
@@ -61,6 +96,8 @@ static uint64_t pieces_of(const th_shortage *shortage) {
 }
 
 bool th_pieces_are_incidental(const th_shortage *shortage, uint64_t room) {
+    if (th_step_exceeds(shortage, room))
+        return true;
     if (pieces_of(shortage) < room / FEW_PIECES_SHARE)
         return th_is_growing(shortage, room);
     bool climbs_steadily = shortage->peaks.climbs >= STEADY_CLIMBS || !shortage->peaks.has_dropped;
@@ -115,6 +152,15 @@ static int64_t second_verdict(const th_shortage *shortage) {
     return TALLY_OOM_FRAGMENTED;
 }
 
+/* A snapshot does not state its limit, which is at least what the allocator held. */
+static int64_t verdict_under_unknown_limit(th_shortage shortage) {
+    if (shortage.oom.request_bytes > shortage.oom.cached_bytes)
+        return TALLY_OOM_OVER_LIMIT;
+    shortage.oom.verdict = TALLY_OOM_FRAGMENTED;
+    shortage.oom.limit_bytes = shortage.oom.committed_bytes;
+    return second_verdict(&shortage);
+}
+
 /* A recording that starts after a capture does not show which of the cache is the graph's. One
  * range that would hold the request, and yet was passed over, gives it away. */
 static bool has_unknown_reserve(const tally_oom *oom, const th_trace *trace) {
@@ -158,6 +204,8 @@ th_shortage th_shortage_at(const th_walk *walk, th_earlier_peaks peaks, uint64_t
     shortage.room_bytes = room_of(oom);
     if (oom->verdict == TALLY_OOM_FRAGMENTED || oom->verdict == TALLY_OOM_PENDING)
         oom->verdict = second_verdict(&shortage);
+    else if (oom->verdict == TALLY_OOM_OVER_LIMIT && oom->limit_bytes == TALLY_UNSET)
+        oom->verdict = verdict_under_unknown_limit(shortage);
     shortage.is_unexplained = has_unknown_reserve(oom, trace);
     if (shortage.is_unexplained)
         oom->verdict = 0;

@@ -6,7 +6,8 @@
 static void (*const CHANGES[TH_CHANGE_COUNT])(const th_job *, th_forecast *) = {
     [TH_SMALLER_BATCH] = th_halve_batch,         [TH_CHECKPOINTING] = th_checkpoint_layers,
     [TH_FUSED_ATTENTION] = th_fuse_attention,    [TH_LOWER_PRECISION] = th_lower_precision,
-    [TH_SMALLER_OPTIMIZER] = th_halve_optimizer, [TH_FUSED_OPTIMIZER] = th_fuse_optimizer};
+    [TH_SMALLER_OPTIMIZER] = th_halve_optimizer, [TH_FUSED_OPTIMIZER] = th_fuse_optimizer,
+    [TH_DROP_OUTPUTS] = th_drop_outputs};
 
 /* What the exception frees would have lived on. */
 static void end_at_failure(th_lives *lives) {

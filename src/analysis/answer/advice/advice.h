@@ -11,6 +11,7 @@ typedef enum th_change {
     TH_LOWER_PRECISION,
     TH_SMALLER_OPTIMIZER,
     TH_FUSED_OPTIMIZER,
+    TH_DROP_OUTPUTS,
     TH_CHANGE_COUNT
 } th_change;
 

@@ -26,5 +26,6 @@ void th_halve_optimizer(const th_job *job, th_forecast *forecast);
 void th_fuse_optimizer(const th_job *job, th_forecast *forecast);
 void th_checkpoint_layers(const th_job *job, th_forecast *forecast);
 void th_fuse_attention(const th_job *job, th_forecast *forecast);
+void th_drop_outputs(const th_job *job, th_forecast *forecast);
 
 #endif
