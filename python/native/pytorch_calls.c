@@ -114,13 +114,16 @@ static object *call_backward(object *run_backward, object *arguments, object *ke
     const bool is_outermost = own->label.phase != TALLY_PHASE_BACKWARD;
     uint32_t next_phase = 0;
     if (is_outermost) {
-        object *answer = PyObject_CallFunctionObjArgs(before_backward, arguments, NULL);
-        if (!answer)
-            return NULL;
-        next_phase = (uint32_t)PyLong_AsLong(answer);
-        Py_DecRef(answer);
+        /* First, so that no search of a graph begins once before_backward has waited for one. */
         tally_frame frames[TH_BACKWARD_MAX_FRAMES];
         th_backward_begin(frames, th_python_stack(frames, TH_BACKWARD_MAX_FRAMES));
+        object *answer = PyObject_CallFunctionObjArgs(before_backward, arguments, NULL);
+        if (!answer) {
+            th_backward_end();
+            return NULL;
+        }
+        next_phase = (uint32_t)PyLong_AsLong(answer);
+        Py_DecRef(answer);
     }
     const context former = *own;
     *own = (context){label_of(TALLY_PHASE_BACKWARD), true, former.is_updating};

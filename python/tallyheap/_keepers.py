@@ -273,11 +273,12 @@ class _Search:
         self._spread(others())
         self._deadline = deadline
         self._spread(iter(singles))
-        # A backward pass on another thread would release tensors while they are read.
-        if not native("th_pytorch_is_in_backward", c_bool)():
-            for node, holder in self._graphs:
-                self._follow_graph(node, holder)
-        self._graphs.clear()
+        if self._graphs:
+            with self._tensors.graph_lock:
+                if not native("th_pytorch_is_in_backward", c_bool)():
+                    for node, holder in self._graphs:
+                        self._follow_graph(node, holder)
+            self._graphs.clear()
 
 
 def find_keepers(seconds: float, *, in_packages: bool) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import os
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -13,6 +15,10 @@ from tallyheap._faults import Ignoring, is_from_a_signal
 _Result = TypeVar("_Result")
 _FRAMES: Any = torch._C._dynamo.eval_frame
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
+
+# A backward pass releases saved tensors without the GIL. It begins only once this lock is free.
+graph_lock: Any = threading.RLock()
+os.register_at_fork(after_in_child=graph_lock._at_fork_reinit)
 
 
 def address_of(tensor: torch.Tensor) -> int:

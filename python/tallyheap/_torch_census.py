@@ -6,13 +6,15 @@ import gc
 import itertools
 import os
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from ctypes import py_object
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch.nn import Module
 from torch.optim import Optimizer
+from torch.utils.hooks import RemovableHandle
 
 from tallyheap._faults import Ignoring, is_from_a_signal
 from tallyheap._native import encoded, native, record_label
@@ -125,15 +127,24 @@ _label_gradient_unobserved = unobserved(_label_gradient)
 class _GradientHook:
     """Its parameter owns it. A weak reference to the parameter would forbid swap_tensors."""
 
+    # By the address of autograd's tensor, for later recordings. Given a new table, it would free
+    # the old one even while another thread runs its hooks.
+    _tables: ClassVar[weakref.WeakValueDictionary[int, Any]] = weakref.WeakValueDictionary()
+
     def __init__(self, parameter: Any) -> None:
         self.name: bytes | None = None
         self.has_run = False
-        is_first = parameter._post_accumulate_grad_hooks is None
-        self.handle = parameter.register_post_accumulate_grad_hook(self)
-        # Autograd keeps the table. If Python did too, swap_tensors would part the two, and hooks
-        # that the program then added would never run. Now its first hook displaces this one.
-        if is_first:
+        table = parameter._post_accumulate_grad_hooks
+        if table is None:
+            table = self._tables.get(parameter._cdata)
+        if table is None:
+            table = self._tables[parameter._cdata] = OrderedDict()
+            # Autograd keeps the table. If Python did too, swap_tensors would part the two, and
+            # hooks that the program then added would never run. Now its first displaces this one.
+            parameter._post_accumulate_grad_hooks = table
             parameter._post_accumulate_grad_hooks = None
+        self.handle = RemovableHandle(table)
+        table[self.handle.id] = self
 
     @never_compiled
     def __call__(self, parameter: torch.Tensor) -> None:

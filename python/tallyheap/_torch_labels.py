@@ -18,7 +18,7 @@ from tallyheap._faults import is_from_a_signal
 from tallyheap._library import Error
 from tallyheap._native import encoded, native
 from tallyheap._pace import Pace
-from tallyheap._tensors import unobserved
+from tallyheap._tensors import graph_lock, unobserved
 from tallyheap._torch_census import (
     ACTIVATIONS,
     OTHER,
@@ -180,8 +180,10 @@ class Labels:
 
         Returns the phase that follows this pass.
         """
+        with graph_lock:
+            if not self._has_searched:
+                self._count(self._census.count_graph, *arguments[:1])
         if not self._has_searched:
-            self._count(self._census.count_graph, *arguments[:1])
             self._count(self._search_for, None)
         self._idle_phase = _NO_PHASE if self._has_run_model else _FORWARD
         self._has_run_model = False

@@ -691,6 +691,39 @@ def threads_have_phases_of_their_own():
     assert labels_of(7001) == {(0, 0, None)}
 
 
+@case
+def a_second_recording_frees_no_hook_that_another_thread_may_be_running():
+    def tables():
+        hooks = [each for each in gc.get_objects() if type(each).__name__ == "_GradientHook"]
+        return [hook.handle.hooks_dict_ref for hook in hooks]
+
+    model = Net()
+    with tallyheap.record("t"):
+        train(model)
+        first = tables()
+    with tallyheap.record("t"):
+        train(model)
+    assert [table() for table in first] == [{}] * 4
+
+
+@case
+def no_backward_pass_begins_while_its_graph_is_searched():
+    def on_call(frame, event, _):
+        if event == "call" and frame.f_code.co_name == "saved_by" and not seen:
+            thread.start()
+            thread.join(0.2)
+            seen.append(inputs.grad)
+
+    inputs, seen = batch().requires_grad_(), []
+    loss = inputs.exp().sum()
+    thread = threading.Thread(target=loss.backward)
+    with tallyheap.record("t"):
+        sys.setprofile(on_call)
+    thread.join()
+    assert seen == [None]
+    assert inputs.grad is not None
+
+
 # ---- Keepers ----
 
 
