@@ -8,6 +8,7 @@ from recordings import Recording, leaky, stack_at, train
 from selenium import webdriver
 from selenium.webdriver.common.action_chains import ActionChains
 from selenium.webdriver.support.select import Select
+from test_loops import evaluate
 from test_report import failing_job
 from trace_files import MIB, block, gap, lifetimes, segment, snapshot
 
@@ -138,6 +139,14 @@ def test_the_address_map_shows_the_holes_at_a_failure(show, browser):
     )
     hole, live = (pixels[4 * y : 4 * y + 4] for y in (20, 70))
     assert min(hole) > 200 > min(live)
+
+
+def test_a_leak_outside_the_steps_is_not_given_per_step(show):
+    trace = train(Recording(), 19)
+    evaluate(trace)
+    table = show(trace)("#leaks")[0].text
+    assert "Per iteration" in table and "Per step" not in table
+    assert "job.py:70 in main" in table
 
 
 def test_names_stay_text(show):

@@ -182,6 +182,7 @@ def test_a_request_that_the_program_did_without_is_left_out(ask, save):
     result = ask("replay", save(job.trace), "--capacity", ROOM)
     assert (result["oom"], result["lower_bound"]) == (None, True)
     assert "the program went on" in result["summary"][0]
+    assert "The program went on" in ask("report", save(job.trace), status=1)["summary"][1]
 
 
 @pytest.mark.parametrize("size", [1 << 42, 1 << 50, (1 << 64) - 1])
@@ -271,7 +272,7 @@ def test_a_limit_that_a_snapshot_does_not_state(ask, save, job, verdict):
     trace.history[-1]["device_free"] = 8 * GIB
     result = ask("report", save(trace), status=1)
     assert (result["oom"]["verdict"], result["oom"]["room_bytes"]) == (verdict, None)
-    assert "exceed" not in result["summary"][0]
+    assert "exceed" not in result["summary"][0] and "limit" in result["summary"][0]
 
 
 def test_a_failure_that_only_the_newer_choice_among_equal_blocks_gives(ask, save):

@@ -91,16 +91,24 @@ function addHolders(section, title, moment) {
     addTable(section, `${title}, by tag`, [ TAG, ...amounts ], moment.tags);
 }
 
-function addGrowth(section, report) {
-    const rates = [
-        sizeColumn("Per step", "bytes_per_step"),
+// A row that has a `loop` grows with that loop's iterations, and not with the steps.
+function rateColumns(rows) {
+    const hasLoops = rows.some((row) => row.loop);
+    const turn = hasLoops ? "iteration" : "step";
+    const loop = {title : "Loop", field : "loop", show : (at) => at ?? "the steps", isText : true};
+    return [
+        ...(hasLoops ? [ loop ] : []),
+        sizeColumn(`Per ${turn}`, "bytes_per_step"),
         {
-            title : "Blocks per step",
+            title : `Blocks per ${turn}`,
             field : "blocks_per_step",
             show : (rate) => count(+rate.toPrecision(3))
         },
-        sizeColumn("Live after the last step", "live_bytes"),
+        sizeColumn(`Live after the last ${turn}`, "live_bytes"),
     ];
+}
+
+function addGrowth(section, report) {
     const ending = {
         title : "Then",
         field : "until_step",
@@ -114,9 +122,11 @@ function addGrowth(section, report) {
         isText : true
     };
     const holders = report.leaks.some((row) => row.held_by?.length) ? [ holder ] : [];
-    addTable(section, "Leaks", [ SITE, ...holders, ...rates ], report.leaks);
-    addTable(section, "Growth that the trace cannot judge", [ SITE, ...rates ], report.undecided);
-    addTable(section, "Not leaks: growth that ends", [ SITE, ...rates, ending ], report.bounded);
+    addTable(section, "Leaks", [ SITE, ...holders, ...rateColumns(report.leaks) ], report.leaks);
+    addTable(section, "Growth that the trace cannot judge",
+             [ SITE, ...rateColumns(report.undecided) ], report.undecided);
+    addTable(section, "Not leaks: growth that ends",
+             [ SITE, ...rateColumns(report.bounded), ending ], report.bounded);
 }
 
 function addRanks(section, ranks, shownFile) {

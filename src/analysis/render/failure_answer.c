@@ -108,6 +108,9 @@ static th_message cause_of(const json_t *oom) {
                              "as a graph's");
     if (!verdict && th_get_number(oom, "largest_free_bytes") >= th_get_number(oom, "request_bytes"))
         return th_message_of("%s", th_explain_unknown_reserve());
+    if (verdict == TALLY_OOM_FRAGMENTED && !room && th_get_number(oom, "device_free_bytes"))
+        return th_message_of("enough memory is cached, but in pieces, and a limit on the allocator "
+                             "seems to forbid more");
     if (verdict == TALLY_OOM_OVER_LIMIT && !room)
         return th_message_of("the device had memory to spare, which points to a limit on the "
                              "allocator, such as set_per_process_memory_fraction");
@@ -213,14 +216,14 @@ void th_say_failure(json_t *lines, const json_t *oom, const th_trace *trace) {
     TH_SAY(lines, "Out of memory%s: a request for %s failed%s%.300s, and %s.", th_in_step(oom).text,
            TH_SIZE_AT(oom, "request_bytes"), has_stack ? " at " : "",
            has_stack ? th_get_text(oom, "site") : "", cause_of(oom).text);
-    say_need(lines, oom);
-    say_allocators(lines, oom, trace);
     int64_t count = th_get_number(oom, "count"), later = th_get_number(oom, "later_allocations");
     if (count > 1)
         TH_SAY(lines, "That is the last of %" PRId64 " requests that failed.", count);
     if (later)
         TH_SAY(lines, "The program went on, with %" PRId64 " more allocation%s.", later,
                th_plural((uint64_t)later));
+    say_need(lines, oom);
+    say_allocators(lines, oom, trace);
 }
 
 static void write_allocators(FILE *out, const json_t *rows) {
