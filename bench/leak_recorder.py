@@ -13,6 +13,7 @@ import multiprocessing
 import pkgutil
 import random
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ def run(program: Program, device: str, finish: Callable[[], object]) -> None:
     """Finishes the trace while the program's memory is still live."""
     random.seed(0)
     torch.manual_seed(0)
+    warnings.simplefilter("error", FutureWarning)  # the programs must outlast this transformers
     try:
         held = program.body(device)
     except torch.OutOfMemoryError:

@@ -146,7 +146,7 @@ def masks_cached_by_bucket(device: str) -> object:
 @program(leaks=False, last_allocations=700)
 def cut_history_of_checkpointed_training(device: str) -> object:
     model = transformer(device, "BertModel", layers=1).train()
-    model.gradient_checkpointing_enable()
+    model.activation_checkpointing_enable()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
     for _ in range(16):
         loss = model(tokens(device, 4, random.randint(8, 40))).pooler_output.sum()

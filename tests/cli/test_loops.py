@@ -13,6 +13,7 @@ TORCH = "/env/lib/python3.11/site-packages/torch"
 MODULE_CALL = (f"{TORCH}/nn/modules/module.py", 1700, "_call_impl")
 NEW_WEIGHT = (f"{TORCH}/nn/modules/linear.py", 109, "__init__")
 BACKWARD = (f"{TORCH}/_tensor.py", 600, "backward")
+EMBEDDING = (f"{TORCH}/nn/functional.py", 2500, "embedding")
 UPDATE = (f"{TORCH}/optim/optimizer.py", 500, "wrapper")
 both_kinds = pytest.mark.parametrize("builder", [Recording, Snapshot])
 
@@ -100,14 +101,16 @@ def test_layers_that_the_script_calls_itself_are_not_steps(ask, save):
     assert_no_steps(ask("leaks", save(trace)), "layers")
 
 
-@pytest.mark.parametrize(("passes", "verdict"), [(6, "unknown"), (40, "leak")])
+@pytest.mark.parametrize(("passes", "verdict"), [(6, "unknown"), (12, "leak"), (40, "leak")])
 def test_a_few_passes_before_a_failure_may_be_micro_batches(ask, save, passes, verdict):
     trace = build(Snapshot())
     for _ in range(passes):
         trace.alloc(MIB, (at(4),))
         forward(trace, at(5))
     trace.add("oom", GIB, (at(5),), device_free=0)
-    assert ask("leaks", save(trace), status=int(verdict == "leak"))["leak_verdict"] == verdict
+    result = ask("leaks", save(trace), status=int(verdict == "leak"))
+    assert result["leak_verdict"] == verdict
+    assert ("torch.no_grad()" in result["summary"][0]) == (verdict == "unknown")
 
 
 def test_gradient_accumulation_is_one_step(ask, save):
@@ -268,7 +271,7 @@ def test_a_queue_that_was_full_before_the_history_began_is_no_leak(ask, save):
 
 def test_a_leak_shows_its_source_line_until_the_file_changes(ask, cli, save, tmp_path):
     source, trace = tmp_path / "job.py", Recording()
-    source.write_text("for batch in data:\n    kept.append(model(batch))  # \x1b[2J\n")
+    source.write_text("def step():\n    kept.append(model(batch))  # \x1b[2J\n")
     path = save(train(trace, 5, lambda step: trace.alloc(MIB, stack_at(2, file=str(source)))))
     result = ask("leaks", path, status=1)
     assert result["leaks"][0]["source"] == "kept.append(model(batch))  # \x1b[2J"
@@ -345,3 +348,123 @@ def test_a_mask_that_grows_with_each_request_does_not_make_it_a_token(ask, save)
         decode(trace, cache, 10, "answer")
     [leak] = ask("leaks", save(trace), status=1)["leaks"]
     assert leak["bytes_per_step"] == 40 * KIB
+
+
+def predict(trace, positions, reads=0):
+    """One call of a language model of width 1 KiB. Its scores are kept."""
+    model = (at(50, "forward"), MODULE_CALL, at(5))
+    trace.free(trace.alloc(8 * positions, (at(4),)))
+    trace.free(trace.alloc(positions * KIB, (EMBEDDING, *model)))
+    for line in range(60, 68):
+        trace.free(trace.alloc(positions * KIB, (at(line, "forward"), *model)))
+    if reads:
+        trace.free(trace.alloc(reads * KIB, (at(70, "forward"), *model)))
+    trace.alloc(32 * KIB, (at(6),))
+
+
+def language_model():
+    trace = build(Snapshot(), 2)
+    for _ in range(5):
+        trace.alloc(KIB, (NEW_WEIGHT, at(2)))
+    return trace
+
+
+@pytest.mark.parametrize(
+    ("prompt", "positions", "reads_back", "verdict"),
+    [
+        pytest.param(40, 2, False, "unknown", id="a static cache after a prompt"),
+        pytest.param(2, 2, True, "unknown", id="a cache that is read back"),
+        pytest.param(2, 2, False, "leak", id="short requests"),
+        pytest.param(512, 128, False, "leak", id="requests after a large warm-up"),
+    ],
+)
+def test_calls_for_one_position_each_are_tokens(ask, save, prompt, positions, reads_back, verdict):
+    trace = language_model()
+    predict(trace, prompt, reads_back)
+    for turn in range(2, 20):
+        predict(trace, positions, reads_back * turn)
+    assert ask("leaks", save(trace), status=int(verdict == "leak"))["leak_verdict"] == verdict
+
+
+@pytest.mark.parametrize(("prompt", "verdict"), [(5, "unknown"), (0, "leak")])
+def test_a_text_that_goes_on_from_a_prompt_is_tokens_and_labels_are_not(ask, save, prompt, verdict):
+    trace, text = language_model(), []
+    for turn in range(1, 20):
+        predict(trace, 128)
+        longer = trace.alloc(16 * (prompt + turn), (at(7),))
+        free_all(trace, text)
+        text.append(longer)
+    assert ask("leaks", save(trace), status=int(verdict == "leak"))["leak_verdict"] == verdict
+
+
+def test_layers_that_each_call_three_modules_are_not_whole_passes(ask, save):
+    trace = build(Snapshot(), 15)
+    for _ in range(10):
+        for line in (60, 61, 62):
+            inner = (at(90, "forward"), MODULE_CALL, at(70, "forward"), MODULE_CALL, at(5))
+            trace.free(trace.alloc(MIB, inner))
+            trace.free(trace.alloc(MIB, (at(line, "forward"), MODULE_CALL, at(5))))
+        trace.alloc(MIB, (at(6),))
+    assert_no_steps(ask("leaks", save(trace)), "layers")
+
+
+def test_a_recurrence_that_dies_before_its_backward_pass_is_no_leak(ask, save):
+    trace = build(Snapshot(), 1)
+    for _ in range(60):
+        trace.alloc(MIB, ((f"{TORCH}/nn/modules/rnn.py", 1600, "forward"), MODULE_CALL, at(5)))
+        for _ in range(5):
+            trace.free(trace.alloc(MIB, (at(6),)))
+    trace.add("oom", GIB, (at(5),), device_free=0)
+    assert_no_steps(ask("leaks", save(trace)), "micro-batches")
+
+
+def test_attention_that_grows_with_a_shared_cache_does_not_excuse_it(ask, save):
+    trace, cache = Snapshot(), 4 * [(None, 0)]
+    for request in range(1, 9):
+        model = (MODULE_CALL, at(4))
+        trace.free(trace.alloc(64 * KIB, (EMBEDDING, *model)))
+        for line in range(30, 38):
+            size = (request if line < 35 else 1) * 64 * KIB
+            trace.free(trace.alloc(size, (at(line, "forward"), *model)))
+        decode(trace, cache, 10, "answer")
+    [leak] = ask("leaks", save(trace), status=1)["leaks"]
+    assert leak["bytes_per_step"] == 40 * KIB
+
+
+def source_of_a_leak_in(ask, save, file, function="step"):
+    trace = Recording()
+    train(trace, 5, lambda step: trace.alloc(MIB, ((str(file), 2, function),)))
+    return ask("leaks", save(trace), status=1)["leaks"][0]["source"]
+
+
+@pytest.mark.parametrize(
+    ("text", "function", "is_shown"),
+    [
+        ("def step(batch):\n    keep()\n", "step", True),
+        ("async  def step (batch):\n    keep()\n", "Trainer.step", True),
+        ("import os\nkeep()\n", "<module>", True),
+        ("def steps(batch):\n    keep()\n", "step", False),
+        ("import os\nkeep()\ndef step(): pass\n", "step", False),
+    ],
+)
+def test_a_file_without_the_function_is_another_file(ask, save, tmp_path, text, function, is_shown):
+    (tmp_path / "job.py").write_text(text)
+    shown = source_of_a_leak_in(ask, save, tmp_path / "job.py", function)
+    assert shown == ("keep()" if is_shown else None)
+
+
+def test_a_relative_path_is_not_looked_up_in_the_readers_folder(ask, save, tmp_path, monkeypatch):
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/job.py").write_text("def step():\n    unrelated()\n")
+    monkeypatch.chdir(tmp_path / "other")
+    assert source_of_a_leak_in(ask, save, "job.py") is None
+    (tmp_path / "job.py").write_text("def step():\n    keep()\n")
+    assert source_of_a_leak_in(ask, save, "job.py") == "keep()"
+
+
+def test_only_a_plain_file_is_read_for_its_line(ask, save, tmp_path):
+    os.mkfifo(tmp_path / "pipe.py")
+    (tmp_path / "zeros.py").symlink_to("/dev/zero")
+    (tmp_path / "folder.py").mkdir()
+    for name in ("pipe.py", "zeros.py", "folder.py"):
+        assert source_of_a_leak_in(ask, save, tmp_path / name, "<module>") is None

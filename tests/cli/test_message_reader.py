@@ -223,7 +223,10 @@ CAUSES = {
         old("20.00 MiB", "11.00 GiB", "1.00 GiB", "8.00 MiB", "1.00 GiB"),
         ("outside", "cannot tell which"),
     ),
-    "cudaMallocAsync": (ASYNC, ("outside", "15.00 GiB")),
+    "cudaMallocAsync": (
+        ASYNC,
+        ("unknown", "15.00 GiB (94% of 16.00 GiB) was the allocator's cache,"),
+    ),
     "a fraction": (
         old("1.00 GiB", "24.00 GiB", "11.50 GiB", "11.00 GiB", "11.75 GiB", "12.00 GiB allowed; "),
         ("limit", "it may use 12.00 GiB"),
@@ -242,6 +245,21 @@ CAUSES = {
         "allowed: 18.50 GB). Tried to allocate 1.00 GB on private pool.",
         ("limit", "PYTORCH_MPS_HIGH_WATERMARK_RATIO"),
     ),
+    "mps, where little is the allocator's": (
+        "MPS backend out of memory (MPS allocated: 1.00 GB, other allocations: 17.00 GB, max "
+        "allowed: 18.50 GB). Tried to allocate 1.00 GB on private pool.",
+        ("limit", "17.00 GiB went to this process, outside its allocator"),
+    ),
+    "more tensors than the card holds": (
+        new("1.00 GiB", "8.00 GiB", "0 bytes", "13.00 GiB", "100.00 MiB"),
+        ("this_job", "the driver was already using the host's memory"),
+    ),
+    "before PyTorch 1.0, and pinned memory since": (
+        "RuntimeError: cuda runtime error (2) : out of memory at THCCachingHostAllocator.cpp:1",
+        ("unknown", "has no figures"),
+    ),
+    "triton": ("RuntimeError: Triton Error [CUDA]: out of memory", ("unknown", "has no figures")),
+    "nccl": ("n:7:7 [0] NCCL WARN Cuda failure 2 'out of memory'", ("unknown", "has no figures")),
     "enough is free": (
         old("2.00 GiB", "6.00 GiB", "700.00 MiB", "3.00 GiB", "1.25 GiB"),
         ("unknown", "3.00 GiB free, which is enough"),

@@ -174,3 +174,20 @@ def test_public_profiles_give_their_peak_and_no_leak(ask, name, peak):
         pytest.skip(f"{FORMATS} is absent")
     report = ask("report", FORMATS / name)
     assert (report["peak_requested_bytes"], report["leaks"], report["warnings"]) == (peak, [], [])
+
+
+def test_what_another_thread_frees_on_the_cpu_is_no_leak(ask, save):
+    """PyTorch's total keeps counting it, but its address comes back."""
+    events = []
+    for step in range(1, 9):
+        events.append(span(f"ProfilerStep#{step}", 10 * step, 10 * step + 9, "user_annotation"))
+        address = 0x1000000 * (step if step > 3 else 1)
+        events.append(memory(10 * step + 1, MIB, address, step * MIB, device=(0, -1)))
+    report = ask("report", save(profile(*events)))
+    assert (report["leak_verdict"], report["peak_requested_bytes"]) == ("unknown", 6 * MIB)
+    assert any("thread that was not profiled" in line for line in report["summary"])
+
+
+def test_an_annotation_may_be_named_like_a_memory_event(ask, save):
+    content = profile(span("[memory]", 1, 2, "user_annotation"), *STEP)
+    assert ask("report", save(content))["peak_requested_bytes"] == GIB + 8 * MIB

@@ -136,6 +136,7 @@ static void build_tree(th_calls *calls) {
     for (uint32_t frame = 0; frame < names->frames.count; frame++) {
         facts[frame] = read_frame(names, frame);
         has_python |= facts[frame].is_python;
+        calls->has_recurrence |= frame_matches(names, frame, "*torch?nn?modules?rnn.py", "forward");
     }
     open_constructors_that_work(names, facts);
     th_key_map known = {0};

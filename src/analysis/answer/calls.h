@@ -45,6 +45,7 @@ typedef struct th_calls {
     uint64_t last_level;      /* the requested bytes at the last allocation */
     bool ends_above_steps;    /* more is live then than ever before the last mark */
     bool has_calls;
+    bool has_recurrence; /* a stack is in one of torch.nn's recurrent modules */
 } th_calls;
 
 /* Walks the trace. */

@@ -124,7 +124,9 @@ static th_growing_site judge_site(const th_growth *growth, const th_watch *watch
                                .blocks_per_step = trend.blocks_per_sample / (double)watch->stride,
                                .live_bytes = history->bytes_at_last_end,
                                .until_step = watch->skipped + trend.to * watch->stride + 1};
-    if (trend.kind == TH_TREND_UNDECIDED)
+    if (trend.kind == TH_TREND_LEAK && growth->sites->trace->lacks_frees)
+        growing.excuse = TH_EXCUSE_UNSEEN_FREES;
+    else if (trend.kind == TH_TREND_UNDECIDED)
         growing.excuse = TH_EXCUSE_FEW_RISES;
     else if (trend.kind == TH_TREND_LEAK && !trend.is_by_blocks &&
              th_inputs_may_grow(&watch->shapes))

@@ -10,7 +10,8 @@ typedef enum th_excuse {
     TH_EXCUSE_FEW_RISES,
     TH_EXCUSE_INPUTS,
     TH_EXCUSE_RESULTS,
-    TH_EXCUSE_OPTIMIZER_STATE
+    TH_EXCUSE_OPTIMIZER_STATE,
+    TH_EXCUSE_UNSEEN_FREES
 } th_excuse;
 
 typedef struct th_growing_site {

@@ -28,6 +28,7 @@ static void split_device(const int64_t *figures, int64_t *held) {
     held[TH_CAUSE_THIS_JOB] = figures[TH_FIGURE_ALLOCATED];
     held[TH_CAUSE_CACHE] = figures[TH_FIGURE_CACHED];
     held[TH_CAUSE_PRIVATE_POOL] = figures[TH_FIGURE_PRIVATE];
+    held[TH_CAUSE_NON_PYTORCH] = figures[TH_FIGURE_NON_PYTORCH];
     if (!is_set(total) || !is_set(free_bytes) || !is_set(reserved))
         return;
     int64_t outside = at_least_0(total - free_bytes - reserved);
@@ -103,9 +104,16 @@ th_diagnosis th_diagnose(const th_oom_message *message) {
         blame(&d, total, TH_CAUSE_OUTSIDE, TH_CAUSE_THIS_JOB);
     else if (message->is_at_limit || (message->part == TH_PART_MPS && is_set(limit)))
         d.cause = TH_CAUSE_LIMIT;
+    if (message->part == TH_PART_MPS && d.held[TH_CAUSE_NON_PYTORCH] > limit / WORTH_A_MENTION)
+        d.second = TH_CAUSE_NON_PYTORCH;
     if (exceeds_device && !message->verdict && d.cause != TH_CAUSE_THIS_JOB) {
         d.second = d.cause;
         d.cause = TH_CAUSE_THIS_JOB;
+    }
+    /* backend:cudaMallocAsync does not say what its pool holds idle, so nobody else is blamed. */
+    if (!message->verdict && !is_set(figures[TH_FIGURE_RESERVED])) {
+        d.cause = d.cause == TH_CAUSE_OUTSIDE ? TH_CAUSE_UNKNOWN : d.cause;
+        d.second = TH_CAUSE_UNKNOWN;
     }
     return d;
 }

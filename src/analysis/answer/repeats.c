@@ -4,6 +4,8 @@
 
 enum {
     MOST_MICRO_BATCHES = 16,
+    MOST_PILED_PASSES = 8, /* forward passes that one backward pass follows */
+    MOST_DECODED_AT_ONCE = 16,
     MOST_WEIGHTS_ALIKE_IN_A_LAYER = 16, /* with their gradients and the optimizer's state */
     LEAST_SWING_OF_A_STEP = 16,         /* blocks that it holds at its height, and then frees */
     LONGEST_SEQUENCE = 16,
@@ -14,22 +16,26 @@ enum {
 typedef struct evidence {
     uint64_t with_model, with_embedding, with_training, with_loading, outside_generation;
     uint64_t allocated_bytes, swing, smaller_gains;
-    uint64_t first_level, first_blocks, level,
-        blocks; /* where the first turn starts, and the latest */
+    uint64_t first_level, first_blocks; /* where the first turn starts */
+    uint64_t level, blocks;             /* and the latest */
     uint64_t first_frees, frees;
     int64_t gain;
     uint64_t weights, weights_alike;
+    uint64_t width;                  /* the smallest size that several weights have */
+    uint64_t prompt, last_embedded;  /* embeddings: the largest by the first turn's end */
+    uint64_t with_few_positions;     /* that embed as little as the turn before */
     TH_ARRAY(uint64_t) fresh_starts; /* with fewer blocks live than at the start before */
     th_shapes shapes;
 
     /* The turn under way. */
     uint8_t any_activities, common_activities;
-    uint64_t bytes, most_blocks, fewest_blocks;
+    uint64_t bytes, most_blocks, fewest_blocks, embedded;
 } evidence;
 
 typedef struct totals {
     uint64_t frees, inherited_frees;
     uint64_t first_update, last_backward; /* allocations */
+    uint64_t most_embedded;               /* bytes, since the last backward pass */
 } totals;
 
 static bool may_be_a_weight(const th_calls *calls, const th_trace_block *block) {
@@ -54,6 +60,8 @@ static void count_weights(const th_calls *calls, const th_walk *walk, evidence *
         size_t alike = before == TH_NOWHERE ? 1 : before + 1;
         th_key_map_set(&counts, held->block.size, alike);
         e->weights++;
+        if (alike >= TH_MIN_REPEATS && (!e->width || held->block.size < e->width))
+            e->width = held->block.size;
         if (alike >= TH_MIN_REPEATS && alike * held->block.size > most_bytes) {
             most_bytes = alike * held->block.size;
             e->weights_alike = alike;
@@ -69,6 +77,9 @@ static void end_turn(evidence *e, uint64_t level, uint64_t blocks) {
     e->with_training += (e->any_activities & (TH_IN_BACKWARD | TH_IN_OPTIMIZER)) != 0;
     e->with_loading += (e->any_activities & TH_IN_LOADING) != 0;
     e->outside_generation += !(e->common_activities & TH_IN_GENERATION);
+    e->with_few_positions += e->embedded && e->embedded == e->last_embedded &&
+                             e->embedded <= MOST_DECODED_AT_ONCE * e->width;
+    e->last_embedded = e->embedded;
     e->allocated_bytes += e->bytes;
     uint64_t range = e->most_blocks - th_min(e->most_blocks, e->fewest_blocks);
     e->swing += range - th_min(range, th_max(blocks, e->blocks) - th_min(blocks, e->blocks));
@@ -89,13 +100,15 @@ static void start_turn(const th_calls *calls, const th_walk *walk, const totals 
         e->first_blocks = blocks;
         e->first_frees = now->frees;
     }
+    if (repeat->starts.count == 1)
+        e->prompt = now->most_embedded;
     if (!repeat->starts.count || blocks < e->blocks)
         TH_APPEND(e->fresh_starts, walk->allocs);
     TH_APPEND(repeat->starts, walk->allocs);
     e->level = level;
     e->blocks = blocks;
     e->frees = now->frees;
-    e->bytes = e->most_blocks = e->any_activities = 0;
+    e->bytes = e->embedded = e->most_blocks = e->any_activities = 0;
     e->fewest_blocks = blocks;
     e->common_activities = UINT8_MAX;
 }
@@ -124,6 +137,8 @@ static totals gather(th_calls *calls, th_repeat *repeats, evidence *all, size_t 
         th_calls_follow(calls, walk.block.stack, walk.allocs);
         uint8_t activities = calls->activities[walk.block.stack];
         activities |= walk.block.phase == TH_PHASE_BACKWARD ? TH_IN_BACKWARD : 0;
+        uint64_t embedded = activities & TH_IN_EMBEDDING ? walk.block.size : 0;
+        now.most_embedded = activities & TH_IN_BACKWARD ? 0 : th_max(now.most_embedded, embedded);
         if (activities & TH_IN_BACKWARD)
             now.last_backward = walk.allocs;
         if (activities & TH_IN_OPTIMIZER && !now.first_update)
@@ -137,6 +152,7 @@ static totals gather(th_calls *calls, th_repeat *repeats, evidence *all, size_t 
             e->any_activities |= activities;
             e->common_activities &= activities;
             e->bytes += walk.block.size;
+            e->embedded = th_max(e->embedded, embedded);
             e->most_blocks = th_max(e->most_blocks, walk.live_blocks);
             e->fewest_blocks = th_min(e->fewest_blocks, walk.live_blocks);
             th_shapes_observe(&e->shapes, &walk.block);
@@ -221,12 +237,21 @@ static bool model_is_called_again(const hearing *h) {
     return true;
 }
 
+/* A layer calls some modules several times too, but then each turn has weights of its own. */
+static bool has_weights_for_each_turn(const hearing *h) {
+    uint64_t turns = h->repeat->turns_in_a_row, alike = h->e->weights_alike;
+    return !h->calls->marks.count && turns > MOST_WEIGHTS_ALIKE_IN_A_LAYER / 4 &&
+           alike >= turns * visits_per_turn(h, TH_IN_MODEL) && (h->has_died || alike % turns == 0);
+}
+
 /* For a loop that the program runs itself, outside any model. */
 static bool may_be_layers(const hearing *h) {
     const evidence *e = h->e;
     const th_repeat *repeat = h->repeat;
-    if (h->embeds || goes_through_all_layers(h) || (!repeat->calls_model && swings_like_a_step(h)))
+    if (h->embeds || (!repeat->calls_model && swings_like_a_step(h)))
         return false;
+    if (goes_through_all_layers(h))
+        return has_weights_for_each_turn(h);
     bool is_given_back = h->calls->last_level < e->first_level + (e->level - e->first_level) / 2;
     if (h->keeps_much && is_given_back)
         return true;
@@ -258,9 +283,19 @@ static bool is_loading(const hearing *h) {
            (h->keeps_much || !h->calls->has_calls) && !swings_like_a_step(h);
 }
 
+/* For decoding in which little gets larger: with a window, a static cache or a list as cache. */
+static bool decodes(const hearing *h) {
+    const evidence *e = h->e;
+    if (!h->embeds || visits_per_turn(h, TH_IN_EMBEDDING) > 2)
+        return false;
+    return th_text_grows(&e->shapes) ||
+           (is_usual(h, e->with_few_positions) &&
+            (e->prompt >= 2 * e->last_embedded || th_something_grows(&e->shapes)));
+}
+
 static bool is_tokens(const hearing *h) {
     return (!h->e->outside_generation && visits_per_turn(h, 0) < 2) ||
-           th_sequence_grows(&h->e->shapes);
+           th_sequence_grows(&h->e->shapes) || decodes(h);
 }
 
 /* Backward passes that lead up to one of the trace's few updates. */
@@ -282,11 +317,13 @@ static bool accumulates_gradients(const hearing *h) {
 /* Forward passes that pile up for a backward pass, which comes or which the program never reached.
  */
 static bool awaits_backward(const hearing *h) {
-    if (!h->keeps_much || h->calls->marks.count >= 2)
+    /* A recurrence keeps little more than its state for each of its many time steps. */
+    if (!(h->keeps_much || h->calls->has_recurrence) || h->calls->marks.count >= 2)
         return false;
     uint64_t backward = h->totals->last_backward;
+    bool may_be_one_step = h->turns < MOST_PILED_PASSES || h->calls->has_recurrence;
     return backward > h->repeat->last ||
-           (h->has_died && h->turns < MOST_MICRO_BATCHES && (!backward || h->calls->marks.count));
+           (h->has_died && may_be_one_step && (!backward || h->calls->marks.count));
 }
 
 static th_doubt judge(const hearing *h) {
@@ -301,7 +338,7 @@ static th_doubt judge(const hearing *h) {
         return TH_DOUBT_LAYERS;
     if (is_tokens(h))
         return TH_DOUBT_TOKENS;
-    return repeat->calls_model && awaits_backward(h) ? TH_DOUBT_MICRO_BATCHES : TH_DOUBT_NONE;
+    return repeat->calls_model && awaits_backward(h) ? TH_DOUBT_PILED_PASSES : TH_DOUBT_NONE;
 }
 
 /* When a request ends, what one token hands to the next is freed. That shows the requests even

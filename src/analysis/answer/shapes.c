@@ -3,9 +3,10 @@
 #include "analysis/answer/calls.h"
 
 enum { MAX_PLACES = 4096, LARGEST_SCALAR = 16, SHORTEST_SEQUENCE = 6 };
+enum { TOKEN_BYTES = 8, MOST_TEXTS = 64 };
 
 struct th_shape {
-    uint64_t iterations;
+    uint64_t iterations, first_size;
     uint64_t size, previous, rise; /* the largest of this iteration and of the one before */
     uint64_t live;                 /* blocks of this iteration */
     uint64_t survivors;            /* the most that outlived theirs, since the first */
@@ -31,7 +32,8 @@ static void close_iteration(struct th_shape *shape) {
         shape->rise = rise;
         shape->survivors = th_max(shape->survivors, shape->live);
     }
-    shape->iterations++;
+    if (!shape->iterations++)
+        shape->first_size = shape->size;
     shape->previous = shape->size;
     shape->size = shape->live = 0;
     shape->is_met = false;
@@ -97,10 +99,52 @@ bool th_inputs_grow(const th_shapes *shapes) {
     return is_most(shapes, growing, all) || (growing == 2 && all == 2);
 }
 
+/* What a model embeds is its input, whereas its attention also grows with a cache. */
+static bool embeds_no_longer_inputs(const th_shapes *shapes) {
+    bool embeds = false;
+    for (size_t key = 0; shapes->activities && key < shapes->count; key++) {
+        if (!may_follow_input(shapes, key) || !(shapes->activities[key] & TH_IN_EMBEDDING))
+            continue;
+        if (shapes->all[key].rises > 2 * shapes->all[key].falls)
+            return false;
+        embeds = true;
+    }
+    return embeds;
+}
+
 bool th_inputs_may_grow(const th_shapes *shapes) {
     size_t all = 0, growing = count_growing(shapes, &all);
-    return (growing >= 3 && 5 * growing >= 2 * all) ||
+    return (growing >= 3 && 5 * growing >= 2 * all && !embeds_no_longer_inputs(shapes)) ||
            4 * shapes->longer_iterations > 3 * shapes->iterations;
+}
+
+static bool grows_evenly(const th_shapes *shapes, size_t key) {
+    const struct th_shape *shape = &shapes->all[key];
+    bool is_even = shape->iterations == 2
+                       ? shape->has_small_rise
+                       : shape->even_rises && 3 * (shape->even_rises + 1) >= shape->iterations;
+    /* What grows many times in one iteration has the loop over tokens inside this one. */
+    if (!may_follow_input(shapes, key) || !is_even || 2 * shape->records > 3 * shape->iterations)
+        return false;
+    return !shape->falls || shape->has_small_rise; /* or else a few shapes come in turn */
+}
+
+bool th_something_grows(const th_shapes *shapes) {
+    for (size_t key = 0; key < shapes->count; key++)
+        if (grows_evenly(shapes, key))
+            return true;
+    return false;
+}
+
+bool th_text_grows(const th_shapes *shapes) {
+    for (size_t key = 0; shapes->activities && key < shapes->count; key++) {
+        const struct th_shape *shape = &shapes->all[key];
+        if (grows_evenly(shapes, key) && shape->survivors == 1 && shape->rise &&
+            shape->rise % TOKEN_BYTES == 0 && shape->rise / TOKEN_BYTES <= MOST_TEXTS &&
+            shape->first_size > shape->rise)
+            return true;
+    }
+    return false;
 }
 
 bool th_sequence_grows(const th_shapes *shapes) {
@@ -108,16 +152,8 @@ bool th_sequence_grows(const th_shapes *shapes) {
     uint64_t caches = 0;
     for (size_t key = 0; key < shapes->count; key++) {
         const struct th_shape *shape = &shapes->all[key];
-        if (!may_follow_input(shapes, key))
-            continue;
-        all++;
-        /* What grows many times in one iteration has the loop over tokens inside this one. */
-        bool is_even = shape->iterations == 2
-                           ? shape->has_small_rise
-                           : shape->even_rises && 3 * (shape->even_rises + 1) >= shape->iterations;
-        if (!is_even || 2 * shape->records > 3 * shape->iterations)
-            continue;
-        if (shape->falls && !shape->has_small_rise) /* a few shapes in turn */
+        all += may_follow_input(shapes, key);
+        if (!grows_evenly(shapes, key))
             continue;
         growing++;
         if (!shapes->activities || shapes->activities[key] & TH_IN_MODEL || shape->survivors > 1)

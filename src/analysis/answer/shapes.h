@@ -25,6 +25,10 @@ bool th_inputs_grow(const th_shapes *shapes);
 bool th_inputs_may_grow(const th_shapes *shapes);
 /* Each iteration adds the same to each layer's cache, or to the whole sequence. */
 bool th_sequence_grows(const th_shapes *shapes);
+/* Each iteration adds the same to something, however small a part of the work it is. */
+bool th_something_grows(const th_shapes *shapes);
+/* Each iteration adds a token or so to one block, which began with more: a prompt. */
+bool th_text_grows(const th_shapes *shapes);
 void th_shapes_release(th_shapes *shapes);
 
 #endif

@@ -99,7 +99,8 @@ static int weightiest_first(const void *left, const void *right) {
 }
 
 static void count_turns_in_a_row(const th_calls *calls, repeat_list *list) {
-    for (th_repeat *inner = list->items; inner < list->items + list->count; inner++) {
+    for (size_t i = 0; i < list->count; i++) {
+        th_repeat *inner = &list->items[i];
         uint64_t rounds = th_max(1, calls->all.items[inner->call].runs);
         for (const th_repeat *outer = list->items; outer < list->items + list->count; outer++) {
             uint64_t from = th_max(inner->first, outer->first);
@@ -133,7 +134,8 @@ static repeat_list find_repeats(const th_calls *calls) {
 /* Where no call says what a step is, the outermost loop is the safest. */
 static const th_repeat *choose_steps(const repeat_list *list) {
     const th_repeat *best = NULL;
-    for (const th_repeat *next = list->items; next < list->items + list->count; next++) {
+    for (size_t i = 0; i < list->count; i++) {
+        const th_repeat *next = &list->items[i];
         if (next->doubt)
             continue;
         if (!best || (!rank_of(best) && 2 * next->starts.count <= best->starts.count &&
@@ -175,8 +177,8 @@ static bool has_unjudged_tail(const th_calls *calls, const th_loops *loops) {
 
 static th_doubt find_doubt(const th_calls *calls, const repeat_list *list) {
     const th_repeat *busiest = NULL;
-    for (const th_repeat *next = list->items; next < list->items + list->count; next++)
-        busiest = !busiest || next->allocs > busiest->allocs ? next : busiest;
+    for (size_t i = 0; i < list->count; i++)
+        busiest = !busiest || list->items[i].allocs > busiest->allocs ? &list->items[i] : busiest;
     if (busiest && busiest->doubt != TH_DOUBT_LOADING)
         return busiest->doubt;
     for (size_t i = 1; i < calls->all.count; i++)

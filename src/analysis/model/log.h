@@ -18,6 +18,7 @@ typedef enum th_figure {
     TH_FIGURE_PENDING,
     TH_FIGURE_THIS_PROCESS,
     TH_FIGURE_OTHER_PROCESSES,
+    TH_FIGURE_NON_PYTORCH, /* which only MPS states, and counts towards its limit */
     TH_FIGURE_COUNT
 } th_figure;
 

@@ -20,6 +20,7 @@ typedef enum th_doubt {
     TH_DOUBT_LAYERS,
     TH_DOUBT_TOKENS,
     TH_DOUBT_MICRO_BATCHES,
+    TH_DOUBT_PILED_PASSES, /* micro-batches without their backward passes */
     TH_DOUBT_LOADING
 } th_doubt;
 

@@ -23,6 +23,7 @@ typedef struct builder {
     bool has_totals, has_step_begun;
     int64_t committed;
     uint64_t level, stated_peak, inherited, implied;
+    uint64_t overcounted; /* freed, but still in the totals */
 } builder;
 
 void th_add_change(th_changes *changes, th_change change) {
@@ -165,8 +166,12 @@ static void apply(builder *b, const th_change *c) {
     th_event_kind kind = c->event.kind;
     size_t stale =
         kind == TH_EVENT_ALLOC && c->key ? th_key_map_take(&b->by_key, c->key) : TH_NOWHERE;
-    if (stale != TH_NOWHERE) /* a thread that was not profiled freed it */
-        let_go(b, IMPLIED, stale);
+    if (stale != TH_NOWHERE) { /* a thread that was not profiled freed it */
+        uint64_t size = let_go(b, IMPLIED, stale);
+        /* On the CPU the totals are the profiler's own, so they missed that free too. */
+        if (strcmp(th_names_text(&b->trace->names, c->device), "cpu") == 0)
+            b->overcounted += size;
+    }
     if (c->reserved > 0 && c->reserved != b->committed) {
         place(b, TH_EVENT_COMMITTED, b->committed ? COMMITTED : AT_START,
               add_sized(b, (uint64_t)c->reserved));
@@ -174,6 +179,7 @@ static void apply(builder *b, const th_change *c) {
     }
     if (c->allocated != TALLY_UNSET) {
         uint64_t after = (uint64_t)c->allocated, size = c->block.size;
+        after -= th_min(after, b->overcounted);
         reach(b, kind == TH_EVENT_ALLOC  ? after - th_min(after, size)
                  : kind == TH_EVENT_FREE ? after + size
                                          : after);
@@ -228,6 +234,12 @@ static void say_what_is_missing(const builder *b) {
                            "The totals rose by %s in all without an event, as when a thread is not "
                            "profiled; that memory has no stack.",
                            TH_SIZE(b->implied));
+    trace->lacks_frees = b->overcounted > 0;
+    if (trace->lacks_frees)
+        th_trace_add_limit(trace,
+                           "A thread that was not profiled freed at least %s. Each such block "
+                           "counts until its address is used again, so the peak may be too high.",
+                           TH_SIZE(b->overcounted));
     if (b->has_totals && peak > b->stated_peak + b->stated_peak / 1000)
         th_trace_warn(trace,
                       "the file lacks some frees: its blocks reach %s, but its totals only %s",

@@ -51,6 +51,7 @@ static const struct label {
     {"memoryfraction):", "", TH_FIGURE_LIMIT},
     /* MPS, whose "allocated" includes its cache */
     {"mpsallocated:", "", TH_FIGURE_RESERVED},
+    {"otherallocations:", "", TH_FIGURE_NON_PYTORCH},
     {"maxallowed:", "", TH_FIGURE_LIMIT},
     /* tallyheap */
     {".request", "", TH_FIGURE_REQUEST},
@@ -212,12 +213,19 @@ static void read_device(const th_squeezed *squeezed, th_oom_message *m) {
 static bool is_bare_message(const th_squeezed *squeezed) {
     static const char *const leads[] = {
         "cudaerror:", "hiperror:", "cudadrivererror:", "cuda", "hip", "npu", "xpu"};
+    static const char *const whole_leads[] = {
+        "error:cudaruntimeerror(2):", "error:tritonerror[cuda]:", "cudafailure2'", "cudafailure'"};
     th_slice lead = th_slice_of(squeezed->lead);
     if (starts(squeezed->text, "_status_alloc_failed"))
         return strstr(squeezed->lead, "error:") && !strpbrk(squeezed->lead, "\"'");
     if (starts(squeezed->text, "allocationondevice"))
         return ends(lead, "outofmemoryerror:");
-    for (size_t i = 0; starts(squeezed->text, "outofmemory") && i < TH_COUNT(leads); i++) {
+    if (!starts(squeezed->text, "outofmemory"))
+        return false;
+    for (size_t i = 0; i < TH_COUNT(whole_leads); i++)
+        if (ends(lead, whole_leads[i]))
+            return true;
+    for (size_t i = 0; i < TH_COUNT(leads); i++) {
         if (!ends(lead, leads[i]))
             continue;
         lead.size -= strlen(leads[i]);

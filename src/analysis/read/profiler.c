@@ -158,6 +158,7 @@ static bool read_event(reader *r, th_slice text) {
     size_t category = 0;
     while (category < TH_COUNT(categories) && !th_slice_has(text, categories[category].quoted))
         category++;
+    is_memory &= category == TH_COUNT(categories) || !th_slice_has(text, "\"dur\""); /* a span */
     if (!is_memory && category == TH_COUNT(categories))
         return true;
     json_t *event = parse_event(text);

@@ -55,7 +55,8 @@ static json_t *growing_json(th_sites *sites, const th_growing_site *growing, con
     static const char *const excuses[] = {[TH_EXCUSE_FEW_RISES] = "few_rises",
                                           [TH_EXCUSE_INPUTS] = "inputs",
                                           [TH_EXCUSE_RESULTS] = "results",
-                                          [TH_EXCUSE_OPTIMIZER_STATE] = "optimizer_state"};
+                                          [TH_EXCUSE_OPTIMIZER_STATE] = "optimizer_state",
+                                          [TH_EXCUSE_UNSEEN_FREES] = "unseen_frees"};
     json_t *row = th_json_site(th_site_label(sites, growing->site).text, sites, growing->stack);
     th_put_count(row, "bytes_per_step", th_max(1, (uint64_t)(growing->bytes_per_step + 0.5)));
     json_object_set_new(row, "blocks_per_step", json_real(growing->blocks_per_step));
@@ -65,9 +66,7 @@ static json_t *growing_json(th_sites *sites, const th_growing_site *growing, con
                                       : json_null());
     if (growing->kind == TH_TREND_LEAK) {
         const json_t *frame = json_array_get(json_object_get(row, "frames"), 0);
-        json_object_set_new(
-            row, "source",
-            th_source_line(th_get_text(frame, "file"), th_get_number(frame, "line"), path));
+        json_object_set_new(row, "source", th_source_line(frame, path));
         json_object_set_new(row, "held_by", keepers_json(sites, growing->site));
     } else if (growing->kind == TH_TREND_UNDECIDED) {
         json_object_set_new(row, "pattern", json_string(excuses[growing->excuse]));
@@ -109,7 +108,9 @@ static th_message excuse_of(const th_report *report) {
         [TH_EXCUSE_RESULTS] = "which may be results that are collected on purpose. To have it "
                               "judged, end each iteration with tallyheap.step().",
         [TH_EXCUSE_OPTIMIZER_STATE] = "which may be state for weights that are updated for the "
-                                      "first time. Record more steps."};
+                                      "first time. Record more steps.",
+        [TH_EXCUSE_UNSEEN_FREES] =
+            "but the file lacks some frees. Record the job with 'tallyheap run --record'."};
     const th_growing_site *growing = report->growth.found.items;
     while (growing->kind != TH_TREND_UNDECIDED)
         growing++;
@@ -126,6 +127,9 @@ static th_message why_unknown(const th_report *report) {
         [TH_DOUBT_LAYERS] = "what repeats in it may be the layers of one pass",
         [TH_DOUBT_TOKENS] = "what repeats in it may be the tokens of one request",
         [TH_DOUBT_MICRO_BATCHES] = "what repeats in it may be the micro-batches of one step",
+        [TH_DOUBT_PILED_PASSES] =
+            "forward passes pile up in it, which may be the micro-batches of one step. If no "
+            "backward pass is meant to follow, run them under torch.no_grad()",
         [TH_DOUBT_LOADING] = "what repeats in it may be the loading of weights or data"};
     const th_trace *trace = report->trace;
     if (report->growth.leak_count)

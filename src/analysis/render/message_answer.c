@@ -41,7 +41,7 @@ static th_message share(int64_t bytes, int64_t total) {
                      : th_message_of("%s", TH_SIZE(bytes));
 }
 
-static void say_unknown(json_t *lines, const th_oom_message *m) {
+static void say_unknown(json_t *lines, const th_oom_message *m, int64_t rest) {
     const int64_t *figures = m->figures;
     if (m->part == TH_PART_HOST)
         TH_SAY(lines, "It is the host's memory that ran out, not a GPU's. The message cannot tell "
@@ -53,11 +53,16 @@ static void say_unknown(json_t *lines, const th_oom_message *m) {
             "program started, look for another process on the device with %s.",
             PARTS[m->part].processes);
     else if (figures[TH_FIGURE_FREE] >= figures[TH_FIGURE_REQUEST])
+        TH_SAY(
+            lines,
+            "The figures cannot tell why: the device had %s free, which is enough. Another process "
+            "may have just let go of memory, or the host may lack memory or address space.",
+            TH_SIZE(figures[TH_FIGURE_FREE]));
+    else if (rest > 0)
         TH_SAY(lines,
-               "The figures cannot tell why: the device had %s free, which is enough. Another "
-               "process may "
-               "have just let go of memory, or the host may lack memory or address space.",
-               TH_SIZE(figures[TH_FIGURE_FREE]));
+               "The message cannot tell whether %s was the allocator's cache, this process's "
+               "libraries, or another process; %s can show the last.",
+               share(rest, figures[TH_FIGURE_TOTAL]).text, PARTS[m->part].processes);
     else
         TH_SAY(lines, "The message lacks some figures, so it cannot tell who held the memory.");
 }
@@ -88,6 +93,9 @@ static void say_this_job(json_t *lines, const th_oom_message *m, int64_t tensors
     TH_SAY(lines,
            "The cause is this job: its tensors held %s, and with the request they take %s%s.",
            share(tensors, total).text, TH_SIZE(tensors + request), room.text);
+    if (tensors > total)
+        TH_SAY(lines, "That is more than the device has, so the driver was already using the "
+                      "host's memory, as it may on Windows.");
 }
 
 static void say_cause(json_t *lines, const th_oom_message *m, const th_diagnosis *d) {
@@ -96,7 +104,7 @@ static void say_cause(json_t *lines, const th_oom_message *m, const th_diagnosis
     if (m->verdict)
         TH_SAY(lines, "tallyheap gave the cause: %s.", th_explain_oom(m->verdict));
     else if (d->cause == TH_CAUSE_UNKNOWN)
-        say_unknown(lines, m);
+        say_unknown(lines, m, d->held[TH_CAUSE_OUTSIDE]);
     else if (d->cause == TH_CAUSE_LIMIT)
         say_limit(lines, m);
     else if (d->cause == TH_CAUSE_THIS_JOB)
@@ -104,14 +112,12 @@ static void say_cause(json_t *lines, const th_oom_message *m, const th_diagnosis
     else if (d->cause == TH_CAUSE_CACHE)
         TH_SAY(lines,
                "The cause is the cache: %s was reserved but unallocated, in pieces that the "
-               "request could not use. "
-               "Try %s=expandable_segments:True.",
+               "request could not use. Try %s=expandable_segments:True.",
                held.text, setting ? setting : "PYTORCH_ALLOC_CONF");
     else if (d->cause == TH_CAUSE_PRIVATE_POOL)
         TH_SAY(lines,
                "The cause is private pools, such as those of CUDA graphs: they kept %s idle, which "
-               "other requests cannot use. "
-               "Capture fewer graphs, or let them share a pool.",
+               "other requests cannot use. Capture fewer graphs, or let them share a pool.",
                held.text);
     else if (d->cause == TH_CAUSE_OTHER_PROCESS)
         TH_SAY(lines,
@@ -126,8 +132,7 @@ static void say_cause(json_t *lines, const th_oom_message *m, const th_diagnosis
     else
         TH_SAY(lines,
                "The cause is outside PyTorch's allocator: %s was held by another process, or by "
-               "this one's context and libraries. "
-               "The message cannot tell which; %s can.",
+               "this one's context and libraries. The message cannot tell which; %s can.",
                held.text, processes);
 }
 
@@ -142,8 +147,7 @@ static void say_next(json_t *lines, const th_oom_message *m) {
     if (module)
         TH_SAY(lines,
                "%s a snapshot: call %s.memory._record_memory_history() at the start, and "
-               "_dump_snapshot(FILE) "
-               "after the failure.",
+               "_dump_snapshot(FILE) after the failure.",
                runs_on_ours ? "Or record" : "Next, record", module);
     else if (!runs_on_ours)
         TH_SAY(lines, "Next, record the job with torch.profiler and profile_memory=True, and "
@@ -254,9 +258,13 @@ void th_write_log_text(FILE *out, const json_t *log, size_t rows) {
     if (th_get_number(first, "device_total_bytes") && th_get_number(first, "allocated_bytes")) {
         fprintf(out, "\nThe %s of %s at the failure\n", TH_SIZE_AT(first, "device_total_bytes"),
                 th_get_text(first, "device_name"));
+        bool states_cache = json_is_integer(json_object_get(first, "committed_bytes"));
         for (th_cause c = 0; c < TH_CAUSE_COUNT; c++)
             if (CAUSES[c].key)
-                write_part(out, first, CAUSES[c].key, CAUSES[c].holder);
+                write_part(out, first, CAUSES[c].key,
+                           c == TH_CAUSE_OUTSIDE && !states_cache
+                               ? "the cache, libraries or other processes"
+                               : CAUSES[c].holder);
         write_part(out, first, "pending_bytes", "freed, but waiting for a stream");
         write_part(out, first, "device_free_bytes", "free");
     }

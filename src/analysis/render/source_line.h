@@ -4,7 +4,7 @@
 
 #include "analysis/render/json_parts.h"
 
-/* JSON null unless `file` is source code that has not changed since the trace was written. */
-json_t *th_source_line(const char *file, int64_t line, const char *trace_path);
+/* JSON null unless the frame's file is source code that seems to be what the trace saw. */
+json_t *th_source_line(const json_t *frame, const char *trace_path);
 
 #endif
