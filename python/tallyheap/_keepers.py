@@ -8,6 +8,7 @@ import gc
 import itertools
 import os
 import sys
+import threading
 import time
 import types
 from collections.abc import Iterator
@@ -153,6 +154,8 @@ class _Search:
         self._seen: dict[int, object] = {}  # which also keeps each id from being used again
         self._told: set[int] = set()
         self._graphs: list[tuple[Any, _Holder]] = []
+        # `.grad` can give a tensor that another thread is freeing.
+        self._is_alone = threading.active_count() == 1
         self._tensors: Any = sys.modules.get("tallyheap._tensors")
         self._tensor_type: Any = self._tensors.torch.Tensor if self._tensors else ()
         self._array_type: Any = getattr(sys.modules.get("numpy"), "ndarray", ())
@@ -184,7 +187,7 @@ class _Search:
         with Ignoring(RuntimeError):
             if (node := members.grad_fn.__get__(tensor)) is not None:
                 self._graphs.append((node, holder))
-            elif (gradient := members.grad.__get__(tensor)) is not None:
+            elif self._is_alone and (gradient := members.grad.__get__(tensor)) is not None:
                 self._tell_tensor(gradient, f"the gradient of a tensor in {holder}")
 
     def _referents(self, thing: Any, holder: _Holder) -> _References:

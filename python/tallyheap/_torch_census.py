@@ -54,6 +54,10 @@ def own_tensors(module: Module) -> list[torch.Tensor]:
     ]
 
 
+def _parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
+    return [each for group in vars(optimizer).get("param_groups", ()) for each in group["params"]]
+
+
 def _unwrapped(module: Module) -> Module:
     key = _WRAPPERS.get(type(module).__name__)
     inner = dict(_members(module, "_modules")).get(key) if key else None
@@ -116,7 +120,7 @@ def _label_by_storage(tensors: list[tuple[torch.Tensor, str]], kind: int) -> Non
 
 def _label_gradient(parameter: torch.Tensor, name: bytes | None) -> None:
     gradient = parameter.grad
-    # A view is part of a bucket, which the next census names.
+    # A view is part of a bucket, which is named after an update.
     if gradient is not None and not gradient._is_view():
         _label(gradient, GRADIENTS, name)
 
@@ -222,13 +226,21 @@ class Census:
         """Returns whether any is trained. A tied weight belongs to its first module."""
         weights = list({id(tensor): (tensor, name) for tensor, name in reversed(weights)}.values())
         _label_by_storage(weights, WEIGHTS)
-        trained = [(tensor, name) for tensor, name in weights if self._follow(tensor, name)]
-        gradients = [(tensor.grad, name) for tensor, name in trained]
-        _label_by_storage([(each, name) for each, name in gradients if each is not None], GRADIENTS)
-        return bool(trained)
+        return sum(self._follow(tensor, name) for tensor, name in weights) > 0
 
-    def count_own(self, module: Module, name: str) -> None:
-        self._label_weights([(tensor, name) for tensor in own_tensors(module)])
+    def _name_for(self, parameter: torch.Tensor) -> str:
+        hook = self._hooks.get(id(parameter))
+        return hook.name.decode() if hook and hook.name else ""
+
+    def _label_gradients(self, tensors: list[torch.Tensor]) -> None:
+        """Only for the thread that trains them: `.grad` can give one that another is freeing."""
+        found = [(each.grad, self._name_for(each)) for each in tensors if each.is_leaf]
+        _label_by_storage([(each, name) for each, name in found if each is not None], GRADIENTS)
+
+    def count_shards(self, module: Module, name: str) -> None:
+        tensors = own_tensors(module)
+        self._label_weights([(tensor, name) for tensor in tensors])
+        self._label_gradients(tensors)
 
     def count_model(self, root: Module) -> Known:
         whole = self._know(root)
@@ -259,17 +271,16 @@ class Census:
         if pace.is_due():
             with pace:
                 self.count_optimizer(optimizer)
+                self._label_gradients(_parameters_of(optimizer))
 
     def count_optimizer(self, optimizer: Optimizer) -> None:
-        members = vars(optimizer)
-        groups, state = members.get("param_groups", ()), members.get("state", {})
-        parameters = [parameter for group in groups for parameter in group["params"]]
+        parameters, state = _parameters_of(optimizer), vars(optimizer).get("state", {})
         # Those of no module: a program's own tensors, or the master copies of mixed precision.
-        hooks = [(parameter, self._hooks.get(id(parameter))) for parameter in parameters]
-        self._label_weights([(each, "") for each, hook in hooks if each.requires_grad and not hook])
+        strays = [each for each in parameters if id(each) not in self._hooks]
+        self._label_weights([(each, "") for each in strays if each.requires_grad])
         tensors = []
-        for parameter, hook in hooks:
-            name = hook.name.decode() if hook and hook.name else ""
+        for parameter in parameters:
+            name = self._name_for(parameter)
             values = state[parameter].values() if parameter in state else ()
             tensors += [(each, name) for each in values if isinstance(each, torch.Tensor)]
         _label_by_storage(tensors, OPTIMIZER)

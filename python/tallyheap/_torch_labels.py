@@ -146,7 +146,8 @@ class Labels:
     def _review(self, module: Module, is_nested: bool) -> None:
         known = self._census.known.get(id(module))
         if is_nested and known is not None:
-            self._census.count_own(module, known.name)
+            if known.is_sharded:
+                self._census.count_shards(module, known.name)
             return
         address = first_address(module)
         if is_nested and address is None:

@@ -724,6 +724,28 @@ def no_backward_pass_begins_while_its_graph_is_searched():
     assert inputs.grad is not None
 
 
+@case
+def a_gradient_that_another_thread_is_freeing_is_not_read():
+    def look():
+        with tallyheap.record("t"):
+            for _ in range(4):
+                model(batch())
+
+    def on_another_thread(_):
+        thread = threading.Thread(target=look)
+        thread.start()
+        thread.join()
+
+    model = Net()
+    model(batch()).sum().backward()
+    # PyTorch lets go of the GIL while `.grad` still gives the tensor that is dying.
+    watcher = weakref.ref(model.head.weight.grad, on_another_thread)
+    model.zero_grad()
+    assert watcher() is None
+    assert not relabelled(GRADIENTS)
+    assert not any("gradient" in description for description in keepers())
+
+
 # ---- Keepers ----
 
 
