@@ -32,9 +32,9 @@ OUTCOMES = {
     "replay": [
         (0, "replay lifetimes"),
         (0, "replay snapshot --find-capacity --passes 2"),
-        (0, "replay snapshot --compare"),
         (1, "replay clean --capacity 4MiB"),
     ],
+    "replay (compare)": [(0, "replay snapshot --compare")],
     "ps": [(0, "ps")],
     "top": [(0, "top --count 1")],
     "metrics": [(0, "metrics")],
