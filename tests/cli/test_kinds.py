@@ -6,7 +6,8 @@ tests/torch_cuda/test_advice.py does the same with real programs.
 import pickle
 
 import pytest
-from recordings import Recording, Snapshot, stack_at, train
+from recordings import LIBRARY_FRAME, Recording, Snapshot, stack_at, train
+from test_loops import at, evaluate
 from test_replay import PUBLIC_TRACES, needs_public_traces
 from trace_files import BASE, GIB, MIB, block, gap, lifetimes, segment, snapshot
 
@@ -180,7 +181,7 @@ def test_attention_is_a_run_of_equal_blocks_around_a_softmax(ask, save, function
 def test_a_forward_pass_that_fills_the_device(ask, save, step, opening):
     trace = job(Snapshot(), fails=(step, 3))
     data = trace.data()
-    data["segments"] = [segment(at - BASE, [block(size)]) for at, size in trace.live.items()]
+    data["segments"] = [segment(start - BASE, [block(size)]) for start, size in trace.live.items()]
     result = ask("report", save(pickle.dumps(data)), status=1)
     assert kinds(result["oom"])["activations"] == 9 * SAVED
     assert f"{opening} forward pass filled the device with activations." in result["summary"]
@@ -326,3 +327,13 @@ def test_advice_does_not_pass_for_the_cure_of_a_leak(ask, save):
     result = ask("report", save(job(trace, steps=8)))
     assert result["leaks"] and result["advice"]
     assert "Stop the leak first" in said(result)
+
+
+def test_advice_that_ends_a_leak_is_not_said_to_make_room_for_it(ask, save):
+    trace = train(Snapshot(), 19)
+    evaluate(trace)
+    trace.alloc(MIB, (at(70),))
+    trace.add("oom", MIB, (LIBRARY_FRAME, at(71)), device_free=0)
+    result = ask("report", save(trace), status=1)
+    assert result["leaks"] and "drop_outputs" in advice(result)
+    assert "only make room" not in said(result)

@@ -81,7 +81,8 @@ void th_say_advice(json_t *lines, const json_t *document, const th_report *repor
     const json_t *advice = json_object_get(document, "advice");
     if (!json_array_size(advice))
         return;
-    if (json_array_size(json_object_get(document, "leaks")))
+    if (json_array_size(json_object_get(document, "leaks")) &&
+        !report->advice.savings[TH_DROP_OUTPUTS])
         TH_SAY(lines, "Stop the leak first: the changes below only make room for it.");
     TH_SAY(lines, "What to change, each on its own%s%s%s:",
            report->kinds == TH_KINDS_INFERRED ? ", going by the inferred kinds" : "",
