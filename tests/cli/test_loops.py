@@ -45,12 +45,9 @@ def free_all(trace, addresses):
 
 
 def without_stacks(trace):
-    data = trace.data()
-    for entry in data["device_traces"][0]:
+    for entry in trace.history:
         entry["frames"] = []
-    for block in data["segments"][0]["blocks"]:
-        block["frames"] = []
-    return pickle.dumps(data)
+    return with_unknown_weights(trace)
 
 
 def assert_no_steps(result, what):
@@ -386,12 +383,16 @@ def test_calls_for_one_position_each_are_tokens(ask, save, prompt, positions, re
     assert ask("leaks", save(trace), status=int(verdict == "leak"))["leak_verdict"] == verdict
 
 
-@pytest.mark.parametrize(("prompt", "verdict"), [(5, "unknown"), (0, "leak")])
-def test_a_text_that_goes_on_from_a_prompt_is_tokens_and_labels_are_not(ask, save, prompt, verdict):
+@pytest.mark.parametrize(
+    ("prompt", "first_line", "verdict"), [(5, 7, "unknown"), (0, 7, "leak"), (0, 8, "leak")]
+)
+def test_a_text_that_goes_on_from_a_prompt_is_tokens_and_labels_are_not(
+    ask, save, prompt, first_line, verdict
+):
     trace, text = language_model(), []
     for turn in range(1, 20):
         predict(trace, 128)
-        longer = trace.alloc(16 * (prompt + turn), (at(7),))
+        longer = trace.alloc(16 * (prompt + turn), (at(7 if text else first_line),))
         free_all(trace, text)
         text.append(longer)
     assert ask("leaks", save(trace), status=int(verdict == "leak"))["leak_verdict"] == verdict
@@ -468,3 +469,104 @@ def test_only_a_plain_file_is_read_for_its_line(ask, save, tmp_path):
     (tmp_path / "folder.py").mkdir()
     for name in ("pipe.py", "zeros.py", "folder.py"):
         assert source_of_a_leak_in(ask, save, tmp_path / name, "<module>") is None
+
+
+def native(function):
+    return ("libtorch_cpu.so", 1, function)
+
+
+def test_operators_in_native_stacks_are_not_the_programs_loop(ask, save):
+    """Without Python's frames, a layer's operators recur just as the calls of a step would."""
+    trace = Snapshot()
+    for _ in range(13):
+        trace.alloc(4 * MIB, (native("at::native::empty"), native("main")))
+    for _ in range(12):
+        trace.alloc(MIB, (native("at::native::add"), native("main")))
+        trace.free(trace.alloc(8 * MIB, (native("at::native::bmm"), native("main"))))
+        trace.free(trace.alloc(MIB, (native("at::native::layer_norm"), native("main"))))
+        trace.alloc(MIB, (native("at::native::linear"), native("main")))
+        trace.free(trace.alloc(MIB, (native("at::native::softmax"), native("main"))))
+        trace.alloc(MIB, (native("at::native::gelu"), native("main")))
+    assert ask("leaks", save(trace))["leak_verdict"] == "unknown"
+
+
+def test_gradients_of_layers_that_thaw_are_excused_on_autograds_thread_too(ask, save):
+    engine = (native("at::native::mm"), native("torch::autograd::Engine::thread_main"))
+
+    def thaw(step):
+        trace.alloc(MIB, engine)
+        trace.alloc(2 * MIB, (UPDATE, at(7)))
+
+    trace = Snapshot()
+    result = ask("leaks", save(train(trace, 8, thaw)))
+    assert {row["pattern"] for row in result["undecided"]} == {"optimizer_state"}
+
+
+def with_unknown_weights(trace):
+    """As in a history that was switched on after the model was built."""
+    data = trace.data()
+    for block in data["segments"][0]["blocks"]:
+        block["frames"] = []
+    return pickle.dumps(data)
+
+
+def test_layers_in_a_history_that_begins_among_them_are_not_steps(ask, save):
+    trace = build(Snapshot())
+    temporary = trace.alloc(MIB, (at(60, "forward"), MODULE_CALL, at(5)))
+    trace.history.clear()
+    trace.free(temporary)
+    for _ in range(7):
+        trace.free(trace.alloc(MIB, (at(60, "forward"), MODULE_CALL, at(5))))
+        trace.alloc(MIB, (at(6),))
+    assert_no_steps(ask("leaks", save(with_unknown_weights(trace))), "layers")
+
+
+def test_tokens_whose_prompt_is_before_the_history_are_not_steps(ask, save):
+    trace = language_model()
+    chosen = trace.alloc(16, (at(4),))
+    trace.history.clear()
+    trace.free(chosen)
+    for _ in range(20):
+        predict(trace, 2)
+    assert_no_steps(ask("leaks", save(with_unknown_weights(trace))), "tokens")
+
+
+def test_a_queue_that_fills_and_then_meets_a_few_long_entries_is_no_leak(ask, save):
+    trace, queue = Recording(), []
+    sizes = [3, 1, 2, 1, 4, 1, 2, 3, 5, 4, 2, 6]
+
+    def push(step):
+        queue.append(trace.alloc(sizes[step - 1] * MIB, stack_at(25)))
+        if len(queue) > 8:
+            trace.free(queue.pop(0))
+
+    assert ask("leaks", save(train(trace, 12, push)))["leaks"] == []
+
+
+def test_a_few_requests_that_each_keep_something_are_not_called_clean(ask, save):
+    trace = Snapshot()
+    for count in (3, 6, 4, 7, 5):
+        trace.free(trace.alloc(MIB, (at(4),)))
+        for _ in range(count):
+            trace.alloc(KIB, (at(5),))
+        free_all(trace, forward(trace, at(6)))
+    assert ask("leaks", save(trace))["undecided"][0]["pattern"] == "few_rises"
+
+
+def test_a_job_that_dies_in_a_short_evaluation_is_not_called_clean(ask, save):
+    trace = Recording()
+    for _ in range(200):
+        trace.alloc(KIB, (NEW_WEIGHT, at(1)))
+    forward(train(trace, 5), at(5), layers=40)
+    assert "memory rises after the last" in ask("leaks", save(trace))["summary"][0]
+
+
+def test_growth_after_inferred_steps_is_not_called_clean(ask, save):
+    trace = build(Snapshot())
+    for line, passes in ((5, 12), (8, 5)):
+        for _ in range(passes):
+            trace.free(trace.alloc(MIB, (at(line - 1),)))
+            kept = forward(trace, at(line))
+            free_all(trace, kept if line == 5 else [])
+    trace.add("oom", GIB, (at(8),), device_free=0)
+    assert ask("leaks", save(trace))["leak_verdict"] == "unknown"

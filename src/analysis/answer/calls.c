@@ -132,10 +132,11 @@ static void open_constructors_that_work(const th_names *names, frame_facts *fact
 static void build_tree(th_calls *calls) {
     const th_names *names = &calls->trace->names;
     frame_facts *facts = th_zeroed(names->frames.count, sizeof *facts);
-    bool has_python = false;
+    bool has_python = false, has_operators = false;
     for (uint32_t frame = 0; frame < names->frames.count; frame++) {
         facts[frame] = read_frame(names, frame);
         has_python |= facts[frame].is_python;
+        has_operators |= frame_matches(names, frame, "*", "at::*");
         calls->has_recurrence |= frame_matches(names, frame, "*torch?nn?modules?rnn.py", "forward");
     }
     open_constructors_that_work(names, facts);
@@ -146,12 +147,18 @@ static void build_tree(th_calls *calls) {
         calls->of_stack[stack] =
             call_within(calls, &known, calls->of_stack[top.callers], top.frame, facts[top.frame]);
     }
+    bool *in_engine = th_zeroed(names->stacks.count + 1, sizeof *in_engine); /* autograd's */
     for (uint32_t stack = 1; stack <= names->stacks.count; stack++) {
         const th_call *call = &calls->all.items[calls->of_stack[stack]];
-        calls->activities[stack] = call->activities;
-        if (call->is_aside || call->is_python != has_python)
+        th_stack top = th_names_stack(names, stack);
+        in_engine[stack] =
+            in_engine[top.callers] || (facts[top.frame].is_callback && !facts[top.frame].is_python);
+        calls->activities[stack] = call->activities | (in_engine[stack] ? TH_IN_BACKWARD : 0);
+        /* PyTorch's native frames alone do not show where a model or its layers begin. */
+        if (call->is_aside || call->is_python != has_python || (has_operators && !has_python))
             calls->of_stack[stack] = 0;
     }
+    free(in_engine);
     th_key_map_release(&known);
     free(facts);
 }
@@ -194,7 +201,6 @@ th_calls th_count_calls(const th_trace *trace) {
                       .of_stack = th_zeroed(trace->names.stacks.count + 1, sizeof(uint32_t)),
                       .activities = th_zeroed(trace->names.stacks.count + 1, 1)};
     build_tree(&calls);
-    uint64_t most_bytes = 0, most_blocks = 0;
     for (th_walk walk = th_walk_start(trace, "Finding loops"); th_walk_next(&walk);) {
         if (walk.event.kind == TH_EVENT_STEP)
             TH_APPEND(calls.marks, walk.allocs + 1);
@@ -202,11 +208,6 @@ th_calls th_count_calls(const th_trace *trace) {
             continue;
         count_allocation(&calls, &walk);
         calls.last_level = walk.levels.requested;
-        if (walk.steps_done < trace->step_count) {
-            most_bytes = th_max(most_bytes, walk.levels.requested);
-            most_blocks = th_max(most_blocks, walk.live_blocks);
-        }
-        calls.ends_above_steps = calls.last_level > most_bytes || walk.live_blocks > most_blocks;
     }
     for (size_t i = calls.all.count; i-- > 1;) {
         th_call *call = &calls.all.items[i];

@@ -43,7 +43,6 @@ typedef struct th_calls {
     uint8_t all_activities;
     TH_ARRAY(uint64_t) marks; /* the allocation after each marked step */
     uint64_t last_level;      /* the requested bytes at the last allocation */
-    bool ends_above_steps;    /* more is live then than ever before the last mark */
     bool has_calls;
     bool has_recurrence; /* a stack is in one of torch.nn's recurrent modules */
 } th_calls;

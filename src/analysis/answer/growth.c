@@ -108,7 +108,7 @@ static uint8_t activities_of(const th_growth *growth, const th_growing_site *gro
 /* An optimizer's phase includes its closure, so a stack is the better witness. */
 static bool is_optimizer_state(const th_growth *growth, const th_growing_site *growing) {
     const th_history *history = &growth->watches[0].histories.items[growing->site];
-    if (growing->stack)
+    if (growing->stack && growth->sites->trace->loops->has_calls)
         return activities_of(growth, growing) & TH_IN_OPTIMIZER;
     return history->optimizer_gain > 0 && history->optimizer_gain >= history->gain / 3;
 }
@@ -155,7 +155,8 @@ static void settle_excuses(th_growth *growth) {
     for (size_t i = 0; i < growth->found.count; i++) {
         uint8_t activities = activities_of(growth, &first[i]);
         if (has_new_state && goes_on(&first[i]) &&
-            (!first[i].stack || activities & (TH_IN_OPTIMIZER | TH_IN_BACKWARD)))
+            (!first[i].stack || !growth->sites->trace->loops->has_calls ||
+             activities & (TH_IN_OPTIMIZER | TH_IN_BACKWARD)))
             first[i].excuse = TH_EXCUSE_OPTIMIZER_STATE;
         has_leak |= first[i].kind == TH_TREND_LEAK && !first[i].excuse;
     }

@@ -34,6 +34,7 @@ typedef struct evidence {
 
 typedef struct totals {
     uint64_t frees, inherited_frees;
+    bool inherits_from_a_loop;
     uint64_t first_update, last_backward; /* allocations */
     uint64_t most_embedded;               /* bytes, since the last backward pass */
 } totals;
@@ -132,6 +133,9 @@ static totals gather(th_calls *calls, th_repeat *repeats, evidence *all, size_t 
                     number >= repeats[i].starts.items[repeats[i].starts.count - 1])
                     th_shapes_observe_free(&all[i].shapes, &walk.block);
         }
+        if (walk.event.kind == TH_EVENT_INHERIT && calls->of_stack[walk.block.stack])
+            now.inherits_from_a_loop |=
+                calls->all.items[calls->of_stack[walk.block.stack]].visits >= TH_MIN_REPEATS;
         if (walk.event.kind != TH_EVENT_ALLOC)
             continue;
         th_calls_follow(calls, walk.block.stack, walk.allocs);
@@ -169,6 +173,7 @@ typedef struct hearing {
     th_repeat *repeat;
     uint64_t turns; /* that were finished */
     bool has_died, keeps_much, embeds;
+    bool began_earlier; /* it was under way when the history began */
 } hearing;
 
 static bool is_usual(const hearing *h, uint64_t turns) {
@@ -241,7 +246,8 @@ static bool model_is_called_again(const hearing *h) {
 static bool has_weights_for_each_turn(const hearing *h) {
     uint64_t turns = h->repeat->turns_in_a_row, alike = h->e->weights_alike;
     return !h->calls->marks.count && turns > MOST_WEIGHTS_ALIKE_IN_A_LAYER / 4 &&
-           alike >= turns * visits_per_turn(h, TH_IN_MODEL) && (h->has_died || alike % turns == 0);
+           alike >= turns * visits_per_turn(h, TH_IN_MODEL) &&
+           (h->has_died || h->began_earlier || alike % turns == 0);
 }
 
 /* For a loop that the program runs itself, outside any model. */
@@ -260,7 +266,7 @@ static bool may_be_layers(const hearing *h) {
         (h->keeps_much || h->has_died || h->totals->inherited_frees >= TH_MIN_REPEATS))
         return true;
     uint64_t turns = th_max(TH_MIN_REPEATS, repeat->call ? repeat->turns_in_a_row : h->turns);
-    bool may_be_cut = h->has_died || !repeat->call;
+    bool may_be_cut = h->has_died || h->began_earlier || !repeat->call;
     return e->weights_alike >= turns && (may_be_cut || e->weights_alike % turns == 0);
 }
 
@@ -288,9 +294,9 @@ static bool decodes(const hearing *h) {
     const evidence *e = h->e;
     if (!h->embeds || visits_per_turn(h, TH_IN_EMBEDDING) > 2)
         return false;
-    return th_text_grows(&e->shapes) ||
-           (is_usual(h, e->with_few_positions) &&
-            (e->prompt >= 2 * e->last_embedded || th_something_grows(&e->shapes)));
+    return th_text_grows(&e->shapes) || (is_usual(h, e->with_few_positions) &&
+                                         (h->began_earlier || e->prompt >= 2 * e->last_embedded ||
+                                          th_something_grows(&e->shapes)));
 }
 
 static bool is_tokens(const hearing *h) {
@@ -365,6 +371,8 @@ static void hear(const th_calls *calls, const totals *all, th_repeat *repeat, co
     uint64_t allocs = repeat->starts.items[h.turns] - repeat->starts.items[0];
     h.keeps_much = e->level > e->first_level + e->allocated_bytes / 4 ||
                    e->blocks > e->first_blocks + allocs / 3;
+    h.began_earlier = (all->inherited_frees || all->inherits_from_a_loop) &&
+                      repeat->starts.items[0] <= allocs / h.turns + 1;
     h.embeds = is_usual(&h, e->with_embedding);
     repeat->trains = is_usual(&h, e->with_training);
     repeat->calls_model = is_usual(&h, e->with_model);

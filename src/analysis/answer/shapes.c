@@ -141,7 +141,7 @@ bool th_text_grows(const th_shapes *shapes) {
         const struct th_shape *shape = &shapes->all[key];
         if (grows_evenly(shapes, key) && shape->survivors == 1 && shape->rise &&
             shape->rise % TOKEN_BYTES == 0 && shape->rise / TOKEN_BYTES <= MOST_TEXTS &&
-            shape->first_size > shape->rise)
+            shape->first_size > shape->rise && shape->iterations == shapes->iterations)
             return true;
     }
     return false;

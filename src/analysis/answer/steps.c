@@ -4,6 +4,7 @@
 
 #include "analysis/answer/period.h"
 #include "analysis/answer/repeats.h"
+#include "analysis/model/walk.h"
 
 enum { MAX_EXAMINED = 12 };
 
@@ -164,15 +165,35 @@ static bool lies_outside(const th_repeat *repeat, const uint64_t *step_ends, siz
     return step && repeat->starts.count > TH_MIN_REPEATS * runs && (runs == 1 || 2 * runs <= steps);
 }
 
-static bool has_unjudged_tail(const th_calls *calls, const th_loops *loops) {
-    uint64_t last_end = 0, longest = 0;
-    for (size_t i = 0; i < calls->marks.count; i++) {
-        longest = th_max(longest, calls->marks.items[i] - last_end);
-        last_end = calls->marks.items[i];
+/* More is live at the last allocation than ever before this one. */
+static bool ends_above(const th_trace *trace, uint64_t allocation) {
+    uint64_t most_bytes = 0, most_blocks = 0;
+    bool is_above = false;
+    for (th_walk walk = th_walk_start(trace, "Finding steps"); th_walk_next(&walk);) {
+        if (walk.event.kind != TH_EVENT_ALLOC)
+            continue;
+        if (walk.allocs < allocation) {
+            most_bytes = th_max(most_bytes, walk.levels.requested);
+            most_blocks = th_max(most_blocks, walk.live_blocks);
+        }
+        is_above = walk.levels.requested > most_bytes || walk.live_blocks > most_blocks;
     }
+    return is_above;
+}
+
+static bool has_unjudged_tail(const th_trace *trace, th_loop steps) {
+    const th_loops *loops = trace->loops;
+    uint64_t last_end = 0, longest = 0;
+    for (size_t i = 0; i < steps.count; i++) {
+        /* The first step also builds the model. */
+        longest = th_max(i > 1 ? longest : 0, steps.ends[i] - last_end);
+        last_end = steps.ends[i];
+    }
+    /* The last turn of an inferred loop has no end. */
+    uint64_t judged = last_end + (trace->anchor.is_set ? longest : 0);
     for (size_t i = 0; i < loops->other_count; i++)
-        last_end = th_max(last_end, loops->others[i].ends[loops->others[i].count - 1]);
-    return longest && calls->trace->alloc_count > last_end + 2 * longest && calls->ends_above_steps;
+        judged = th_max(judged, loops->others[i].ends[loops->others[i].count - 1]);
+    return longest && trace->alloc_count > judged + longest && ends_above(trace, last_end);
 }
 
 static th_doubt find_doubt(const th_calls *calls, const repeat_list *list) {
@@ -210,6 +231,7 @@ void th_infer_steps(th_trace *trace) {
     th_loops *loops = th_arena_take(arena, sizeof *loops);
     *loops =
         (th_loops){.activities = memcpy(th_arena_take(arena, stacks), calls.activities, stacks),
+                   .has_calls = calls.has_calls,
                    .ignores_marks = marks_each_weight(&calls)};
     trace->loops = loops;
     th_message error;
@@ -236,9 +258,9 @@ void th_infer_steps(th_trace *trace) {
             loops->others[loops->other_count++] = keep_loop(trace, other);
         free(other->starts.items);
     }
-    loops->has_unjudged_tail = has_unjudged_tail(&calls, loops);
-    free(list.items);
-    th_calls_release(&calls);
     if (trace->anchor.is_set)
         th_trace_measure(trace, &error);
+    loops->has_unjudged_tail = has_unjudged_tail(trace, steps);
+    free(list.items);
+    th_calls_release(&calls);
 }

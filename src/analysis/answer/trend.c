@@ -140,9 +140,12 @@ static th_trend judge_blocks(series s, bool teeth_vary) {
     rises all = find_rises(s);
     if (!all.count)
         return (th_trend){0};
-    /* Two rises that differ are what is left of a warm-up. */
+    /* Two rises that differ are what is left of a warm-up, unless they are all there is to see. */
+    if (!all.has_fall && all.count == 2 && !all.are_equal)
+        return teeth_vary && s.end - s.start == 3 ? between(TH_TREND_UNDECIDED, s.start, s.end - 1)
+                                                  : (th_trend){0};
     if (!all.has_fall)
-        return all.count == 2 && !all.are_equal ? (th_trend){0} : judge_steady(s, all);
+        return judge_steady(s, all);
     if (teeth_vary && is_ever_cleared(s))
         return find_tooth(s);
     th_trend trend = s.end - s.start >= NOISY_BLOCK_SAMPLES ? judge_noisy(s) : (th_trend){0};
@@ -170,6 +173,13 @@ static th_trend judge_bytes(series s, bool teeth_vary) {
     return trend.kind != TH_TREND_LEAK && paced.kind ? paced : trend;
 }
 
+/* A cache's bytes rise as it fills, and then for a few steps whenever entries happen to be long. */
+static bool may_be_a_full_cache(series bytes, size_t full_at) {
+    rises later = find_rises((series){bytes.values, full_at, bytes.end});
+    return !find_rises(bytes).are_equal && later.count < MIN_RISES_SINCE_FALL &&
+           !(later.are_equal && later.count >= MIN_RUN);
+}
+
 static double rate(const uint64_t *values, th_trend trend) {
     return ((double)values[trend.to] - (double)values[trend.from]) /
            (double)(trend.to - trend.from);
@@ -184,6 +194,9 @@ th_trend th_find_trend(const th_samples *samples, size_t count, bool teeth_vary)
     trend.is_by_blocks = trend.kind == TH_TREND_LEAK;
     if (!trend.is_by_blocks) {
         th_trend by_bytes = judge_bytes((series){bytes, start, count}, teeth_vary);
+        if (trend.kind == TH_TREND_LEVELLED &&
+            may_be_a_full_cache((series){bytes, start, count}, trend.to))
+            by_bytes = (th_trend){0};
         trend = by_bytes.kind == TH_TREND_LEAK || !trend.kind ? by_bytes : trend;
     } else if (find_rises((series){bytes, start, count}).has_fall) {
         bytes = samples->older_bytes; /* a block of changing size would drown a small leak */

@@ -28,6 +28,7 @@ typedef struct th_loops {
     th_loop steps;                      /* empty unless the trace's anchor is set */
     th_loop others[TH_MAX_OTHER_LOOPS]; /* between the steps or after them */
     size_t other_count;
+    bool has_calls;            /* the stacks show the program's own calls */
     bool ignores_marks;        /* they are those of an optimizer for each weight */
     th_doubt doubt;            /* why a trace that repeats has no steps */
     bool has_unjudged_tail;    /* memory rises long after the last step, in no loop that counts */
