@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+from typing import Any
 
 from tallyheap._library import Error, default_allocator
 from tallyheap._recording import follow_pytorch
@@ -10,13 +12,34 @@ from tallyheap._recording import follow_pytorch
 __all__ = ["install"]
 
 
+@functools.cache
+def _give_storages(allocator: int) -> None:
+    """UntypedStorage, which serves copy.deepcopy, names PyTorch's own CPU allocator unless it is
+    given another."""
+    import torch
+
+    storage: Any = torch.UntypedStorage
+    create = storage.__new__
+
+    def __new__(cls: type, *arguments: Any, **options: Any) -> Any:
+        device = options.get("device")
+        if "allocator" not in options and (device is None or str(device) in ("cpu", "cpu:0")):
+            options.pop("device", None)
+            options["allocator"] = allocator
+        return create(cls, *arguments, **options)
+
+    storage.__new__ = staticmethod(__new__)
+
+
 def _install_cpu() -> None:
     from tallyheap._torch_shim import CPU_SHIM, load_shim
 
     default_allocator("cpu")
-    take_over = ctypes.PYFUNCTYPE(ctypes.c_bool)(("th_torch_install", load_shim(CPU_SHIM)))
-    if not take_over():
+    take_over = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("th_torch_install", load_shim(CPU_SHIM)))
+    allocator = take_over()
+    if not allocator:
         raise Error("another library has given PyTorch a CPU allocator of higher priority")
+    _give_storages(allocator)
 
 
 def _install_cuda() -> None:

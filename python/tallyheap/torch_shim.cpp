@@ -52,8 +52,8 @@ struct HostAllocator final : c10::Allocator {
 
 } // namespace
 
-// False if an allocator of higher priority holds the place.
-extern "C" TALLY_API bool th_torch_install() {
+// Null if an allocator of higher priority holds the place.
+extern "C" TALLY_API void *th_torch_install() {
     // Never destroyed: tensors are still freed while static destructors run.
     static auto *const allocator = new HostAllocator;
     c10::Allocator *current = c10::GetCPUAllocator();
@@ -61,5 +61,5 @@ extern "C" TALLY_API bool th_torch_install() {
         replaced_deleter = current->raw_deleter();
         c10::SetCPUAllocator(allocator);
     }
-    return c10::GetCPUAllocator() == allocator;
+    return c10::GetCPUAllocator() == allocator ? c10::GetCPUAllocator() : nullptr;
 }

@@ -333,6 +333,31 @@ def weights_that_are_mapped_from_a_file_are_warned_of():
 
 
 @case
+def tensors_that_are_deep_copied_are_in_the_figures():
+    model = Net()
+    with tallyheap.record("t"):
+        saved = copy.deepcopy(model.state_dict())
+    assert report()["peak"]["requested_bytes"] == approx(2 * weight_bytes(model), abs=16)
+    assert torch.equal(saved["head.weight"], model.head.weight)
+
+
+@case
+def a_storage_is_made_in_each_of_its_ways():
+    storages = [
+        torch.UntypedStorage(100),
+        torch.UntypedStorage(size=200, device="cpu"),
+        torch.UntypedStorage([1, 2, 3], device=torch.device("cpu")),
+        torch.UntypedStorage(device=None).resize_(4000),
+        torch.UntypedStorage(50_000, device="meta"),
+    ]
+    assert tallyheap.stats()["requested_bytes"] == 4303
+    assert pickle.loads(pickle.dumps(storages[2].clone().byte())).tolist() == [1, 2, 3]
+    assert storages[0].share_memory_().is_shared()
+    with raises(RuntimeError, match="nowhere"):
+        torch.UntypedStorage(1, device="nowhere")
+
+
+@case
 def weights_within_an_array_are_not_warned_of():
     with tallyheap.record("t"):
         model = nn.Linear(32, 4096, bias=False)
