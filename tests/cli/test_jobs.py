@@ -106,6 +106,23 @@ def test_a_loader_that_leaks_is_not_hidden(ask, job):
     assert "(a loader) is the odd one: it leaks" in leaks["summary"][0]
 
 
+def test_loaders_that_leak_are_counted_apart_from_the_ranks(ask, cli, job):
+    def loader(*identity):
+        trace = on_gpu(*identity)
+        return train(trace, 10, lambda step: trace.alloc(MIB, stack_at(25) + WORKER_LOOP))
+
+    ranks = train(on_gpu(10, 1, 0), 10), leaky(on_gpu(11, 1, 1))
+    paths = job(loader(12, 10, 0), loader(13, 11, 1), *ranks)
+    report = ask("report", *paths)
+    assert report["summary"][:2] == [
+        f"{paths[3]} (rank 1) is the odd one: it leaks.",
+        f"2 processes that are not ranks leak, among them {paths[0]} (a loader).",
+    ]
+    assert report["odd_one"]["file"] == str(paths[3])
+    assert report["odd_one"]["compared_with"] == str(paths[2])
+    assert f"{paths[0]} (rank 0), a loader" in cli("leaks", *paths).stdout
+
+
 def test_a_finding_that_all_ranks_share_still_leads(ask, save, job):
     report = ask("report", *job(leaky(Recording()), leaky(Recording(), size=9 * MIB)))
     assert report["summary"][0].startswith("2 of the 2 ranks leak")

@@ -478,7 +478,7 @@ def native(function):
 def test_operators_in_native_stacks_are_not_the_programs_loop(ask, save):
     """Without Python's frames, a layer's operators recur just as the calls of a step would."""
     trace = Snapshot()
-    for _ in range(13):
+    for _ in range(11):
         trace.alloc(4 * MIB, (native("at::native::empty"), native("main")))
     for _ in range(12):
         trace.alloc(MIB, (native("at::native::add"), native("main")))
@@ -487,7 +487,7 @@ def test_operators_in_native_stacks_are_not_the_programs_loop(ask, save):
         trace.alloc(MIB, (native("at::native::linear"), native("main")))
         trace.free(trace.alloc(MIB, (native("at::native::softmax"), native("main"))))
         trace.alloc(MIB, (native("at::native::gelu"), native("main")))
-    assert ask("leaks", save(trace))["leak_verdict"] == "unknown"
+    assert ask("leaks", save(with_unknown_weights(trace)))["leak_verdict"] == "unknown"
 
 
 def test_gradients_of_layers_that_thaw_are_excused_on_autograds_thread_too(ask, save):

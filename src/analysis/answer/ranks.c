@@ -27,11 +27,24 @@ static int by_value(const void *left, const void *right) {
     return a->value != b->value ? TH_COMPARE(a->value, b->value) : TH_COMPARE(a->report, b->report);
 }
 
-static void rank_by(const th_job_files *job, th_oddity aspect, ranked *order) {
-    size_t count = job->compared.count;
+static void rank_by(const th_job_files *job, th_oddity aspect, ranked *order, size_t count) {
     for (size_t i = 0; i < count; i++)
-        order[i] = (ranked){value_of(job->compared.items[i], aspect), i};
+        order[i].value = value_of(job->compared.items[order[i].report], aspect);
     th_sort(order, count, sizeof *order, by_value);
+}
+
+/* Other processes take part only while no rank has a finding, or they would move the median. */
+static size_t list_candidates(const th_job_files *job, ranked *order) {
+    th_member *const *all = job->compared.items;
+    bool ranks_only = false;
+    size_t count = 0;
+    for (size_t i = 0; i < job->compared.count; i++)
+        ranks_only |= all[i]->role == TH_ROLE_RANK &&
+                      (th_member_has_failed(all[i]) || th_member_leaks(all[i]));
+    for (size_t i = 0; i < job->compared.count; i++)
+        if (!ranks_only || all[i]->role == TH_ROLE_RANK)
+            order[count++].report = i;
+    return count;
 }
 
 /* The one farthest from the median, or TH_NOWHERE. Lacking a failure or a figure is not odd. */
@@ -52,18 +65,18 @@ static size_t first_with(const th_job_files *job, th_oddity finding, size_t othe
 }
 
 th_odd_one th_find_odd_one(const th_job_files *job) {
-    size_t count = job->compared.count;
-    ranked *order = th_zeroed(count, sizeof *order);
+    ranked *order = th_zeroed(job->compared.count, sizeof *order);
+    size_t count = list_candidates(job, order);
     th_odd_one found = {.odd = TH_NOWHERE};
     for (th_oddity aspect = TH_ODD_OOM; aspect <= TH_ODD_COMMITTED && !found.reason; aspect++) {
-        rank_by(job, aspect, order);
+        rank_by(job, aspect, order, count);
         found.odd = find_outlier(order, count, aspect);
         found.reason = found.odd == TH_NOWHERE ? TH_ODD_NONE : aspect;
         /* A failure or a leak that most ranks share matters more than any difference. */
         if (aspect <= TH_ODD_LEAK && order[count - 1].value)
             break;
     }
-    rank_by(job, TH_ODD_REQUESTED, order);
+    rank_by(job, TH_ODD_REQUESTED, order, count);
     if (!found.reason)
         found.odd =
             first_with(job, TH_ODD_OOM, first_with(job, TH_ODD_LEAK, order[count - 1].report));

@@ -43,23 +43,33 @@ static th_message name_of(const th_member *member) {
     return th_message_of("%.200s", member->path);
 }
 
-/* Returns how many have the finding. */
+/* Of the ranks, and then of the other processes. Returns how many have the finding. */
 static size_t say_finding(json_t *lines, const th_job_files *job, bool (*has)(const th_member *),
                           const char *one, const char *many) {
-    size_t count = 0, first = 0;
-    for (size_t i = job->compared.count; i-- > 0;) {
-        count += has(job->compared.items[i]);
-        first = has(job->compared.items[i]) ? i : first;
+    struct group {
+        size_t size, count;
+        const th_member *first;
+    } ranks = {0}, others = {0};
+    for (size_t i = 0; i < job->compared.count; i++) {
+        const th_member *m = job->compared.items[i];
+        struct group *group = m->role == TH_ROLE_RANK ? &ranks : &others;
+        group->size++;
+        if (has(m) && !group->count++)
+            group->first = m;
     }
-    th_message name = name_of(job->compared.items[first]);
-    if (count == 1 && job->compared.count > 1)
-        TH_SAY(lines, "%s is the odd one: it %s.", name.text, one);
-    else if (count == 1)
-        TH_SAY(lines, "%s %s.", name.text, one);
-    else if (count)
-        TH_SAY(lines, "%zu of the %zu ranks %s, among them %s.", count, job->compared.count, many,
-               name.text);
-    return count;
+    if (ranks.count == 1)
+        TH_SAY(lines, "%s %s%s.", name_of(ranks.first).text,
+               ranks.size > 1 ? "is the odd one: it " : "", one);
+    else if (ranks.count)
+        TH_SAY(lines, "%zu of the %zu ranks %s, among them %s.", ranks.count, ranks.size, many,
+               name_of(ranks.first).text);
+    if (others.count == 1)
+        TH_SAY(lines, "%s %s%s.", name_of(others.first).text,
+               !ranks.count && job->compared.count > 1 ? "is the odd one: it " : "", one);
+    else if (others.count)
+        TH_SAY(lines, "%zu processes that are not ranks %s, among them %s.", others.count, many,
+               name_of(others.first).text);
+    return ranks.count + others.count;
 }
 
 static void say_roles(json_t *lines, const th_job_files *job) {
@@ -198,6 +208,13 @@ static void write_others(FILE *out, const json_t *ranks, size_t rows) {
     th_write_more(out, others, rows);
 }
 
+static void end_row(FILE *out, const json_t *file) {
+    th_write_file_name(out, file);
+    if (strcmp(th_get_text(file, "role"), ROLES[TH_ROLE_RANK].name) != 0)
+        fprintf(out, ", a %s", th_get_text(file, "role"));
+    fputc('\n', out);
+}
+
 static void write_table(FILE *out, const json_t *files, const json_t *odd_file) {
     fprintf(out, "\n%15s %15s %6s %13s %5s\n", "Peak requested", "Peak committed", "Steps",
             "Leak per step", "OOM");
@@ -210,8 +227,7 @@ static void write_table(FILE *out, const json_t *files, const json_t *odd_file) 
                     : "-",
                 th_get_number(file, "steps"), leak_per_step(file).text,
                 th_get_number(json_object_get(file, "oom"), "count"), file == odd_file ? '*' : ' ');
-        th_write_file_name(out, file);
-        fputc('\n', out);
+        end_row(out, file);
     }
 }
 
@@ -273,8 +289,7 @@ void th_write_ranks_leaks_text(FILE *out, const json_t *ranks, size_t rows) {
     for (size_t i = 0; i < json_array_size(files); i++) {
         const json_t *file = json_array_get(files, i);
         fprintf(out, "%15s %6" PRId64 "  ", leak_per_step(file).text, th_get_number(file, "steps"));
-        th_write_file_name(out, file);
-        fputc('\n', out);
+        end_row(out, file);
     }
     write_others(out, ranks, rows);
     shown = shown ? shown : first_that(cannot_tell, files);
