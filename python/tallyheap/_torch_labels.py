@@ -30,6 +30,7 @@ from tallyheap._torch_census import (
 
 _NO_PHASE, _FORWARD, _BACKWARD, _OPTIMIZER = range(4)
 _NO_KIND = 0  # for a module whose call changes nothing
+_MOST_UPDATES_PER_PASS = 2  # a GAN's two optimizers may share a forward pass
 
 _watch = native("th_pytorch_watch", None, py_object, py_object, py_object, py_object)
 _unwatch = native("th_pytorch_unwatch", None, py_object)
@@ -79,7 +80,8 @@ class Labels:
         self._search = Pace(free_turns=4)
         self._update = _Update()
         self._is_counting = threading.Lock()
-        self._is_stopped = self._has_warned = self._has_searched = self._has_run_model = False
+        self._is_stopped = self._has_warned = self._has_searched = False
+        self._updates_since_model = _MOST_UPDATES_PER_PASS
         self._idle_phase = _NO_PHASE
         self._install()
 
@@ -161,7 +163,7 @@ class Labels:
             self._on_pass()
         # The loss is often computed after the model has returned.
         if known.is_trained and not is_nested and torch.is_grad_enabled():
-            self._has_run_model = True
+            self._updates_since_model = 0
             _set_phase(_FORWARD)
 
     def _meet(self, module: Module, is_nested: bool) -> _Description:
@@ -186,8 +188,8 @@ class Labels:
                 self._count(self._census.count_graph, *arguments[:1])
         if not self._has_searched:
             self._count(self._search_for, None)
-        self._idle_phase = _NO_PHASE if self._has_run_model else _FORWARD
-        self._has_run_model = False
+        calls_models = self._updates_since_model < _MOST_UPDATES_PER_PASS
+        self._idle_phase = _NO_PHASE if calls_models else _FORWARD
         return self._idle_phase
 
     # ---- Optimizers ----
@@ -210,6 +212,7 @@ class Labels:
         is_nested = _set_updating(False)
         _set_phase(self._update.former_phase if is_nested else self._idle_phase)
         self._update.frame_id = 0
+        self._updates_since_model += 1
 
 
 def _forget(descriptions: dict[int, _Description], key: int) -> None:

@@ -305,6 +305,23 @@ def a_closure_and_a_failed_update_leave_the_right_phases():
 
 
 @case
+def data_is_no_activation_after_several_backward_passes_of_one_forward_pass():
+    model = Net()
+    optimizers = [torch.optim.SGD(part.parameters()) for part in (model.body, model.head)]
+    with tallyheap.record("t"):
+        for _ in range(3):
+            inputs = batch(11).requires_grad_()
+            hidden = model.body(inputs)
+            outputs = model.head(hidden.detach())
+            (slope,) = torch.autograd.grad(hidden.sum(), inputs, create_graph=True)
+            for loss, optimizer in zip((slope.norm(), outputs.sum()), optimizers, strict=True):
+                loss.backward()
+                optimizer.step()
+            torch.ones(7001, dtype=torch.uint8)
+    assert labels_of(7001) == {(0, 0, None)}
+
+
+@case
 def a_program_without_modules_has_activations_from_its_first_step():
     for steps in (1, 3):
         with tallyheap.record("t"):
