@@ -1,6 +1,6 @@
 """Runs programs of the corpus, each twice, in PyTorch's CUDA build on a GPU or the stand-in.
 
-Usage: leak_recorder.py FOLDER [HALF | PROGRAM]...
+Usage: leak_recorder.py FOLDER [SET | PROGRAM]...
 
 Writes PROGRAM.tally, a recording on the CPU, PROGRAM.pickle, a snapshot from PyTorch's own CUDA
 allocator, and labels.json.
@@ -97,16 +97,16 @@ def import_models_of(program: Program) -> None:
 
 
 def main(folder: Path, wanted: list[str]) -> None:
-    for half in pkgutil.iter_modules(leak_programs.__path__):
-        importlib.import_module(f"leak_programs.{half.name}")
+    for module in pkgutil.iter_modules(leak_programs.__path__):
+        importlib.import_module(f"leak_programs.{module.name}")
     torch.set_num_threads(1)
     torch.backends.cudnn.enabled = False  # the stand-in has too little of it
     importlib.import_module("torch._dynamo")  # as each process's first optimizer would
     stop_generation_by_length()
     labels = {}
     for name, program in PROGRAMS.items():
-        half_name = program.body.__module__.rpartition(".")[2]
-        if wanted and not {name, half_name} & set(wanted):
+        set_name = program.body.__module__.rpartition(".")[2]
+        if wanted and not {name, set_name} & set(wanted):
             continue
         import_models_of(program)
         for write in (record, snapshot):
@@ -119,7 +119,7 @@ def main(folder: Path, wanted: list[str]) -> None:
                 child.kill()
                 sys.exit(f"{name}: its {write.__name__} failed")
         labels[name] = {
-            "half": half_name,
+            "set": set_name,
             "leaks": program.leaks,
             "has_steps": program.has_steps,
             "has_stacks": program.has_stacks,

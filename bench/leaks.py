@@ -74,18 +74,20 @@ def print_tables(rows: list[dict[str, Any]]) -> None:
     ]
     print(Table("", ["Program", "Form", "Outcome", "Verdict"], each).markdown(padded=True), "\n")
     outcomes = [FOUND, MISSED, WRONG_LINE, CLEAN, UNKNOWN, FALSE_LEAK, FALSE_STEPS]
-    counts = Counter((row["half"], row["form"], row["outcome"]) for row in rows)
+    counts = Counter((row["set"], row["form"], row["outcome"]) for row in rows)
     sums = [
-        [half, form, *(str(counts[half, form, each]) for each in outcomes)]
-        for half, form in dict.fromkeys(key[:2] for key in counts)
+        [name, form, *(str(counts[name, form, each]) for each in outcomes)]
+        for name, form in dict.fromkeys(key[:2] for key in counts)
     ]
-    print(Table("", ["Half", "Form", *outcomes], sums).markdown(padded=True))
+    print(Table("", ["Set", "Form", *outcomes], sums).markdown(padded=True))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_build_argument(parser)
-    parser.add_argument("programs", nargs="*", help="first, second or a program (default: all)")
+    parser.add_argument(
+        "programs", nargs="*", help="a set, such as first, or a program (default: all)"
+    )
     parser.add_argument("--traces", type=Path, help="keep the traces here, or score those it has")
     parser.add_argument("--json", action="store_true", help="print each answer and its outcome")
     options = parser.parse_args()

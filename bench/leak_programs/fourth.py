@@ -84,7 +84,8 @@ def losses_averaged_every_few_steps(device: str) -> object:
 
 @program(leaks=False)
 def rollouts_that_are_cleared_after_each_update(device: str) -> object:
-    policy, memory = mlp(device, 128, 128, 4), []
+    policy = mlp(device, 128, 128, 4)
+    memory: list[tuple[torch.Tensor, torch.Tensor]] = []
     optimizer = torch.optim.Adam(policy.parameters())
     for _ in range(5):
         memory.clear()
@@ -127,7 +128,8 @@ def ten_steps_by_hand_without_stacks(device: str) -> object:
         model(torch.randn(32, 64, device=device)).square().mean().backward()
         with torch.no_grad():
             for weight in model.parameters():
-                weight -= 0.01 * weight.grad  # type: ignore[operator]
+                assert weight.grad is not None
+                weight.sub_(0.01 * weight.grad)
         model.zero_grad()
     return model
 

@@ -67,7 +67,7 @@ def ten_plain_steps(device: str) -> object:
     data = TensorDataset(torch.randn(150, 3, 16, 16), torch.randn(150, 10))
     for images, wanted in DataLoader(data, batch_size=16, shuffle=True):
         optimizer.zero_grad()
-        loss = functional.mse_loss(model(images.to(device)), wanted.to(device))
+        loss: Any = functional.mse_loss(model(images.to(device)), wanted.to(device))
         loss.backward()
         optimizer.step()
     return model, optimizer, loss, data

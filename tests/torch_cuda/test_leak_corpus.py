@@ -17,6 +17,8 @@ WITHOUT_STEPS = {
     "first_forward_pass_runs_out": "layers",
     "one_generation": "tokens",
     "decoding_by_hand": "tokens",
+    "sampling_that_keeps_its_scores": "tokens",
+    "decoding_into_a_static_cache": "tokens",
     "loading_weights": "loading",
 }
 CLEAN = ["full_queue_in_a_cut_history", "validation_that_cleans_up"]
