@@ -128,8 +128,8 @@ static th_message why_unknown(const th_report *report) {
         [TH_DOUBT_TOKENS] = "what repeats in it may be the tokens of one request",
         [TH_DOUBT_MICRO_BATCHES] = "what repeats in it may be the micro-batches of one step",
         [TH_DOUBT_PILED_PASSES] =
-            "forward passes pile up in it, which may be the micro-batches of one step. If no "
-            "backward pass is meant to follow, run them under torch.no_grad()",
+            ("forward passes pile up in it, which may be the micro-batches of one step. If no "
+             "backward pass is meant to follow, run them under torch.no_grad()"),
         [TH_DOUBT_LOADING] = "what repeats in it may be the loading of weights or data"};
     const th_trace *trace = report->trace;
     if (report->growth.leak_count)
