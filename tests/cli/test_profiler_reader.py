@@ -115,8 +115,9 @@ def test_annotations_end_steps(ask, save, name):
     events = []
     for step in range(1, 9):
         events += [
-            span(name.format(step), 10 * step, 10 * step + 9, "user_annotation"),
-            span(name.format(step), 10 * step + 2, 10 * step + 4, "gpu_user_annotation", tid=7),
+            span(name.format(step), 10 * step + 2, 10 * step + 9, "user_annotation"),
+            span(name.format(step), 10 * step + 3, 10 * step + 5, "gpu_user_annotation", tid=7),
+            # Growth inside an optimizer's step would be taken for its state.
             memory(10 * step + 1, MIB, step, step * MIB),
         ]
     leaks = ask("leaks", save(profile(*events)), status=1)
