@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from confidence import FEWEST_ROUNDS, Ratio, ratio
+from confidence import Ratio, ratio
 from pages import add_docs_argument, update_docs
 from report import Report, Table, add_build_argument, cell, run
 from verdicts import AT_MOST, Target, target_table
@@ -18,6 +18,8 @@ from verdicts import AT_MOST, Target, target_table
 NO_STACKS = "stacks:none"
 MODES = [NO_STACKS, "stacks:none,last:10000", "stacks:native"]
 ARRAYS, DEPTH = 50_000, 30
+# Single steps vary by far more than the 5% that the target allows.
+PAIRS = 40
 GPT2, TINY = "GPT-2", "Four layers of width 16"
 
 Cost = tuple[float, float | None]  # nanoseconds and bytes, for each event
@@ -140,9 +142,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_build_argument(parser)
     add_docs_argument(parser)
-    parser.add_argument(
-        "--pairs", type=int, default=FEWEST_ROUNDS, help="of steps, with and without"
-    )
+    parser.add_argument("--pairs", type=int, default=PAIRS, help="of steps, with and without")
     arguments = parser.parse_args()
     if arguments.pairs < 1:
         parser.error("--pairs is at least 1")
