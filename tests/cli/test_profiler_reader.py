@@ -192,3 +192,62 @@ def test_what_another_thread_frees_on_the_cpu_is_no_leak(ask, save):
 def test_an_annotation_may_be_named_like_a_memory_event(ask, save):
     content = profile(span("[memory]", 1, 2, "user_annotation"), *STEP)
     assert ask("report", save(content))["peak_requested_bytes"] == GIB + 8 * MIB
+
+
+@pytest.mark.parametrize("name", ["ProfilerStep#1", "my_region", "Optimizer.step#SGD.step"])
+def test_an_annotation_outlives_the_call_that_opened_it(ask, save, name):
+    def python(name, start, end, line):
+        return span(name, start, end, "python_function", CallFrom=f"train.py:{line}")
+
+    content = profile(
+        python("train.py(3): step", 0, 90, 20),
+        python("torch/autograd/profiler.py(900): __enter__", 1, 5, 4),
+        span(name, 3, 60, "user_annotation"),
+        python("<built-in function linear>", 9, 21, 8),
+        memory(12, 8 * MIB, 0x1000, 8 * MIB),
+        python("torch/autograd/profiler.py(950): __exit__", 55, 65, 4),
+        python("<built-in function ones>", 70, 80, 11),
+        memory(75, MIB, 0x2000, 9 * MIB),
+    )
+    report = ask("report", save(content))
+    assert sites_of(report) == {"train.py:8 in step": 8 * MIB, "train.py:11 in step": MIB}
+    optimizer = sum(k["bytes"] for k in report["peak"]["kinds"] if k["kind"] == "optimizer")
+    assert optimizer == (8 * MIB if name.startswith("Optimizer") else 0)
+
+
+@pytest.mark.parametrize("has_state", [True, False], ids=["adam", "sgd"])
+def test_without_stacks_what_backward_frees_is_an_activation_in_every_step(ask, save, has_state):
+    events, total = [], 0
+
+    def change(time, size, address):
+        nonlocal total
+        total += size
+        events.append(memory(time, size, address, total))
+
+    for step in range(1, 4):
+        at = 100 * step
+        events += [
+            span("aten::linear", at + 10, at + 20),
+            span("autograd::engine::evaluate_function: MmBackward0", at + 30, at + 50),
+            span("MmBackward0", at + 31, at + 40),
+            span("Optimizer.step#SGD.step", at + 60, at + 70, "user_annotation"),
+        ]
+        change(at + 1, 8, 1)  # a Python number becomes a tensor outside any operator
+        change(at + 2, -8, 1)
+        change(at + 12, step * 8 * MIB, 2)
+        change(at + 32, MIB, 3)
+        change(at + 33, -MIB, 3)
+        change(at + 45, -step * 8 * MIB, 2)
+        if has_state:
+            change(at + 62, 512, 4)
+            change(at + 63, -512, 4)
+    kinds = ask("report", save(profile(*events)))["peak"]["kinds"]
+    found = {kind["kind"]: kind["bytes"] for kind in kinds if kind["bytes"]}
+    assert found == {"activations": 24 * MIB, "temporaries": MIB}
+
+
+def test_on_the_cpu_an_earlier_profiles_total_is_not_called_live(ask, save):
+    """PyTorch's total misses what is freed while no profiler runs."""
+    summary = ask("report", save(profile(memory(1, MIB, 1, 11 * MIB, device=(0, -1)))))["summary"]
+    assert any("10.00 MiB" in line and "may have been freed" in line for line in summary)
+    assert not any("was live before" in line for line in summary)

@@ -195,7 +195,8 @@ static void match_gradients(guesser *g) {
 
 void th_guess_kinds(th_lives *lives, const th_trace *trace) {
     guesser g = {.lives = lives};
-    if (trace->has_stacks)
+    /* A profiler's trace marks the backward pass, and what lies outside any span is not of it. */
+    if (trace->has_stacks && trace->format != TH_FORMAT_PROFILER)
         find_backward_threads(lives);
     for (size_t i = 0; i < lives->all.count; i++) {
         th_life *life = &lives->all.items[i];

@@ -151,6 +151,10 @@ static void release(builder *b, const th_change *c) {
     if (block < b->same_size.count) {
         if (b->same_size.items[block] != TH_NOWHERE)
             th_key_map_set(&b->by_size, c->block.size, b->same_size.items[block]);
+        /* What a backward pass frees was saved for it. Without stacks nothing else shows that. */
+        uint8_t *phase = &b->trace->blocks.items[block].phase;
+        if (!*phase && c->block.phase == TH_PHASE_BACKWARD)
+            *phase = TH_PHASE_FORWARD;
         let_go(b, STATED, block);
     } else if (b->has_totals) {
         shed(b, STATED, c->block.size);
@@ -162,6 +166,10 @@ static void release(builder *b, const th_change *c) {
     }
 }
 
+static bool is_on_the_cpu(const th_trace *trace) {
+    return strcmp(th_names_text(&trace->names, trace->device_name), "cpu") == 0;
+}
+
 static void apply(builder *b, const th_change *c) {
     th_event_kind kind = c->event.kind;
     size_t stale =
@@ -169,7 +177,7 @@ static void apply(builder *b, const th_change *c) {
     if (stale != TH_NOWHERE) { /* a thread that was not profiled freed it */
         uint64_t size = let_go(b, IMPLIED, stale);
         /* On the CPU the totals are the profiler's own, so they missed that free too. */
-        if (strcmp(th_names_text(&b->trace->names, c->device), "cpu") == 0)
+        if (is_on_the_cpu(b->trace))
             b->overcounted += size;
     }
     if (c->reserved > 0 && c->reserved != b->committed) {
@@ -225,7 +233,12 @@ static void say_what_is_missing(const builder *b) {
                            "This file has no totals, so it shows a rise of %s over the start. What "
                            "was live all along, such as the weights, is in none of its figures.",
                            TH_SIZE(peak - b->inherited));
-    if (b->has_totals && b->inherited && !trace->lacks_blocks)
+    if (b->has_totals && b->inherited && is_on_the_cpu(trace))
+        th_trace_add_limit(trace,
+                           "%s of PyTorch's total is from an earlier profile in this process. It "
+                           "may have been freed in between, so the peak may be that much too high.",
+                           TH_SIZE(b->inherited));
+    else if (b->has_totals && b->inherited && !trace->lacks_blocks)
         th_trace_add_limit(
             trace, "%s was live before the profile began, and the file cannot say what it is.",
             TH_SIZE(b->inherited));

@@ -96,9 +96,8 @@ static bool read_memory(reader *r, const json_t *event, bool has_failed) {
     r->of_other_processes += id_at(event, "pid") != r->process;
     if (id_at(event, "pid") != r->process || !size)
         return true;
-    th_span instant = start_span(event, TH_SPAN_ALLOCATION, r->changes.count);
-    if (!frees)
-        TH_APPEND(r->spans, instant);
+    th_span instant = start_span(event, TH_SPAN_CHANGE, r->changes.count);
+    TH_APPEND(r->spans, instant);
     th_event_kind kind = has_failed ? TH_EVENT_OOM : frees ? TH_EVENT_FREE : TH_EVENT_ALLOC;
     th_add_change(&r->changes, (th_change){.event = {kind, 0, r->position, instant.start_ns},
                                            .block = {.size = th_min(size, TH_TRACE_MAX_BYTES),

@@ -5,13 +5,19 @@
 #define PROFILER_STEP TH_SLICE("ProfilerStep#")
 #define OPTIMIZER_STEP TH_SLICE("Optimizer.step#")
 
+/* Bounds the work where a file's spans overlap without nesting. */
+enum { MOST_SURVIVORS = 64 };
+
 /* What holds for an allocation within a span. */
 typedef struct context {
-    uint64_t end_ns;
+    const th_span *span;
+    uint64_t end_ns; /* of that span or one around it, whichever ends first */
     uint32_t stack, module;
     th_phase phase;
     bool is_in_python, is_in_aten;
 } context;
+
+typedef TH_ARRAY(context) contexts;
 
 /* Outer spans first. Old releases count whole microseconds, so ties are common. */
 static int by_start(const void *left, const void *right) {
@@ -77,7 +83,8 @@ static void enter_operator(context *c, th_names *names, const th_span *span, th_
 
 static void enter(context *c, th_names *names, const th_span *span) {
     th_slice name = th_slice_of(th_names_text(names, span->name));
-    c->end_ns = span->end_ns;
+    c->end_ns = c->span ? th_min(c->end_ns, span->end_ns) : span->end_ns;
+    c->span = span;
     if (th_slice_starts(name, OPTIMIZER_STEP))
         c->phase = TH_PHASE_OPTIMIZER;
     if (th_slice_starts(name, PROFILER_STEP))
@@ -88,25 +95,44 @@ static void enter(context *c, th_names *names, const th_span *span) {
         enter_operator(c, names, span, name);
 }
 
+static context innermost(const contexts *open) {
+    return open->count ? open->items[open->count - 1] : (context){0};
+}
+
+static void open_span(contexts *open, th_names *names, const th_span *span) {
+    context c = innermost(open);
+    enter(&c, names, span);
+    TH_APPEND(*open, c);
+}
+
+/* Spans do not always nest: an annotation starts within one Python call and ends within another.
+ * Those that outlive a span around them are opened again without it. */
+static void close_spans_before(contexts *open, th_names *names, uint64_t time_ns) {
+    const th_span *survivors[MOST_SURVIVORS];
+    size_t count = 0;
+    for (; open->count && innermost(open).end_ns < time_ns; open->count--)
+        if (innermost(open).span->end_ns >= time_ns && count < MOST_SURVIVORS)
+            survivors[count++] = innermost(open).span;
+    while (count)
+        open_span(open, names, survivors[--count]);
+}
+
 static void give_stacks(const th_spans *spans, th_changes *changes, th_names *names) {
-    TH_ARRAY(context) open = {0};
+    contexts open = {0};
     for (size_t i = 0; i < spans->count; i++) {
         const th_span *span = &spans->items[i];
         if (i && span->thread != span[-1].thread)
             open.count = 0;
         /* An instant may lie on the end of its span, but a span that starts there is the next. */
-        uint64_t reach = span->start_ns + (span->end_ns > span->start_ns);
-        while (open.count && open.items[open.count - 1].end_ns < reach)
-            open.count--;
-        context c = open.count ? open.items[open.count - 1] : (context){0};
-        if (span->kind == TH_SPAN_ALLOCATION) {
+        close_spans_before(&open, names, span->start_ns + (span->end_ns > span->start_ns));
+        if (span->kind == TH_SPAN_CHANGE) {
+            context c = innermost(&open);
             th_trace_block *block = &changes->items[span->number].block;
             block->stack = c.stack;
             block->module = c.module;
             block->phase = (uint8_t)c.phase;
         } else {
-            enter(&c, names, span);
-            TH_APPEND(open, c);
+            open_span(&open, names, span);
         }
     }
     free(open.items);
