@@ -58,7 +58,7 @@ static bool answer_from_log(const request *asked, const th_log *log) {
         th_print_error("%s: a message has no history to draw; leave out --html",
                        log->items[0].path);
     return !asked->page &&
-           th_print_answer(th_log_json(log), asked->json, th_write_log_text, asked->rows);
+           th_print_answer(th_log_json(log, false), asked->json, th_write_log_text, asked->rows);
 }
 
 static bool answer_from_traces(const request *asked, const th_job_files *job) {

@@ -34,6 +34,11 @@ KINDS = {
     "memory_stats()": json.dumps({"allocated_bytes.all.peak": 1}),
     "memory_summary()": "|====|\n|   PyTorch CUDA memory summary, device ID 0   |\n",
     "nvidia-smi": "Mon May 4\n| NVIDIA-SMI 550.54   Driver Version: 550.54 |\n",
+    "of JAX or XLA": "XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate",
+    "of TensorFlow": "ResourceExhaustedError: OOM when allocating tensor with shape[32,64]",
+    "of CuPy": "OutOfMemoryError: Out of memory allocating 1,024 bytes (allocated so far: 0 bytes)",
+    "killed for lack of host memory": "slurmstepd: error: Detected 1 oom_kill event in StepId=1.0",
+    "has no out-of-memory message": "epoch 1: loss 0.3\n",
     "UTF-16 without its byte-order mark": lifetimes((0, 1, 8)).encode("utf-16-le"),
     "it starts with '[rank0]: done'": "[rank0]: done\n",
 }

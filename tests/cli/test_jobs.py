@@ -151,3 +151,52 @@ def test_a_damaged_file_or_no_trace_at_all_is_an_error(cli, job, command):
     assert (done.returncode, "job.1: " in done.stderr) == (2, True)
     done = cli(command, *job(idle(10, 1), "hello"))
     assert (done.returncode, done.stderr.count("tallyheap: ")) == (2, 2)
+
+
+@pytest.mark.parametrize("command", ["report", "leaks", "replay"])
+def test_a_launchers_empty_trace_points_to_its_children(cli, save, command):
+    path = save(idle(10, 1), "job[1].tally")
+    save("", "job[1].tally.html")
+    assert "allocated nothing" in cli(command, path).stderr
+    save(train(on_gpu(11, 10, 0), 4), "job[1].tally.11")
+    done = cli(command, path)
+    assert done.returncode == 2
+    assert f"child processes have traces of their own: {path}.*" in done.stderr
+
+
+def test_a_folder_is_named_as_one(cli, tmp_path):
+    assert "it is a folder; pass the files in it" in cli("report", tmp_path).stderr
+
+
+@pytest.mark.parametrize("content", ['{"lr": 0.1}', '{"loss": 2}\n{"loss": 1}\n', "[[1, 2]]"])
+def test_other_json_may_lie_among_the_traces(ask, cli, job, content):
+    paths = job(train(Recording(), 4), content)
+    assert roles_of(ask("report", *paths)) == ["rank", "text"]
+    assert cli("report", paths[1]).returncode == 2
+
+
+@pytest.mark.parametrize("content", ['{"segments": [', '{"segments": 3}', '{"traceEvents": [{'])
+def test_a_damaged_trace_in_json_is_still_an_error(cli, job, content):
+    assert cli("report", *job(train(Recording(), 4), content)).returncode == 2
+
+
+def test_a_rank_with_several_files_counts_once(ask, job):
+    def cycle(rank, extra):
+        trace = train(on_gpu(10 + rank, 1, rank), 4)
+        trace.alloc(extra)
+        return trace
+
+    report = ask("report", *job(*(cycle(r, size) for r in (0, 1) for size in (MIB, 900 * MIB))))
+    assert (report["odd_one"], len(report["files"])) == (None, 4)
+    assert report["summary"][0].startswith("None of the 2 ranks stands out")
+    paths = job(leaky(on_gpu(10, 1, 0)), leaky(on_gpu(10, 1, 0)), cycle(1, MIB), cycle(1, MIB))
+    leaks = ask("leaks", *paths, status=1)
+    assert leaks["summary"][0] == f"{paths[0]} (rank 0) is the odd one: it leaks."
+    assert ask("report", *job(cycle(0, MIB), cycle(0, 900 * MIB)))["odd_one"]["index"] == 1
+
+
+def test_a_log_beside_the_failed_trace_does_not_ask_for_a_recording(ask, job):
+    failed = ask("report", *job(pickle.dumps(mid_run_snapshot()), MESSAGE), status=1)
+    clean = ask("report", *job(train(Recording(), 4), MESSAGE), status=1)
+    assert "Next, record" not in " ".join(failed["log"]["summary"])
+    assert "Next, record" in " ".join(clean["log"]["summary"])

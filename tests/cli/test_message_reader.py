@@ -112,6 +112,7 @@ FORMS = {
     "json lines": lambda e: "\n".join(json.dumps({"log": line + "\n"}) for line in ("go", e)),
     "dicts": lambda e: "{'loss': 2.5, 'epoch': 0.1}\n" + e,
     "page": lambda e: f"<html><pre>{e}</pre></html>",
+    "highlighted page": lambda e: "<pre>" + e.replace("2.", '<span class="m">2</span>.'),
     "no-break spaces": lambda e: e.replace(" ", "\xa0"),
     "powershell": lambda e: "\r\n".join(wrapped(e, 119)).encode("utf-16"),
     "code page": lambda e: f"C:\\Users\\José\n{e}".encode("cp1252"),
@@ -240,6 +241,15 @@ CAUSES = {
         "per_process_memory_fraction limit. Requested size: 2.00 GiB",
         ("limit", "memory fraction"),
     ),
+    "a process that NVML sees as empty": (
+        new(*FULL, "5.00 GiB", "10.00 MiB", own("0 bytes")),
+        ("outside", "cannot tell which"),
+    ),
+    "larger than an expandable segment": (
+        new("2.00 GiB", "24.00 GiB", "20.00 GiB", "3.00 GiB", "0 bytes")
+        + " This allocation exceeds the expandable-segment reserve of 1.00 GiB for this stream",
+        ("limit", "expandable_segments_reserve"),
+    ),
     "mps": (
         "MPS backend out of memory (MPS allocated: 14.00 GB, other allocations: 4.00 GB, max "
         "allowed: 18.50 GB). Tried to allocate 1.00 GB on private pool.",
@@ -337,3 +347,50 @@ def test_other_commands_say_why_a_message_is_not_enough(cli, save, command, tmp_
     done = cli(*command.replace("LOG", str(save(NEW))).split(), cwd=tmp_path)
     assert done.returncode == 2
     assert "no history; 'tallyheap report'" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("lead", "rank"),
+    [
+        ("[1,5]<stderr>:", 5),
+        ("(VllmWorker rank=7 pid=240) ", 7),
+        ("[Rank 4] ", 4),
+        ("worker (rank: 6) failed: ", 6),
+        ("input [1, 3, 224, 224] failed: ", None),
+        ("mask [1, 512] failed: ", None),
+        ("LoraConfig(rank=16, alpha=32) failed: ", None),
+        ("trial with lr=0.1 rank=64 failed: ", None),
+    ],
+)
+def test_only_a_launchers_label_is_a_rank(answer, lead, rank):
+    assert answer(lead + NEW)["oom"]["rank"] == rank
+
+
+@pytest.mark.parametrize(
+    "prompt", ["(dpo) me$ python a.py", "(lp) me$ ", "GGUF loaded", "}quit", "]quit"]
+)
+def test_a_log_may_start_like_a_binary_file(answer, prompt):
+    assert figures_of(answer(f"{prompt}\n{NEW}")) == FIGURES
+
+
+def test_expandable_segments_are_not_offered_to_a_release_without_them(answer):
+    verdict = answer(old("1.00 GiB", "24.00 GiB", "15.00 GiB", "9.00 MiB", "23.25 GiB"))["summary"]
+    assert "max_split_size_mb" in verdict[1]
+    assert "needs PyTorch 2.1" in verdict[1]
+
+
+def test_books_that_exceed_the_process_are_not_taken_for_the_device(answer, cli, save):
+    """vLLM's sleep mode unmaps memory that PyTorch goes on counting."""
+    card = ("2.00 GiB", "80.00 GiB", "1.00 GiB")
+    shared = new(*card, "70.00 GiB", "9.00 GiB", process("60.00 GiB") + own("18.00 GiB"))
+    found = answer(shared)["oom"]
+    assert (found["cause"], found["other_processes_bytes"]) == ("other_process", 61 * GIB)
+    text = cli("report", save(new(*card, "120.00 GiB", "20.00 GiB", own("78.50 GiB")))).stdout
+    assert "The cause is this job: the process held 78.50 GiB" in text
+    assert "61.50 GiB more than the process had on the device" in text
+    assert not any(words in text for words in ("Windows", "cache", "150"))
+
+
+def test_no_room_is_claimed_beyond_the_device(answer):
+    report = answer(new("1.00 GiB", "8.00 GiB", "0 bytes", "13.00 GiB", "100.00 MiB"))
+    assert "room for" not in " ".join(report["summary"])

@@ -251,3 +251,26 @@ def test_on_the_cpu_an_earlier_profiles_total_is_not_called_live(ask, save):
     summary = ask("report", save(profile(memory(1, MIB, 1, 11 * MIB, device=(0, -1)))))["summary"]
     assert any("10.00 MiB" in line and "may have been freed" in line for line in summary)
     assert not any("was live before" in line for line in summary)
+
+
+def test_a_loaders_shared_batches_count_beside_the_totals(ask, save):
+    """ATen's MapAllocator reports them with a total of 0, and their own size as reserved."""
+
+    def cpu(time, size, address, total=0, reserved=0):
+        return memory(time, size, address, total, reserved, device=(0, -1))
+
+    content = profile(
+        cpu(1, 3 * MIB, 10, reserved=3 * MIB),
+        cpu(2, -3 * MIB, 11),  # from before the profile
+        cpu(3, 8 * MIB, 1, 8 * MIB),
+        cpu(4, 3 * MIB, 11, reserved=3 * MIB),
+        cpu(5, -3 * MIB, 10),
+        cpu(6, MIB, 2, 9 * MIB),
+        cpu(7, -MIB, 2, 8 * MIB),
+        cpu(8, -8 * MIB, 1),
+    )
+    path = save(content)
+    report = ask("report", path)
+    assert (report["peak_requested_bytes"], report["peak_committed_bytes"]) == (14 * MIB, None)
+    assert report["warnings"] == []
+    assert ask("diff", path, f"{path}@end")["b"]["requested_bytes"] == 3 * MIB

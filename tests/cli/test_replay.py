@@ -133,7 +133,7 @@ def test_standard_input(cli):
         (("a", "--capacity", "lots"), "not 'lots'"),
         (("a", "--passes", "0"), "at least 1"),
         (("absent",), "absent: cannot open it"),
-        ((".",), ".: cannot read it"),
+        ((".",), ".: it is a folder"),
     ],
 )
 def test_bad_usage(cli, tmp_path, arguments, words):

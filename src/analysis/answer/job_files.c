@@ -76,6 +76,36 @@ static bool helps(const th_member *child, const th_member *parent) {
                                         : parent->role != TH_ROLE_LAUNCHER;
 }
 
+static uint64_t number_of_rank(const th_member *m) {
+    return m->role == TH_ROLE_RANK ? m->trace.rank_plus_one : 0;
+}
+
+bool th_are_of_one_rank(const th_job_files *job, const th_member *a, const th_member *b) {
+    return job->has_several_ranks && number_of_rank(a) && number_of_rank(a) == number_of_rank(b);
+}
+
+static bool outdoes(const th_member *a, const th_member *b) {
+    if (th_member_has_failed(a) != th_member_has_failed(b))
+        return th_member_has_failed(a);
+    if (th_member_leaks(a) != th_member_leaks(b))
+        return th_member_leaks(a);
+    uint64_t peak = a->trace.peak_requested_bytes, other = b->trace.peak_requested_bytes;
+    return peak != other ? peak > other : a < b;
+}
+
+/* A profiler writes a file for each cycle, and a launcher may start a rank again. */
+static void find_worst_of_each_rank(th_job_files *job) {
+    th_member *const end = job->members + job->count;
+    uint64_t first = 0;
+    for (const th_member *m = job->members; m < end; m++) {
+        first = first ? first : number_of_rank(m);
+        job->has_several_ranks |= number_of_rank(m) && number_of_rank(m) != first;
+    }
+    for (th_member *m = job->members; m < end; m++)
+        for (const th_member *other = job->members; other < end; other++)
+            m->is_outdone |= th_are_of_one_rank(job, m, other) && outdoes(other, m);
+}
+
 /* Where nothing tells a parent from its children, they all stay ranks. */
 void th_assign_roles(th_job_files *job) {
     th_member *const end = job->members + job->count;
@@ -93,6 +123,7 @@ void th_assign_roles(th_job_files *job) {
             m->role = TH_ROLE_HELPER;
         has_ranks |= m->role == TH_ROLE_RANK;
     }
+    find_worst_of_each_rank(job);
     for (th_member *m = job->members; m < end; m++)
         if (m->has_report && (m->role == TH_ROLE_RANK || !has_ranks || th_member_has_failed(m) ||
                               th_member_leaks(m)))

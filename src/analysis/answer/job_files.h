@@ -21,7 +21,8 @@ typedef struct th_member {
     const char *path;
     th_role role;
     bool has_report, has_marked_steps;
-    th_trace trace; /* without a report, at most its process and rank */
+    bool is_outdone; /* another file of its rank has a failure, a leak or a higher peak */
+    th_trace trace;  /* without a report, at most its process and rank */
     th_report report;
 } th_member;
 
@@ -29,6 +30,7 @@ typedef struct th_job_files {
     th_member *members;
     size_t count;
     TH_ARRAY(th_member *) compared; /* the ranks, and any other process with a finding */
+    bool has_several_ranks;         /* by their numbers */
     th_log log;
 } th_job_files;
 
@@ -42,6 +44,9 @@ static inline bool th_member_leaks(const th_member *member) {
 
 /* Each member starts as a RANK if it has a report, and otherwise as IDLE, LOG or TEXT. */
 void th_assign_roles(th_job_files *job);
+/* Files that all have one rank's number are taken for different runs, and so for different ranks.
+ */
+bool th_are_of_one_rank(const th_job_files *job, const th_member *a, const th_member *b);
 void th_job_files_release(th_job_files *job);
 
 #endif

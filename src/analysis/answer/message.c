@@ -45,6 +45,19 @@ static void split_device(const int64_t *figures, int64_t *held) {
     }
 }
 
+/* PyTorch goes on counting memory that is no longer on the device, as when vLLM sleeps. Then only
+ * the driver's figures split the device. */
+static void discount_absent_memory(const int64_t *figures, th_diagnosis *d) {
+    int64_t total = figures[TH_FIGURE_TOTAL], free_bytes = figures[TH_FIGURE_FREE];
+    int64_t own = figures[TH_FIGURE_THIS_PROCESS], reserved = figures[TH_FIGURE_RESERVED];
+    if (!is_set(total) || !is_set(free_bytes) || !is_set(own) ||
+        reserved - own <= total / WORTH_A_MENTION)
+        return;
+    d->absent = reserved - own;
+    d->held[TH_CAUSE_NON_PYTORCH] = TALLY_UNSET;
+    d->held[TH_CAUSE_OTHER_PROCESS] = at_least_0(total - free_bytes - own);
+}
+
 static th_cause stated_cause(int64_t verdict) {
     static const th_cause causes[TALLY_OOM_NO_ADDRESSES + 1] = {
         [TALLY_OOM_FULL] = TH_CAUSE_THIS_JOB,
@@ -63,7 +76,8 @@ static void blame(th_diagnosis *d, int64_t room, th_cause last_holder, th_cause 
         int64_t needed = c < TH_CAUSE_NON_PYTORCH   ? 0
                          : room / 3 < USUAL_CONTEXT ? room / 3
                                                     : USUAL_CONTEXT;
-        if (d->held[c] <= needed + room / WORTH_A_MENTION)
+        if (d->held[c] <= needed + room / WORTH_A_MENTION ||
+            (d->absent && c <= TH_CAUSE_PRIVATE_POOL))
             continue;
         sum += spare[c] = d->held[c] - needed;
         second = spare[c] > spare[first] ? first : spare[c] > spare[second] ? c : second;
@@ -86,6 +100,7 @@ th_diagnosis th_diagnose(const th_oom_message *message) {
     for (th_cause c = 0; c < TH_CAUSE_COUNT; c++)
         d.held[c] = TALLY_UNSET;
     split_device(figures, d.held);
+    discount_absent_memory(figures, &d);
     if (!is_set(request))
         return d;
     int64_t over_limit = is_set(limit) && is_set(reserved) ? reserved + request - limit : 0;
@@ -93,7 +108,8 @@ th_diagnosis th_diagnose(const th_oom_message *message) {
     if (over_limit > 0 || over_device > 0)
         d.lacking = over_limit > over_device ? over_limit : over_device;
 
-    bool exceeds_device = is_set(total) && at_least_0(d.held[TH_CAUSE_THIS_JOB]) + request > total;
+    int64_t tensors = at_least_0(d.held[TH_CAUSE_THIS_JOB] - d.absent);
+    bool exceeds_device = is_set(total) && tensors + request > total;
     if (message->verdict)
         d.cause = stated_cause(message->verdict);
     else if (request > (int64_t)TH_TRACE_MAX_BYTES)
@@ -102,7 +118,8 @@ th_diagnosis th_diagnose(const th_oom_message *message) {
         blame(&d, limit, TH_CAUSE_PRIVATE_POOL, TH_CAUSE_LIMIT);
     else if (is_set(free_bytes) && over_device > -DRIVER_SLACK && is_set(total) && is_set(reserved))
         blame(&d, total, TH_CAUSE_OUTSIDE, TH_CAUSE_THIS_JOB);
-    else if (message->is_at_limit || (message->part == TH_PART_MPS && is_set(limit)))
+    else if (message->is_at_limit || message->exceeds_segment ||
+             (message->part == TH_PART_MPS && is_set(limit)))
         d.cause = TH_CAUSE_LIMIT;
     if (message->part == TH_PART_MPS && d.held[TH_CAUSE_NON_PYTORCH] > limit / WORTH_A_MENTION)
         d.second = TH_CAUSE_NON_PYTORCH;

@@ -22,6 +22,7 @@ typedef struct th_diagnosis {
     th_cause second;              /* the largest other holder that matters, or UNKNOWN */
     int64_t held[TH_CAUSE_COUNT]; /* with the tensors under THIS_JOB; or TALLY_UNSET */
     int64_t lacking;              /* the request less the room there was, or TALLY_UNSET */
+    int64_t absent;               /* what the allocator counts beyond all that the process holds */
 } th_diagnosis;
 
 th_diagnosis th_diagnose(const th_oom_message *message);

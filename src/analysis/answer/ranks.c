@@ -42,7 +42,7 @@ static size_t list_candidates(const th_job_files *job, ranked *order) {
         ranks_only |= all[i]->role == TH_ROLE_RANK &&
                       (th_member_has_failed(all[i]) || th_member_leaks(all[i]));
     for (size_t i = 0; i < job->compared.count; i++)
-        if (!ranks_only || all[i]->role == TH_ROLE_RANK)
+        if (!all[i]->is_outdone && (!ranks_only || all[i]->role == TH_ROLE_RANK))
             order[count++].report = i;
     return count;
 }

@@ -43,6 +43,8 @@ typedef struct th_oom_message {
     int64_t verdict;          /* which tallyheap's own messages state, or 0 */
     bool is_process_inferred; /* the message lists this process as if it were another */
     bool is_at_limit;         /* it blames the memory fraction, with no figure for it */
+    bool exceeds_segment;     /* the request is larger than an expandable segment may grow */
+    bool is_before_2_1;       /* of PyTorch on CUDA, which had no expandable segments until then */
 } th_oom_message;
 
 /* The last message of each file, rank and device, in the order of the logs. */

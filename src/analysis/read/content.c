@@ -118,7 +118,10 @@ bool th_input_open(const char *path, th_input **opened, th_message *error) {
     input->file = strcmp(path, "-") == 0 ? stdin : fopen(path, "rb");
     if (!input->file)
         return th_refuse(error, "cannot open it: %s", strerror(errno));
-    if (fstat(fileno(input->file), &facts) == 0 && S_ISREG(facts.st_mode))
+    bool has_facts = fstat(fileno(input->file), &facts) == 0;
+    if (has_facts && S_ISDIR(facts.st_mode))
+        return th_refuse(error, "it is a folder; pass the files in it");
+    if (has_facts && S_ISREG(facts.st_mode))
         input->file_size = (uint64_t)facts.st_size;
     while (fill(input, input->top, ENOUGH_TO_TELL, error)) {
         if (!th_slice_starts(th_content_slice(&input->top->bytes), GZIP_MAGIC))

@@ -20,6 +20,17 @@ static bool skip_escape_sequence(th_slice *text) {
     return false;
 }
 
+/* The markup with which a saved page colours words and numbers. */
+static bool skip_span_tag(th_slice *text) {
+    th_slice rest = *text;
+    if (!th_slice_skip(&rest, TH_SLICE("<span ")) && !th_slice_skip(&rest, TH_SLICE("</span")))
+        return false;
+    const char *end = memchr(rest.data, '>', th_min(rest.size, TH_LEAD_SPAN));
+    if (end)
+        *text = th_slice_after(rest, (size_t)(end + 1 - rest.data));
+    return end != NULL;
+}
+
 /* A line feed within a JSON string ends a line too. */
 static bool skip_line_end(th_slice *text) {
     return th_slice_skip(text, TH_SLICE("\r\n")) || th_slice_skip(text, TH_SLICE("\n")) ||
@@ -30,7 +41,8 @@ static bool skip_line_end(th_slice *text) {
 static void take_clean_line(th_slice *text, char *line, size_t capacity) {
     size_t length = 0;
     while (text->size && !skip_line_end(text)) {
-        if (skip_escape_sequence(text) || th_slice_skip(text, TH_SLICE("\\r")))
+        if (skip_escape_sequence(text) || skip_span_tag(text) ||
+            th_slice_skip(text, TH_SLICE("\\r")))
             continue;
         char c = text->data[0];
         *text = th_slice_after(*text, 1);
@@ -60,17 +72,22 @@ static const char *skip_shared_prefix(const char *line, const char *lead) {
     return rest;
 }
 
-/* As torch.distributed, torchrun, Open MPI and srun label lines. */
+/* As torch.distributed, torchrun, Open MPI, vLLM and srun label lines. What follows the number
+ * tells a label from a shape, or from the rank of a LoRA. */
 static int64_t rank_of(const char *line) {
-    static const char *const labels[] = {"[rank", "[default", "[1,", "(rank", " rank="};
+    static const struct {
+        const char *before, *after;
+    } labels[] = {{"[rank", "]"},   {"[rank", ","}, {"[rank", " "},    {"[default", "]"},
+                  {"[1,", "]<std"}, {"(rank", ")"}, {"rank=", " pid"}, {" rank=", "]"}};
     for (size_t i = 0; i < TH_COUNT(labels); i++) {
-        const char *label = strstr(line, labels[i]);
+        const char *label = strstr(line, labels[i].before);
         if (!label)
             continue;
-        label += strlen(labels[i]);
+        label += strlen(labels[i].before);
         label += strspn(label, " :=");
         const char *end = after_digits(label);
-        if (end > label && end - label < 9 && *end && strchr("]), ", *end))
+        if (end > label && end - label < 9 &&
+            th_slice_starts(th_slice_of(end), th_slice_of(labels[i].after)))
             return strtoll(label, NULL, 10);
     }
     line += strspn(line, " ");

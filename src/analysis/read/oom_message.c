@@ -99,6 +99,11 @@ static int64_t take_size(const char **text) {
 static void sort_out_processes(th_oom_message *m, const int64_t *listed, size_t count) {
     int64_t *figures = m->figures, *own = &figures[TH_FIGURE_THIS_PROCESS], sum = 0;
     int64_t reserved = figures[TH_FIGURE_RESERVED];
+    /* NVML may give 0 bytes where it cannot tell. A process with a context has more. */
+    if (*own == 0) {
+        *own = TALLY_UNSET;
+        return;
+    }
     bool is_named = *own != TALLY_UNSET;
     for (size_t i = 0; i < count; i++) {
         sum = sum + listed[i] < LARGEST_FIGURE ? sum + listed[i] : LARGEST_FIGURE;
@@ -262,6 +267,8 @@ bool th_read_oom_message(th_squeezed *squeezed, th_oom_message *m) {
         return false;
     read_figures(text, m);
     m->is_at_limit = starts(text, "outofmemory.allocationwaspreemptively");
+    m->exceeds_segment = strstr(text, "exceedstheexpandable-segmentreserve");
+    m->is_before_2_1 = m->part == TH_PART_CUDA && strstr(text, "totalcapacity;");
     /* Other programs say "Tried to allocate" too. */
     if (starts(text, "triedtoallocate") && m->figures[TH_FIGURE_TOTAL] == TALLY_UNSET)
         return false;

@@ -13,6 +13,7 @@
 #include "analysis/read/strangers.h"
 #include "analysis/read/viewer_page.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -76,10 +77,21 @@ static bool read_whole_text(th_content *content, const char *device, th_trace *t
     return is_table(text) && read_table(text, device, trace, error);
 }
 
+/* Such as a job's settings or metrics. JSON with one of these keys may be a damaged trace. */
+static bool is_other_json(th_slice text) {
+    static const char *const keys[] = {"\"segments\"",    "\"device_traces\"", "\"total_size\"",
+                                       "\"traceEvents\"", "\"schemaVersion\"", "\"ph\""};
+    bool is_other = th_is_json(text) && !is_table(text);
+    for (size_t i = 0; is_other && i < TH_COUNT(keys); i++)
+        is_other = !th_slice_has(text, keys[i]);
+    return is_other;
+}
+
 /* Whatever no reader of traces takes may still hold a message: a notebook, a page, or a log. */
 static th_opened read_log(th_input *input, const char *path, th_log *log, th_message *error) {
     th_slice start = th_slice_trim(th_content_slice(th_input_content(input)));
     const char *kind = th_describe_text(start);
+    bool is_no_trace = !*error->text || is_other_json(start);
     th_slice first_line = th_slice_trim(th_slice_take_line(&start));
     size_t known = log->count;
     bool may_be_a_log = !*error->text;
@@ -87,12 +99,13 @@ static th_opened read_log(th_input *input, const char *path, th_log *log, th_mes
         th_refuse(error, NOT_READ ": it is %s", kind);
     else if (may_be_a_log)
         th_refuse(error,
-                  NOT_READ ": it starts with '%s', and no header names lower, upper and size",
+                  NOT_READ ": it starts with '%s', has no out-of-memory message of PyTorch's, and "
+                           "no header names lower, upper and size",
                   TH_EXCERPT(first_line));
     if (!th_read_log(input, path, log, error))
         return TH_OPENED_NOTHING;
     if (log->count == known)
-        return may_be_a_log ? TH_OPENED_QUIET_LOG : TH_OPENED_NOTHING;
+        return is_no_trace ? TH_OPENED_QUIET_LOG : TH_OPENED_NOTHING;
     th_refuse(error, "it is a log with an out-of-memory message, which has totals for one moment "
                      "and no history; 'tallyheap report' says what it shows, and what to record");
     return TH_OPENED_MESSAGES;
@@ -165,6 +178,23 @@ static bool open_for_streaming(const char *path, th_records *records) {
     return false;
 }
 
+/* Whether there is a FILE.PID, which is where the children of `tallyheap run` record. */
+static bool has_children(const char *path) {
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    char *folder = strndup(path, (size_t)(name - path));
+    DIR *listing = folder ? opendir(slash ? folder : ".") : NULL;
+    bool found = false;
+    for (const struct dirent *entry; listing && !found && (entry = readdir(listing));) {
+        th_slice rest = th_slice_of(entry->d_name);
+        found = th_slice_skip(&rest, th_slice_of(name)) && th_slice_skip(&rest, TH_SLICE(".")) &&
+                rest.size && strspn(rest.data, "0123456789") == rest.size;
+    }
+    if (listing)
+        closedir(listing);
+    free(folder);
+    return found;
+}
+
 th_opened th_open_file(const char *path, const char *device, th_trace *trace, th_log *log,
                        th_message *error) {
     th_opened opened = TH_OPENED_NOTHING;
@@ -184,6 +214,11 @@ th_opened th_open_file(const char *path, const char *device, th_trace *trace, th
     th_trace identity = {.process = trace->process, .rank_plus_one = trace->rank_plus_one};
     th_trace_release(trace);
     *trace = identity;
+    if (identity.process.is_idle && has_children(path))
+        th_refuse(error,
+                  "this process recorded nothing, as a launcher does, but its child "
+                  "processes have traces of their own: %s.*",
+                  path);
     return identity.process.is_idle    ? TH_OPENED_IDLE
            : opened == TH_OPENED_TRACE ? TH_OPENED_NOTHING
                                        : opened;

@@ -207,6 +207,49 @@ static bool read_events(reader *r, th_slice content) {
     return done;
 }
 
+static bool is_on_the_cpu(const th_change *c, const th_names *names) {
+    return strcmp(th_names_text(names, c->device), "cpu") == 0;
+}
+
+/* The CPU allocator's total before its first event. */
+static int64_t first_total(const th_changes *changes, const th_names *names) {
+    for (const th_change *c = changes->items; c < changes->items + changes->count; c++) {
+        int64_t size = c->event.kind == TH_EVENT_OOM ? 0 : (int64_t)c->block.size;
+        if (c->allocated > 0 && is_on_the_cpu(c, names))
+            return c->event.kind == TH_EVENT_FREE ? c->allocated + size
+                   : c->allocated > size          ? c->allocated - size
+                                                  : 0;
+    }
+    return 0;
+}
+
+/* ATen's MapAllocator, which holds a DataLoader's batches and mapped files, reports its blocks on
+ * the CPU with a total of 0 and their own size as reserved. This adds them to the true totals. */
+static void count_mapped_blocks(th_changes *changes, const th_names *names) {
+    th_key_map is_mapped = {0};
+    int64_t total = first_total(changes, names), mapped = 0;
+    for (th_change *c = changes->items; c < changes->items + changes->count; c++) {
+        if (c->allocated == TALLY_UNSET || !is_on_the_cpu(c, names))
+            continue;
+        int64_t size = (int64_t)c->block.size;
+        size_t maps = false;
+        if (c->event.kind == TH_EVENT_ALLOC)
+            th_key_map_set(&is_mapped, c->key, maps = !c->allocated);
+        else if (c->event.kind == TH_EVENT_FREE)
+            maps = th_key_map_take(&is_mapped, c->key);
+        if (maps == true)
+            mapped += c->event.kind == TH_EVENT_ALLOC ? size : -size;
+        else if (maps == TH_NOWHERE && !c->allocated && size != total)
+            c->block.size = 0; /* it was mapped before the profile, and is in no total */
+        else
+            total = c->allocated;
+        mapped = mapped < 0 ? 0 : (int64_t)th_min((uint64_t)mapped, TH_TRACE_MAX_BYTES);
+        c->allocated = total + mapped;
+        c->reserved = 0;
+    }
+    th_key_map_release(&is_mapped);
+}
+
 static json_t *parse_member(th_slice content, const char *key) {
     th_slice rest = th_json_from_key(content, key), text;
     return th_json_take(&rest, &text) ? th_load_json(text) : NULL;
@@ -272,6 +315,7 @@ bool th_read_profiler(th_slice content, const char *device, th_trace *trace, th_
     if (done) {
         th_apply_spans(&r.spans, &r.changes, &trace->names);
         th_sort_changes(&r.changes);
+        count_mapped_blocks(&r.changes, &trace->names);
         done = th_trace_from_changes(&r.changes, device, trace, error);
     }
     if (done) {

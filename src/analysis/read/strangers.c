@@ -15,6 +15,8 @@ static const char OLD_PICKLE[] = "a pickle of protocol 0 or 1; save it with prot
 static const char CHECKPOINT[] =
     "a checkpoint from torch.save, which holds tensors and no history of memory; " RECORD_INSTEAD;
 static const char NSIGHT[] = "a report of Nsight Systems, which is not read; " RECORD_INSTEAD;
+static const char KILLED[] = "a log of a process that was killed for lack of host memory, which "
+                             "says nothing of what held it; " RECORD_INSTEAD;
 static const char SQLITE[] = "SQLite format 3";
 
 static const stranger BINARIES[] = {
@@ -36,7 +38,6 @@ static const stranger BINARIES[] = {
     {SQLITE, "",
      "an SQLite database, such as msMemScope and profilers write; have the tool write CSV instead"},
     {"NVIDIA Tegra Profiler Report", "", NSIGHT},
-    {"GGUF", "", "a GGUF checkpoint, which holds tensors and no history of memory"},
     {"\x93NUMPY", "", "a NumPy array"},
     {"\x89HDF", "", "an HDF5 file, such as a checkpoint"},
     {"\x89PNG", "", "a picture; pass the text of the message, or the trace behind the chart"},
@@ -44,10 +45,8 @@ static const stranger BINARIES[] = {
     {"\177ELF", "", "a program; " RECORD_INSTEAD},
     {"version https://git-lfs", "", "a Git LFS pointer; fetch the file with 'git lfs pull'"},
     {"\x89TALLY", "", "a trace that is cut off, or whose line ends a transfer has changed"},
-    {"(dp", "", OLD_PICKLE},
-    {"(lp", "", OLD_PICKLE},
-    {"}q", "", OLD_PICKLE},
-    {"]q", "", OLD_PICKLE},
+    {"(dp0\n", "", OLD_PICKLE},
+    {"(lp0\n", "", OLD_PICKLE},
 };
 
 static const stranger TEXTS[] = {
@@ -58,6 +57,16 @@ static const stranger TEXTS[] = {
     {"{", "\"nodes\"", "a graph or an execution trace, with no history of memory"},
     {"{", "\"allocated_bytes.all.",
      "the output of memory_stats(), which has totals and no history; " RECORD_INSTEAD},
+    {"", "OOM when allocating tensor",
+     "a log with an out-of-memory message of TensorFlow, which is not read"},
+    {"", "RESOURCE_EXHAUSTED: Out of memory",
+     "a log with an out-of-memory message of JAX or XLA, which is not read"},
+    {"", "Out of memory allocating",
+     "a log with an out-of-memory message of CuPy, which is not read"},
+    {"", "Out of memory: Killed process", KILLED},
+    {"", "oom_kill event", KILLED},
+    {"", "oom-kill event", KILLED},
+    {"", "OOMKilled\n", KILLED},
     {"", "memory summary, device ID",
      "the table of memory_summary(), which has totals and no history; " RECORD_INSTEAD},
     {"", "Self CPU time total",
@@ -85,6 +94,11 @@ const char *th_describe_binary(th_slice start) {
         return "a safetensors checkpoint, which holds tensors and no history of memory";
     if (has_at(start, 257, TH_SLICE("ustar")) && has_at(start, 99, TH_SLICE("\0")))
         return "a tar archive; unpack it first";
+    /* A log may start with the same letters, so these need the zero that follows. */
+    if (has_at(start, 0, TH_SLICE("GGUF")) && has_at(start, 5, TH_SLICE("\0")))
+        return "a GGUF checkpoint, which holds tensors and no history of memory";
+    if (has_at(start, 0, TH_SLICE("}q\0")) || has_at(start, 0, TH_SLICE("]q\0")))
+        return OLD_PICKLE;
     return look_up(start, BINARIES, TH_COUNT(BINARIES));
 }
 

@@ -70,6 +70,12 @@ static void say_unknown(json_t *lines, const th_oom_message *m, int64_t rest) {
 static void say_limit(json_t *lines, const th_oom_message *m) {
     const int64_t *figures = m->figures;
     th_message amount = {""};
+    if (m->exceeds_segment) {
+        TH_SAY(lines, "The cause is a limit on this process: the request is larger than an "
+                      "expandable segment may grow. Raise expandable_segments_reserve in "
+                      "PYTORCH_CUDA_ALLOC_CONF.");
+        return;
+    }
     if (figures[TH_FIGURE_LIMIT] != TALLY_UNSET && figures[TH_FIGURE_RESERVED] != TALLY_UNSET)
         amount =
             th_message_of(": it may use %s, and its allocator held %s",
@@ -79,7 +85,8 @@ static void say_limit(json_t *lines, const th_oom_message *m) {
            m->part == TH_PART_MPS ? "PYTORCH_MPS_HIGH_WATERMARK_RATIO" : "its memory fraction");
 }
 
-static void say_this_job(json_t *lines, const th_oom_message *m, int64_t tensors) {
+static void say_this_job(json_t *lines, const th_oom_message *m, const th_diagnosis *d) {
+    int64_t tensors = d->held[TH_CAUSE_THIS_JOB];
     int64_t total = m->figures[TH_FIGURE_TOTAL], request = m->figures[TH_FIGURE_REQUEST];
     int64_t free_bytes = m->figures[TH_FIGURE_FREE];
     th_message room = {""};
@@ -88,14 +95,21 @@ static void say_this_job(json_t *lines, const th_oom_message *m, int64_t tensors
                       "the shapes in the last line of the traceback.");
         return;
     }
-    if (free_bytes != TALLY_UNSET && free_bytes < request)
+    if (d->absent) {
+        TH_SAY(lines, "The cause is this job: the process held %s.",
+               share(m->figures[TH_FIGURE_THIS_PROCESS], total).text);
+        return;
+    }
+    if (free_bytes != TALLY_UNSET && free_bytes < request && tensors <= total)
         room = th_message_of(", where there was room for %s", TH_SIZE(tensors + free_bytes));
     TH_SAY(lines,
            "The cause is this job: its tensors held %s, and with the request they take %s%s.",
            share(tensors, total).text, TH_SIZE(tensors + request), room.text);
     if (tensors > total)
-        TH_SAY(lines, "That is more than the device has, so the driver was already using the "
-                      "host's memory, as it may on Windows.");
+        TH_SAY(
+            lines,
+            "That is more than the device has: either the driver was already using the "
+            "host's memory, as it may on Windows, or some was unmapped, as by vLLM's sleep mode.");
 }
 
 static void say_cause(json_t *lines, const th_oom_message *m, const th_diagnosis *d) {
@@ -108,12 +122,16 @@ static void say_cause(json_t *lines, const th_oom_message *m, const th_diagnosis
     else if (d->cause == TH_CAUSE_LIMIT)
         say_limit(lines, m);
     else if (d->cause == TH_CAUSE_THIS_JOB)
-        say_this_job(lines, m, d->held[d->cause]);
+        say_this_job(lines, m, d);
     else if (d->cause == TH_CAUSE_CACHE)
         TH_SAY(lines,
                "The cause is the cache: %s was reserved but unallocated, in pieces that the "
-               "request could not use. Try %s=expandable_segments:True.",
-               held.text, setting ? setting : "PYTORCH_ALLOC_CONF");
+               "request could not use. Try %s=expandable_segments:True%s.",
+               held.text, setting ? setting : "PYTORCH_ALLOC_CONF",
+               m->is_before_2_1
+                   ? ", which needs PyTorch 2.1; this message is from an earlier release, "
+                     "where max_split_size_mb (from 1.10) may help"
+                   : "");
     else if (d->cause == TH_CAUSE_PRIVATE_POOL)
         TH_SAY(lines,
                "The cause is private pools, such as those of CUDA graphs: they kept %s idle, which "
@@ -170,6 +188,11 @@ static json_t *verdict_of(const th_oom_message *m, const th_diagnosis *d) {
         TH_SAY(lines, "Besides, %s went to %s.",
                share(d->held[d->second], m->figures[TH_FIGURE_TOTAL]).text,
                CAUSES[d->second].holder);
+    if (d->absent)
+        TH_SAY(lines,
+               "PyTorch counts %s more than the process had on the device, as when vLLM's sleep "
+               "mode has unmapped memory. So its own figures do not split the device.",
+               TH_SIZE(d->absent));
     if (m->is_process_inferred)
         TH_SAY(lines,
                "The message lists this process under another id, as in a container. It is inferred "
@@ -201,7 +224,7 @@ static json_t *message_json(const th_oom_message *m, const th_diagnosis *d) {
     return json;
 }
 
-json_t *th_log_json(const th_log *log) {
+json_t *th_log_json(const th_log *log, bool is_recorded) {
     const th_oom_message *first = log->items;
     th_diagnosis leading = th_diagnose(first);
     json_t *messages = json_array(), *summary = verdict_of(first, &leading);
@@ -214,7 +237,8 @@ json_t *th_log_json(const th_log *log) {
     if (log->count > 1)
         TH_SAY(summary, "That is the first of %zu ranks or devices that ran out of memory, %s.",
                log->count, alike == log->count ? "all for that cause" : "for different causes");
-    say_next(summary, first);
+    if (!is_recorded)
+        say_next(summary, first);
     return json_pack("{so ss ss s[] sO so so}", "file", th_json_text(first->path), "format",
                      "message", "description", "out-of-memory message", "warnings", "oom",
                      json_array_get(messages, 0), "messages", messages, "summary", summary);
@@ -250,12 +274,21 @@ static void write_messages(FILE *out, const json_t *messages, size_t rows) {
     th_write_more(out, messages, rows);
 }
 
+/* The parts exceed the device where PyTorch counts memory that is not on it. */
+static bool fits_the_device(const json_t *message) {
+    int64_t total = th_get_number(message, "device_total_bytes");
+    int64_t sum = th_get_number(message, "device_free_bytes") +
+                  th_get_number(message, "committed_bytes") +
+                  th_get_number(message, "other_processes_bytes");
+    return total && sum <= total + total / 32;
+}
+
 void th_write_log_text(FILE *out, const json_t *log, size_t rows) {
     const json_t *first = json_object_get(log, "oom"), *messages = json_object_get(log, "messages");
     th_write_file_name(out, log);
     fprintf(out, ": %s on %s\n\n", th_get_text(log, "description"), th_get_text(first, "location"));
     th_write_summary(out, log);
-    if (th_get_number(first, "device_total_bytes") && th_get_number(first, "allocated_bytes")) {
+    if (th_get_number(first, "allocated_bytes") && fits_the_device(first)) {
         fprintf(out, "\nThe %s of %s at the failure\n", TH_SIZE_AT(first, "device_total_bytes"),
                 th_get_text(first, "device_name"));
         bool states_cache = json_is_integer(json_object_get(first, "committed_bytes"));

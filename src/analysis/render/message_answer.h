@@ -5,8 +5,9 @@
 #include "analysis/model/log.h"
 #include "analysis/render/text_parts.h"
 
-/* The log has at least one message. The first leads, since it may have caused the others. */
-json_t *th_log_json(const th_log *log);
+/* The log has at least one message. The first leads, since it may have caused the others.
+ * `is_recorded` if a trace shows the failure too, so that nothing is left to record. */
+json_t *th_log_json(const th_log *log, bool is_recorded);
 void th_write_log_text(FILE *out, const json_t *log, size_t rows);
 
 #endif

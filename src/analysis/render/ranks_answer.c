@@ -43,6 +43,22 @@ static th_message name_of(const th_member *member) {
     return th_message_of("%.200s", member->path);
 }
 
+/* Whether an earlier file of the same rank has the finding. */
+static bool repeats_finding(const th_job_files *job, size_t index, bool (*has)(const th_member *)) {
+    for (size_t i = 0; i < index; i++)
+        if (th_are_of_one_rank(job, job->compared.items[i], job->compared.items[index]) &&
+            has(job->compared.items[i]))
+            return true;
+    return false;
+}
+
+static size_t count_outdone(const th_job_files *job) {
+    size_t count = 0;
+    for (size_t i = 0; i < job->count; i++)
+        count += job->members[i].is_outdone;
+    return count;
+}
+
 /* Of the ranks, and then of the other processes. Returns how many have the finding. */
 static size_t say_finding(json_t *lines, const th_job_files *job, bool (*has)(const th_member *),
                           const char *one, const char *many) {
@@ -53,8 +69,8 @@ static size_t say_finding(json_t *lines, const th_job_files *job, bool (*has)(co
     for (size_t i = 0; i < job->compared.count; i++) {
         const th_member *m = job->compared.items[i];
         struct group *group = m->role == TH_ROLE_RANK ? &ranks : &others;
-        group->size++;
-        if (has(m) && !group->count++)
+        group->size += !m->is_outdone;
+        if (has(m) && !repeats_finding(job, i, has) && !group->count++)
             group->first = m;
     }
     if (ranks.count == 1)
@@ -76,7 +92,7 @@ static void say_roles(json_t *lines, const th_job_files *job) {
     size_t counts[TH_ROLE_COUNT] = {0};
     th_message listed = {""};
     for (size_t i = 0; i < job->count; i++)
-        counts[job->members[i].role]++;
+        counts[job->members[i].role] += !job->members[i].is_outdone;
     for (th_role role = 0; role < TH_ROLE_COUNT; role++)
         if (counts[role])
             listed =
@@ -84,6 +100,8 @@ static void say_roles(json_t *lines, const th_job_files *job) {
                               counts[role] == 1 ? ROLES[role].one : ROLES[role].many);
     if (counts[TH_ROLE_RANK] < job->count)
         TH_SAY(lines, "The %zu files are inferred to be %s.", job->count, listed.text);
+    if (count_outdone(job))
+        TH_SAY(lines, "A rank with several files, such as a profiler's cycles, goes by its worst.");
 }
 
 static json_t *others_json(const th_job_files *job) {
@@ -130,8 +148,9 @@ static json_t *ranks_verdict(const th_job_files *job, const json_t *reports, th_
         TH_SAY(lines, "%.200s has an out-of-memory message.", job->log.items[0].path);
     findings += say_finding(lines, job, th_member_leaks, "leaks", "leak");
     if (!findings && !odd.reason && job->compared.count > 1)
-        TH_SAY(lines, "None of the %zu files stands out. The highest peak is %s, in %s.",
-               job->compared.count, TH_SIZE_AT(outlier, key), name.text);
+        TH_SAY(lines, "None of the %zu %s stands out. The highest peak is %s, in %s.",
+               job->compared.count - count_outdone(job), count_outdone(job) ? "ranks" : "files",
+               TH_SIZE_AT(outlier, key), name.text);
     else if (odd.reason >= TH_ODD_REQUESTED)
         TH_SAY(lines, "%s is the odd one: its peak %s is %s, against %s in %.200s.", name.text,
                odd.reason == TH_ODD_COMMITTED ? "committed" : "requested", TH_SIZE_AT(outlier, key),
@@ -161,12 +180,15 @@ static json_t *odd_one_json(th_member *const *ranks, th_odd_one odd) {
 json_t *th_ranks_json(const th_job_files *job, th_odd_one odd) {
     json_t *files = files_json(job, th_member_report_json);
     uint64_t highest = 0;
-    for (size_t i = 0; i < job->compared.count; i++)
+    bool has_failure = false;
+    for (size_t i = 0; i < job->compared.count; i++) {
         highest = th_max(highest, job->compared.items[i]->trace.peak_requested_bytes);
+        has_failure |= th_member_has_failed(job->compared.items[i]);
+    }
     return json_pack("{sI so so so so so}", "peak_requested_bytes", (json_int_t)highest, "odd_one",
                      odd_one_json(job->compared.items, odd), "summary",
                      ranks_verdict(job, files, odd), "files", files, "others", others_json(job),
-                     "log", job->log.count ? th_log_json(&job->log) : json_null());
+                     "log", job->log.count ? th_log_json(&job->log, has_failure) : json_null());
 }
 
 static bool has_verdict(const json_t *file, const char *verdict) {
@@ -266,8 +288,8 @@ json_t *th_ranks_leaks_json(const th_job_files *job) {
     for (size_t i = 0; i < json_array_size(files); i++)
         unknown += has_verdict(json_array_get(files, i), "unknown");
     if (unknown)
-        TH_SAY(lines, "For %zu of %zu ranks, the trace cannot tell whether it leaks.", unknown,
-               job->compared.count);
+        TH_SAY(lines, "For %zu of %zu %s, the trace cannot tell whether it leaks.", unknown,
+               job->compared.count, count_outdone(job) ? "files" : "ranks");
     else if (!leaking)
         TH_SAY(lines, "No rank leaks.");
     say_roles(lines, job);
