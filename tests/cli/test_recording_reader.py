@@ -95,3 +95,12 @@ def test_damage_behind_a_good_checksum_never_crashes(cli, save, tmp_path):
         command = ["report", path, "--html"] if name == "out.html" else ["export", path]
         done = cli(*command, tmp_path / name)
         assert done.returncode in (0, 1, 2), done.stderr
+
+
+@pytest.mark.parametrize("is_earlier", [False, True])
+def test_only_memory_from_before_the_recording_is_cache_at_its_start(ask, save, is_earlier):
+    trace = Recording(committed=8 * MIB, flags=int(is_earlier))
+    trace.alloc(MIB)
+    recorded = ask("replay", save(trace))["recorded"]
+    assert recorded["cached_at_start_bytes"] == (8 * MIB if is_earlier else 0)
+    assert recorded["comparable"] is not is_earlier

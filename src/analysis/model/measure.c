@@ -66,6 +66,9 @@ static void count_event(meter *m, const th_walk *walk) {
 
 static void check_recording(th_trace *trace) {
     th_recording *recording = &trace->recording;
+    /* Otherwise its first commit is for its first block. */
+    if (trace->format == TH_FORMAT_TALLYHEAP && !trace->has_earlier_memory)
+        recording->cached_at_start_bytes = 0;
     if (!recording->is_known || recording->peak_committed_bytes >= trace->peak_requested_bytes)
         return;
     recording->is_known = false;

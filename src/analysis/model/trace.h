@@ -136,6 +136,7 @@ typedef struct th_trace {
     TH_ARRAY(th_message) warnings;
     TH_ARRAY(th_message) limits; /* whole sentences on what this kind of file cannot show */
     bool lacks_blocks;           /* the file has only totals, and the blocks just add up to them */
+    bool has_earlier_memory;     /* a recording states that memory was committed before it began */
     bool lacks_frees;            /* so a block that seems live may not be */
     bool has_other_allocator; /* a snapshot's segments are not what PyTorch's settings would give */
     tally_oom last_oom; /* as far as the file states it; the rest is TALLY_UNSET, or verdict 0 */

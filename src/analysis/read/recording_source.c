@@ -164,6 +164,8 @@ static bool translate(th_recording_source *s, th_trace_event *event, th_trace_bl
         s->committed = record->kind == TH_RECORD_COMMIT
                            ? th_min(s->committed + fields[TH_COMMIT_SIZE], TH_TRACE_MAX_BYTES)
                            : s->committed - th_min(s->committed, fields[TH_COMMIT_SIZE]);
+        if (s->measured && fields[TH_COMMIT_FLAGS] & TH_RECORD_IS_EARLIER)
+            s->measured->has_earlier_memory = true;
         event->kind = TH_EVENT_COMMITTED;
         block->size = s->committed;
         return true;
