@@ -6,14 +6,23 @@ from collections.abc import Callable
 from typing import NoReturn
 
 
-def before_abrupt_exit(action: Callable[[], None]) -> None:
-    exit_at_once = os._exit
+class _Exit:
+    """Like the builtin and unlike a function, it can be pickled, and a class does not bind it."""
 
-    @functools.wraps(exit_at_once)
-    def act_and_exit(status: int) -> NoReturn:
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action, self._exit_at_once = action, os._exit
+        functools.update_wrapper(self, os._exit, updated=())
+        self.__module__ = "os"
+
+    def __call__(self, status: int) -> NoReturn:
         try:
-            action()
+            self._action()
         finally:
-            exit_at_once(status)
+            self._exit_at_once(status)
 
-    os._exit = act_and_exit
+    def __reduce__(self) -> str:
+        return "_exit"
+
+
+def before_abrupt_exit(action: Callable[[], None]) -> None:
+    os._exit = _Exit(action)

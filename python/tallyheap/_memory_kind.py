@@ -100,7 +100,7 @@ class _ServerWatch:
     def __init__(self, callback: Callable[[], None]) -> None:
         self._callback: Callable[[], None] | None = callback
 
-    def find_spec(self, *_: object) -> None:
+    def find_spec(self, *_: object, **__: object) -> None:
         callback = self._callback
         if callback is not None and _imported_server() is not None:
             self._callback = None

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import sys
+from _thread import get_ident
 from importlib.machinery import ModuleSpec, PathFinder
 
 TYPE_CHECKING = False
@@ -67,16 +68,32 @@ class _FrameworkLoader:
 
 
 class _Finder:
+    def __init__(self) -> None:
+        # Another hook may ask every finder in turn, and so this one again.
+        self._searches: set[tuple[int, str]] = set()
+
     def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+        self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name == "tallyheap":
+        if fullname == "tallyheap":
             # The program's own `import tallyheap` gets this copy too, and so the same books. The
             # parent folder stays off sys.path: it may be another Python's site-packages.
-            return PathFinder.find_spec(name, [_PACKAGE_PARENT])
-        if name not in _FRAMEWORKS:
+            return PathFinder.find_spec(fullname, [_PACKAGE_PARENT])
+        search = (get_ident(), fullname)
+        if fullname not in _FRAMEWORKS or search in self._searches:
             return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+        self._searches.add(search)
+        try:
+            return self._find_framework(fullname, path, target)
+        finally:
+            self._searches.remove(search)
+
+    def _find_framework(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None
+    ) -> ModuleSpec | None:
+        # This finder is not in the list if another hook has wrapped it.
+        first = sys.meta_path.index(self) + 1 if self in sys.meta_path else 0
+        for finder in sys.meta_path[first:]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
                 if hasattr(spec.loader, "exec_module"):
