@@ -21,7 +21,8 @@ void release(void *pointer) {
 
 [[noreturn]] void throw_failure(tally_status status, size_t size) {
     const std::string reason = tally_last_error();
-    TORCH_CHECK(status == TALLY_ERROR_OUT_OF_MEMORY, "tallyheap: ", reason);
+    TORCH_CHECK(status == TALLY_ERROR_OUT_OF_MEMORY || status == TALLY_ERROR_SIZE_OVERFLOW,
+                "tallyheap: ", reason);
     c10::profiledCPUMemoryReporter().OutOfMemory(size);
     // Batch-size finders recognise a full host by the words that PyTorch's own allocator starts
     // with.

@@ -59,6 +59,8 @@ def test_out_of_memory_and_the_profiler_work_as_pytorch_has_them(python):
         tallyheap.configure("limit:16MiB")
         with raises(torch.cuda.OutOfMemoryError, match="can't allocate memory: tallyheap: .*limit"):
             torch.empty(32 << 20, dtype=torch.uint8)
+        with raises(torch.cuda.OutOfMemoryError, match="DefaultCPUAllocator: can't allocate"):
+            torch.empty(1 << 62, dtype=torch.uint8)
         assert torch.ones(10).sum() == 10
     """)
 
