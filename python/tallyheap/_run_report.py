@@ -18,6 +18,14 @@ def _cuda_devices() -> list[str]:
     return adapter.devices_in_use() if adapter is not None else []
 
 
+def _whole_run(device: str) -> dict[str, int]:
+    """Training loops often reset PyTorch's statistics at each step."""
+    books = stats(device)
+    erased = sys.modules["tallyheap._torch_cuda"].erased_by_resets(device)
+    peaks = {name: max(books.get(name, 0), erased[name]) for name in _PEAKS}
+    return peaks | {name: books.get(name, 0) + erased[name] for name in _COUNTS}
+
+
 class _Report:
     def __init__(self, path: str) -> None:
         self._path = path
@@ -40,7 +48,7 @@ class _Report:
         self._ended = True
         for device in _cuda_devices():
             if device not in self._parents_devices:
-                self._append_books("cuda", stats(device), {})
+                self._append_books("cuda", _whole_run(device), {})
         self._append_books("cpu", stats(), self._inherited)
 
     def _append_books(self, kind: str, books: dict[str, int], inherited: dict[str, int]) -> None:

@@ -25,6 +25,14 @@ _REFUSALS = {
     b"backend": "PYTORCH_ALLOC_CONF or PYTORCH_CUDA_ALLOC_CONF chooses another CUDA allocator. "
     "Remove its `backend` key, or pass device_type='cpu' to tallyheap.torch.install().",
 }
+# As in torch_cuda/statistics.cpp.
+_ERASED = (
+    "peak_requested_bytes",
+    "peak_committed_bytes",
+    "num_allocs",
+    "num_cache_hits",
+    "num_ooms",
+)
 _installed: ctypes.CDLL | None = None
 
 
@@ -125,3 +133,11 @@ def devices_in_use() -> list[str]:
         return []
     bits = ctypes.PYFUNCTYPE(ctypes.c_uint64)(("th_torch_cuda_open_devices", _installed))()
     return [f"cuda:{index}" for index in range(bits.bit_length()) if bits >> index & 1]
+
+
+def erased_by_resets(device: str) -> dict[str, int]:
+    """The peaks and counts that PyTorch's resets have taken out of a device's books."""
+    assert _installed is not None
+    figures = (ctypes.c_int64 * len(_ERASED))()
+    _installed.th_torch_cuda_read_erased(int(device.partition(":")[2]), figures)
+    return dict(zip(_ERASED, figures))

@@ -65,6 +65,50 @@ def test_what_goes_beyond_pytorchs_allocator(cuda_python):
     )
 
 
+def test_a_fraction_takes_no_context_and_waits_for_the_devices_first_use(cuda_python):
+    cuda_python(
+        """
+        import os
+        has_context = torch._C._cuda_hasPrimaryContext
+        if os.fork() == 0:
+            torch.cuda.set_per_process_memory_fraction(0.5, 1)
+            os._exit(has_context(1))
+        pytorch_takes_one = os.wait()[1] != 0
+
+        tallyheap.torch.install()
+        total = torch.cuda.get_device_properties(0).total_memory
+        torch.cuda.set_per_process_memory_fraction(32 * MIB / total, 0)
+        torch.cuda.set_per_process_memory_fraction(1.0, 1)
+        assert has_context(1) == pytorch_takes_one
+        assert torch.cuda.get_per_process_memory_fraction(0) == 32 * MIB / total
+
+        block(128 * MIB, "cuda:1")
+        assert has_context(0) == pytorch_takes_one
+        with raises(torch.OutOfMemoryError):
+            block(48 * MIB, "cuda:0")
+        """,
+        TALLYHEAP_CONF="limit:64MiB",
+    )
+
+
+def test_pytorchs_resets_hide_nothing_from_the_summary(on_standin):
+    program = """if True:
+        import contextlib, torch
+        for size in (10, 100, 2000, 20):
+            with contextlib.suppress(torch.OutOfMemoryError):
+                torch.empty(size << 20, dtype=torch.uint8, device="cuda")
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+            torch.cuda.reset_accumulated_memory_stats()
+        torch.empty(1, device="cuda")
+        assert torch.cuda.max_memory_allocated() == 512
+    """
+    command = (standin.build_folder() / "bin/tallyheap", "run", "--", sys.executable, "-c", program)
+    summary = on_standin.run(*command).stderr.partition("cuda memory")[2]
+    for line in ("requested  100.00 MiB", "committed  100.00 MiB", "of 4 alloc", "memory   1"):
+        assert line in summary
+
+
 def test_a_wrapper_sees_the_requests_of_graphs(cuda_python):
     cuda_python("""
         from tallyheap import overrides
@@ -162,6 +206,26 @@ def test_a_mempool_may_get_its_segments_from_tallyheap(cuda_python):
         assert torch.cuda.memory_reserved() == 0
         check_driver_rules()
     """)
+
+
+def test_a_mempool_that_carves_up_a_tensor_counts_as_in_pytorch(cuda_python):
+    script = """
+        import os, sys
+        if not hasattr(torch.cuda.MemPool, "from_py_allocator"):
+            sys.exit()
+        if os.environ["ADAPTER"]:
+            tallyheap.torch.install("cuda")
+        arena = block(100 * MIB)
+        addresses = iter(range(arena.data_ptr() + 20 * MIB, 1 << 63, 20 * MIB))
+        pool = torch.cuda.MemPool.from_py_allocator(lambda *_: next(addresses), lambda *_: None)
+        with torch.cuda.use_mem_pool(pool):
+            kept = [block(20 * MIB) for _ in range(3)]
+        print(requests())
+        kept.clear()
+        print(requests(), torch.cuda.memory_allocated())
+        del pool
+    """
+    assert cuda_python(script, ADAPTER="1").stdout == cuda_python(script, ADAPTER="").stdout
 
 
 def test_a_limit_among_our_options_covers_native_pools_too(cuda_python):

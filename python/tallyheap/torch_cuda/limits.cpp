@@ -14,6 +14,7 @@ constexpr int64_t unknown = -1;
 struct Device {
     std::mutex mutex;
     double fraction = 1;
+    bool has_fraction = false; // even one of 1 replaces the user's limit
     int64_t total = 0, whole = 0;
     int64_t written = unknown; // the pool's own limit
     int writers = 0;
@@ -66,7 +67,9 @@ void apply_fraction(DeviceIndex device, tally_allocator *pool, Lock &lock) {
     Device &state = at(device);
     state.whole = static_cast<int64_t>(state.fraction * static_cast<double>(state.total));
     state.written = unknown;
-    check(write_share(device, pool, lock));
+    // An override that has no options has no limit to lift either.
+    const tally_status status = write_share(device, pool, lock);
+    check(status == TALLY_ERROR_UNSUPPORTED && state.fraction == 1 ? TALLY_OK : status);
 }
 
 } // namespace
@@ -76,6 +79,7 @@ void init(int device_count) {
         Device &state = at(static_cast<DeviceIndex>(device));
         const Lock lock(state.mutex);
         state.fraction = caching::CUDAAllocatorConfig::per_process_memory_fraction();
+        state.has_fraction = state.fraction < 1;
     }
 }
 
@@ -84,7 +88,7 @@ void open(DeviceIndex device, tally_allocator *pool, size_t total) {
     Lock lock(state.mutex);
     if (state.total == 0)
         state.total = state.whole = state.written = static_cast<int64_t>(total);
-    if (state.fraction < 1)
+    if (state.has_fraction)
         apply_fraction(device, pool, lock);
 }
 
@@ -95,9 +99,18 @@ double fraction(DeviceIndex device) {
 
 void set_fraction(DeviceIndex device, double fraction) {
     native->setMemoryFraction(fraction, device); // which also checks both
+    // A rank may set it for every device, and a context takes hundreds of megabytes of each.
+    if (c10::cuda::hasPrimaryContext(device))
+        devices::allocator(device);
+    Device &state = at(device);
+    Lock lock(state.mutex);
+    state.fraction = fraction;
+    state.has_fraction = true;
+    if (state.total == 0)
+        return; // open() applies it
+    lock.unlock();
     tally_allocator *pool = devices::allocator(device);
-    Lock lock(at(device).mutex);
-    at(device).fraction = fraction;
+    lock.lock();
     apply_fraction(device, pool, lock);
 }
 

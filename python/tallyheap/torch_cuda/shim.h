@@ -65,7 +65,7 @@ std::vector<DeviceIndex> all_open();
 bool is_own_pool(DeviceIndex device, uint64_t number);
 std::vector<tally_piece> walk(DeviceIndex device, tally_private_pool only = 0);
 cudaError_t synchronize(DeviceIndex device);
-// 0 unless a live block of the library's on this device starts there.
+// Of the live block that holds the address, or 0 if the library has none on this device.
 int64_t size_of(DeviceIndex device, const void *pointer);
 // An override may have no options, which is no failure.
 tally_status configure(tally_allocator *pool, const char *options);

@@ -25,6 +25,12 @@ constexpr std::array<Family, 9> families{{
     {&DeviceStats::inactive_split_bytes, &tally_torch_stats::inactive_split_bytes},
 }};
 
+// What PyTorch's resets have taken out of the books. _torch_cuda.py has the same fields.
+struct Erased {
+    int64_t peak_requested_bytes = 0, peak_committed_bytes = 0;
+    int64_t num_allocs = 0, num_cache_hits = 0, num_ooms = 0;
+};
+
 struct Device {
     std::atomic<bool> has_native_pools = false;
     // The native counts would include tries that were not the last, and each empty_cache again.
@@ -39,6 +45,7 @@ struct Device {
     // Native segments that are blocks of the library's, through the pluggable hooks.
     std::unordered_set<uint64_t> inside;
     Stat inside_count, inside_bytes;
+    Erased erased;
 };
 
 Device &at(DeviceIndex device) {
@@ -88,13 +95,21 @@ void raise_peaks(Device &state, const tally_torch_stats &own) {
     }
 }
 
+// Segments that a custom allocator carves out of a larger tensor count twice, as in PyTorch.
+bool fills_a_block(const caching::TraceEntry &segment) {
+    constexpr int64_t smallest_segment = 2 << 20;
+    const int64_t rest =
+        devices::size_of(segment.device_, reinterpret_cast<void *>(segment.addr_)) -
+        static_cast<int64_t>(segment.size_);
+    return rest >= 0 && rest < smallest_segment;
+}
+
 void note_segment(const caching::TraceEntry &entry) {
     if (entry.action_ == history::Action::SEGMENT_FREE ||
         entry.action_ == history::Action::SEGMENT_UNMAP)
         at(entry.device_).native_releases++;
     const bool is_new = entry.action_ == history::Action::SEGMENT_ALLOC;
-    if (is_new ? devices::size_of(entry.device_, reinterpret_cast<void *>(entry.addr_)) == 0
-               : entry.action_ != history::Action::SEGMENT_FREE)
+    if (is_new ? !fills_a_block(entry) : entry.action_ != history::Action::SEGMENT_FREE)
         return;
     Device &state = at(entry.device_);
     const std::lock_guard lock(state.mutex);
@@ -151,7 +166,36 @@ void copy_native(DeviceIndex device, bool forgets_peaks) {
     raise_peaks(state, read_own(state, pool));
 }
 
+void keep_peaks(Erased &erased, const tally_stats &books) {
+    erased.peak_requested_bytes = std::max(erased.peak_requested_bytes, books.requested.all.peak);
+    erased.peak_committed_bytes = std::max(erased.peak_committed_bytes, books.committed.all.peak);
+}
+
+void keep_counts(Erased &erased, const tally_stats &books) {
+    add_figure(erased.num_allocs, books.num_allocs);
+    add_figure(erased.num_cache_hits, books.num_cache_hits);
+    add_figure(erased.num_ooms, books.num_ooms);
+}
+
+void reset_books(DeviceIndex device, void (*keep)(Erased &, const tally_stats &),
+                 tally_status (*reset)(tally_allocator *)) {
+    if (!devices::is_open(device))
+        return;
+    tally_allocator *pool = devices::allocator(device);
+    const std::lock_guard lock(at(device).mutex);
+    auto books = TALLY_INIT(tally_stats);
+    check(tally_get_stats(pool, &books));
+    check(reset(pool));
+    keep(at(device).erased, books);
+}
+
 } // namespace
+
+extern "C" TALLY_API void th_torch_cuda_read_erased(int device, void *erased) {
+    Device &state = at(static_cast<DeviceIndex>(device));
+    const std::lock_guard lock(state.mutex);
+    *static_cast<Erased *>(erased) = state.erased;
+}
 
 void follow_native() {
     native->attachAllocatorTraceTracker(note_segment);
@@ -202,8 +246,7 @@ DeviceStats read(DeviceIndex device) {
 
 void reset_peaks(DeviceIndex device) {
     native->resetPeakStats(device);
-    if (devices::is_open(device))
-        check(tally_reset_peaks(devices::allocator(device)));
+    reset_books(device, keep_peaks, tally_reset_peaks);
     if (at(device).has_native_pools)
         copy_native(device, true);
     pools::reset_reserved(device, &Stat::reset_peak);
@@ -211,8 +254,7 @@ void reset_peaks(DeviceIndex device) {
 
 void reset_accumulated(DeviceIndex device) {
     native->resetAccumulatedStats(device);
-    if (devices::is_open(device))
-        check(tally_reset_cumulative(devices::allocator(device)));
+    reset_books(device, keep_counts, tally_reset_cumulative);
     pools::reset_reserved(device, &Stat::reset_accumulated);
     Device &state = at(device);
     const std::lock_guard lock(state.mutex);
