@@ -81,9 +81,9 @@ int th_run_command(int argc, char **argv) {
     const th_syntax syntax = {
         .usage = "[--record FILE] -- PROGRAM [ARGUMENTS...]",
         .description =
-            "Runs a program with NumPy's arrays and PyTorch's CPU tensors on tallyheap, in\n"
-            "its child processes too, then sums up on standard error. Output, signals and\n"
-            "exit status are the program's own. Options come from TALLYHEAP_CONF.",
+            "Runs a program with NumPy's arrays and PyTorch's CPU and CUDA tensors on\n"
+            "tallyheap, in its child processes too, then sums up on standard error. Output,\n"
+            "signals and exit status are the program's own. Options come from TALLYHEAP_CONF.",
         .example = "--record job.tally -- python train.py",
         .flags = flags,
         .flag_count = TH_COUNT(flags),
