@@ -75,3 +75,18 @@ def test_our_finders_take_their_arguments_by_name(run):
         for finder in sys.meta_path:
             assert finder.find_spec(fullname="no_such_module", path=None, target=None) is None
     """)
+
+
+@pytest.mark.parametrize("name", ["copy", "dataclasses", "fnmatch"])
+def test_a_file_named_like_a_standard_module_runs_only_when_the_program_asks(run, tmp_path, name):
+    (tmp_path / f"{name}.py").write_text("print('own file')")
+    finished = run(f"""
+        import sys
+        sys.path.insert(0, {str(tmp_path)!r})
+        import numpy
+        numpy.empty(3 << 20, numpy.uint8)
+        print("numpy")
+        import {name}
+    """)
+    assert finished.stdout.splitlines() == ["numpy", "own file"]
+    assert "peak requested  3.0" in finished.stderr

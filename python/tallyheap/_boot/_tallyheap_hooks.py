@@ -19,9 +19,22 @@ if TYPE_CHECKING:
 _FRAMEWORKS = {"numpy": "NumPy", "torch": "PyTorch"}
 _REPORT_PATH = os.environ.get("_TALLYHEAP_RUN_REPORT", "")
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+# For each thread that is installing an adapter, the standard modules that the program's files hide.
+_hidden: dict[int, list[str]] = {}
+
+
+def _find_if_hidden(name: str, hidden: list[str]) -> ModuleSpec | None:
+    """Our import of a standard module must not run a file of the program's, such as copy.py."""
+    standard = PathFinder.find_spec(name, [os.path.dirname(os.__file__)])
+    first = standard and PathFinder.find_spec(name)
+    if standard is None or first is None or first.origin == standard.origin:
+        return None
+    hidden.append(name)
+    return standard
 
 
 def _attempt(install: Callable[[Any], None], consequence: str) -> None:
+    hidden = _hidden[get_ident()] = []
     try:
         import tallyheap
         from tallyheap import _run_report
@@ -31,6 +44,11 @@ def _attempt(install: Callable[[Any], None], consequence: str) -> None:
     except Exception as error:
         if sys.stderr is not None:
             sys.stderr.write(f"tallyheap: {consequence}: {error}\n")
+    finally:
+        _hidden.pop(get_ident(), None)
+        # The program's own import of such a name still gets its file.
+        for name in hidden:
+            sys.modules.pop(name, None)
 
 
 def _take_over(framework: str) -> None:
@@ -79,6 +97,8 @@ class _Finder:
             # The program's own `import tallyheap` gets this copy too, and so the same books. The
             # parent folder stays off sys.path: it may be another Python's site-packages.
             return PathFinder.find_spec(fullname, [_PACKAGE_PARENT])
+        if path is None and fullname not in _FRAMEWORKS and get_ident() in _hidden:
+            return _find_if_hidden(fullname, _hidden[get_ident()])
         search = (get_ident(), fullname)
         if fullname not in _FRAMEWORKS or search in self._searches:
             return None
