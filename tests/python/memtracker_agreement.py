@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from labelled_programs import both_peaks
+from labelled.tracker import both_peaks
 
 import tallyheap
 

@@ -1,4 +1,4 @@
-"""What a recording says of PyTorch's memory. The programs are in labelled_programs.py."""
+"""What a recording says of PyTorch's memory. The programs are in labelled/."""
 
 import os
 import re
@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 PROGRAMS = Path(__file__).with_name("labelled_programs.py")
+SOURCES = "".join(path.read_text() for path in sorted(PROGRAMS.with_name("labelled").glob("*.py")))
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +21,7 @@ def results(build, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", re.findall(r"^@case\ndef (\w+)", PROGRAMS.read_text(), re.M))
+@pytest.mark.parametrize("name", re.findall(r"^@case\ndef (\w+)", SOURCES, re.M))
 def test_program(results, name):
     stderr = (results / name / "stderr").read_text()
     assert (results / name / "passed").exists(), stderr

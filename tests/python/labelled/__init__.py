@@ -1,0 +1,1 @@
+"""Recorded PyTorch programs that check their own traces."""
