@@ -2,7 +2,13 @@
 
 import sys
 
+import pytest
 import standin
+import torch
+
+trims_inside_pools = pytest.mark.skipif(
+    torch.__version__ < "2.13", reason="no cache goes back inside use_mem_pool"
+)
 
 
 def test_pytorch_and_another_client_draw_on_one_pool(cuda_python):
@@ -278,6 +284,7 @@ def test_threads_in_both_allocators_leave_the_limit_whole(cuda_python):
     """)
 
 
+@trims_inside_pools
 def test_a_native_pool_gets_the_cache_that_another_thread_fills_again(cuda_python):
     cuda_python("""
         from concurrent.futures import ThreadPoolExecutor
@@ -304,6 +311,7 @@ def test_a_native_pool_gets_the_cache_that_another_thread_fills_again(cuda_pytho
     """)
 
 
+@trims_inside_pools
 def test_threads_that_fit_together_do_not_run_out_between_the_allocators(cuda_python):
     cuda_python("""
         import sys
@@ -319,8 +327,7 @@ def test_threads_that_fit_together_do_not_run_out_between_the_allocators(cuda_py
                 with torch.cuda.stream(streams[step % 8]):
                     block_in(unsplit_pool(), size) if is_native else block(size)
 
-        # Before 2.13, PyTorch cannot end a pool while another thread is inside one.
-        with ThreadPoolExecutor(4 if torch.__version__ >= "2.13" else 1) as threads:
+        with ThreadPoolExecutor(4) as threads:
             list(threads.map(churn, (True, True, False, False)))
         assert torch.cuda.max_memory_reserved() <= torch.cuda.mem_get_info()[1]
         check_driver_rules()

@@ -127,7 +127,9 @@ def test_the_programs_catch_an_allocator_that_trusts_declared_uses(machine, run_
     if not is_standin(machine):
         pytest.skip("it would make a real card fault")
     require_a_sample(kept)
-    results = run_jobs("adapter", "trust_declarations:True", list(kept)[:ENOUGH_FOR_SHARES])
-    details = [result.get("details", "") for result in results.values()]
-    assert sum("WrongBytes" in each for each in details) >= 2
-    assert sum("queued work still touches" in each for each in details) >= 2
+    seeds = list(kept)[: USUAL_SEEDS["stand-in"]]
+    results = run_jobs("adapter", "trust_declarations:True", [*seeds, *SHAPES])
+    details = {job: result.get("details", "") for job, result in results.items()}
+    assert sum("WrongBytes" in details[seed] for seed in seeds) >= 2
+    # Most seeds read wrong bytes before they can fault, so the shapes count too.
+    assert sum("queued work still touches" in each for each in details.values()) >= 2
