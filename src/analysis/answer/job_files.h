@@ -44,8 +44,7 @@ static inline bool th_member_leaks(const th_member *member) {
 
 /* Each member starts as a RANK if it has a report, and otherwise as IDLE, LOG or TEXT. */
 void th_assign_roles(th_job_files *job);
-/* Files that all have one rank's number are taken for different runs, and so for different ranks.
- */
+/* Files that all have one rank's number count as different runs, and so as different ranks. */
 bool th_are_of_one_rank(const th_job_files *job, const th_member *a, const th_member *b);
 void th_job_files_release(th_job_files *job);
 

@@ -166,8 +166,8 @@ static void release(builder *b, const th_change *c) {
     }
 }
 
-static bool is_on_the_cpu(const th_trace *trace) {
-    return strcmp(th_names_text(&trace->names, trace->device_name), "cpu") == 0;
+bool th_is_cpu(const th_names *names, uint32_t device) {
+    return strcmp(th_names_text(names, device), "cpu") == 0;
 }
 
 static void apply(builder *b, const th_change *c) {
@@ -177,7 +177,7 @@ static void apply(builder *b, const th_change *c) {
     if (stale != TH_NOWHERE) { /* a thread that was not profiled freed it */
         uint64_t size = let_go(b, IMPLIED, stale);
         /* On the CPU the totals are the profiler's own, so they missed that free too. */
-        if (is_on_the_cpu(b->trace))
+        if (th_is_cpu(&b->trace->names, b->trace->device_name))
             b->overcounted += size;
     }
     if (c->reserved > 0 && c->reserved != b->committed) {
@@ -233,7 +233,7 @@ static void say_what_is_missing(const builder *b) {
                            "This file has no totals, so it shows a rise of %s over the start. What "
                            "was live all along, such as the weights, is in none of its figures.",
                            TH_SIZE(peak - b->inherited));
-    if (b->has_totals && b->inherited && is_on_the_cpu(trace))
+    if (b->has_totals && b->inherited && th_is_cpu(&trace->names, trace->device_name))
         th_trace_add_limit(trace,
                            "%s of PyTorch's total is from an earlier profile in this process. It "
                            "may have been freed in between, so the peak may be that much too high.",

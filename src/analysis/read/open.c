@@ -91,10 +91,10 @@ static bool is_other_json(th_slice text) {
 static th_opened read_log(th_input *input, const char *path, th_log *log, th_message *error) {
     th_slice start = th_slice_trim(th_content_slice(th_input_content(input)));
     const char *kind = th_describe_text(start);
-    bool is_no_trace = !*error->text || is_other_json(start);
+    bool may_be_a_log = !*error->text;
+    bool is_no_trace = may_be_a_log || is_other_json(start);
     th_slice first_line = th_slice_trim(th_slice_take_line(&start));
     size_t known = log->count;
-    bool may_be_a_log = !*error->text;
     if (kind && (may_be_a_log || th_slice_has(th_slice_of(error->text), "not a PyTorch")))
         th_refuse(error, NOT_READ ": it is %s", kind);
     else if (may_be_a_log)

@@ -207,15 +207,11 @@ static bool read_events(reader *r, th_slice content) {
     return done;
 }
 
-static bool is_on_the_cpu(const th_change *c, const th_names *names) {
-    return strcmp(th_names_text(names, c->device), "cpu") == 0;
-}
-
 /* The CPU allocator's total before its first event. */
 static int64_t first_total(const th_changes *changes, const th_names *names) {
     for (const th_change *c = changes->items; c < changes->items + changes->count; c++) {
         int64_t size = c->event.kind == TH_EVENT_OOM ? 0 : (int64_t)c->block.size;
-        if (c->allocated > 0 && is_on_the_cpu(c, names))
+        if (c->allocated > 0 && th_is_cpu(names, c->device))
             return c->event.kind == TH_EVENT_FREE ? c->allocated + size
                    : c->allocated > size          ? c->allocated - size
                                                   : 0;
@@ -229,7 +225,7 @@ static void count_mapped_blocks(th_changes *changes, const th_names *names) {
     th_key_map is_mapped = {0};
     int64_t total = first_total(changes, names), mapped = 0;
     for (th_change *c = changes->items; c < changes->items + changes->count; c++) {
-        if (c->allocated == TALLY_UNSET || !is_on_the_cpu(c, names))
+        if (c->allocated == TALLY_UNSET || !th_is_cpu(names, c->device))
             continue;
         int64_t size = (int64_t)c->block.size;
         size_t maps = false;
