@@ -1,6 +1,6 @@
 # NumPy's data handler, and the reader of Python's stacks. They include neither Python's headers nor
 # NumPy's, so they suit all versions.
-add_library(tallyheap_numpy MODULE native/numpy_handler.c)
+add_library(tallyheap_numpy MODULE native/numpy_handler.c native/numpy_observer.c)
 add_library(tallyheap_stack MODULE native/python_stack.c native/python_frames.c
   native/python_lines.c native/backward_thread.c native/pytorch_calls.c)
 set(native_modules tallyheap_numpy tallyheap_stack)

@@ -5,7 +5,7 @@
 #ifndef TALLYHEAP_ALLOCATOR_H
 #define TALLYHEAP_ALLOCATOR_H
 
-#include <tallyheap/tallyheap.h>
+#include <tallyheap/events.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -81,6 +81,11 @@ typedef struct tally_allocator_callbacks {
     tally_status (*trim)(void *context);
     tally_status (*reset_peaks)(void *context);
     tally_status (*reset_cumulative)(void *context);
+
+    /* Optional, from tally_observer_create, and it outlives the allocator. The library reports the
+     * blocks to it, and in foreign mode the committed bytes after each call, which puts them in the
+     * device's totals and in recordings. Not for memory that comes from the library's own pools. */
+    tally_observer *observer;
 } tally_allocator_callbacks;
 
 /* The table and its name are copied. If this call fails, `close` is not called. */

@@ -82,6 +82,28 @@ TALLY_API tally_status tally_unsubscribe(tally_subscription *subscription);
  */
 TALLY_API tally_status tally_step(uint32_t flags);
 
+/* ---- Observing an allocator that the library does not control ---- */
+
+/* What is reported to an observer counts in the books, scopes and tags of the device's built-in
+ * allocator, and in the device's totals as a term of kind TALLY_TERM_POOLS. Subscribers to all
+ * pools and the recording see it as a pool of its own, whose OPEN has its name as `tag`. */
+typedef struct tally_observer tally_observer;
+
+/* `name` is that of the term. The device cannot close while it has an observer. */
+TALLY_API tally_status tally_observer_create(tally_device device, const char *name,
+                                             tally_observer **observer);
+/* Call it on the thread that caused the event, and report a free before the address can be reused.
+ *   ALLOC            address, size, requested, stream, private_pool
+ *   FREE, REUSABLE   address. TALLY_ERROR_UNKNOWN_POINTER for a block that was never reported
+ *   MAP, UNMAP       address, size: memory from the driver. An UNMAP may be of any range
+ *   COMMIT, RELEASE  size: the same for memory whose addresses are unknown
+ *   OOM              requested, stream, and `oom` or NULL; the library adds the books' figures
+ * The flags IS_EARLIER, IS_PENDING and IS_SEGMENT apply. An allocator that reports less memory than
+ * its blocks fill is taken to hold just those. */
+TALLY_API tally_status tally_observer_report(tally_observer *observer, const tally_event *event);
+/* Its blocks count as freed, and its memory as released. */
+TALLY_API tally_status tally_observer_destroy(tally_observer *observer);
+
 /* ---- Recording ---- */
 
 /* Writes all events of this process to a trace file, until tally_record_stop or its exit. A forked

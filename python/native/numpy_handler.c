@@ -1,21 +1,12 @@
 /* A NumPy data handler (NEP 49) over the front door. It takes the place of NumPy's default handler,
  * so it also receives the blocks that one made earlier, and hands them back to it. */
+#include "numpy_handler.h"
+
 #include <tallyheap/tallyheap.h>
 
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
-
-/* The layout of PyDataMem_Handler, version 1. */
-typedef struct numpy_handler {
-    char name[127];
-    uint8_t version;
-    void *context;
-    void *(*allocate)(void *context, size_t size);
-    void *(*allocate_zeroed)(void *context, size_t count, size_t size);
-    void *(*resize)(void *context, void *pointer, size_t size);
-    void (*release)(void *context, void *pointer, size_t size);
-} numpy_handler;
 
 /* NumPy reads NULL as out of memory, so even an empty block needs an address. */
 static size_t at_least_one(size_t size) {

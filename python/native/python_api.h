@@ -11,6 +11,7 @@ int Py_IsInitialized(void);
 void Py_DecRef(object *owned);
 void *PyGILState_GetThisThreadState(void);
 int PyGILState_Ensure(void);
+int PyGILState_Check(void);
 void PyGILState_Release(int former);
 object *PyThreadState_GetFrame(void *thread);
 object *PyFrame_GetBack(object *frame);

@@ -59,6 +59,7 @@ static uint64_t walk_with_gil(void *thread, tally_frame *frames, uint64_t capaci
 }
 
 static const th_python_layout *layout;
+static atomic_bool may_wait = true;
 /* As Python ends, it frees the frames of its daemon threads, which may still be running. */
 static atomic_int readers;
 static atomic_bool is_ending;
@@ -70,7 +71,7 @@ uint64_t th_python_stack(tally_frame *frames, uint64_t capacity) {
     if (!thread)
         return 0;
     if (!layout)
-        return walk_with_gil(thread, frames, capacity);
+        return may_wait || PyGILState_Check() ? walk_with_gil(thread, frames, capacity) : 0;
     readers++;
     const bool is_safe = !is_ending || pthread_equal(ending_thread, pthread_self());
     const uint64_t count = is_safe ? th_python_frames_read(layout, thread, frames, capacity) : 0;
@@ -120,6 +121,14 @@ static void prepare_lines(void) {
 /* The caller of these holds the GIL. The second runs among Python's exit handlers. */
 TALLY_API void th_python_stack_install(void);
 TALLY_API void th_python_stack_end(void);
+/* For events that come under a lock for which a thread with the GIL may wait. False if that costs
+ * their stacks. */
+TALLY_API bool th_python_stack_never_wait(void);
+
+bool th_python_stack_never_wait(void) {
+    may_wait = false;
+    return th_python_layout_find() != NULL;
+}
 
 void th_python_stack_install(void) {
     file_attribute = PyUnicode_InternFromString("co_filename");

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import operator
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint64, c_void_p
 from pathlib import Path
@@ -84,6 +85,8 @@ _STATUS_CALLS: dict[str, list[type]] = {
     "tally_get_stats": [c_void_p, POINTER(Books)],
     "tally_reset_peaks": [c_void_p],
     "tally_reset_cumulative": [c_void_p],
+    "tally_observer_create": [c_uint64, c_char_p, POINTER(c_void_p)],
+    "tally_observer_destroy": [c_void_p],
 }
 
 
@@ -128,6 +131,12 @@ def declare(**status_calls: list[type]) -> None:
         status_call(getattr(library, name), parameters)
 
 
+def warn(text: str) -> None:
+    """Unlike a Python warning, no filter of the program's can turn this into an exception."""
+    if sys.stderr is not None:
+        sys.stderr.write(f"tallyheap: {text}\n")
+
+
 def c_string(text: str, what: str) -> bytes:
     if not isinstance(text, str):
         raise TypeError(f"{what} must be a str, not {type(text).__name__}")
@@ -154,6 +163,12 @@ def find_device(device: str) -> int:
     number = c_uint64()
     library.tally_device_find(c_string(device, "device"), number)
     return number.value
+
+
+def cpu_observer(name: str) -> c_void_p:
+    observer = c_void_p()
+    library.tally_observer_create(find_device("cpu"), name.encode(), observer)
+    return observer
 
 
 def default_allocator(device: str) -> c_void_p:

@@ -38,7 +38,7 @@ CPU_SHIM = Shim(
     name="torch",
     oldest_torch=(2, 3),  # c10::Allocator::allocate lost its const, and copy_data appeared
     newest_torch=None,
-    sources=(PACKAGE / "torch_shim.cpp",),
+    sources=(PACKAGE / "torch_observer" / "cpu.cpp", PACKAGE / "torch_shim.cpp"),
     libraries=("c10",),
 )
 

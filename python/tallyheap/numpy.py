@@ -1,16 +1,17 @@
-"""Puts the data of NumPy's arrays on tallyheap."""
+"""Puts the data of NumPy's arrays on tallyheap, or watches it where it is."""
 
 import ctypes
 import importlib
 from ctypes import c_char_p, c_int, c_void_p, py_object
 from types import BuiltinFunctionType, ModuleType
 
-from tallyheap._library import PACKAGE, Error, default_allocator
+from tallyheap._library import PACKAGE, Error, cpu_observer, default_allocator
 
-__all__ = ["install"]
+__all__ = ["install", "observe"]
 
 _OLDEST_NUMPY = (1, 23)
 _DEFAULT_HANDLER_SLOT = 306  # PyDataMem_DefaultHandler in NumPy's C API table
+_is_followed = False
 
 # Prototypes of our own, since those on ctypes.pythonapi are shared with every other package.
 _get_pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(
@@ -47,14 +48,28 @@ def _huge_page_switch(core: ModuleType) -> "ctypes.Array[c_void_p]":
     return (c_void_p * 3)(get, ctypes.cast(ctypes.pythonapi.Py_DecRef, c_void_p), id(True))
 
 
+def _replace_handler(maker: str, argument: object) -> None:
+    global _is_followed
+    # PyDataMem_SetHandler reaches only the calling context. Every other context, and so every other
+    # thread, falls back on the default capsule, so that is the one to point at our handler.
+    capsule = _default_handler_capsule(_core())
+    native = ctypes.PyDLL(str(PACKAGE / "lib" / "libtallyheap_numpy.so"))
+    handler_for = ctypes.PYFUNCTYPE(c_void_p, c_void_p, c_void_p)((maker, native))
+    _set_pointer(capsule, handler_for(_get_pointer(capsule, b"mem_handler"), argument))
+    _is_followed = True
+
+
 def install() -> None:
     """Makes tallyheap NumPy's default data handler, in all threads. A second call does nothing."""
     default_allocator("cpu")
-    # PyDataMem_SetHandler reaches only the calling context. Every other context, and so every other
-    # thread, falls back on the default capsule, so that is the one to point at our handler.
-    core = _core()
-    capsule = _default_handler_capsule(core)
-    native = ctypes.PyDLL(str(PACKAGE / "lib" / "libtallyheap_numpy.so"))
-    handler_for = ctypes.PYFUNCTYPE(c_void_p, c_void_p, c_void_p)(("th_numpy_handler", native))
-    current = _get_pointer(capsule, b"mem_handler")
-    _set_pointer(capsule, handler_for(current, _huge_page_switch(core)))
+    _replace_handler("th_numpy_handler", _huge_page_switch(_core()))
+
+
+def observe() -> None:
+    """Counts and records new arrays, which stay on NumPy's own allocator.
+
+    It does nothing after `install`, or a second time.
+    """
+    _core()
+    if not _is_followed:
+        _replace_handler("th_numpy_observer", cpu_observer("numpy"))

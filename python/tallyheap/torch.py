@@ -1,4 +1,4 @@
-"""Puts the data of PyTorch's CPU and CUDA tensors on tallyheap."""
+"""Puts the data of PyTorch's CPU and CUDA tensors on tallyheap, or watches it where it is."""
 
 from __future__ import annotations
 
@@ -6,10 +6,13 @@ import ctypes
 import functools
 from typing import Any
 
-from tallyheap._library import Error, default_allocator
+from tallyheap._library import Error, cpu_observer, default_allocator, library
 from tallyheap._recording import follow_pytorch
 
-__all__ = ["install"]
+__all__ = ["install", "observe"]
+
+# The device types that tallyheap serves or observes.
+_followed: set[str] = set()
 
 
 @functools.cache
@@ -40,12 +43,40 @@ def _install_cpu() -> None:
     if not allocator:
         raise Error("another library has given PyTorch a CPU allocator of higher priority")
     _give_storages(allocator)
+    _followed.add("cpu")
+
+
+def _observe_cpu() -> None:
+    from tallyheap._torch_shim import CPU_SHIM, load_shim
+
+    if "cpu" in _followed:
+        return
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)
+    watch = prototype(("th_torch_observe", load_shim(CPU_SHIM)))
+    observer = cpu_observer("pytorch")
+    allocator = watch(observer)
+    if not allocator:
+        library.tally_observer_destroy(observer)
+        raise Error("another library has given PyTorch a CPU allocator that cannot be observed")
+    _give_storages(allocator)
+    _followed.add("cpu")
+
+
+def _observe_gpu() -> None:
+    import torch
+
+    if torch.version.cuda is not None or torch.version.hip is not None:
+        from tallyheap import _torch_observer
+
+        _torch_observer.observe()
+        _followed.add("cuda")
 
 
 def _install_cuda() -> None:
     from tallyheap import _torch_cuda
 
     _torch_cuda.install()
+    _followed.add("cuda")
 
 
 def _has_cuda() -> bool:
@@ -75,3 +106,16 @@ def install(device_type: str | None = None) -> None:
         _install_cuda()
     installers[device_type or "cpu"]()
     follow_pytorch()
+
+
+def observe() -> None:
+    """Counts and records the tensors on PyTorch's own allocators, which go on as they were.
+
+    It may be called at any time, though CPU tensors from before are left out. It does nothing for a
+    device type that `install` has taken over. Like that, it needs a C++ compiler on first use.
+    """
+    try:
+        _observe_gpu()
+        _observe_cpu()
+    finally:
+        follow_pytorch()

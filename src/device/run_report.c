@@ -21,11 +21,10 @@ void th_run_report_note_open(void) {
 
 /* A signal handler may call exit on a thread that holds the lock, so the wait for it is bounded. */
 static bool read_books(th_device *device, tally_stats *stats) {
-    th_lock *lock = NULL;
-    const th_books *books = th_pool_books(device->built_in, &lock);
+    th_lock *lock = th_pool_lock_of(device->built_in);
     for (int tries = 0; tries < MOST_TRIES; tries++) {
         if (th_lock_try(lock)) {
-            th_books_read(books, stats);
+            th_books_read(th_pool_books(device->built_in), stats);
             th_lock_release(lock);
             return true;
         }

@@ -1,5 +1,6 @@
-/* One device's totals in this process, and the terms that a runtime adds: arenas and external
- * memory. The device's lock orders all changes of named terms, and is dropped for the driver. */
+/* One device's totals in this process, and the terms that a runtime adds: arenas, external
+ * memory and observed allocators. The device's lock orders all changes of named terms, and is
+ * dropped for the driver. */
 #include "base/oom.h"
 #include "base/sized.h"
 #include "device/device.h"
@@ -71,6 +72,16 @@ tally_status tally_declare_external(tally_device id, const char *name, uint64_t 
     th_device *device = NULL;
     TH_TRY(lock_for_term(id, name, bytes, &device));
     return unlock(device, th_account_set(&device->account, TALLY_TERM_EXTERNAL, name, bytes));
+}
+
+tally_status tally_observer_create(tally_device id, const char *name, tally_observer **observer) {
+    if (observer == NULL) {
+        return th_fail_null("observer");
+    }
+    *observer = NULL;
+    th_device *device = NULL;
+    TH_TRY(lock_for_term(id, name, 0, &device));
+    return unlock(device, th_pool_add_observer(device->built_in, name, observer));
 }
 
 static tally_status fail_no_room(th_device *device, uint64_t size) {

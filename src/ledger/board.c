@@ -232,6 +232,40 @@ tally_status th_account_set(th_account *account, int64_t kind, const char *name,
     return unlock_board(set_term(account, kind, name, bytes));
 }
 
+/* A forked child starts with no named terms, so one may have to be added again. */
+static void update_observed(th_account *account, const char *name, uint64_t bytes) {
+    th_device_record *record = &account->record;
+    const size_t index = index_of(record, name);
+    if (index == record->term_count && index < TALLY_MAX_TERMS) {
+        tally_term *term = &record->terms[record->term_count++];
+        *term = (tally_term){.kind = TALLY_TERM_POOLS};
+        (void)snprintf(term->name, sizeof term->name, "%s", name);
+    }
+    if (index < record->term_count && record->terms[index].kind == TALLY_TERM_POOLS) {
+        record->terms[index].bytes = (int64_t)bytes;
+        publish_change(account);
+    }
+}
+
+tally_status th_account_begin(th_account *account, const char *name) {
+    lock_board();
+    const tally_status status = admit(&account->record, TALLY_TERM_POOLS, name);
+    if (status == TALLY_OK) {
+        update_observed(account, name, 0);
+    }
+    return unlock_board(status);
+}
+
+void th_account_update(th_account *account, const char *name, uint64_t bytes) {
+    lock_board();
+    update_observed(account, name, bytes);
+    th_lock_release(&board.lock);
+}
+
+void th_account_end(th_account *account, const char *name) {
+    (void)th_account_set(account, TALLY_TERM_POOLS, name, 0);
+}
+
 void th_account_read(th_account *account, tally_totals *totals) {
     lock_board();
     th_device_record_read(&account->record, totals);

@@ -27,6 +27,10 @@ void th_account_move(th_account *account, int64_t pools_change, int64_t workspac
 tally_status th_account_set(th_account *account, int64_t kind, const char *name, uint64_t bytes);
 /* Whether th_account_set could add such a term now. */
 tally_status th_account_admits(th_account *account, int64_t kind, const char *name);
+/* The term of an observed allocator, which counts among the pools and stays even when it is 0. */
+tally_status th_account_begin(th_account *account, const char *name);
+void th_account_update(th_account *account, const char *name, uint64_t bytes);
+void th_account_end(th_account *account, const char *name);
 void th_account_read(th_account *account, tally_totals *totals);
 void th_account_reset_peaks(th_account *account);
 

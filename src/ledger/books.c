@@ -61,7 +61,7 @@ void th_books_read(const th_books *books, tally_stats *stats) {
     stats->num_cache_hits = since_reset(books, TH_CACHE_HITS);
     stats->num_driver_allocs = since_reset(books, TH_DRIVER_ALLOCS);
     stats->num_driver_frees = since_reset(books, TH_DRIVER_FREES);
-    stats->num_retries = since_reset(books, TH_RETRIES);
+    stats->num_retries = books->lacks_retries ? TALLY_UNSET : since_reset(books, TH_RETRIES);
     stats->num_ooms = since_reset(books, TH_OOMS);
 }
 

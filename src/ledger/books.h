@@ -9,6 +9,10 @@
 
 typedef enum th_size_class { TH_SMALL, TH_LARGE, TH_CLASS_COUNT } th_size_class;
 
+TH_INLINE th_size_class th_class_of(uint64_t size) {
+    return size > TH_SMALL_LIMIT ? TH_LARGE : TH_SMALL;
+}
+
 typedef enum th_quantity {
     TH_BLOCKS,
     TH_REQUESTED,
@@ -63,6 +67,7 @@ typedef struct th_books {
     uint64_t earlier_bytes_allocated;
     th_list watches; /* oldest first */
     th_list scopes;
+    bool lacks_retries; /* no observed allocator reports them */
 } th_books;
 
 TH_INLINE void th_column_rise(th_column *column, th_quantity quantity, int64_t amount) {

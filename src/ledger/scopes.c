@@ -47,9 +47,23 @@ tally_scope_stats th_scope_read(const th_scope *scope) {
         .num_cache_hits = count(books, scope, TH_CACHE_HITS),
         .num_driver_allocs = count(books, scope, TH_DRIVER_ALLOCS),
         .num_driver_frees = count(books, scope, TH_DRIVER_FREES),
-        .num_retries = count(books, scope, TH_RETRIES),
+        .num_retries = books->lacks_retries ? TALLY_UNSET : count(books, scope, TH_RETRIES),
         .num_ooms = count(books, scope, TH_OOMS),
     };
+}
+
+void th_scopes_move(th_books *from, th_books *to) {
+    *to = *from;
+    to->watches = to->scopes = (th_list){0};
+    TH_LIST_EACH(th_scope, scope, &from->scopes) {
+        for (th_quantity quantity = 0; quantity < TH_QUANTITY_COUNT; quantity++) {
+            scope->watch.peak[quantity] = th_watch_peak(from, &scope->watch, quantity);
+        }
+        th_scope_close(scope);
+        th_list_append(&to->scopes, &scope->link);
+        th_list_append(&to->watches, &scope->watch.link);
+        scope->books = to;
+    }
 }
 
 void th_scopes_detach(th_books *books) {

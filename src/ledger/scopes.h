@@ -8,7 +8,7 @@
 
 typedef struct th_scope {
     th_link link;
-    th_books *books; /* NULL once they are gone */
+    th_books *_Atomic books; /* NULL once they are gone */
     tally_scope_stats last;
     th_watch watch;
     int64_t start[TH_QUANTITY_COUNT];
@@ -18,6 +18,8 @@ typedef struct th_scope {
 void th_scope_open(th_books *books, th_scope *scope);
 void th_scope_close(th_scope *scope);
 tally_scope_stats th_scope_read(const th_scope *scope);
+/* Makes `to` a copy of `from`, on which the open scopes go on. */
+void th_scopes_move(th_books *from, th_books *to);
 /* Leaves each open scope with its last figures, before the books are destroyed. */
 void th_scopes_detach(th_books *books);
 

@@ -82,13 +82,17 @@ static tally_quantity active_of(const th_torch_notes *notes, const tally_quantit
     };
 }
 
+void th_torch_add_pending(tally_torch_stats *view, const th_torch_notes *notes) {
+    view->active = active_of(notes, &view->allocation, TH_BLOCKS);
+    view->active_bytes = active_of(notes, &view->allocated_bytes, TH_ALLOCATED);
+    view->requested_bytes = active_of(notes, &view->requested_bytes, TH_REQUESTED);
+}
+
 tally_torch_stats th_torch_read(const th_torch_notes *notes, const th_books *books) {
     tally_stats stats;
     th_books_read(books, &stats);
     tally_torch_stats view = th_torch_from_stats(&stats);
-    view.active = active_of(notes, &stats.blocks, TH_BLOCKS);
-    view.active_bytes = active_of(notes, &stats.allocated, TH_ALLOCATED);
-    view.requested_bytes = active_of(notes, &stats.requested, TH_REQUESTED);
+    th_torch_add_pending(&view, notes);
     view.segment = th_books_quantity(&notes->segments, TH_BLOCKS);
     view.inactive_split = th_books_quantity(&notes->pieces, TH_BLOCKS);
     view.inactive_split_bytes = th_books_quantity(&notes->pieces, TH_CACHED);

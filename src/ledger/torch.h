@@ -38,6 +38,8 @@ void th_torch_reset_cumulative(th_torch_notes *notes);
 tally_torch_stats th_torch_from_stats(const tally_stats *stats);
 tally_torch_fl_stats th_torch_fl_from_stats(const tally_stats *stats);
 
+/* Completes a view from th_torch_from_stats with the figures that count pending blocks too. */
+void th_torch_add_pending(tally_torch_stats *view, const th_torch_notes *notes);
 tally_torch_stats th_torch_read(const th_torch_notes *notes, const th_books *books);
 
 #endif

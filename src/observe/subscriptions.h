@@ -1,4 +1,4 @@
-/* Connects the emitters of events, which are pools, with their sinks.
+/* Connects the emitters of events, which are pools and observers, with their sinks.
  *
  * Each emitter has its own list of sinks under its own lock, so an event takes no further lock. The
  * lock here comes before any emitter's, and is held to change those lists. */
@@ -35,7 +35,7 @@ struct th_emitter {
     void (*on_sinks_changed)(th_emitter *emitter);
     tally_event blank; /* what all of its events have in common */
     size_t sink_count;
-    const th_sink *sinks[TH_MAX_SUBSCRIPTIONS + 1]; /* and one for an outside tool */
+    const th_sink *sinks[TH_MAX_SUBSCRIPTIONS + 2]; /* and an outside tool, and combined books */
 };
 
 static inline void th_sink_send(const th_sink *sink, const tally_event *event) {
@@ -48,6 +48,14 @@ static inline void th_emitter_send(const th_emitter *emitter, const tally_event 
     for (size_t i = 0; i < emitter->sink_count; i++) {
         th_sink_send(emitter->sinks[i], event);
     }
+}
+
+static inline bool th_emitter_wants_sites(const th_emitter *emitter) {
+    bool wants_sites = false;
+    for (size_t i = 0; i < emitter->sink_count; i++) {
+        wants_sites |= emitter->sinks[i]->wants_sites;
+    }
+    return wants_sites;
 }
 
 /* These two expect the emitter's lock to be held. They serve sinks that belong to one emitter. */

@@ -32,7 +32,7 @@ typedef enum th_record_kind {
     TH_RECORD_REUSABLE = 66,  /* pool, address */
     TH_RECORD_USE = 67,       /* pool, address, stream */
     TH_RECORD_TAG = 68,       /* pool, address, tag */
-    TH_RECORD_OPEN = 69,      /* pool, device name, device kind, device index */
+    TH_RECORD_OPEN = 69,      /* pool, device name, device kind, device index, observed */
     TH_RECORD_CLOSE = 70,     /* pool */
     TH_RECORD_RESERVE = 71,   /* pool, address, size, flags */
     TH_RECORD_UNRESERVE = 72, /* the same */

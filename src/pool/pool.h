@@ -8,6 +8,7 @@
 #include "ledger/board.h"
 #include "ledger/books.h"
 
+#include <tallyheap/events.h>
 #include <tallyheap/views.h>
 
 typedef struct th_pool th_pool;
@@ -72,8 +73,13 @@ void th_pool_move_out(th_pool *pool, void *target, const void *source, uint64_t 
 tally_xla_stats th_pool_xla_stats(th_pool *pool);
 void th_pool_clear_xla_stats(th_pool *pool);
 tally_torch_stats th_pool_torch_stats(th_pool *pool);
-/* For scopes, which hold the lock while they touch the books. */
-th_books *th_pool_books(th_pool *pool, th_lock **lock);
+/* For scopes, which hold the lock while they ask for the books and touch them. */
+th_lock *th_pool_lock_of(th_pool *pool);
+th_books *th_pool_books(th_pool *pool);
+
+/* From the first observer on, the books that a pool gives out count the observed memory too. */
+tally_status th_pool_add_observer(th_pool *pool, const char *name, tally_observer **created);
+bool th_pool_is_combined(th_pool *pool);
 
 /* As th_pool_beneath, for a public call named `call`, which fails if there is no pool. */
 tally_status th_pool_find(tally_allocator *allocator, const char *call, th_pool **pool);

@@ -10,6 +10,9 @@
 typedef struct foreign {
     tally_allocator_callbacks callbacks;
     th_books books;
+    /* For its observer. The owners' lock guards the last two. */
+    _Atomic uint64_t readings;
+    uint64_t latest_reading, committed;
 } foreign;
 
 static const tally_allocator_callbacks *callbacks_of(const th_tracker *tracker) {
@@ -59,15 +62,72 @@ static tally_status result_of(const th_tracker *tracker, const char *callback,
 #define CALL(tracker, callback, ...)                                                               \
     result_of(tracker, #callback, INVOKE(tracker, callback, __VA_ARGS__))
 
+static tally_status get_stats(th_tracker *self, tally_stats *stats);
+
+static void report(const th_tracker *self, uint32_t kind, const void *pointer, uint64_t size,
+                   tally_stream stream) {
+    const tally_event event = {.struct_size = sizeof event,
+                               .kind = kind,
+                               .address = th_address_of(pointer),
+                               .size = size,
+                               .requested = size,
+                               .stream = stream};
+    if (callbacks_of(self)->observer != NULL) {
+        (void)tally_observer_report(callbacks_of(self)->observer, &event);
+    }
+}
+
+/* The reading that began last covers every call that had ended by then, so no other replaces it. */
+static void report_committed(th_tracker *self, uint64_t reading, uint64_t committed) {
+    foreign *state = self->source_state;
+    th_owners_lock();
+    if (reading > state->latest_reading) {
+        state->latest_reading = reading;
+        if (committed > state->committed) {
+            report(self, TALLY_EVENT_COMMIT, NULL, committed - state->committed, NULL);
+        } else if (committed < state->committed) {
+            report(self, TALLY_EVENT_RELEASE, NULL, state->committed - committed, NULL);
+        }
+        state->committed = committed;
+    }
+    th_owners_unlock();
+}
+
+/* The call's own status and message stand, whatever `get_stats` does. */
+static tally_status follow_cache(th_tracker *self, tally_status status) {
+    foreign *state = self->source_state;
+    if (state->callbacks.observer == NULL || !self->has_cache) {
+        return status;
+    }
+    char message[TH_MESSAGE_SIZE];
+    (void)snprintf(message, sizeof message, "%s", tally_last_error());
+    const uint64_t reading = ++state->readings;
+    tally_stats stats = TALLY_INIT(tally_stats);
+    if (get_stats(self, &stats) == TALLY_OK &&
+        (uint64_t)stats.committed.all.current < TH_MAX_SIZE / 2) {
+        report_committed(self, reading, (uint64_t)stats.committed.all.current);
+    }
+    th_set_message("%s", message);
+    return status;
+}
+
 static tally_status give_back(th_tracker *self, void *pointer, uint64_t size, tally_stream stream) {
-    return CALL(self, free, callbacks_of(self)->context, pointer, size, stream);
+    /* First, since another thread may get the address at once. */
+    report(self, TALLY_EVENT_FREE, pointer, size, stream);
+    const tally_status status =
+        CALL(self, free, callbacks_of(self)->context, pointer, size, stream);
+    if (status != TALLY_OK) {
+        report(self, TALLY_EVENT_ALLOC, pointer, size, stream);
+    }
+    return follow_cache(self, status);
 }
 
 static tally_status obtain(th_tracker *self, uint64_t size, uint64_t alignment, tally_stream stream,
                            void **pointer) {
-    const tally_status status =
-        INVOKE(self, alloc, callbacks_of(self)->context, size, alignment, stream, pointer);
+    const tally_status status = follow_cache(
+        self, INVOKE(self, alloc, callbacks_of(self)->context, size, alignment, stream, pointer));
     if (status == TALLY_ERROR_OUT_OF_MEMORY) {
+        report(self, TALLY_EVENT_OOM, NULL, size, stream);
         const bool is_passed_on = self->allocator.inner != NULL && tally_last_error()[0] != '\0';
         return is_passed_on ? status : th_tracker_fail_oom(self, size, 0);
     }
@@ -75,6 +135,7 @@ static tally_status obtain(th_tracker *self, uint64_t size, uint64_t alignment, 
     if (*pointer == NULL) {
         return th_fail(TALLY_ERROR_CORRUPT, "`alloc` of %s succeeded, but gave NULL", self->name);
     }
+    report(self, TALLY_EVENT_ALLOC, *pointer, size, stream);
     if (alignment != 0 && th_address_of(*pointer) % alignment != 0) {
         (void)give_back(self, *pointer, size, stream);
         return th_fail(TALLY_ERROR_BAD_ALIGNMENT,
@@ -89,6 +150,7 @@ static void close_source(th_tracker *self) {
     if (callbacks->close != NULL) {
         callbacks->close(callbacks->context);
     }
+    report_committed(self, UINT64_MAX, 0);
     th_owners_lock();
     th_scopes_detach(self->books);
     th_owners_unlock();
@@ -180,7 +242,7 @@ static tally_status pass_on(tally_allocator *self, plain_call call) {
         call.on_books(tracker->books);
         th_owners_unlock();
     }
-    return th_tracker_leave(tracker, status);
+    return th_tracker_leave(tracker, follow_cache(tracker, status));
 }
 
 static tally_status on_trim(tally_allocator *self) {
@@ -224,6 +286,10 @@ tally_status tally_allocator_create(const tally_allocator_callbacks *callbacks,
     if (copy.alloc == NULL || copy.free == NULL) {
         return th_fail_null(copy.alloc == NULL ? "callbacks->alloc" : "callbacks->free");
     }
+    if (copy.observer != NULL && copy.inner != NULL) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
+                       "a wrapper cannot have an observer: its blocks would count twice");
+    }
     foreign *state = calloc(1, sizeof *state);
     if (state == NULL) {
         return th_fail_host_memory();
@@ -240,6 +306,7 @@ tally_status tally_allocator_create(const tally_allocator_callbacks *callbacks,
     const tally_status status = th_tracker_create(&model, allocator);
     if (status != TALLY_OK) {
         free(state);
+        return status;
     }
-    return status;
+    return follow_cache(th_tracker_from(*allocator), TALLY_OK);
 }

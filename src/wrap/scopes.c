@@ -9,32 +9,31 @@
 
 struct tally_scope {
     th_scope measurement;
-    th_lock *pool_lock; /* NULL for a tracker's books */
+    th_pool *pool; /* NULL for a tracker's books */
     bool is_over_a_foreign_cache;
 };
 
 static void lock_books(const tally_scope *scope) {
-    if (scope->pool_lock == NULL) {
+    if (scope->pool == NULL) {
         th_owners_lock();
     } else if (scope->measurement.books != NULL) {
-        th_lock_acquire(scope->pool_lock);
+        th_lock_acquire(th_pool_lock_of(scope->pool));
     }
 }
 
 static void unlock_books(const tally_scope *scope) {
-    if (scope->pool_lock == NULL) {
+    if (scope->pool == NULL) {
         th_owners_unlock();
     } else if (scope->measurement.books != NULL) {
-        th_lock_release(scope->pool_lock);
+        th_lock_release(th_pool_lock_of(scope->pool));
     }
 }
 
 static tally_status find_books(tally_allocator *allocator, tally_scope *scope) {
     TH_TRY(th_check_not_in_callout());
     TH_TRY(th_allocator_check_alive(allocator));
-    th_pool *pool = th_pool_beneath(allocator);
-    if (pool != NULL) {
-        scope->measurement.books = th_pool_books(pool, &scope->pool_lock);
+    scope->pool = th_pool_beneath(allocator);
+    if (scope->pool != NULL) {
         return TALLY_OK;
     }
     while (allocator->inner != NULL) {
@@ -64,8 +63,13 @@ tally_status tally_scope_open(tally_allocator *allocator, tally_scope **scope) {
         return th_fail_host_memory();
     }
     *opened = found;
-    lock_books(opened);
-    th_scope_open(found.measurement.books, &opened->measurement);
+    if (found.pool != NULL) {
+        th_lock_acquire(th_pool_lock_of(found.pool));
+    } else {
+        th_owners_lock();
+    }
+    th_scope_open(found.pool != NULL ? th_pool_books(found.pool) : found.measurement.books,
+                  &opened->measurement);
     unlock_books(opened);
     *scope = opened;
     return TALLY_OK;

@@ -96,7 +96,7 @@ tally_status th_tracker_leave(th_tracker *tracker, tally_status status) {
 /* As far as the library can see, a source neither rounds nor caches. */
 static void book(th_books *books, uint64_t size, bool is_alloc) {
     static const th_quantity moved[] = {TH_BLOCKS, TH_REQUESTED, TH_ALLOCATED, TH_COMMITTED};
-    th_column *column = &books->classes[size <= TH_SMALL_LIMIT ? TH_SMALL : TH_LARGE];
+    th_column *column = &books->classes[th_class_of(size)];
     for (size_t i = 0; i < TH_COUNT(moved); i++) {
         th_books_move(books, column, moved[i], moved[i] == TH_BLOCKS ? 1 : size, is_alloc);
     }

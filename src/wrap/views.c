@@ -12,7 +12,7 @@ tally_status tally_get_xla_stats(tally_allocator *allocator, tally_xla_stats *st
         return th_fail_null("stats");
     }
     th_pool *pool = th_pool_beneath(allocator);
-    if (pool != NULL) {
+    if (pool != NULL && !th_pool_is_combined(pool)) {
         *stats = th_pool_xla_stats(pool);
     } else {
         tally_stats books = TALLY_INIT(tally_stats);
@@ -30,7 +30,7 @@ tally_status tally_get_xla_stats(tally_allocator *allocator, tally_xla_stats *st
 tally_status tally_clear_xla_stats(tally_allocator *allocator) {
     TH_TRY(th_check_not_in_callout());
     th_pool *pool = th_pool_beneath(allocator);
-    if (pool != NULL) {
+    if (pool != NULL && !th_pool_is_combined(pool)) {
         th_pool_clear_xla_stats(pool);
         return TALLY_OK;
     }

@@ -60,9 +60,10 @@ static tally_status slot_reset_cumulative(void *context) {
 }
 
 static tally_allocator *slot_open(slot *self) {
-    return allocator_from((tally_allocator_callbacks){
-        sizeof(tally_allocator_callbacks), "slot", self, NULL, slot_alloc, slot_free, NULL,
-        slot_declare_use, slot_get_stats, slot_trim, slot_reset_peaks, slot_reset_cumulative});
+    return allocator_from(
+        (tally_allocator_callbacks){sizeof(tally_allocator_callbacks), "slot", self, NULL,
+                                    slot_alloc, slot_free, NULL, slot_declare_use, slot_get_stats,
+                                    slot_trim, slot_reset_peaks, slot_reset_cumulative, NULL});
 }
 
 static void foreign_mode_passes_each_call_on_and_leaves_unknown_figures_unset(void **state) {

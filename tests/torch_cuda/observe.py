@@ -1,6 +1,6 @@
 """Runs scenarios on one allocator, and writes what each of them saw as JSON.
 
-Usage: observe.py pytorch|tallyheap OUTPUT [SCENARIO...]
+Usage: observe.py pytorch|observed|tallyheap OUTPUT [SCENARIO...]
 
 Each scenario gets a forked process, so all start from a clean device and share one import.
 """
@@ -27,6 +27,20 @@ def check_books():
         _library.library.tally_verify(_library.default_allocator(device))
 
 
+def check_observed_books(device):
+    import tallyheap
+    from tallyheap import _library
+
+    _library.declare(tally_verify=[ctypes.c_void_p])
+    _library.library.tally_verify(_library.default_allocator(device))
+    ours, theirs = tallyheap.torch_stats(device), torch.cuda.memory_stats(device)
+    assert len(ours) >= 75
+    assert ours == {key: theirs[key] for key in ours}, {
+        key: (n, theirs[key]) for key, n in ours.items() if n != theirs[key]
+    }
+    assert tallyheap.totals(device).committed_bytes == theirs["reserved_bytes.all.current"]
+
+
 def run(name, allocator, results):
     try:
         seen = json.loads(json.dumps(dict(SCENARIOS[name]())))
@@ -35,6 +49,9 @@ def run(name, allocator, results):
         rig.check_driver_rules()
         if allocator == "tallyheap":
             check_books()
+        elif allocator == "observed":
+            for device in sys.modules["tallyheap._torch_observer"].devices_in_use():
+                check_observed_books(device)
         results.send({"seen": seen})
     except rig.Unavailable as reason:
         results.send({"skipped": str(reason)})
@@ -59,10 +76,10 @@ def run_apart(job, *arguments):
 
 
 def main(allocator, output, *names):
-    if allocator == "tallyheap":
+    if allocator != "pytorch":
         import tallyheap
 
-        tallyheap.torch.install()
+        (tallyheap.torch.install if allocator == "tallyheap" else tallyheap.torch.observe)()
     results = {name: run_apart(run, name, allocator) for name in names or SCENARIOS}
     Path(output).write_text(json.dumps(results, indent=1))
 

@@ -1,4 +1,4 @@
-"""Runs every scenario on PyTorch's allocator and on ours, and compares what they saw."""
+"""Runs every scenario on PyTorch's allocator, observed too, and on ours, and compares what they saw."""
 
 import json
 import sys
@@ -11,6 +11,7 @@ from scenarios import SCENARIOS
 
 RUNS = {
     "pytorch": ("pytorch", ""),
+    "observed": ("observed", ""),
     "virtual-memory": ("tallyheap", ""),
     "segments": ("tallyheap", "virtual_memory:False"),
 }
@@ -41,7 +42,7 @@ def results(machine, request, tmp_path_factory):
         return dict(zip(names, threads.map(observe, names), strict=True))
 
 
-@pytest.mark.parametrize("run", ["virtual-memory", "segments"])
+@pytest.mark.parametrize("run", ["observed", "virtual-memory", "segments"])
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_a_user_sees_the_same(results, name, run):
     theirs, ours = results["pytorch"][name], results[run][name]

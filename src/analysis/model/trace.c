@@ -75,6 +75,10 @@ th_message th_trace_describe(const th_trace *trace) {
     const char *name = th_names_text(&trace->names, trace->device_name);
     if (trace->format == TH_FORMAT_LIFETIMES)
         return th_message_of("Lifetimes");
+    if (trace->is_observed)
+        return th_message_of("%s, %s, on %s allocator", formats[trace->format],
+                             TH_EXCERPT(th_slice_of(name)),
+                             trace->has_other_allocator ? "the program's own" : "PyTorch's");
     if (*name)
         return th_message_of("%s, %s", formats[trace->format], TH_EXCERPT(th_slice_of(name)));
     return th_message_of("%s, device %" PRIu64, formats[trace->format], trace->device);

@@ -138,7 +138,8 @@ typedef struct th_trace {
     bool lacks_blocks;           /* the file has only totals, and the blocks just add up to them */
     bool has_earlier_memory;     /* a recording states that memory was committed before it began */
     bool lacks_frees;            /* so a block that seems live may not be */
-    bool has_other_allocator; /* a snapshot's segments are not what PyTorch's settings would give */
+    bool has_other_allocator;    /* it is neither tallyheap's pool nor one of PyTorch's two modes */
+    bool is_observed;            /* a recording of an allocator that is not tallyheap */
     tally_oom last_oom; /* as far as the file states it; the rest is TALLY_UNSET, or verdict 0 */
     th_anchor anchor;
     const struct th_loops *loops; /* set by th_infer_steps, in the arena of `names` */

@@ -13,7 +13,8 @@ enum { PROCESS_ID, PROCESS_PARENT, PROCESS_START, PROCESS_RANK };
 typedef struct device {
     uint32_t name;
     uint64_t index, events;
-    bool has_failed, is_pinned;
+    bool has_failed, is_pinned, lacks_committed;
+    uint32_t observed; /* a text: the allocator of its latest block, unless that is tallyheap */
     th_pinned_memory pinned;
     tally_oom last_oom;
 } device;
@@ -25,6 +26,7 @@ typedef struct survey {
     TH_ARRAY(device) devices;
     TH_ARRAY(uint64_t) pools;
     th_key_map device_by_pool, device_by_name;
+    th_key_map observed_by_pool, uncommitted_pools; /* of observed allocators alone */
     th_symbols symbols;
     th_key_map native_frames; /* by file and offset */
     th_key_map pinned_sizes;  /* by address */
@@ -90,9 +92,14 @@ static bool define_stack(survey *s, const uint64_t *fields) {
 }
 
 static bool open_pool(survey *s, const uint64_t *fields) {
-    enum { POOL, NAME, KIND, INDEX };
-    if (!check_names(s, fields[NAME], 0))
+    enum { POOL, NAME, KIND, INDEX, OBSERVED };
+    if (!check_names(s, th_max(fields[NAME], fields[OBSERVED]), 0))
         return false;
+    if (fields[OBSERVED]) {
+        th_key_map_set(&s->observed_by_pool, fields[POOL],
+                       s->source->texts.items[fields[OBSERVED]]);
+        th_key_map_set(&s->uncommitted_pools, fields[POOL], 0);
+    }
     uint32_t name = s->source->texts.items[fields[NAME]];
     if (th_key_map_get(&s->device_by_name, name) == TH_NOWHERE) {
         th_key_map_set(&s->device_by_name, name, s->devices.count);
@@ -141,6 +148,19 @@ static void count_pinned(survey *s, th_pinned_memory *pinned, const th_record *r
         pinned->start_bytes = pinned->end_bytes;
 }
 
+/* An allocator such as malloc does not say what it holds from the system. */
+static void note_observed(survey *s, device *own, const th_record *record) {
+    uint64_t pool = record->fields[TH_AT_POOL];
+    if (record->kind == TH_RECORD_COMMIT)
+        th_key_map_take(&s->uncommitted_pools, pool);
+    if (record->kind == TH_RECORD_OOM || (record->kind == TH_RECORD_ALLOC && !own->has_failed)) {
+        size_t name = th_key_map_get(&s->observed_by_pool, pool);
+        own->observed = name == TH_NOWHERE ? 0 : (uint32_t)name;
+    }
+    if (record->kind == TH_RECORD_ALLOC)
+        own->lacks_committed |= th_key_map_get(&s->uncommitted_pools, pool) != TH_NOWHERE;
+}
+
 static bool count_event(survey *s, const th_record *record) {
     const uint64_t *fields = record->fields;
     size_t number = th_key_map_get(&s->device_by_pool, fields[TH_AT_POOL]);
@@ -150,6 +170,8 @@ static bool count_event(survey *s, const th_record *record) {
     own->events++;
     if (own->is_pinned)
         count_pinned(s, &own->pinned, record);
+    if (s->observed_by_pool.count)
+        note_observed(s, own, record);
     switch (record->kind) {
     case TH_RECORD_ALLOC:
         return check_names(s, fields[TH_ALLOC_TAG], fields[TH_ALLOC_STACK]) &&
@@ -287,6 +309,11 @@ static bool choose_device(survey *s, const char *wanted) {
     s->trace->device = best->index;
     s->trace->device_name = best->name;
     s->trace->last_oom = best->last_oom;
+    s->trace->is_observed = best->observed || best->lacks_committed;
+    s->source->lacks_committed = best->lacks_committed;
+    s->trace->has_other_allocator =
+        best->lacks_committed ||
+        (best->observed && strcmp(th_names_text(&s->trace->names, best->observed), "pytorch") != 0);
     for (size_t i = 0; i < s->pools.count; i++)
         if (th_key_map_get(&s->device_by_pool, s->pools.items[i]) ==
             (size_t)(best - s->devices.items))
@@ -308,5 +335,7 @@ bool th_read_recording(th_records records, const char *wanted, th_trace *trace, 
     th_key_map_release(&s.pinned_sizes);
     th_key_map_release(&s.device_by_pool);
     th_key_map_release(&s.device_by_name);
+    th_key_map_release(&s.observed_by_pool);
+    th_key_map_release(&s.uncommitted_pools);
     return done;
 }

@@ -168,7 +168,7 @@ static bool translate(th_recording_source *s, th_trace_event *event, th_trace_bl
             s->measured->has_earlier_memory = true;
         event->kind = TH_EVENT_COMMITTED;
         block->size = s->committed;
-        return true;
+        return !s->lacks_committed;
     case TH_RECORD_OOM:
         event->kind = TH_EVENT_OOM;
         *block = (th_trace_block){.size = th_min(fields[TH_OOM_REQUEST], TH_TRACE_MAX_BYTES),

@@ -30,7 +30,7 @@ typedef struct th_recording_source {
     /* From the ids of the file to the trace's names. */
     TH_ARRAY(uint32_t) texts, stacks;
     th_key_map pools; /* those of the device */
-    bool has_own_steps;
+    bool has_own_steps, lacks_committed;
     uint64_t record_count;
     th_trace *measured; /* the trace, while the first walk still has things to tell it */
 

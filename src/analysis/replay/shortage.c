@@ -109,7 +109,10 @@ bool th_pieces_are_incidental(const th_shortage *shortage, uint64_t room) {
 static int64_t first_verdict(const tally_oom *oom) {
     if (oom->device_free_bytes == TALLY_UNSET || oom->cached_bytes == TALLY_UNSET)
         return 0;
-    int64_t lacking = oom->request_bytes - oom->device_free_bytes;
+    bool is_limited = oom->limit_bytes != TALLY_UNSET && oom->committed_bytes != TALLY_UNSET &&
+                      oom->limit_bytes - oom->committed_bytes < oom->device_free_bytes;
+    int64_t lacking = oom->request_bytes - (is_limited ? oom->limit_bytes - oom->committed_bytes
+                                                       : oom->device_free_bytes);
     if (lacking + (int64_t)SEGMENT_SLACK <= 0)
         return TALLY_OOM_OVER_LIMIT;
     /* The free memory is no use to a request that it would hold, if a segment is larger. */
@@ -117,7 +120,9 @@ static int64_t first_verdict(const tally_oom *oom) {
         lacking = oom->request_bytes;
     if (lacking <= oom->cached_bytes)
         return TALLY_OOM_FRAGMENTED;
-    return lacking <= oom->cached_bytes + oom->pending_bytes ? TALLY_OOM_PENDING : TALLY_OOM_FULL;
+    if (lacking <= oom->cached_bytes + oom->pending_bytes)
+        return TALLY_OOM_PENDING;
+    return is_limited ? TALLY_OOM_OVER_LIMIT : TALLY_OOM_FULL;
 }
 
 static uint64_t room_of(const tally_oom *oom) {
@@ -169,9 +174,10 @@ static bool has_unknown_reserve(const tally_oom *oom, const th_trace *trace) {
 }
 
 static th_allocator_kind allocator_of(const th_walk *walk) {
-    if (walk->trace->format == TH_FORMAT_TALLYHEAP)
+    const th_trace *trace = walk->trace;
+    if (trace->format == TH_FORMAT_TALLYHEAP && !trace->is_observed)
         return TH_ALLOCATOR_TALLYHEAP;
-    if (walk->trace->format != TH_FORMAT_SNAPSHOT || walk->trace->has_other_allocator)
+    if ((trace->format != TH_FORMAT_SNAPSHOT && !trace->is_observed) || trace->has_other_allocator)
         return TH_ALLOCATOR_COUNT;
     for (size_t i = 0; i < walk->ranges.count; i++)
         if (walk->ranges.items[i].is_mapped)

@@ -71,7 +71,7 @@ bool th_record_event(th_record *record, const tally_event *event, const th_site 
         break;
     case TALLY_EVENT_OPEN:
         FILL(record, event->pool, th_names_string(names, event->device_name), event->device >> 32,
-             (uint32_t)event->device);
+             (uint32_t)event->device, th_names_string(names, event->tag));
         break;
     case TALLY_EVENT_CLOSE:
         FILL(record, event->pool);

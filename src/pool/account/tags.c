@@ -1,5 +1,6 @@
 #include "pool/account/tags.h"
 
+#include "pool/account/emit.h"
 #include "pool/account/view_counters.h"
 #include "pool/order/streams.h"
 
@@ -24,10 +25,15 @@ void th_tagging_add(th_pool *pool, th_block *block, uint32_t tag) {
     th_tags_count(&pool->account.view_counters.tags, tag, 1, block->used.requested, block->size);
 }
 
-void th_tagging_apply(th_pool *pool, th_block *block) {
+uint32_t th_tagging_of_thread(const th_pool *pool) {
     const tagger *thread = this_thread(pool);
-    if (thread != NULL) {
-        th_tagging_add(pool, block, thread->tag);
+    return thread != NULL ? thread->tag : 0;
+}
+
+void th_tagging_apply(th_pool *pool, th_block *block) {
+    const uint32_t tag = th_tagging_of_thread(pool);
+    if (tag != 0) {
+        th_tagging_add(pool, block, tag);
     }
 }
 
@@ -43,6 +49,9 @@ static void drop_tagger(th_pool *pool, tagger *thread) {
 }
 
 static void drop_if_held(th_emitter *emitter, void *record) {
+    if (emitter->describe != th_emit_state) {
+        return; /* an observer's */
+    }
     th_pool *pool = TH_CONTAINER(emitter, th_pool, api.emitter);
     TH_LIST_EACH(tagger, thread, &pool->account.view_counters.taggers) {
         if (thread == record && thread->serial == th_thread_serial()) {

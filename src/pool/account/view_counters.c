@@ -4,6 +4,7 @@
 #include "pool/account/books.h"
 #include "pool/account/emit.h"
 #include "pool/account/inactive_split.h"
+#include "pool/account/observed.h"
 #include "pool/account/tags.h"
 
 #include <inttypes.h>
@@ -62,6 +63,10 @@ void th_count_segment(th_pool *pool, th_size_class size_class, bool is_added) {
 void th_view_counters_close(th_pool *pool) {
     th_scopes_detach(&pool->account.books);
     th_tagging_close(pool);
+    if (pool->account.combined != NULL) {
+        th_scopes_detach(&pool->account.combined->books);
+        free(pool->account.combined);
+    }
 }
 
 typedef struct recount {
@@ -94,7 +99,22 @@ static tally_status expect_noted(const char *name, int64_t noted, int64_t found)
                                     noted, found);
 }
 
-tally_status th_view_counters_verify(const th_pool *pool) {
+static tally_status verify_combined(th_pool *pool, const th_observed_totals *observed) {
+    const uint64_t added[TH_QUANTITY_COUNT] = {
+        [TH_BLOCKS] = observed->blocks,
+        [TH_REQUESTED] = observed->requested,
+        [TH_ALLOCATED] = observed->allocated,
+        [TH_PENDING] = observed->pending,
+        [TH_CACHED] = observed->committed - observed->allocated - observed->pending,
+        [TH_COMMITTED] = observed->committed};
+    for (th_quantity quantity = 0; quantity < TH_QUANTITY_COUNT; quantity++) {
+        TH_TRY(expect_noted(th_quantity_name(quantity), noted_now(th_public_books(pool), quantity),
+                            (int64_t)(th_current(pool, quantity) + added[quantity])));
+    }
+    return TALLY_OK;
+}
+
+tally_status th_view_counters_verify(th_pool *pool) {
     recount count = {0};
     TH_LIST_EACH(th_region, region, &pool->memory.regions) {
         count.segments += region->is_segment;
@@ -105,7 +125,11 @@ tally_status th_view_counters_verify(const th_pool *pool) {
     const th_torch_notes *torch = &pool->account.view_counters.torch;
     const th_active *active = torch->active[TH_ACTIVE_ALL];
     const tally_tag_stats untagged =
-        th_tags_read(&pool->account.view_counters.tags, &pool->account.books, 0);
+        th_tags_read(&pool->account.view_counters.tags, th_public_books(pool), 0);
+    const th_observed_totals observed = th_observed_recount(pool);
+    count.untagged_blocks += (int64_t)observed.untagged_blocks;
+    count.untagged_bytes += (int64_t)observed.untagged_bytes;
+    TH_TRY(verify_combined(pool, &observed));
     TH_TRY(expect_noted("segments", noted_now(&torch->segments, TH_BLOCKS), count.segments));
     TH_TRY(expect_noted("split blocks", noted_now(&torch->pieces, TH_BLOCKS), count.pieces));
     TH_TRY(expect_noted("split bytes", noted_now(&torch->pieces, TH_CACHED), count.piece_bytes));
@@ -120,10 +144,16 @@ void th_reset_peaks(th_pool *pool) {
     th_torch_reset_peaks(&pool->account.view_counters.torch, &pool->account.books);
     th_xla_reset_peak(&pool->account.view_counters.xla, &pool->account.books);
     th_tags_reset_peaks(&pool->account.view_counters.tags);
+    if (pool->account.combined != NULL) {
+        th_combined_reset_peaks(pool->account.combined);
+    }
 }
 
 void th_reset_cumulative(th_pool *pool) {
     th_books_reset_cumulative(&pool->account.books);
     th_torch_reset_cumulative(&pool->account.view_counters.torch);
     th_xla_reset_count(&pool->account.view_counters.xla);
+    if (pool->account.combined != NULL) {
+        th_combined_reset_cumulative(pool->account.combined);
+    }
 }

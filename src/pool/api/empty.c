@@ -12,6 +12,9 @@ static tally_status refuse(const th_pool *pool, const char *purpose, const char 
 }
 
 static tally_status check_unheld(const th_pool *pool, const char *purpose) {
+    if (pool->account.observers.first != NULL) {
+        return refuse(pool, purpose, "it still has an observer");
+    }
     if (th_lookup_count(&pool->memory.pins) > 0) {
         return refuse(pool, purpose, "a range is still pinned");
     }

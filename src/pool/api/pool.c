@@ -1,6 +1,7 @@
 /* A pool's life, and its table of operations. */
 #include "pool/account/committed.h"
 #include "pool/account/emit.h"
+#include "pool/account/observed.h"
 #include "pool/account/view_counters.h"
 #include "pool/api/empty.h"
 #include "pool/api/options.h"
@@ -107,6 +108,7 @@ bool th_pool_relieve(th_pool *pool, uint64_t awaited) {
 static void after_fork_in_child(th_fork_guard *guard) {
     th_pool *pool = TH_CONTAINER(guard, th_pool, api.fork_guard);
     th_book_inherited(pool);
+    th_observed_inherit(pool);
     th_changes_forget(pool);
     th_precedence_after_fork(pool);
     th_capture_after_fork();

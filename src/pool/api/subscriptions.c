@@ -21,11 +21,8 @@ static tally_status alloc_at_site(tally_allocator *self, uint64_t requested, uin
 static void on_sinks_changed(th_emitter *emitter) {
     th_pool *pool = TH_CONTAINER(emitter, th_pool, api.emitter);
     th_set_slow_path_reason(pool, TH_SLOW_EVENTS, emitter->sink_count > 0);
-    bool wants_sites = false;
-    for (size_t i = 0; i < emitter->sink_count; i++) {
-        wants_sites |= emitter->sinks[i]->wants_sites;
-    }
-    pool->allocator.ops = wants_sites ? &pool->api.site_ops : pool->api.plain_ops;
+    pool->allocator.ops =
+        th_emitter_wants_sites(emitter) ? &pool->api.site_ops : pool->api.plain_ops;
 }
 
 tally_status th_events_check_options(const th_pool_options *options) {

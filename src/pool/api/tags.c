@@ -2,6 +2,7 @@
 #include "pool/account/tags.h"
 #include "base/sized.h"
 #include "pool/account/emit.h"
+#include "pool/account/observed.h"
 #include "pool/api/enter.h"
 #include "pool/cache/blocks.h"
 
@@ -17,8 +18,14 @@ tally_status tally_set_thread_tag(tally_allocator *allocator, const char *tag,
 static tally_status set_block_tag(th_pool *pool, const void *pointer, const char *name) {
     th_block *block = NULL;
     uint32_t tag = 0;
-    TH_TRY(th_block_find(pool, pointer, &block));
+    tally_observer *observer = NULL;
+    th_observed_block *observed = th_observed_find(pool, th_address_of(pointer), &observer);
+    TH_TRY(observed == NULL ? th_block_find(pool, pointer, &block) : TALLY_OK);
     TH_TRY(th_tags_intern(&pool->account.view_counters.tags, name, &tag));
+    if (observed != NULL) {
+        th_observed_retag(observer, observed, tag);
+        return TALLY_OK;
+    }
     if ((block->flags & TH_BLOCK_TAGGED) != 0) {
         th_tagging_remove(pool, block);
         block->flags &= (uint8_t)~TH_BLOCK_TAGGED;
@@ -38,7 +45,7 @@ tally_status tally_set_block_tag(tally_allocator *allocator, void *pointer, cons
 }
 
 /* The caller's structs may be shorter or longer than ours. */
-static tally_status write_tags(const th_pool *pool, char *next, uint64_t count) {
+static tally_status write_tags(th_pool *pool, char *next, uint64_t count) {
     uint64_t stride = 0;
     for (uint32_t tag = 0; tag < count; tag++) {
         if (tag > 0) {
@@ -46,7 +53,7 @@ static tally_status write_tags(const th_pool *pool, char *next, uint64_t count) 
             memcpy(next, &stride, sizeof stride);
         }
         const tally_tag_stats whole =
-            th_tags_read(&pool->account.view_counters.tags, &pool->account.books, tag);
+            th_tags_read(&pool->account.view_counters.tags, th_public_books(pool), tag);
         TH_TRY(th_sized_write(next, &whole, sizeof whole, "tags"));
         memcpy(&stride, next, sizeof stride);
     }

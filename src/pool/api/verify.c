@@ -139,7 +139,7 @@ static tally_status check_books(const th_pool *pool, recount *count) {
     return expect_total("the index of free blocks", count_indexed(pool), count->free_blocks);
 }
 
-static tally_status verify(const th_pool *pool) {
+static tally_status verify(th_pool *pool) {
     recount count = {0};
     TH_LIST_EACH(th_region, region, &pool->memory.regions) {
         TH_TRY(check_memory(region, count.totals[region->arena->size_class]));

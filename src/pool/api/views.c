@@ -21,7 +21,9 @@ void th_pool_clear_xla_stats(th_pool *pool) {
 tally_torch_stats th_pool_torch_stats(th_pool *pool) {
     th_lock_acquire(&pool->lock);
     const tally_torch_stats view =
-        th_torch_read(&pool->account.view_counters.torch, &pool->account.books);
+        pool->account.combined != NULL
+            ? th_combined_read_torch(pool->account.combined)
+            : th_torch_read(&pool->account.view_counters.torch, &pool->account.books);
     th_lock_release(&pool->lock);
     return view;
 }

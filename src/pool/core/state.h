@@ -8,6 +8,7 @@
 
 #include "base/fork.h"
 #include "base/options.h"
+#include "ledger/combined.h"
 #include "ledger/tags.h"
 #include "ledger/torch.h"
 #include "ledger/xla.h"
@@ -85,6 +86,8 @@ typedef struct th_pool_account {
         uint64_t inherited_workspaces;
     } share;
     uint32_t generation; /* forks since the pool was created */
+    th_list observers;
+    th_combined *combined; /* from the first observer on */
 } th_pool_account;
 
 typedef struct th_pool_memory {
@@ -117,6 +120,7 @@ typedef struct th_pool_api {
     th_fork_guard fork_guard;
     th_emitter emitter;
     th_annotation annotation;
+    th_sink combining_sink;
     const th_allocator_ops *plain_ops;
     th_allocator_ops site_ops;
     tally_pressure_callback pressure_callback;
@@ -171,10 +175,6 @@ TH_INLINE uint64_t th_block_size_for(const th_pool *pool, uint64_t requested) {
     return (requested + pool->round_up_by) & -pool->alignment;
 }
 
-TH_INLINE th_size_class th_class_of(uint64_t size) {
-    return size > TH_SMALL_LIMIT ? TH_LARGE : TH_SMALL;
-}
-
 /* A block is booked by its own size, wherever it lies. */
 static inline th_column *th_block_column(th_pool *pool, const th_block *block) {
     return &pool->account.books.classes[th_class_of(block->size)];
@@ -191,6 +191,11 @@ static inline bool th_is_closed(const th_mapping *mapping) {
 static inline uint64_t th_current(const th_pool *pool, th_quantity quantity) {
     TH_ASSERT_LOCKED(pool);
     return th_books_current(&pool->account.books, quantity);
+}
+
+/* What callers are told. The pool itself goes by th_current. */
+static inline th_books *th_public_books(th_pool *pool) {
+    return pool->account.combined != NULL ? &pool->account.combined->books : &pool->account.books;
 }
 
 static inline bool th_has_flag(const th_pool *pool, uint64_t backend_flag) {

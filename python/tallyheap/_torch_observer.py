@@ -1,0 +1,171 @@
+"""Watches PyTorch's own GPU allocator, through the shim in torch_observer/."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tallyheap import _torch_cuda
+from tallyheap._allocator import reset_cumulative_stats, reset_peak_stats, stats
+from tallyheap._library import PACKAGE, Error, warn
+from tallyheap._native import native
+from tallyheap._torch_shim import Shim, load_shim
+
+_FOLDER = PACKAGE / "torch_observer"
+_IS_ROCM = getattr(torch.version, "hip", None) is not None
+KIND = "hip" if _IS_ROCM else "cuda"
+_PEAKS = ("peak_requested_bytes", "peak_committed_bytes")
+_COUNTS = ("num_allocs", "num_cache_hits", "num_ooms")
+_NO_CACHING = ("PYTORCH_NO_CUDA_MEMORY_CACHING", "PYTORCH_NO_HIP_MEMORY_CACHING")
+_MISSING = (
+    "GPU memory is missing from recordings, scopes, tags, assertions and totals, and a failure "
+    "leaves no trace; `tallyheap report` can still read its message"
+)
+
+_shim: ctypes.CDLL | None = None
+_erased: dict[str, dict[str, int]] = {}
+# What to do instead where the shim cannot be built.
+fall_back: Callable[[Error], None] | None = None
+
+
+def _rocm_flags() -> list[str]:
+    header = Path(torch.__file__).parent / "include/c10/hip/HIPCachingAllocator.h"
+    flags = [
+        "-DUSE_ROCM",
+        "-D__HIP_PLATFORM_AMD__",
+        f"-I{os.environ.get('ROCM_PATH', '/opt/rocm')}/include",
+    ]
+    # Later releases keep CUDA's names when they translate a header for HIP.
+    if header.is_file() and b"namespace c10::hip::HIPCachingAllocator" in header.read_bytes():
+        flags.append("-DTH_HAS_HIP_NAMESPACE")
+    return flags
+
+
+_SHIM = Shim(
+    name="torch-observer",
+    oldest_torch=(2, 10),
+    newest_torch=(2, 16),
+    sources=(_FOLDER / "block_sizes.h", _FOLDER / "gpu.cpp"),
+    libraries=("c10", "c10_hip" if _IS_ROCM else "c10_cuda"),
+    find_flags=_rocm_flags if _IS_ROCM else _torch_cuda.header_flags,
+)
+
+
+def devices_in_use() -> list[str]:
+    indices = range(torch.cuda.device_count() if _shim is not None else 0)
+    return [f"{KIND}:{index}" for index in indices if _shim and _shim.th_torch_is_observed(index)]
+
+
+def erased_by_resets(device: str) -> dict[str, int]:
+    """The peaks and counts that PyTorch's resets have taken out of a device's books."""
+    return _erased.setdefault(device, dict.fromkeys(_PEAKS + _COUNTS, 0))
+
+
+def _reset_peaks(device: str) -> None:
+    books, erased = stats(device), erased_by_resets(device)
+    erased.update({name: max(erased[name], books[name]) for name in _PEAKS})
+    reset_peak_stats(device)
+
+
+def _reset_counts(device: str) -> None:
+    books, erased = stats(device), erased_by_resets(device)
+    erased.update({name: erased[name] + books[name] for name in _COUNTS})
+    reset_cumulative_stats(device)
+
+
+def _follow_reset(name: str, reset_books: Callable[[str], None]) -> None:
+    reset = getattr(torch._C, name)
+
+    @functools.wraps(reset)
+    def reset_both(index: int) -> None:
+        reset(index)
+        if _shim is not None and _shim.th_torch_is_observed(index):
+            reset_books(f"{KIND}:{index}")
+
+    setattr(torch._C, name, reset_both)
+
+
+_special_pools: list[tuple[int, int, bool]] = []
+
+
+def _tell_pools(shim: ctypes.CDLL) -> None:
+    with contextlib.suppress(IndexError):
+        while True:
+            first, second, no_split = _special_pools.pop()
+            shim.th_torch_observe_pool(
+                ctypes.c_uint64(first), ctypes.c_uint64(second), ctypes.c_bool(no_split)
+            )
+
+
+def _follow_pools() -> None:
+    pool_type: Any = torch.cuda.MemPool
+    create = pool_type.__init__
+
+    @functools.wraps(create)
+    def create_and_tell(pool: Any, *arguments: Any, **options: Any) -> None:
+        create(pool, *arguments, **options)
+        given = dict(zip(("allocator", "use_on_oom", "no_split"), arguments)) | options
+        if given.get("no_split") or given.get("allocator") is not None:
+            first, second = pool.id
+            _special_pools.append((first, second, bool(given.get("no_split"))))
+        if _shim is not None:
+            _tell_pools(_shim)
+
+    pool_type.__init__ = create_and_tell
+
+
+def _obstacle(backend: str) -> str | None:
+    if backend != "native":
+        return f"PyTorch's {backend} allocator has no hook"
+    if any(os.environ.get(name, "0") != "0" for name in _NO_CACHING):
+        return "PyTorch reports no block while its caching is off"
+    return None
+
+
+def _attach() -> None:
+    global _shim
+    shim = load_shim(_SHIM)
+    if not native("th_python_stack_never_wait", ctypes.c_bool)():
+        warn("GPU blocks have no stacks on this Python, where reading one needs the GIL")
+    _tell_pools(shim)
+    shim.th_torch_observe_gpu.restype = ctypes.c_char_p
+    shim.th_torch_is_observed.restype = ctypes.c_bool
+    refusal = shim.th_torch_observe_gpu(torch.cuda.device_count())
+    if refusal is not None:
+        raise Error(refusal.decode(errors="replace"))
+    _shim = shim
+    for module in ("cuda", "accelerator"):
+        suffix = "MemoryStats" if module == "cuda" else "Stats"
+        _follow_reset(f"_{module}_resetPeak{suffix}", _reset_peaks)
+        _follow_reset(f"_{module}_resetAccumulated{suffix}", _reset_counts)
+
+
+def _start() -> None:
+    """PyTorch would hand an exception to the program, which must run whatever happens here."""
+    backend = torch.cuda.get_allocator_backend()
+    if backend != "tallyheap":
+        if obstacle := _obstacle(backend):
+            warn(f"{obstacle}, so {_MISSING}")
+            return
+        try:
+            _attach()
+        except Error as error:
+            if fall_back is None:
+                warn(f"{_MISSING}: {error}")
+            else:
+                fall_back(error)
+
+
+@functools.cache
+def observe() -> None:
+    """Takes effect when the program first uses the GPU, so that it can still fork until then."""
+    if hasattr(torch.cuda, "MemPool"):
+        _follow_pools()
+    torch.cuda._lazy_call(_start)  # type: ignore[no-untyped-call]
