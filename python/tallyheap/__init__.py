@@ -16,7 +16,9 @@ from tallyheap._allocator import (
     reset_peak_stats,
     stats,
 )
+from tallyheap._analysis import diff, leaks, report
 from tallyheap._library import Error, library
+from tallyheap._magic import load_ipython_extension as load_ipython_extension
 from tallyheap._ranks import Rank, gather_ranks
 from tallyheap._recording import Recording, record, step
 from tallyheap._scopes import Scope, ScopeStats
@@ -57,11 +59,14 @@ __all__ = [
     "commit_arena",
     "configure",
     "declare_external",
+    "diff",
     "empty_cache",
     "gather_ranks",
+    "leaks",
     "processes",
     "record",
     "release_arena",
+    "report",
     "reset_cumulative_stats",
     "reset_peak_stats",
     "reset_total_peaks",

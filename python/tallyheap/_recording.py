@@ -12,12 +12,17 @@ import time
 import weakref
 from collections.abc import Callable
 from ctypes import c_char_p, c_uint32
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from tallyheap._exits import before_abrupt_exit
 from tallyheap._keepers import find_keepers
 from tallyheap._library import Error, declare, library
 from tallyheap._native import native
+from tallyheap._trace_file import TraceFile
+
+if TYPE_CHECKING:
+    from tallyheap.answers import Report
 
 declare(tally_record_start=[c_char_p, c_char_p], tally_record_stop=[], tally_step=[c_uint32])
 
@@ -152,16 +157,31 @@ def _prepare() -> None:
 
 
 class Recording:
-    """A recording in progress. As a context manager, it stops when the block ends."""
+    """A recording. As a context manager, it stops when the block ends."""
 
     __module__ = "tallyheap"
     _is_stopped = False
+    _file = TraceFile(os.devnull)
+
+    @property
+    def path(self) -> Path:
+        """This process's file: the one that was named, or PATH.PID beside it."""
+        return self._file.path
+
+    def report(self, *, device: str | int | None = None, top: int | None = None) -> Report:
+        """As `tallyheap.report`, once the recording has stopped."""
+        from tallyheap._analysis import report
+
+        return report(self, device=device, top=top)
 
     def stop(self) -> None:
         """Completes the file. Raises Error if it could not all be written."""
         if not self._is_stopped:
             self._is_stopped = True
-            _stop()
+            try:
+                _stop()
+            finally:
+                self._file.finish()
 
     def __enter__(self) -> Recording:
         return self
@@ -185,11 +205,13 @@ def record(path: str | os.PathLike[str], *, stacks: str = "python", last: int = 
         raise ValueError("path must not contain a NUL character")
     _prepare()
     options = f"stacks:{_STACKS[stacks]},last:{operator.index(last)}"
-    library.tally_record_start(encoded, options.encode())
+    recording = Recording()
+    with TraceFile(path) as recording._file:
+        library.tally_record_start(encoded, options.encode())
     _Steps.are_explicit = False
     _Watch.current = _Watch()
     follow_pytorch()
-    return Recording()
+    return recording
 
 
 # Under `tallyheap run --record`, the library starts by itself.

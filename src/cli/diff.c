@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/output.h"
+#include "cli/rendered.h"
 
 #include <inttypes.h>
 #include <unistd.h>
@@ -75,9 +76,9 @@ static json_t *diff_json(const operand *a, const operand *b) {
 
 int th_diff_command(int argc, char **argv) {
     const char *device = NULL;
-    uint64_t rows = TH_DEFAULT_ROWS;
-    bool json = false;
-    const th_flag flags[] = {th_top_flag(&rows), th_device_flag(&device), th_json_flag(&json)};
+    th_answer_form form = {.rows = TH_DEFAULT_ROWS};
+    const th_flag flags[] = {th_top_flag(&form.rows), th_device_flag(&device),
+                             th_json_flag(&form.json), th_rendered_flag(&form)};
     const th_syntax syntax = {
         .usage = "A B [OPTIONS]",
         .description =
@@ -98,7 +99,7 @@ int th_diff_command(int argc, char **argv) {
     bool done = th_open_input(a.path, device, a.trace) &&
                 (b.trace == a.trace || th_open_input(b.path, device, b.trace)) && find_moment(&a) &&
                 find_moment(&b) &&
-                th_print_answer(diff_json(&a, &b), json, th_write_diff_text, rows);
+                th_print_in_form(diff_json(&a, &b), form, th_write_diff_text, NULL);
     th_moment_release(&a.moment);
     th_moment_release(&b.moment);
     th_trace_release(&first);

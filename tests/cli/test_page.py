@@ -1,7 +1,9 @@
 """The HTML report in a real Chromium."""
 
+import importlib.util
 import json
 import shutil
+import sys
 
 import pytest
 from recordings import Recording, leaky, stack_at, train
@@ -190,3 +192,39 @@ def test_the_page_is_bounded_whatever_the_trace(show, tmp_path):
         trace.flush()
     assert len(show(trace)("#tables tr")) < 20
     assert (tmp_path / "page.html").stat().st_size < 10 * MIB
+
+
+@pytest.fixture
+def answers(program, monkeypatch):
+    """That module alone, since Python cannot load a library that was built with sanitizers."""
+    path = program.parents[1] / "python" / "tallyheap" / "answers.py"
+    spec = importlib.util.spec_from_file_location("answers", path)
+    monkeypatch.setitem(sys.modules, "answers", module := importlib.util.module_from_spec(spec))
+    spec.loader.exec_module(module)
+    return module
+
+
+def test_in_a_notebook_the_page_works_and_keeps_to_its_frame(browser, answers, cli, save, tmp_path):
+    name = "</iframe></pre>\"'><img src=x onerror=alert(1)>&amp;"
+    trace = Recording(64 * MIB)
+    train(trace, 10, lambda step: trace.alloc(MIB, stack_at(25, function=name)))
+    document = json.loads(cli("leaks", save(trace), "--rendered").stdout)
+    shown = answers._build(answers.Leaks, document)._repr_html_()
+    (tmp_path / "notebook.html").write_text(f"<meta charset=utf-8><body>{shown}{shown}")
+    browser.get((tmp_path / "notebook.html").as_uri())
+    inside = browser.find_elements("css selector", "body *")
+    assert [element.tag_name for element in inside] == ["pre", "iframe"] * 2
+    assert name in inside[0].text
+    assert browser.execute_script("return [typeof drawPage, document.styleSheets.length]") == [
+        "undefined",
+        0,
+    ]
+    browser.switch_to.frame(inside[3])
+    try:
+        assert name in browser.find_element("id", "verdict").text
+        assert browser.find_elements("css selector", "#plot canvas")
+        reach = "try { return parent.document.title } catch (error) { return error.name }"
+        assert browser.execute_script(reach) == "SecurityError"
+    finally:
+        browser.switch_to.default_content()
+    assert browser.get_log("browser") == []

@@ -26,6 +26,8 @@ OUTCOMES = {
     ],
     "report (ranks)": [(0, "report clean clean"), (1, "report clean troubled snapshot log")],
     "report (message)": [(1, "report log")],
+    "report (added)": [(0, "report troubled --added")],
+    "report (rendered)": [(0, "report clean --rendered"), (1, "report log --rendered")],
     "leaks (ranks)": [(0, "leaks clean clean"), (1, "leaks clean troubled log")],
     "leaks": [(int(trace in ("troubled", "snapshot")), f"leaks {trace}") for trace in TRACES],
     "diff": [(0, "diff troubled@2 troubled@end"), (0, "diff lifetimes snapshot")],

@@ -98,6 +98,17 @@ def test_the_package_is_whole_and_has_one_version(repository, venv, package, out
     assert output_of(venv / "bin/tallyheap", "--version") == f"tallyheap {version}\n"
 
 
+def test_pytest_finds_the_plugin(package, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(package.parent))
+    assert "limit_leaks(" in finish(sys.executable, "-m", "pytest", "--markers").stdout
+
+
+def test_a_build_without_the_analysis_says_so_in_python(from_source, hidden):
+    script = "import tallyheap; tallyheap.report('job.tally')"
+    said = finish(*hidden, from_source / "bin/python", "-c", script).stderr
+    assert "tallyheap.Error: 'report' was left out" in said and "libjansson-dev" in said
+
+
 def test_the_launcher_does_not_leak_pythons_ignored_signals(venv, output_of):
     ignored = ("grep", "SigIgn", "/proc/self/status")
     assert output_of(venv / "bin/tallyheap", "run", *ignored) == output_of(*ignored)

@@ -35,11 +35,11 @@ void th_put_oom(json_t *object, const tally_oom *oom) {
     json_object_set_new(object, "limit_bytes", th_json_quantity(oom->limit_bytes));
 }
 
-static json_t *site_json(const char *label, const th_sites *sites, uint32_t stack,
-                         size_t max_frames) {
+static json_t *frames_json(const th_sites *sites, uint32_t stack, bool from_site,
+                           size_t max_frames) {
     const th_names *names = &sites->trace->names;
     uint32_t shown[TH_MAX_STACK_DEPTH];
-    size_t count = th_min(th_shown_frames(sites, stack, true, shown), max_frames);
+    size_t count = th_min(th_shown_frames(sites, stack, from_site, shown), max_frames);
     json_t *frames = json_array();
     for (size_t i = 0; i < count; i++) {
         th_frame frame = names->frames.items[shown[i]];
@@ -48,7 +48,17 @@ static json_t *site_json(const char *label, const th_sites *sites, uint32_t stac
                                         "line", (json_int_t)frame.line, "function",
                                         th_names_text(names, frame.function)));
     }
-    return json_pack("{ss so}", "site", label, "frames", frames);
+    return frames;
+}
+
+json_t *th_json_whole_stack(const th_sites *sites, uint32_t stack) {
+    return frames_json(sites, stack, false, TH_MAX_STACK_DEPTH);
+}
+
+static json_t *site_json(const char *label, const th_sites *sites, uint32_t stack,
+                         size_t max_frames) {
+    return json_pack("{ss so}", "site", label, "frames",
+                     frames_json(sites, stack, true, max_frames));
 }
 
 json_t *th_json_site(const char *label, const th_sites *sites, uint32_t stack) {

@@ -20,6 +20,8 @@ void th_put_oom(json_t *object, const tally_oom *oom);
 
 /* An object with "site" and "frames". */
 json_t *th_json_site(const char *label, const th_sites *sites, uint32_t stack);
+/* The frames of a stack, the framework's too. */
+json_t *th_json_whole_stack(const th_sites *sites, uint32_t stack);
 /* The sites of a moment, the largest first. */
 json_t *th_json_holders(const th_moment *moment, th_sites *sites);
 

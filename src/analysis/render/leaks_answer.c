@@ -18,7 +18,7 @@ static int most_blocks_first(const void *left, const void *right) {
 }
 
 /* The holder of a single block is a variable of the last iteration, if another holds many. */
-static json_t *keepers_json(th_sites *sites, uint32_t site) {
+json_t *th_keepers_json(th_sites *sites, uint32_t site) {
     const th_trace *trace = sites->trace;
     TH_ARRAY(th_keeper) sums = {0};
     th_key_map places = {0};
@@ -67,7 +67,7 @@ static json_t *growing_json(th_sites *sites, const th_growing_site *growing, con
     if (growing->kind == TH_TREND_LEAK) {
         const json_t *frame = json_array_get(json_object_get(row, "frames"), 0);
         json_object_set_new(row, "source", th_source_line(frame, path));
-        json_object_set_new(row, "held_by", keepers_json(sites, growing->site));
+        json_object_set_new(row, "held_by", th_keepers_json(sites, growing->site));
     } else if (growing->kind == TH_TREND_UNDECIDED) {
         json_object_set_new(row, "pattern", json_string(excuses[growing->excuse]));
     } else {

@@ -5,6 +5,8 @@
 #include "analysis/answer/report.h"
 #include "analysis/render/text_parts.h"
 
+/* What the program said holds the blocks of a site. */
+json_t *th_keepers_json(th_sites *sites, uint32_t site);
 void th_put_growth(json_t *json, th_report *report);
 void th_say_leaks(json_t *lines, const json_t *document);
 void th_say_no_leak(json_t *lines, const json_t *document);
