@@ -49,7 +49,6 @@ def pytest_runtest_call(item: pytest.Item) -> Iterator[None]:
     run = item.runtest
 
     def run_within_limits() -> None:
-        __tracebackhide__ = True
         from tallyheap import _limits
 
         _limits.enforce(run, closest)

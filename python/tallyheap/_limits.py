@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import inspect
+import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
@@ -16,8 +17,6 @@ from tallyheap._library import Error
 from tallyheap._recording import record
 from tallyheap._watching import NOTHING_SEEN, TorchWatcher, scratch_trace
 from tallyheap.answers import _printable
-
-__tracebackhide__ = True
 
 # Gives the lines of a failure, if there is one, for a device of `report --added`.
 _Check = Callable[[Any], Iterator[str]]
@@ -41,10 +40,15 @@ def _refuse_one_thread(current_thread_only: bool) -> None:
         raise ValueError("current_thread_only is not supported: a trace does not name threads")
 
 
+def _is_not_the_plugins(frame: Any) -> bool:
+    return not frame["file"].endswith("/pytest_tallyheap/__init__.py")
+
+
 def _describe(sites: list[Any]) -> Iterator[str]:
     for site in sites[:_SITES_SHOWN]:
         yield f"  {site['bytes']:,} bytes in {site['blocks']:,} block(s): {site['site']}"
-        for frame in site["frames"][:_FRAMES_SHOWN]:
+        in_test = itertools.takewhile(_is_not_the_plugins, site["frames"])
+        for frame in itertools.islice(in_test, _FRAMES_SHOWN):
             yield f"      {frame['file']}:{frame['line']} in {frame['function']}"
         for holder in site.get("held_by", ()):
             yield f"      held by {holder['description']}"
@@ -156,6 +160,7 @@ def enforce(run: Callable[[], None], marks: Mapping[str, pytest.Mark]) -> None:
             "The memory limits prove nothing.",
             NOTHING_SEEN,
             "For code that must not allocate, use tallyheap.testing.assert_allocations(0).",
+            "If the marker is meant for pytest-memray, install that, or pass -p no:tallyheap.",
         )
     if lines := [line for check in checks for device in devices for line in check(device)]:
         raise _failure(*lines)

@@ -137,6 +137,7 @@ def test_the_markers(run_pytest, flags, tmp_path):
     for name, phrases in failures.items():
         outcome = outcomes.pop(name)
         assert outcome.startswith("failure") and all(x in outcome for x in phrases), outcome
+        assert "pytest_tallyheap" not in outcome and "are hidden" not in outcome
     assert outcomes.pop("test_own_skip").startswith("skipped")
     passing = ("test_within", "test_small_leaks", "test_filtered[0]", "test_closest")
     assert outcomes == dict.fromkeys(passing, "passed")

@@ -39,7 +39,7 @@ static bool gather(th_records *records, th_names *devices) {
         } else if (record->kind == TH_RECORD_ALLOC &&
                    !(fields[TH_ALLOC_FLAGS] & TH_RECORD_IS_EARLIER)) {
             size_t name = th_key_map_take(&unlisted_pools, fields[TH_AT_POOL]);
-            if (name != TH_NOWHERE)
+            if (name && name <= strings.texts.count)
                 th_names_add_text(devices, th_slice_of(th_names_text(&strings, (uint32_t)name)));
         }
     }
