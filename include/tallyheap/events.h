@@ -116,6 +116,9 @@ TALLY_API tally_status tally_observer_destroy(tally_observer *observer);
 TALLY_API tally_status tally_record_start(const char *path, const char *options);
 /* TALLY_ERROR_FILE means that the recording had ended early. It is stopped either way. */
 TALLY_API tally_status tally_record_stop(void);
+/* The file of the running recording, or of the latest. Fails if this process has opened none for
+ * it, as a child has not before its first event. */
+TALLY_API tally_status tally_record_get_path(char *path, uint64_t capacity);
 
 /* Either text may be NULL. This struct never grows. */
 typedef struct tally_frame {

@@ -19,6 +19,7 @@ from tallyheap._allocator import (
 from tallyheap._analysis import diff, leaks, report
 from tallyheap._library import Error, library
 from tallyheap._magic import load_ipython_extension as load_ipython_extension
+from tallyheap._observing import observe
 from tallyheap._ranks import Rank, gather_ranks
 from tallyheap._recording import Recording, record, step
 from tallyheap._scopes import Scope, ScopeStats
@@ -63,6 +64,7 @@ __all__ = [
     "empty_cache",
     "gather_ranks",
     "leaks",
+    "observe",
     "processes",
     "record",
     "release_arena",

@@ -33,7 +33,7 @@ def _check_recordings(files: Sequence[File]) -> None:
             file._file.check()
 
 
-def _run(arguments: list[str]) -> tuple[str, str]:
+def run_program(arguments: list[str]) -> tuple[str, str]:
     import subprocess
 
     # Under `tallyheap run`, the program's replays would be recorded as a part of the job.
@@ -77,7 +77,7 @@ def ask(
     if suffixes:
         operands = [name + suffix for name, suffix in zip(operands, suffixes)]
     _check_recordings(files)
-    printed, warnings = _run([*command, "--rendered", *options, "--", *operands])
+    printed, warnings = run_program([*command, "--rendered", *options, "--", *operands])
     _check_recordings(files)
     document = json.loads(printed)
     document["text"] = warnings + document["text"]

@@ -17,7 +17,7 @@ from tallyheap import answers
 from tallyheap._analysis import ask
 from tallyheap._library import Error
 from tallyheap._recording import Recording, record
-from tallyheap._watching import NOTHING_SEEN, TorchWatcher, scratch_trace
+from tallyheap._watching import NOTHING_SEEN, FrameworkWatcher, scratch_trace
 
 
 def _parse(line: str) -> Any:
@@ -49,7 +49,7 @@ class CellMagic:
         """
         options = _parse(line)
         body, last = self._compile(cell)
-        with scratch_trace() as scratch, TorchWatcher() as watcher:
+        with scratch_trace() as scratch, FrameworkWatcher() as watcher:
             try:
                 recording = record(os.path.expanduser(options.record or scratch))
             except Error as error:

@@ -15,7 +15,7 @@ import pytest
 from tallyheap._analysis import ask
 from tallyheap._library import Error
 from tallyheap._recording import record
-from tallyheap._watching import NOTHING_SEEN, TorchWatcher, scratch_trace
+from tallyheap._watching import NOTHING_SEEN, FrameworkWatcher, scratch_trace
 from tallyheap.answers import _printable
 
 # Gives the lines of a failure, if there is one, for a device of `report --added`.
@@ -128,7 +128,7 @@ def _failure(*lines: str) -> BaseException:
 
 
 def _measure(run: Callable[[], None]) -> list[Any]:
-    with scratch_trace() as path, TorchWatcher() as watcher:
+    with scratch_trace() as path, FrameworkWatcher() as watcher:
         try:
             recording = record(path)
         except Error as error:

@@ -15,9 +15,10 @@ from ctypes import c_char_p, c_uint32
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from tallyheap._allocator import stats
 from tallyheap._exits import before_abrupt_exit
 from tallyheap._keepers import find_keepers
-from tallyheap._library import Error, declare, library
+from tallyheap._library import Error, declare, library, warn
 from tallyheap._native import native
 from tallyheap._trace_file import TraceFile
 
@@ -78,8 +79,7 @@ class _Watch:
             self.count_step = unobserved(self._count_pass)
             self._labels = Labels(self._count_pass, _Steps.after_update)
         except Exception as error:
-            if sys.stderr is not None:
-                sys.stderr.write(f"tallyheap: the recording lacks kinds of memory: {error!r}\n")
+            warn(f"the recording lacks kinds of memory: {error!r}")
             self._step_hook = optimizers.register_optimizer_step_post_hook(_Steps.after_update)
 
     def _count_pass(self) -> None:
@@ -134,7 +134,7 @@ def _stop() -> None:
         library.tally_record_stop()
 
 
-def _finish_file() -> None:
+def finish_file() -> None:
     with contextlib.suppress(Error):
         _stop()
 
@@ -143,7 +143,7 @@ def _at_exit() -> None:
     # After Ctrl-C, Python ends by sending itself the signal, so the library hears of no exit.
     # Nothing here may import a module: an eval() makes Python forget the signal, and exit with 1.
     if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
-        _finish_file()
+        finish_file()
     else:
         _end_watch()
 
@@ -153,7 +153,61 @@ def _prepare() -> None:
     native("th_python_stack_install")()
     atexit.register(native("th_python_stack_end"))
     atexit.register(_at_exit)
-    before_abrupt_exit(_finish_file)
+    before_abrupt_exit(finish_file)
+
+
+def options_for(stacks: str, last: int) -> str:
+    if stacks not in _STACKS:
+        raise ValueError(f"stacks must be 'python', 'native' or 'none', not {stacks!r}")
+    return f"stacks:{_STACKS[stacks]},last:{operator.index(last)}"
+
+
+def begin(path: bytes, options: str) -> None:
+    _prepare()
+    library.tally_record_start(path, options.encode())
+    _Steps.are_explicit = False
+    _Watch.current = _Watch()
+    follow_pytorch()
+
+
+def is_running() -> bool:
+    return _Watch.current is not None
+
+
+def abandon() -> None:
+    """Stops without the search for what holds the tensors."""
+    watch, _Watch.current = _Watch.current, None
+    if watch is not None:
+        watch.remove_hooks()
+    with contextlib.suppress(Error):
+        library.tally_record_stop()
+
+
+class _Standby:
+    """A process makes one recording at a time, so that of `observe` gives way to the program's."""
+
+    pause: ClassVar[Callable[[], None]] = lambda: None
+    resume: ClassVar[Callable[[], None]] = lambda: None
+
+
+def give_way(pause: Callable[[], None], resume: Callable[[], None]) -> None:
+    _Standby.pause, _Standby.resume = pause, resume
+
+
+def _warn_of_unseen_pytorch() -> None:
+    torch: Any = sys.modules.get("torch")
+    followed = sys.modules["tallyheap.torch"]._followed
+    if not hasattr(torch, "cuda") or "cuda" in followed:
+        return
+    if torch.cuda.is_initialized():
+        is_unseen = torch.cuda.get_allocator_backend() == "native"
+    else:
+        is_unseen = not followed and not stats("cpu").num_allocs
+    if is_unseen:
+        warn(
+            "the recording lacks PyTorch's tensors, which are on its own allocator. "
+            "Call tallyheap.observe() first, or start the program with `tallyheap run --observe`"
+        )
 
 
 class Recording:
@@ -161,11 +215,16 @@ class Recording:
 
     __module__ = "tallyheap"
     _is_stopped = False
-    _file = TraceFile(os.devnull)
+
+    def __init__(self) -> None:
+        self._file = TraceFile()
 
     @property
     def path(self) -> Path:
-        """This process's file: the one that was named, or PATH.PID beside it."""
+        """This process's file: the one that was named, or PATH.PID beside it.
+
+        Raises Error in a forked child that has had no event, and so has no file.
+        """
         return self._file.path
 
     def report(self, *, device: str | int | None = None, top: int | None = None) -> Report:
@@ -182,6 +241,8 @@ class Recording:
                 _stop()
             finally:
                 self._file.finish()
+                _Standby.resume()
+            _warn_of_unseen_pytorch()
 
     def __enter__(self) -> Recording:
         return self
@@ -198,20 +259,16 @@ def record(path: str | os.PathLike[str], *, stacks: str = "python", last: int = 
     `stacks` is "python", "native" or "none". With `last`, only so many events are kept, and they
     are written when memory runs out, or else at the end.
     """
-    if stacks not in _STACKS:
-        raise ValueError(f"stacks must be 'python', 'native' or 'none', not {stacks!r}")
-    encoded = os.fsencode(path)
+    options, encoded = options_for(stacks, last), os.fsencode(path)
     if b"\0" in encoded:
         raise ValueError("path must not contain a NUL character")
-    _prepare()
-    options = f"stacks:{_STACKS[stacks]},last:{operator.index(last)}"
-    recording = Recording()
-    with TraceFile(path) as recording._file:
-        library.tally_record_start(encoded, options.encode())
-    _Steps.are_explicit = False
-    _Watch.current = _Watch()
-    follow_pytorch()
-    return recording
+    _Standby.pause()
+    try:
+        begin(encoded, options)
+    except Error:
+        _Standby.resume()
+        raise
+    return Recording()
 
 
 # Under `tallyheap run --record`, the library starts by itself.

@@ -1,29 +1,53 @@
 """Sends this process's books to `tallyheap run`, as src/cli/run_summary.h describes."""
 
+from __future__ import annotations
+
 import atexit
 import contextlib
 import functools
 import os
 import sys
+from collections.abc import Callable
 
 from tallyheap._allocator import stats
 from tallyheap._exits import before_abrupt_exit
 
 _PEAKS = ("peak_requested_bytes", "peak_committed_bytes")
 _COUNTS = ("num_allocs", "num_cache_hits", "num_ooms")
+_GPU_ADAPTERS = {"tallyheap._torch_cuda": "adapter", "tallyheap._torch_observer": "observer"}
+
+# `observe` sets these: the replay of a device's trace gives its peaks committed and requested.
+is_observing = False
+before_end: Callable[[], None] | None = None
+replays: dict[str, tuple[int, int]] = {}
 
 
-def _cuda_devices() -> list[str]:
-    adapter = sys.modules.get("tallyheap._torch_cuda")
-    return adapter.devices_in_use() if adapter is not None else []
+def _gpus() -> dict[str, str]:
+    """The module that serves or observes each one."""
+    loaded = filter(sys.modules.get, _GPU_ADAPTERS)
+    return {device: name for name in loaded for device in sys.modules[name].devices_in_use()}
+
+
+def observed_gpus() -> list[str]:
+    return [device for device, name in _gpus().items() if _GPU_ADAPTERS[name] == "observer"]
 
 
 def _whole_run(device: str) -> dict[str, int]:
     """Training loops often reset PyTorch's statistics at each step."""
     books = stats(device)
-    erased = sys.modules["tallyheap._torch_cuda"].erased_by_resets(device)
+    if device == "cpu":
+        return books
+    erased = sys.modules[_gpus()[device]].erased_by_resets(device)
     peaks = {name: max(books.get(name, 0), erased[name]) for name in _PEAKS}
     return peaks | {name: books.get(name, 0) + erased[name] for name in _COUNTS}
+
+
+def peak_requested(device: str) -> int:
+    return _whole_run(device).get("peak_requested_bytes", 0)
+
+
+def is_wanted() -> bool:
+    return start.cache_info().currsize > 0
 
 
 class _Report:
@@ -38,23 +62,28 @@ class _Report:
         self._append(f"begin {os.getpid()}")
 
     def begin_after_fork(self) -> None:
-        self._inherited = stats()
-        self._parents_devices = _cuda_devices()
+        self._inherited = stats("cpu")
+        self._parents_devices = list(_gpus())
         self.begin()
 
     def end(self) -> None:
         if self._ended:
             return
         self._ended = True
-        for device in _cuda_devices():
+        if before_end is not None:
+            before_end()
+        for device, adapter in _gpus().items():
             if device not in self._parents_devices:
-                self._append_books("cuda", _whole_run(device), {})
-        self._append_books("cpu", stats(), self._inherited)
+                self._append_books(_GPU_ADAPTERS[adapter], device, {})
+        self._append_books("observer" if is_observing else "adapter", "cpu", self._inherited)
 
-    def _append_books(self, kind: str, books: dict[str, int], inherited: dict[str, int]) -> None:
+    def _append_books(self, source: str, device: str, inherited: dict[str, int]) -> None:
+        books = _whole_run(device)
         peaks = [books.get(name, 0) for name in _PEAKS]
         counts = [max(0, books.get(name, 0) - inherited.get(name, 0)) for name in _COUNTS]
-        self._append(" ".join(["adapter", str(os.getpid()), kind, *map(str, peaks + counts)]))
+        kind = device.partition(":")[0]
+        fields = [source, os.getpid(), kind, *peaks, *counts, *replays.get(device, ())]
+        self._append(" ".join(map(str, fields)))
 
     def _append(self, line: str) -> None:
         # The file is gone if this process has outlived `tallyheap run`.

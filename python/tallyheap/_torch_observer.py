@@ -31,8 +31,8 @@ _MISSING = (
 
 _shim: ctypes.CDLL | None = None
 _erased: dict[str, dict[str, int]] = {}
-# What to do instead where the shim cannot be built.
-fall_back: Callable[[Error], None] | None = None
+_listeners: list[Callable[[Error | None], None]] = []
+_outcome: list[Error | None] = []
 
 
 def _rocm_flags() -> list[str]:
@@ -150,17 +150,27 @@ def _attach() -> None:
 def _start() -> None:
     """PyTorch would hand an exception to the program, which must run whatever happens here."""
     backend = torch.cuda.get_allocator_backend()
-    if backend != "tallyheap":
-        if obstacle := _obstacle(backend):
-            warn(f"{obstacle}, so {_MISSING}")
-            return
-        try:
+    if obstacle := backend != "tallyheap" and _obstacle(backend):
+        warn(f"{obstacle}, so {_MISSING}")
+        return
+    problem = None
+    try:
+        if backend != "tallyheap":
             _attach()
-        except Error as error:
-            if fall_back is None:
-                warn(f"{_MISSING}: {error}")
-            else:
-                fall_back(error)
+    except Error as error:
+        problem = error
+    _outcome.append(problem)
+    if problem is not None and not _listeners:
+        warn(f"{_MISSING}: {problem}")
+    for listener in _listeners:
+        listener(problem)
+
+
+def once_started(listener: Callable[[Error | None], None]) -> None:
+    """Calls back once the allocator is known to have hooks, with why they could not be set."""
+    _listeners.append(listener)
+    if _outcome:
+        listener(_outcome[0])
 
 
 @functools.cache

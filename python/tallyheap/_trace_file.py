@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
+import ctypes
 import os
-import weakref
 from pathlib import Path
 
-from tallyheap._library import Error
+from tallyheap._library import Error, declare, library
 
 # A trace starts with its process and the nanosecond at which it began.
 _OPENING_SIZE = 256
-_running: weakref.WeakSet[TraceFile] = weakref.WeakSet()
+
+declare(tally_record_get_path=[ctypes.c_char_p, ctypes.c_uint64])
 
 
-def _free_name_beside(named: Path) -> Path:
-    """The name that the library takes in a forked child, or if another process has `named`."""
-    first = f"{named}.{os.getpid()}"
-    names = itertools.chain([first], (f"{first}.{number}" for number in itertools.count(2)))
-    return Path(next(itertools.filterfalse(os.path.lexists, names)))
+def current_path() -> Path | None:
+    """The file of the running recording or the latest, if this process has written one."""
+    text = ctypes.create_string_buffer(8192)
+    with contextlib.suppress(Error):
+        library.tally_record_get_path(text, len(text))
+    return Path(os.fsdecode(text.value)) if text.value else None
 
 
 def _opening(path: Path) -> bytes:
@@ -32,52 +33,31 @@ def _opening(path: Path) -> bytes:
 
 
 class TraceFile:
-    """As a context manager, it surrounds the start of the recording."""
+    """That of the recording that has just begun."""
 
-    def __init__(self, named: str | os.PathLike[str]) -> None:
-        self._named = Path(os.fsdecode(named))
-        # In a folder that was deleted, the library gives the error.
-        with contextlib.suppress(OSError):
-            self._named = self._named.absolute()
-        self.path = self._named
+    def __init__(self) -> None:
+        self._is_running = True
+        self._path: Path | None = None
         self._opening = b""
 
-    def __enter__(self) -> TraceFile:
-        self._beside = _free_name_beside(self._named)
-        return self
-
-    def __exit__(self, error_type: object, *_: object) -> None:
-        if error_type is None:
-            _running.add(self)
-            if os.path.lexists(self._beside):
-                self.path = self._beside
-
-    def follow_fork(self) -> None:
-        self.path = _free_name_beside(self._named)
+    @property
+    def path(self) -> Path:
+        path = current_path() if self._is_running else self._path
+        if path is None:
+            raise Error("a forked child has a file only once it allocates or frees", "file")
+        return path
 
     def finish(self) -> None:
-        _running.discard(self)
-        self._opening = _opening(self.path)
+        self._is_running = False
+        self._path = current_path()
+        self._opening = _opening(self._path) if self._path else b""
 
     def check(self) -> None:
         """Raises Error unless the file is this recording, complete."""
-        if self in _running:
-            raise Error(f"{self.path}: the recording is still running; stop it first", "in_use")
+        if self._is_running:
+            raise Error("the recording is still running; stop it first", "in_use")
+        path = self.path
         if not self._opening:
-            raise Error(
-                f"{self.path}: the recording left no file to read. A forked child has one only "
-                "once it allocates or frees, and a pipe cannot be read again",
-                "file",
-            )
-        if _opening(self.path) != self._opening:
-            raise Error(
-                f"{self.path}: the file was replaced or deleted since it was recorded", "file"
-            )
-
-
-def _follow_fork() -> None:
-    for file in _running:
-        file.follow_fork()
-
-
-os.register_at_fork(after_in_child=_follow_fork)
+            raise Error(f"{path}: the recording left no file to read, as a pipe does", "file")
+        if _opening(path) != self._opening:
+            raise Error(f"{path}: the file was replaced or deleted since it was recorded", "file")

@@ -71,6 +71,8 @@ static bool prepare_environment(char report_path[PATH_MAX]) {
 int th_run_command(int argc, char **argv) {
     th_run_record record = {0};
     const th_flag flags[] = {
+        {"--observe", NULL, "Only watch, and leave each framework on its own allocator",
+         .is_on = &record.observes},
         {"--record", "FILE", "Write a trace to FILE, and each child's to FILE.PID",
          .text = &record.path},
         {"--stacks", "KIND", "The stacks to record: python (the default), native or none",
@@ -79,11 +81,12 @@ int th_run_command(int argc, char **argv) {
          .count = &record.last, .minimum = 1},
     };
     const th_syntax syntax = {
-        .usage = "[--record FILE] -- PROGRAM [ARGUMENTS...]",
+        .usage = "[--observe] [--record FILE] -- PROGRAM [ARGUMENTS...]",
         .description =
             "Runs a program with NumPy's arrays and PyTorch's CPU and CUDA tensors on\n"
             "tallyheap, in its child processes too, then sums up on standard error. Output,\n"
-            "signals and exit status are the program's own. Options come from TALLYHEAP_CONF.",
+            "signals and exit status are the program's own. Options come from TALLYHEAP_CONF.\n"
+            "Under --observe, running out of memory gives a verdict and a trace.",
         .example = "--record job.tally -- python train.py",
         .flags = flags,
         .flag_count = TH_COUNT(flags),

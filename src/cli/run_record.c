@@ -82,14 +82,19 @@ static const char *set_order(const char *path, const char *options) {
 
 bool th_run_record_prepare(th_run_record *record) {
     const char *mode = library_mode(record->stacks);
-    if (!record->path && (record->stacks || record->last))
-        return !th_usage_error("run", "--stacks and --last need --record FILE");
+    if (!record->path && !record->observes && (record->stacks || record->last))
+        return !th_usage_error("run", "--stacks and --last need --record FILE or --observe");
     if (!mode)
         return !th_usage_error("run", "--stacks is python, native or none, not '%s'",
                                record->stacks);
+    char options[64];
+    /* For the flight recorder that the Python package runs while nothing else is recorded. */
+    snprintf(options, sizeof options, "%s;%" PRIu64, record->stacks ? record->stacks : "python",
+             record->last);
+    if (setenv("_TALLYHEAP_OBSERVE", record->observes ? options : "", 1) != 0)
+        return !th_print_error("%s", strerror(errno));
     if (!record->path)
         return true;
-    char options[64];
     snprintf(options, sizeof options, "stacks:%s,last:%" PRIu64, mode, record->last);
     /* The library reads its order once, at the trial, so this process obeys none. */
     unsetenv(TH_RECORD_VARIABLE);

@@ -10,6 +10,7 @@ typedef struct th_run_record {
     const char *path; /* NULL if nothing is to be recorded */
     const char *stacks;
     uint64_t last;
+    bool observes;
     struct timespec began; /* by the clock of the file system */
 } th_run_record;
 

@@ -10,11 +10,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { PEAK_REQUESTED, PEAK_COMMITTED, ALLOCATIONS, CACHE_HITS, OOMS, FIGURE_COUNT };
+enum {
+    PEAK_REQUESTED,
+    PEAK_COMMITTED,
+    ALLOCATIONS,
+    CACHE_HITS,
+    OOMS,
+    REPLAY_COMMITTED,
+    REPLAY_REQUESTED,
+    FIGURE_COUNT
+};
 
 typedef struct summary {
     char kind[16];
     uint64_t ended;
+    bool is_observed;
     /* Peaks are those of the largest process: they fall at different times, and forked processes
      * share pages, so a sum would mean nothing. Counts are sums. */
     uint64_t figures[FIGURE_COUNT];
@@ -27,15 +37,15 @@ typedef struct run {
 } run;
 
 static void add_process(summary *total, char *text) {
-    uint64_t figures[FIGURE_COUNT];
-    for (int i = 0; i < FIGURE_COUNT; i++)
+    uint64_t figures[FIGURE_COUNT] = {0};
+    for (int i = 0; i < FIGURE_COUNT && *text != '\n'; i++)
         figures[i] = strtoull(text, &text, 10);
     if (*text != '\n')
         return; /* cut short by a full disk */
     total->ended++;
     bool is_largest = figures[PEAK_REQUESTED] > total->figures[PEAK_REQUESTED];
     for (int i = 0; i < FIGURE_COUNT; i++) {
-        if (i >= ALLOCATIONS)
+        if (i >= ALLOCATIONS && i <= OOMS)
             total->figures[i] += figures[i];
         else if (is_largest)
             total->figures[i] = figures[i];
@@ -53,7 +63,8 @@ static void read_line(run *whole, char *line) {
         whole->begun++;
         (void)tsearch(key, &whole->adapted, by_value);
     }
-    bool is_adapter = strcmp(source, "adapter") == 0;
+    bool is_observer = strcmp(source, "observer") == 0;
+    bool is_adapter = is_observer || strcmp(source, "adapter") == 0;
     if (!line || (!is_adapter && tfind(key, &whole->adapted, by_value)))
         return;
     whole->adapters_ended += is_adapter && strcmp(kind, "cpu") == 0;
@@ -61,6 +72,7 @@ static void read_line(run *whole, char *line) {
         if (!*each->kind)
             (void)snprintf(each->kind, sizeof each->kind, "%s", kind);
         if (strcmp(each->kind, kind) == 0) {
+            each->is_observed |= is_observer;
             add_process(each, line);
             return;
         }
@@ -76,23 +88,37 @@ static double percent(uint64_t part, uint64_t whole) {
     return whole ? (double)(uint64_t)(1000.0 * (double)part / (double)whole) / 10 : 0;
 }
 
+static void print_replay(const uint64_t *figures) {
+    fprintf(stderr, "  on tallyheap    %s committed, by a replay",
+            TH_SIZE(figures[REPLAY_COMMITTED]));
+    if (figures[REPLAY_REQUESTED] != figures[PEAK_REQUESTED])
+        fprintf(stderr, " of only the part of the job that peaks at %s requested",
+                TH_SIZE(figures[REPLAY_REQUESTED]));
+    fputc('\n', stderr);
+}
+
 static void print_figures(const summary *total, const char *parts) {
-    const char *kind = total->kind;
     const uint64_t *figures = total->figures;
-    if (total->ended == 1)
-        fprintf(stderr, "tallyheap: %s memory\n", kind);
-    else
-        fprintf(stderr, "tallyheap: %s memory of %" PRIu64 " %s (peaks of the largest)\n", kind,
-                total->ended, parts);
+    fprintf(stderr, "tallyheap: %s memory", total->kind);
+    if (total->ended > 1)
+        fprintf(stderr, " of %" PRIu64 " %s (peaks of the largest)", total->ended, parts);
+    fprintf(stderr, "%s\n", total->is_observed ? ", observed on the program's own allocator" : "");
     fprintf(stderr, "  peak requested  %s\n", TH_SIZE(figures[PEAK_REQUESTED]));
-    fprintf(stderr, "  peak committed  %s\n", TH_SIZE(figures[PEAK_COMMITTED]));
-    if (figures[PEAK_COMMITTED])
-        fprintf(stderr, "  efficiency      %.1f%%\n",
-                percent(figures[PEAK_REQUESTED], figures[PEAK_COMMITTED]));
-    fprintf(stderr, "  cache hits      %.1f%% of %" PRIu64 " allocations\n",
-            percent(figures[CACHE_HITS], figures[ALLOCATIONS]), figures[ALLOCATIONS]);
+    /* What malloc holds is unknown. */
+    if (total->is_observed && strcmp(total->kind, "cpu") == 0) {
+        fprintf(stderr, "  allocations     %" PRIu64 "\n", figures[ALLOCATIONS]);
+    } else {
+        fprintf(stderr, "  peak committed  %s\n", TH_SIZE(figures[PEAK_COMMITTED]));
+        if (figures[PEAK_COMMITTED])
+            fprintf(stderr, "  efficiency      %.1f%%\n",
+                    percent(figures[PEAK_REQUESTED], figures[PEAK_COMMITTED]));
+        fprintf(stderr, "  cache hits      %.1f%% of %" PRIu64 " allocations\n",
+                percent(figures[CACHE_HITS], figures[ALLOCATIONS]), figures[ALLOCATIONS]);
+    }
     if (figures[OOMS])
         fprintf(stderr, "  out of memory   %" PRIu64 "\n", figures[OOMS]);
+    if (figures[REPLAY_COMMITTED])
+        print_replay(figures);
 }
 
 void th_print_run_summary(const char *report_path) {

@@ -5,7 +5,9 @@
  *
  * The Python package writes the first when it takes a process over. At the exit, which a killed
  * process never reaches, it writes the second for each device, as "adapter" and with "cpu" last.
- * The library writes the second too, as "library", which counts where no adapter has begun. */
+ * For an observed allocator it writes "observer", and may add the two peaks, committed and
+ * requested, of a replay on tallyheap. The library writes the second too, as "library", which
+ * counts where no adapter has begun. */
 #ifndef TH_CLI_RUN_SUMMARY_H
 #define TH_CLI_RUN_SUMMARY_H
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _FRAMEWORKS = {"numpy": "NumPy", "torch": "PyTorch"}
 _REPORT_PATH = os.environ.get("_TALLYHEAP_RUN_REPORT", "")
+_OBSERVING = os.environ.get("_TALLYHEAP_OBSERVE", "")
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 # For each thread that is installing an adapter, the standard modules that the program's files hide.
 _hidden: dict[int, list[str]] = {}
@@ -51,8 +52,17 @@ def _attempt(install: Callable[[Any], None], consequence: str) -> None:
             sys.modules.pop(name, None)
 
 
+def _observe(framework: str) -> None:
+    from tallyheap import _observing
+
+    _observing.follow_for_run(framework, _OBSERVING)
+
+
 def _take_over(framework: str) -> None:
     consequence = f"{_FRAMEWORKS[framework]} runs without it"
+    if _OBSERVING:
+        _attempt(lambda _: _observe(framework), consequence)
+        return
     if framework != "torch":
         _attempt(lambda package: getattr(package, framework).install(), consequence)
         return
@@ -72,8 +82,9 @@ def _torch_sees_a_gpu_driver() -> bool:
 class _FrameworkLoader:
     """Stands in for a framework's loader until the import starts."""
 
-    def __init__(self, spec: ModuleSpec) -> None:
+    def __init__(self, spec: ModuleSpec, action: Callable[[str], None]) -> None:
         self._spec = spec
+        self._action = action
         self._loader: Any = spec.loader
 
     def __getattr__(self, name: str) -> Any:
@@ -82,11 +93,12 @@ class _FrameworkLoader:
     def exec_module(self, module: ModuleType) -> None:
         module.__loader__ = self._spec.loader = self._loader
         self._loader.exec_module(module)
-        _take_over(self._spec.name)
+        self._action(self._spec.name)
 
 
 class _Finder:
-    def __init__(self) -> None:
+    def __init__(self, action: Callable[[str], None]) -> None:
+        self._action = action
         # Another hook may ask every finder in turn, and so this one again.
         self._searches: set[tuple[int, str]] = set()
 
@@ -117,16 +129,21 @@ class _Finder:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
                 if hasattr(spec.loader, "exec_module"):
-                    spec.loader = _FrameworkLoader(spec)  # type: ignore[assignment]
+                    spec.loader = _FrameworkLoader(spec, self._action)  # type: ignore[assignment]
                 return spec
         return None
 
 
-def start() -> None:
-    if any(isinstance(finder, _Finder) for finder in sys.meta_path):
-        return
-    sys.meta_path.insert(0, _Finder())
-    # A .pth file may have imported one already.
+def on_import(action: Callable[[str], None]) -> _Finder:
+    """Calls back with each framework's name, at once for those that are imported already."""
+    finder = _Finder(action)
+    sys.meta_path.insert(0, finder)
     for framework in _FRAMEWORKS:
-        if framework in sys.modules:
-            _take_over(framework)
+        if sys.modules.get(framework) is not None:
+            action(framework)
+    return finder
+
+
+def start() -> None:
+    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        on_import(_take_over)

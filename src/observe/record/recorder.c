@@ -31,7 +31,7 @@ static struct {
     phase phase;
     bool is_awake;   /* until then it has no file: many children never allocate */
     bool is_growing; /* memory was committed for a block that is yet to come */
-    bool has_saved_oom;
+    bool has_file, has_saved_oom;
     int error; /* what stopped it */
     pid_t pid;
     th_claim claim;
@@ -99,6 +99,7 @@ static TH_NOINLINE bool flush(void) {
     th_chunks_seal(&recorder.chunks);
     int error = recorder.output.is_open ? 0 : th_output_open(&recorder.output, recorder.claim);
     if (error == 0) {
+        recorder.has_file = true;
         error = th_output_write(&recorder.output, recorder.chunks.bytes.items,
                                 recorder.chunks.bytes.count);
     }
@@ -290,7 +291,7 @@ static bool begin(th_claim claim) {
     const settings *chosen = &recorder.settings;
     recorder.takes_events = true;
     th_notes_destroy(&recorder.notes);
-    recorder.is_awake = recorder.is_growing = recorder.has_saved_oom = false;
+    recorder.is_awake = recorder.is_growing = recorder.has_file = recorder.has_saved_oom = false;
     recorder.error = 0;
     recorder.pid = getpid();
     recorder.claim = claim;
@@ -390,6 +391,7 @@ static tally_status prepare(const char *path, settings chosen, th_claim claim) {
         return th_fail(TALLY_ERROR_IN_USE, "this process is recording already, to %s",
                        recorder.output.path);
     }
+    recorder.has_file = false;
     const int error = th_output_name(&recorder.output, path);
     if (error != 0) {
         return report(error);
@@ -444,6 +446,23 @@ tally_status tally_record_stop(void) {
     (void)th_subscriptions_remove_sink(&recorder.sink);
     lock();
     return unlock(clear_away(TH_END_STOPPED));
+}
+
+tally_status tally_record_get_path(char *path, uint64_t capacity) {
+    TH_TRY(th_check_not_in_callout());
+    if (path == NULL) {
+        return th_fail_null("path");
+    }
+    lock();
+    if (!recorder.has_file) {
+        return unlock(th_fail(TALLY_ERROR_FILE, "this process has written no recording"));
+    }
+    const size_t size = strlen(recorder.output.path) + 1;
+    if (size > capacity) {
+        return unlock(th_fail(TALLY_ERROR_INVALID_ARGUMENT, "the path needs %zu bytes", size));
+    }
+    memcpy(path, recorder.output.path, size);
+    return unlock(TALLY_OK);
 }
 
 /* ---- What the program says of its blocks ---- */

@@ -1,0 +1,240 @@
+"""`observe`, and `tallyheap run --observe`: what happens at the start, a failure and the end."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tallyheap import _recording, _run_report
+from tallyheap._allocator import stats
+from tallyheap._analysis import run_program
+from tallyheap._exits import before_abrupt_exit
+from tallyheap._library import Error, warn
+from tallyheap._standby import Standby
+from tallyheap._trace_file import current_path
+
+_EVENTS_KEPT = 100_000
+# The job waits while its trace is read, and this much takes a few seconds.
+_LARGEST_READ = 64 << 20
+
+
+@contextlib.contextmanager
+def _or_warn(consequence: str) -> Iterator[None]:
+    """All of this runs inside the program, which must go on as it would have."""
+    try:
+        yield
+    except Exception as error:
+        warn(f"{consequence}: {error}")
+
+
+def _ask(*arguments: object) -> str:
+    return run_program([str(argument) for argument in arguments])[0]
+
+
+def _new_file(name: str, suffix: str) -> Path:
+    import tempfile
+
+    folder = os.curdir if os.access(os.curdir, os.W_OK) else None
+    descriptor, path = tempfile.mkstemp(suffix, f"{name}-{os.getpid()}-", folder)
+    os.close(descriptor)
+    return Path(path).absolute()
+
+
+class _Session:
+    def __init__(self, options: str, last: int) -> None:
+        self._last = last
+        self._standby = Standby(options)
+        self._is_forked = False
+        self._dump_history: Callable[[Path], None] | None = None
+        self._reset()
+        _recording.give_way(self._standby.stop, self._resume)
+        self._standby.start()
+        os.register_at_fork(after_in_child=self._after_fork)
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        self._own_file: Path | None = None
+        self._failure_file: Path | None = None
+        self._failures = 0
+        self._has_gpu = self._has_ended = False
+
+    def _resume(self) -> None:
+        # A loader's workers are many, and each recorder would grow to tens of megabytes.
+        if not self._has_ended and (self._has_gpu or not self._is_forked):
+            self._standby.start()
+
+    def _after_fork(self) -> None:
+        self._is_forked = True
+        self._reset()
+        self._standby.stop()
+
+    def follow(self, framework: str) -> None:
+        import tallyheap
+
+        if framework == "numpy":
+            with _or_warn("NumPy is not observed"):
+                tallyheap.numpy.observe()
+            return
+        with _or_warn("PyTorch's CPU memory is not observed"):
+            try:
+                tallyheap.torch.observe()
+            finally:
+                self._follow_gpu()
+
+    def _follow_gpu(self) -> None:
+        if observer := sys.modules.get("tallyheap._torch_observer"):
+            observer.once_started(self._start_gpu)
+
+    def _start_gpu(self, problem: Error | None) -> None:
+        import torch
+
+        self._has_gpu = True
+        self._resume()
+        with _or_warn("GPU memory is not observed"):
+            memory: Any = torch.cuda.memory
+            if problem is not None:
+                cause = str(problem).partition("\n")[0]
+                warn(f"GPU memory goes to PyTorch's own history and a snapshot instead: {cause}")
+                if not torch._C._cuda_isHistoryEnabled():
+                    memory._record_memory_history(stacks="python", max_entries=self._last)
+                self._dump_history = lambda path: memory._dump_snapshot(str(path))
+            torch._C._cuda_attach_out_of_memory_observer(lambda *_: self._note_failure())
+
+    def _keep_trace(self, name: str) -> Path | None:
+        """A file with the events up to now, which outlasts the process."""
+        recorded = None if self._standby.is_running else current_path()
+        if self._dump_history is not None:
+            beside = recorded and recorded.with_name(f"{recorded.name}.{os.getpid()}.pickle")
+            self._own_file = self._own_file or beside or _new_file(name, ".pickle")
+            self._dump_history(self._own_file)
+            return self._own_file
+        if self._standby.is_running:
+            self._own_file = self._own_file or _new_file(name, ".tally")
+            self._standby.copy_to(self._own_file)
+            return self._own_file
+        return recorded
+
+    def _note_failure(self) -> None:
+        with self._lock, _or_warn("no verdict on the failure"):
+            self._failures += 1
+            self._failure_file = self._keep_trace("tallyheap-oom")
+            # A search for the batch size fails again and again, so the rest wait for the end.
+            if self._failures == 1:
+                self._print_verdict("memory ran out")
+
+    def _print_verdict(self, heading: str) -> None:
+        import json
+        import shlex
+
+        path = self._failure_file
+        if path is None:
+            return
+        lines = [f"{heading} in process {os.getpid()}"]
+        try:
+            if path.is_file() and path.stat().st_size <= _LARGEST_READ:
+                lines += json.loads(_ask("report", "--json", path))["summary"]
+        finally:
+            lines.append(f"For the whole report: tallyheap report {shlex.quote(str(path))}")
+            warn("\n  ".join(lines))
+
+    @contextlib.contextmanager
+    def _final_trace(self) -> Iterator[Path | None]:
+        import tempfile
+
+        if self._dump_history is not None:
+            path = self._failure_file or self._keep_trace("tallyheap")
+            warn(f"PyTorch's snapshot is in {path}")
+            yield path
+        elif self._standby.is_running:
+            self._standby.stop()
+            with tempfile.NamedTemporaryFile(prefix="tallyheap-") as copy:
+                self._standby.copy_to(Path(copy.name))
+                yield Path(copy.name)
+        else:
+            _recording.finish_file()
+            yield current_path()
+
+    def _replay(self) -> None:
+        import json
+
+        gpus = _run_report.observed_gpus()
+        device = max(gpus, key=_run_report.peak_requested, default="cpu")
+        is_snapshot = self._dump_history is not None
+        if not is_snapshot and not _run_report.peak_requested(device):
+            return
+        with self._final_trace() as path:
+            if path is None or not path.is_file():
+                return
+            if path.stat().st_size > _LARGEST_READ:
+                warn(f"for what tallyheap would have held, run: tallyheap replay {path}")
+            elif is_snapshot or not _run_report.is_wanted():
+                text = _ask("replay", path, *([] if is_snapshot else [f"--device={device}"]))
+                warn("\n  ".join(text.partition("\n\nPass ")[0].splitlines()))
+            else:
+                answer = json.loads(_ask("replay", "--json", f"--device={device}", path))
+                figures = answer["peak_committed_bytes"], answer["peak_requested_bytes"]
+                _run_report.replays[device] = figures
+
+    def end(self) -> None:
+        with self._lock:
+            if self._has_ended or (self._is_forked and not self._has_gpu):
+                return
+            self._has_ended = True
+            error = getattr(sys, "last_value", None)
+            # An import now would make Python forget the signal, by which it has to end.
+            if isinstance(error, KeyboardInterrupt):
+                return
+            if self._failures > 1:
+                with _or_warn("no verdict on the failure"):
+                    self._print_verdict(f"memory ran out {self._failures} times, last")
+            elif not self._failures and error is not None and stats("cpu").num_ooms:
+                self._note_failure()
+            with _or_warn("cannot tell what tallyheap would have held"):
+                self._replay()
+
+
+_session: _Session | None = None
+
+
+def session(stacks: str = "python", last: int = _EVENTS_KEPT) -> _Session:
+    global _session
+    if _session is None:
+        options = _recording.options_for(stacks, last)
+        _session = _Session(options, last)
+        _run_report.is_observing = True
+        _run_report.before_end = _session.end
+        atexit.register(_session.end)
+        before_abrupt_exit(_session.end)
+    return _session
+
+
+def follow_for_run(framework: str, order: str) -> None:
+    """`order` is what `tallyheap run` says of the flight recorder, as in src/cli/run_record.c."""
+    stacks, last = order.split(";")
+    session(stacks, int(last) or _EVENTS_KEPT).follow(framework)
+
+
+@functools.cache
+def _follow_imports() -> None:
+    from tallyheap._boot import _tallyheap_hooks
+
+    _tallyheap_hooks.on_import(session().follow)
+
+
+def observe(*, stacks: str = "python", last: int = _EVENTS_KEPT) -> None:
+    """Watches NumPy and PyTorch on their own allocators, as `tallyheap run --observe` does.
+
+    Call it before or after importing them. If memory runs out, the verdict goes to standard error
+    and the `last` events to a file in the working directory. A second call does nothing.
+    """
+    if last < 1:
+        raise ValueError(f"last must be 1 or more, not {last}")
+    session(stacks, last)
+    _follow_imports()
