@@ -9,12 +9,12 @@ JOBS ?= $(shell nproc)
 STRESS_OPERATIONS ?= 100000000
 FUZZ_SECONDS ?= 60
 TRACES ?= $(wildcard ../shared/traces/bench)
-PARTS ?= speed memory churn sweep scale options totals record answers
+PARTS ?= speed memory churn sweep scale options totals record observe answers
 
 python := $(VENV)/bin/python
 pytest = $(python) -m pytest -q --numprocesses $(JOBS) --dist loadfile
 compare = $(python) bench/compare.py $(if $(TRACES),--traces "$(TRACES)")
-compared_parts = $(filter-out totals record answers,$(PARTS))
+compared_parts = $(filter-out totals record observe answers,$(PARTS))
 snapshots = $(if $(TRACES),$(wildcard $(TRACES)/*.pickle))
 answers = bench/answers.py $(snapshots) \
 	$(addprefix --lengthen=,$(filter %/lm-train-compiled-steady.pickle,$(snapshots)))
@@ -44,7 +44,7 @@ MAKEFLAGS += --no-print-directory
 .PHONY: bench-answers stress fuzz wheel check-torch-upstream
 .PHONY: build demo test test-c test-python test-asan test-tsan test-julia lint format bench peers \
 	bench-host bench-peers bench-docs clean checked-build bench-build frameworks tools promtool bench-totals \
-	bench-record check-gpu test-clang test-aarch64 api-baseline check-torch-cuda check-torch-cuda-oldest
+	bench-record bench-observe check-gpu test-clang test-aarch64 api-baseline check-torch-cuda check-torch-cuda-oldest
 
 build:
 	@scripts/install-packages build
@@ -156,7 +156,7 @@ api-baseline: build frameworks
 
 bench:
 	@scripts/install-packages build python bench
-	@$(MAKE) bench-peers bench-host bench-totals bench-record bench-answers
+	@$(MAKE) bench-peers bench-host bench-totals bench-record bench-observe bench-answers
 
 bench-peers: peers
 	$(compare) $(BENCH_FLAGS)
@@ -165,6 +165,7 @@ bench-docs: peers
 	$(if $(compared_parts),$(compare) --update-docs --only $(compared_parts) $(BENCH_FLAGS))
 	$(if $(filter totals,$(PARTS)),$(python) bench/totals.py --update-docs)
 	$(if $(filter record,$(PARTS)),$(python) bench/record.py --update-docs)
+	$(if $(filter observe,$(PARTS)),$(python) bench/observe.py --update-docs)
 	$(if $(filter answers,$(PARTS)),$(python) $(answers) --update-docs)
 
 bench-answers: bench-build
@@ -175,6 +176,9 @@ bench-totals: bench-build
 
 bench-record: bench-build frameworks
 	$(python) bench/record.py
+
+bench-observe: checked-build frameworks
+	$(python) bench/observe.py
 
 bench-host: bench-build frameworks
 	$(python) bench/host.py

@@ -1,6 +1,6 @@
-"""Trains a transformer on a GPU, with changing sequence lengths, under four allocators.
+"""Trains a transformer on a GPU, with changing sequence lengths, under four allocators, and observed.
 
-Prints step time and peak memory, and fails unless all four give identical losses. Each check is a
+Prints step time and peak memory, and fails unless all give identical losses. Each check is a
 line that starts with `passed`, `failed` or `skipped`, as scripts/check-gpu reads them.
 """
 
@@ -21,6 +21,7 @@ MIB = 1 << 20
 # The value of PYTORCH_CUDA_ALLOC_CONF for each.
 ALLOCATORS = {
     "default": "",
+    "observed": "",
     "expandable": "expandable_segments:True",
     "cudaMallocAsync": "backend:cudaMallocAsync",
     "tallyheap": "",
@@ -33,6 +34,10 @@ def allocator_in_use() -> str:
     backend = torch.cuda.get_allocator_backend()
     if backend != "native":
         return backend
+    if "tallyheap" in sys.modules:
+        ours = sys.modules["tallyheap"].torch_stats("cuda:0")
+        agrees = ours["allocation.all.peak"] and ours.items() <= torch.cuda.memory_stats().items()
+        return "observed" if agrees else "an allocator whose statistics differ from the books"
     segments = torch.cuda.memory_snapshot()  # type: ignore[no-untyped-call]
     return "expandable" if any(each["is_expandable"] for each in segments) else "default"
 
@@ -46,6 +51,10 @@ def train(allocator: str, steps: int, batch: int) -> dict[str, Any]:
         import tallyheap
 
         tallyheap.torch.install("cuda")
+    elif allocator == "observed":
+        import tallyheap
+
+        tallyheap.observe()
     torch.manual_seed(0)
     torch.use_deterministic_algorithms(True)
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]

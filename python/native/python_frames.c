@@ -9,9 +9,7 @@
 
 const char *Py_GetVersion(void);
 void *PySys_GetObject(const char *name);
-/* These only read, given a string and an index within it. PyUnicode_AsUTF8 does
- * so for ASCII alone. */
-const char *PyUnicode_AsUTF8(const void *text);
+/* These only read, given a string and an index within it. */
 ptrdiff_t PyUnicode_GetLength(const void *text);
 uint32_t PyUnicode_ReadChar(const void *text, ptrdiff_t index);
 
@@ -85,10 +83,8 @@ static char *put_utf8(char *at, uint32_t letter) {
     return at;
 }
 
-static const char *spell(const char *text, spellings *store) {
-    enum { STATE = 32, COMPACT_ASCII = 0x60, MOST_BYTES_PER_LETTER = 4 };
-    if ((text[STATE] & COMPACT_ASCII) == COMPACT_ASCII)
-        return PyUnicode_AsUTF8(text);
+static const char *spell_out(const char *text, spellings *store) {
+    enum { MOST_BYTES_PER_LETTER = 4 };
     const ptrdiff_t length = PyUnicode_GetLength(text);
     if ((size_t)length * MOST_BYTES_PER_LETTER >= sizeof store->bytes - store->used)
         return NULL;
@@ -99,6 +95,13 @@ static const char *spell(const char *text, spellings *store) {
     *at = '\0';
     store->used += (size_t)(at - start) + 1;
     return start;
+}
+
+static inline const char *spell(const th_python_layout *layout, const char *text,
+                                spellings *store) {
+    enum { STATE = 32, COMPACT_ASCII = 0x60 };
+    const int letters = layout->minor < 12 ? 48 : 40; /* 3.12 dropped a pointer before them */
+    return (text[STATE] & COMPACT_ASCII) == COMPACT_ASCII ? text + letters : spell_out(text, store);
 }
 
 /* ---- Frames ---- */
@@ -120,20 +123,23 @@ static bool read_frame(const th_python_layout *layout, const char *frame, spelli
             return false;
     }
     const int line = th_python_line(code, offset);
-    *found = (tally_frame){spell(pointer_at(code, layout->file), store),
-                           spell(pointer_at(code, layout->function), store),
+    *found = (tally_frame){spell(layout, pointer_at(code, layout->file), store),
+                           spell(layout, pointer_at(code, layout->function), store),
                            line > 0 ? (uint64_t)line : 0};
     return true;
 }
 
 uint64_t th_python_frames_read(const th_python_layout *layout, const void *thread,
                                tally_frame *frames, uint64_t capacity) {
-    static _Thread_local spellings store;
-    store.used = 0;
+    static _Thread_local spellings own;
+    /* Through a volatile pointer, or the compiler looks the variable up anew for each frame. */
+    spellings *volatile found = &own;
+    spellings *store = found;
+    store->used = 0;
     const char *holder = layout->c_frame != NONE ? pointer_at(thread, layout->c_frame) : thread;
     uint64_t count = 0;
     for (const char *frame = pointer_at(holder, layout->top_frame); frame && count < capacity;
          frame = pointer_at(frame, layout->caller))
-        count += read_frame(layout, frame, &store, &frames[count]);
+        count += read_frame(layout, frame, store, &frames[count]);
     return count;
 }

@@ -24,6 +24,7 @@ typedef struct th_sink {
     /* Optional. It runs in a forked child, which is then told afresh what the pools hold. */
     void (*after_fork)(void *context);
     bool wants_sites;
+    bool is_own; /* part of the library, so it needs no guard against calling it */
 } th_sink;
 
 struct th_emitter {
@@ -39,6 +40,10 @@ struct th_emitter {
 };
 
 static inline void th_sink_send(const th_sink *sink, const tally_event *event) {
+    if (sink->is_own) {
+        sink->callback(sink->context, event);
+        return;
+    }
     th_callout_begin("a subscriber");
     sink->callback(sink->context, event);
     th_callout_end();

@@ -5,6 +5,8 @@ target_link_libraries(observe_support PUBLIC test_support)
 
 tallyheap_add_test(test_events test_events.c)
 target_link_libraries(test_events PRIVATE observe_support)
+tallyheap_add_test(test_observers test_observers.c)
+target_link_libraries(test_observers PRIVATE observe_support test_vendor)
 tallyheap_add_test(test_guard test_guard.c)
 target_link_libraries(test_guard PRIVATE standin_cuda)
 

@@ -17,7 +17,7 @@ KINDS = {
     66: ("REUSABLE", "pool address"),
     67: ("USE", "pool address stream"),
     68: ("TAG", "pool address tag"),
-    69: ("OPEN", "pool device device_kind device_index"),
+    69: ("OPEN", "pool device device_kind device_index observed"),
     70: ("CLOSE", "pool"),
     71: ("RESERVE", RANGE),
     72: ("UNRESERVE", RANGE),

@@ -13,7 +13,6 @@
 #include <atomic>
 #include <cmath>
 #include <cstdio>
-#include <deque>
 #include <map>
 #include <mutex>
 
@@ -46,7 +45,7 @@ struct Device {
 };
 
 struct State {
-    std::deque<Device> devices;
+    std::vector<Device> devices;
     std::mutex mutex; // for a device that is not current yet
     std::mutex pools_mutex;
     std::map<c10::MempoolId_t, Splitting> special_pools;
@@ -128,8 +127,7 @@ void take(Device &device, const TraceEntry &entry) {
         event = event_of(TALLY_EVENT_FREE, TALLY_EVENT_IS_PENDING, address, 0);
         break;
     case TraceEntry::FREE_COMPLETED:
-        if (BlockSizes::needs_edge(size, splitting_of(entry.mempool_)))
-            device.sizes.remove_block(address);
+        device.sizes.remove_block(address, size);
         event = event_of(TALLY_EVENT_REUSABLE, 0, address, 0);
         break;
     case TraceEntry::SEGMENT_ALLOC:
@@ -187,8 +185,7 @@ void tell_earlier(const caching::SegmentInfo &segment) {
     for (const auto &block : segment.blocks) {
         if (block.active) {
             const c10::MempoolId_t &pool = segment.owner_private_pool_id;
-            if (BlockSizes::needs_edge(block.requested_size, splitting_of(pool)))
-                device.sizes.add_block(address);
+            device.sizes.add_block(address, block.requested_size);
             tell(alloc_event(address, block.size, block.requested_size, segment.stream, pool));
         }
         if (block.active && !block.allocated)
@@ -198,7 +195,7 @@ void tell_earlier(const caching::SegmentInfo &segment) {
 }
 
 void start(int device_count) {
-    state.devices.resize(static_cast<size_t>(device_count));
+    state.devices = std::vector<Device>(static_cast<size_t>(device_count));
     caching::get()->attachAllocatorTraceTracker(on_entry);
     is_starting = true;
     const auto snapshot = caching::get()->snapshot();

@@ -59,7 +59,22 @@ static bool is_text(const th_names *names, uint64_t id, const char *text) {
                                    : strcmp(names->strings.all.items[id - 1]->bytes, text) == 0;
 }
 
-static bool is_stack(const th_names *names, uint64_t id, uint64_t caller, const th_frame *frame) {
+/* Neighbouring frames often lie in one file, whose name then needs comparing only once. */
+typedef struct known_text {
+    const char *text;
+    uint64_t id;
+} known_text;
+
+static bool is_file(const th_names *names, uint64_t id, const char *text, known_text *known) {
+    if ((text != known->text || id != known->id) && !is_text(names, id, text)) {
+        return false;
+    }
+    *known = (known_text){text, id};
+    return true;
+}
+
+static bool is_stack(const th_names *names, uint64_t id, uint64_t caller, const th_frame *frame,
+                     known_text *file) {
     if (id == 0) {
         return false;
     }
@@ -67,7 +82,7 @@ static bool is_stack(const th_names *names, uint64_t id, uint64_t caller, const 
     memcpy(&key, names->stacks.all.items[id - 1]->bytes, sizeof key);
     return key.caller == caller && key.line == frame->source.line && key.offset == frame->offset &&
            is_text(names, key.function, frame->source.function) &&
-           is_text(names, key.file, frame->source.file);
+           is_file(names, key.file, frame->source.file, file);
 }
 
 static uint64_t intern_stack(th_names *names, uint64_t caller, const th_frame *frame) {
@@ -79,9 +94,10 @@ static uint64_t intern_stack(th_names *names, uint64_t caller, const th_frame *f
 
 uint64_t th_names_stack(th_names *names, const th_frame *frames, size_t count) {
     uint64_t stack = 0;
+    known_text file = {0};
     for (size_t depth = 0; depth < count; depth++) {
         const th_frame *frame = &frames[count - 1 - depth];
-        if (!is_stack(names, names->latest[depth], stack, frame)) {
+        if (!is_stack(names, names->latest[depth], stack, frame, &file)) {
             names->latest[depth] = intern_stack(names, stack, frame);
         }
         stack = names->latest[depth];

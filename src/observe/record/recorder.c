@@ -186,8 +186,9 @@ static TH_NOINLINE void end_note(const tally_event *event) {
 static void take(const tally_event *event) {
     static const th_site nowhere;
     const bool is_earlier = (event->flags & TALLY_EVENT_IS_EARLIER) != 0;
-    const bool has_site =
-        recorder.sink.wants_sites && !is_earlier && current_site.recording == recorder.number;
+    const bool has_site = (event->kind == TALLY_EVENT_ALLOC || event->kind == TALLY_EVENT_OOM) &&
+                          recorder.sink.wants_sites && !is_earlier &&
+                          current_site.recording == recorder.number;
     th_record record;
     if (!th_record_event(&record, event, has_site ? &current_site : &nowhere, &recorder.names)) {
         return;
@@ -402,6 +403,7 @@ static tally_status prepare(const char *path, settings chosen, th_claim claim) {
     recorder.settings = chosen;
     recorder.sink = (th_sink){.callback = on_event,
                               .after_fork = begin_in_child,
+                              .is_own = true,
                               .wants_sites = chosen.stacks != TH_STACKS_NONE ||
                                              recorder.label_callback != NULL};
     /* A caller who names the file learns at once whether it can be written. */

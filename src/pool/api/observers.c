@@ -24,7 +24,8 @@ static tally_status join(th_pool *pool, tally_observer *observer) {
     if (combined != NULL) {
         th_combined_open(combined, &account->books, &account->view_counters.torch);
         account->combined = combined;
-        pool->api.combining_sink = (th_sink){.callback = th_observed_count_own, .context = pool};
+        pool->api.combining_sink =
+            (th_sink){.callback = th_observed_count_own, .context = pool, .is_own = true};
         th_emitter_attach(&pool->api.emitter, &pool->api.combining_sink);
     }
     th_list_append(&account->observers, &observer->link);
