@@ -44,6 +44,21 @@ TALLY_API tally_status tally_scope_read(tally_scope *scope, tally_scope_stats *s
 /* Reads the scope, unless `stats` is NULL, and destroys it. Scopes may close in any order. */
 TALLY_API tally_status tally_scope_close(tally_scope *scope, tally_scope_stats *stats);
 
+/* A scope on the default allocator of every device. One that becomes a default later, as when a
+ * device opens, is measured from that moment. */
+typedef struct tally_scope_set tally_scope_set;
+
+/* Runs with no lock held. `stats` is NULL for an allocator that supports no scopes. */
+typedef void (*tally_scope_visitor)(void *context, const char *device,
+                                    const tally_scope_stats *stats);
+
+TALLY_API tally_status tally_scope_set_open(tally_scope_set **set);
+/* Destroys the set, and shows each of its scopes to `visitor`, which may be NULL. A device has
+ * several if overrides gave it other books. TALLY_ERROR_HOST_MEMORY means that an allocator was
+ * missed: the set is destroyed, and nothing is shown. */
+TALLY_API tally_status tally_scope_set_close(tally_scope_set *set, tally_scope_visitor visitor,
+                                             void *context);
+
 /* ---- Tags ---- */
 
 /* The tag of every block that has no other. NULL means the same. */
@@ -54,6 +69,10 @@ TALLY_API tally_status tally_scope_close(tally_scope *scope, tally_scope_stats *
  * receives the former tag, valid as long as the allocator. */
 TALLY_API tally_status tally_set_thread_tag(tally_allocator *allocator, const char *tag,
                                             const char **previous);
+/* The same for the default allocator of every device, also of one that opens later. NULL ends it.
+ * A tag from tally_set_thread_tag, even TALLY_UNTAGGED, takes precedence on its allocator. There
+ * NULL stands for the common tag, both as `tag` and in `previous`. */
+TALLY_API tally_status tally_set_common_tag(const char *tag);
 /* Moves one live block to a tag. */
 TALLY_API tally_status tally_set_block_tag(tally_allocator *allocator, void *pointer,
                                            const char *tag);

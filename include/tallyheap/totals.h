@@ -48,6 +48,9 @@ typedef struct tally_totals {
     char identity[64];     /* the same in every process */
     int64_t term_count;
     tally_term terms[TALLY_MAX_TERMS]; /* a sum has one of each kind */
+    /* The allocated bytes of the blocks that are live in the committed memory, or TALLY_UNSET. They
+     * are read beside the other figures, not in the same instant. */
+    int64_t live_bytes;
 } tally_totals;
 
 /* One consistent, live state. In a forked child it leaves out what the parent had committed. */
@@ -82,6 +85,13 @@ TALLY_API tally_status tally_get_worker_totals(const char *identity, int64_t wor
 /* All workers of all generations, without this process. Fails with TALLY_ERROR_NO_WORKERS. */
 TALLY_API tally_status tally_sum_worker_totals(const char *identity, tally_totals *totals);
 
+/* `chip` is valid during the call, which runs with no lock held. */
+typedef void (*tally_chip_visitor)(void *context, const tally_totals *chip);
+/* The same for each chip that a worker has open, in order of identity, and the sum of those, from
+ * one reading. Host memory is no chip. `visitor` may be NULL, and is not called on a failure. */
+TALLY_API tally_status tally_sum_worker_chips(tally_totals *sum, tally_chip_visitor visitor,
+                                              void *context);
+
 enum {
     TALLY_RELATION_SELF = 1 << 0,
     TALLY_RELATION_WORKERS = 1 << 1,
@@ -96,6 +106,9 @@ typedef struct tally_process {
     const char *name;
     int64_t device_count;
     const tally_totals *const *devices;
+    /* Both as they were when the process last appeared, opened a device or set its id. */
+    int64_t rank;        /* from its launcher's variables, or TALLY_UNSET */
+    const char *command; /* its arguments joined by spaces, cut if long; empty if not known */
 } tally_process;
 
 /* `process` is valid during the call, which runs with no lock held. Names are raw bytes. */

@@ -17,6 +17,7 @@ from tallyheap._allocator import (
     stats,
 )
 from tallyheap._analysis import diff, leaks, report
+from tallyheap._board import Process, Term, Totals, processes
 from tallyheap._library import Error, library
 from tallyheap._magic import load_ipython_extension as load_ipython_extension
 from tallyheap._observing import observe
@@ -26,17 +27,15 @@ from tallyheap._scopes import Scope, ScopeStats
 from tallyheap._tags import TagStats, tag, tag_block, tag_stats
 from tallyheap._totals import (
     Budget,
-    Process,
-    Term,
-    Totals,
+    ChipTotals,
     budget,
     commit_arena,
     declare_external,
-    processes,
     release_arena,
     reset_total_peaks,
     set_worker_id,
     totals,
+    worker_chip_totals,
     worker_totals,
 )
 from tallyheap._views import clear_xla_stats, torch_fl_stats, torch_stats, xla_stats
@@ -45,6 +44,7 @@ __version__: str = library.tally_version().decode()
 
 __all__ = [
     "Budget",
+    "ChipTotals",
     "Error",
     "Process",
     "Rank",
@@ -81,6 +81,7 @@ __all__ = [
     "torch_fl_stats",
     "torch_stats",
     "totals",
+    "worker_chip_totals",
     "worker_totals",
     "xla_stats",
 ]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ctypes
 
+from tallyheap._devices import allocator_of
 from tallyheap._library import (
     BYTE_QUANTITIES,
     COUNTS,
     Books,
     Reading,
     c_string,
-    default_allocator,
     library,
 )
 
@@ -40,10 +40,10 @@ class Stats(Reading):
     num_ooms: int
 
 
-def stats(device: str = "cpu") -> Stats:
+def stats(device: str | None = None) -> Stats:
     """Reads the books of a device, in constant time."""
     books = Books(struct_size=ctypes.sizeof(Books))
-    library.tally_get_stats(default_allocator(device), books)
+    library.tally_get_stats(allocator_of(device), books)
     reading = {}
     for name in BYTE_QUANTITIES:
         gauge = getattr(books, name).all
@@ -53,21 +53,21 @@ def stats(device: str = "cpu") -> Stats:
     return Stats(reading)
 
 
-def reset_peak_stats(device: str = "cpu") -> None:
+def reset_peak_stats(device: str | None = None) -> None:
     """Sets each peak to its current value, and changes nothing else."""
-    library.tally_reset_peaks(default_allocator(device))
+    library.tally_reset_peaks(allocator_of(device))
 
 
-def reset_cumulative_stats(device: str = "cpu") -> None:
+def reset_cumulative_stats(device: str | None = None) -> None:
     """Zeroes each `num_` count, and changes nothing else."""
-    library.tally_reset_cumulative(default_allocator(device))
+    library.tally_reset_cumulative(allocator_of(device))
 
 
-def empty_cache(device: str = "cpu") -> None:
+def empty_cache(device: str | None = None) -> None:
     """Gives back all memory that no live block shares."""
-    library.tally_trim(default_allocator(device))
+    library.tally_trim(allocator_of(device))
 
 
-def configure(options: str, device: str = "cpu") -> None:
+def configure(options: str, device: str | None = None) -> None:
     """Applies all of the options, written "key:value,..." as in TALLYHEAP_CONF, or none."""
-    library.tally_configure(default_allocator(device), c_string(options, "options"))
+    library.tally_configure(allocator_of(device), c_string(options, "options"))

@@ -6,8 +6,8 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from tallyheap._board import Process, processes
 from tallyheap._library import Error
-from tallyheap._totals import Process, processes
 
 
 @dataclass(frozen=True)

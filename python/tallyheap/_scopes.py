@@ -5,9 +5,12 @@ from __future__ import annotations
 import ctypes
 import threading
 import weakref
-from ctypes import POINTER, c_int64, c_uint64, c_void_p
-from typing import NoReturn
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import POINTER, c_char_p, c_int64, c_uint64, c_void_p
+from typing import Any, NoReturn
 
+from tallyheap._devices import NAME_A_DEVICE, others_in_use, warn_once
 from tallyheap._library import (
     BYTE_QUANTITIES,
     COUNTS,
@@ -34,7 +37,11 @@ class ScopeBooks(ctypes.Structure):
     )
 
 
+_Visitor = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, POINTER(ScopeBooks))
+
 declare(
+    tally_scope_set_open=[POINTER(c_void_p)],
+    tally_scope_set_close=[c_void_p, _Visitor, c_void_p],
     tally_scope_open=[c_void_p, POINTER(c_void_p)],
     tally_scope_read=[c_void_p, POINTER(ScopeBooks)],
     tally_scope_close=[c_void_p, POINTER(ScopeBooks)],
@@ -82,12 +89,15 @@ class Scope:
 
     __module__ = "tallyheap"
 
-    def __init__(self, device: str = "cpu") -> None:
+    def __init__(self, device: str | None = None) -> None:
+        self._is_named = device is not None
         self._books = ScopeBooks(struct_size=ctypes.sizeof(ScopeBooks))
         # The library runs without the GIL, and closing frees the handle.
         self._lock = threading.Lock()
         self._handle = c_void_p()
-        library.tally_scope_open(default_allocator(device), self._handle)
+        library.tally_scope_open(
+            default_allocator("cpu" if device is None else device), self._handle
+        )
         self._finalizer = weakref.finalize(self, library.tally_scope_close, self._handle, None)
         self._finalizer.atexit = False
 
@@ -96,7 +106,10 @@ class Scope:
         with self._lock:
             if self._finalizer.alive:
                 library.tally_scope_read(self._handle, self._books)
-            return _reading_of(self._books)
+            reading = _reading_of(self._books)
+        if not (self._is_named or reading.num_allocs or reading.num_frees):
+            warn_once(others_in_use, NAME_A_DEVICE, 2)
+        return reading
 
     def close(self) -> None:
         """Ends the measurement. A second call does nothing."""
@@ -112,3 +125,19 @@ class Scope:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Scope cannot be copied or pickled, but its stats() can")
+
+
+@contextmanager
+def scopes_on_every_device() -> Iterator[list[tuple[str, ScopeStats | None]]]:
+    """Fills its list at the end. A device whose allocator cannot be measured has None."""
+    readings: list[tuple[str, ScopeStats | None]] = []
+
+    def keep(_: object, device: bytes, books: Any) -> None:
+        readings.append((device.decode(), _reading_of(books.contents) if books else None))
+
+    handle = c_void_p()
+    library.tally_scope_set_open(handle)
+    try:
+        yield readings
+    finally:
+        library.tally_scope_set_close(handle, _Visitor(keep), None)

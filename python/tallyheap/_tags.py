@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_int64, c_uint64, c_void_p
 
+from tallyheap._devices import allocator_of, open_devices
 from tallyheap._library import (
+    Error,
     Reading,
     c_string,
     declare,
@@ -42,6 +44,8 @@ class TagBooks(ctypes.Structure):
 
 
 declare(
+    tally_set_common_tag=[c_char_p],
+    tally_locate=[c_void_p, c_void_p, c_void_p],
     tally_set_thread_tag=[c_void_p, c_char_p, POINTER(c_char_p)],
     tally_set_block_tag=[c_void_p, c_void_p, c_char_p],
     tally_get_tag_stats=[c_void_p, POINTER(TagBooks), c_uint64, POINTER(c_uint64)],
@@ -49,16 +53,33 @@ declare(
 
 
 class _Tagging:
-    """One open `with` block."""
+    """One open `with` block. A common one also covers all devices, even those not yet open."""
 
-    def __init__(self, allocator: c_void_p, name: bytes) -> None:
-        self.allocator, self.name, self.previous = allocator, name, c_char_p()
+    def __init__(self, allocator: c_void_p, name: bytes, is_common: bool) -> None:
+        self.allocator, self.name, self.is_common = allocator, name, is_common
+        self._replaced: list[tuple[c_void_p, c_char_p]] = []
+        self._outer_name: bytes | None = None
 
-    def apply(self) -> None:
-        library.tally_set_thread_tag(self.allocator, self.name, self.previous)
+    def apply(self, outer: list[_Tagging]) -> None:
+        self._outer_name = next((each.name for each in reversed(outer) if each.is_common), None)
+        # An allocator's own tag beats the common one, so those of outer blocks are replaced.
+        covered = (self, *outer) if self.is_common else (self,)
+        try:
+            for allocator in (each.allocator for each in covered):
+                previous = c_char_p()
+                library.tally_set_thread_tag(allocator, self.name, previous)
+                self._replaced.append((allocator, previous))
+            if self.is_common:
+                library.tally_set_common_tag(self.name)
+        except Error:
+            self.undo()
+            raise
 
     def undo(self) -> None:
-        library.tally_set_thread_tag(self.allocator, self.previous, None)
+        if self.is_common:
+            library.tally_set_common_tag(self._outer_name)
+        while self._replaced:
+            library.tally_set_thread_tag(*self._replaced.pop(), None)
 
 
 class _OpenTags(threading.local):
@@ -70,37 +91,73 @@ _open_tags = _OpenTags()
 
 
 def has_open_tag(allocator: int) -> bool:
-    return any(tagging.allocator.value == allocator for tagging in _open_tags.stack)
+    return any(each.is_common or each.allocator.value == allocator for each in _open_tags.stack)
 
 
 @contextmanager
-def tag(name: str, device: str = "cpu") -> Iterator[None]:
-    """Tags what this thread allocates inside the `with` block, or the decorated function."""
-    own, stack = _Tagging(default_allocator(device), c_string(name, "name")), _open_tags.stack
-    own.apply()
+def tag(name: str, device: str | None = None) -> Iterator[None]:
+    """Tags what this thread allocates inside the `with` block, or the decorated function.
+
+    Without `device`, it does so on every device.
+    """
+    allocator, stack = default_allocator("cpu" if device is None else device), _open_tags.stack
+    own = _Tagging(allocator, c_string(name, "name"), is_common=device is None)
+    own.apply(stack)
     stack.append(own)
     try:
         yield
     finally:
         # Generators and async tasks can end out of order, and two handles can be the same pool.
-        later = stack[stack.index(own) + 1 :]
-        stack.remove(own)
-        for tagging in (*reversed(later), own):
+        place = stack.index(own)
+        for tagging in reversed(stack[place:]):
             tagging.undo()
-        for tagging in later:
-            tagging.apply()
+        del stack[place]
+        for later in range(place, len(stack)):
+            stack[later].apply(stack[:later])
 
 
-def tag_block(address: int, name: str, device: str = "cpu") -> None:
-    """Moves the live block that starts at `address` to a tag."""
-    library.tally_set_block_tag(
-        default_allocator(device), natural(address, "address"), c_string(name, "name")
-    )
+_NOT_HERE = ("unknown_pointer", "double_free", "unsupported")
 
 
-def tag_stats(device: str = "cpu") -> dict[str, TagStats]:
+def _locates(device: str, address: int) -> bool:
+    only_its_size = c_uint64(ctypes.sizeof(c_uint64))
+    try:
+        library.tally_locate(default_allocator(device), address, ctypes.byref(only_its_size))
+    except Error:
+        return False
+    return True
+
+
+def _tag_elsewhere(address: int, name: bytes) -> bool:
+    """Looks beyond the CPU. Devices with addresses of their own can each have such a block."""
+    devices = [each.device for each in open_devices() if each.device != "cpu"]
+    holders = [device for device in devices if _locates(device, address)]
+    if len(holders) > 1:
+        raise Error(f"{address:#x} is on {' and '.join(holders)}: pass device=", "invalid_argument")
+    for device in holders or devices:
+        try:
+            library.tally_set_block_tag(default_allocator(device), address, name)
+        except Error as error:
+            if holders or error.status not in _NOT_HERE:
+                raise
+        else:
+            return True
+    return False
+
+
+def tag_block(address: int, name: str, device: str | None = None) -> None:
+    """Moves the live block that starts at `address` to a tag, on any device if none is named."""
+    block = natural(address, "address"), c_string(name, "name")
+    try:
+        library.tally_set_block_tag(default_allocator("cpu" if device is None else device), *block)
+    except Error as error:
+        if device is not None or error.status not in _NOT_HERE or not _tag_elsewhere(*block):
+            raise
+
+
+def tag_stats(device: str | None = None) -> dict[str, TagStats]:
     """One consistent reading of every tag. With "untagged", they add up to stats()."""
-    allocator, count = default_allocator(device), c_uint64(16)
+    allocator, count = allocator_of(device), c_uint64(16)
     while True:
         tags = (TagBooks * count.value)(TagBooks(struct_size=ctypes.sizeof(TagBooks)))
         library.tally_get_tag_stats(allocator, tags, len(tags), count)

@@ -6,7 +6,8 @@ import ctypes
 from collections.abc import Iterator
 from ctypes import POINTER, c_int64, c_uint64, c_void_p
 
-from tallyheap._library import UNSET, Gauge, Quantity, declare, default_allocator, library
+from tallyheap._devices import allocator_of
+from tallyheap._library import UNSET, Gauge, Quantity, declare, library
 
 _XLA_KEYS = (
     "num_allocs",
@@ -97,30 +98,30 @@ def _flatten(struct: ctypes.Structure, prefix: str = "") -> Iterator[tuple[str, 
             yield key, value
 
 
-def xla_stats(device: str = "cpu") -> dict[str, int]:
+def xla_stats(device: str | None = None) -> dict[str, int]:
     """As jax.Device.memory_stats(): an unknown figure is left out if optional, and else is -1."""
     view = XlaStats()
-    library.tally_get_xla_stats(default_allocator(device), view)
+    library.tally_get_xla_stats(allocator_of(device), view)
     known = dict(_flatten(view))
     return {
         key: known.get(key, -1) for key in _XLA_KEYS if key in known or key not in _XLA_OPTIONAL
     }
 
 
-def clear_xla_stats(device: str = "cpu") -> None:
+def clear_xla_stats(device: str | None = None) -> None:
     """XLA's ClearStats: restarts num_allocs, largest_alloc_size and peak_bytes_in_use."""
-    library.tally_clear_xla_stats(default_allocator(device))
+    library.tally_clear_xla_stats(allocator_of(device))
 
 
-def torch_stats(device: str = "cpu") -> dict[str, int]:
+def torch_stats(device: str | None = None) -> dict[str, int]:
     """As torch.accelerator.memory_stats(): flat keys, in sorted order."""
     view = TorchStats(struct_size=ctypes.sizeof(TorchStats))
-    library.tally_get_torch_stats(default_allocator(device), view)
+    library.tally_get_torch_stats(allocator_of(device), view)
     return dict(sorted(_flatten(view)))
 
 
-def torch_fl_stats(device: str = "cpu") -> dict[str, int]:
+def torch_fl_stats(device: str | None = None) -> dict[str, int]:
     """As Torch-FL's memory_stats()."""
     view = TorchFlStats(struct_size=ctypes.sizeof(TorchFlStats))
-    library.tally_get_torch_fl_stats(default_allocator(device), view)
+    library.tally_get_torch_fl_stats(allocator_of(device), view)
     return dict(_flatten(view))

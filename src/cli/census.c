@@ -46,6 +46,10 @@ static json_t *name_json(const char *name) {
     return text ? text : json_string(escape(name, beyond_ascii).text);
 }
 
+static json_t *known_json(int64_t number) {
+    return number != TALLY_UNSET ? json_integer(number) : json_null();
+}
+
 typedef struct census {
     json_t *processes, *devices;
     int64_t total_footprint;
@@ -69,9 +73,14 @@ static void add_to(json_t *object, const char *key, int64_t amount) {
     json_integer_set(json_object_get(object, key), th_add_bytes(th_number_at(object, key), amount));
 }
 
-static void add_totals(json_t *object, const tally_totals *totals) {
+static bool add_totals(json_t *object, const tally_totals *totals) {
     add_to(object, "committed_bytes", totals->committed_bytes);
     add_to(object, "footprint_bytes", totals->footprint_bytes);
+    if (totals->live_bytes == TALLY_UNSET)
+        return json_object_set_new(object, "live_bytes", json_null()) == 0;
+    if (th_is_known(object, "live_bytes"))
+        add_to(object, "live_bytes", totals->live_bytes);
+    return true;
 }
 
 static json_t *device_sum(census *self, json_t *identity) {
@@ -81,7 +90,8 @@ static json_t *device_sum(census *self, json_t *identity) {
         if (json_equal(json_object_get(sum, "identity"), identity))
             return sum;
     }
-    sum = json_pack("{sO si si}", "identity", identity, "committed_bytes", 0, "footprint_bytes", 0);
+    sum = json_pack("{sO si si si}", "identity", identity, "live_bytes", 0, "committed_bytes", 0,
+                    "footprint_bytes", 0);
     return insert_sorted(self->devices, sum, "identity") ? sum : NULL;
 }
 
@@ -100,19 +110,22 @@ static json_t *device_json(const tally_totals *totals) {
             return NULL;
         }
     }
-    return json_pack("{so so sI sI sI sI sI so}", "device", name_json(totals->device), "identity",
-                     name_json(totals->identity), "committed_bytes",
-                     (json_int_t)totals->committed_bytes, "external_bytes",
-                     (json_int_t)totals->external_bytes, "footprint_bytes",
-                     (json_int_t)totals->footprint_bytes, "peak_committed_bytes",
-                     (json_int_t)totals->peak_committed_bytes, "peak_footprint_bytes",
-                     (json_int_t)totals->peak_footprint_bytes, "terms", terms);
+    return json_pack(
+        "{so so so sI sI sI sI sI so}", "device", name_json(totals->device), "identity",
+        name_json(totals->identity), "live_bytes", known_json(totals->live_bytes),
+        "committed_bytes", (json_int_t)totals->committed_bytes, "external_bytes",
+        (json_int_t)totals->external_bytes, "footprint_bytes", (json_int_t)totals->footprint_bytes,
+        "peak_committed_bytes", (json_int_t)totals->peak_committed_bytes, "peak_footprint_bytes",
+        (json_int_t)totals->peak_footprint_bytes, "terms", terms);
 }
 
 static bool add_process(census *self, const tally_process *process) {
-    json_t *row = json_pack("{sI sI so si si s[]}", "pid", (json_int_t)process->pid, "worker_id",
-                            (json_int_t)process->worker_id, "name", name_json(process->name),
-                            "committed_bytes", 0, "footprint_bytes", 0, "devices");
+    json_t *command = process->command[0] != '\0' ? name_json(process->command) : json_null();
+    json_t *row =
+        json_pack("{sI sI so so so si si si s[]}", "pid", (json_int_t)process->pid, "worker_id",
+                  (json_int_t)process->worker_id, "rank", known_json(process->rank), "name",
+                  name_json(process->name), "command", command, "live_bytes", 0, "committed_bytes",
+                  0, "footprint_bytes", 0, "devices");
     if (!insert_sorted(self->processes, row, "pid"))
         return false;
     for (int64_t i = 0; i < process->device_count; i++) {
@@ -121,10 +134,8 @@ static bool add_process(census *self, const tally_process *process) {
         if (json_array_append_new(json_object_get(row, "devices"), device))
             return false;
         json_t *sum = device_sum(self, json_object_get(device, "identity"));
-        if (!sum)
+        if (!sum || !add_totals(sum, totals) || !add_totals(row, totals))
             return false;
-        add_totals(sum, totals);
-        add_totals(row, totals);
         self->total_footprint = th_add_bytes(self->total_footprint, totals->footprint_bytes);
     }
     return true;

@@ -9,14 +9,24 @@
 
 /* The document that `ps --json` prints. NULL, with a message, on failure. */
 json_t *th_take_census(void);
-void th_write_census_table(FILE *out, const json_t *census);
+/* Command lines are cut to `columns`, which may be SIZE_MAX. */
+void th_write_census_table(FILE *out, const json_t *census, size_t columns);
+/* Those of the terminal at standard output, or SIZE_MAX. */
+size_t th_terminal_columns(void);
+/* Counts bytes as columns, which errs on the short side, and cuts between characters. */
+int th_length_that_fits(const char *line, size_t length, size_t columns);
 
 static inline json_int_t th_number_at(const json_t *object, const char *key) {
     return json_integer_value(json_object_get(object, key));
 }
 
+/* A figure that is not known is null. */
+static inline bool th_is_known(const json_t *object, const char *key) {
+    return json_is_integer(json_object_get(object, key));
+}
+
 typedef struct th_plain_text {
-    char text[1040];
+    char text[2560];
 } th_plain_text;
 
 /* A name from the census with each control character written as \xNN, so that a terminal shows it

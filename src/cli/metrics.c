@@ -12,7 +12,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-/* Not the pid: in a container each run has the same, and a killed one leaves its draft. */
 typedef struct family {
     const char *name; /* after "tallyheap_"; also the key in a device's JSON */
     const char *help;
@@ -20,6 +19,7 @@ typedef struct family {
 } family;
 
 static const family families[] = {
+    {"live_bytes", "Bytes of the live blocks in what a process has committed.", false},
     {"committed_bytes", "Physical bytes that a process holds from a device's driver.", false},
     {"footprint_bytes", "Committed bytes and declared external memory.", false},
     {"peak_committed_bytes", "The most committed bytes since the start or the last reset.", false},
@@ -64,7 +64,8 @@ static bool add_sample(json_t *samples, const json_t *process, const json_t *dev
 static bool add_device(json_t *samples, const family *kind, const json_t *process,
                        const json_t *device) {
     if (!kind->is_by_term)
-        return add_sample(samples, process, device, NULL, th_number_at(device, kind->name));
+        return !th_is_known(device, kind->name) ||
+               add_sample(samples, process, device, NULL, th_number_at(device, kind->name));
     size_t index;
     const json_t *term;
     json_array_foreach(json_object_get(device, "terms"), index, term) {
@@ -76,6 +77,27 @@ static bool add_device(json_t *samples, const family *kind, const json_t *proces
 
 static void write_heading(FILE *out, const char *name, const char *help) {
     fprintf(out, "# HELP tallyheap_%s %s\n# TYPE tallyheap_%s gauge\n", name, help, name);
+}
+
+/* The rank has a gauge of its own, since a new label would start every other series afresh. */
+static bool write_ranks(FILE *out, const json_t *processes) {
+    write_heading(out, "process_rank", "Always 1. The label is the rank that a launcher gave.");
+    json_t *written = json_object();
+    bool is_whole = true;
+    size_t index;
+    const json_t *process;
+    json_array_foreach(processes, index, process) {
+        char labels[96];
+        snprintf(labels, sizeof labels, "pid=\"%lld\",worker_id=\"%lld\",rank=\"%lld\"",
+                 th_number_at(process, "pid"), th_number_at(process, "worker_id"),
+                 th_number_at(process, "rank"));
+        if (th_is_known(process, "rank") && !json_object_get(written, labels)) {
+            is_whole &= json_object_set_new(written, labels, json_true()) == 0;
+            fprintf(out, "tallyheap_process_rank{%s} 1\n", labels);
+        }
+    }
+    json_decref(written);
+    return is_whole;
 }
 
 static bool write_family(FILE *out, const family *kind, const json_t *processes) {
@@ -105,7 +127,7 @@ static bool write_metrics(FILE *out, const json_t *census) {
         if (!write_family(out, &families[i], processes))
             return false;
     }
-    return !ferror(out);
+    return write_ranks(out, processes) && !ferror(out);
 }
 
 /* A collector must never see half a file. */

@@ -23,7 +23,7 @@ int th_ps_command(int argc, char **argv) {
         return TH_EXIT_BAD_INPUT;
     if (as_json)
         return th_print_json(census) ? TH_EXIT_DONE : TH_EXIT_BAD_INPUT;
-    th_write_census_table(stdout, census);
+    th_write_census_table(stdout, census, th_terminal_columns());
     json_decref(census);
     return TH_EXIT_DONE;
 }

@@ -20,25 +20,17 @@ static bool can_redraw(void) {
     return isatty(STDOUT_FILENO) && terminal && strcmp(terminal, "dumb") != 0;
 }
 
-/* Counts bytes as columns, which errs on the short side, and cuts between characters. */
-static int length_that_fits(const char *line, size_t length, size_t columns) {
-    size_t fitting = th_min(length, columns);
-    while (fitting < length && fitting > 0 && (line[fitting] & 0xc0) == 0x80)
-        fitting--;
-    return (int)fitting;
-}
-
 /* Keeps to the window, so that the head of the table never scrolls away. */
 static void draw(const char *table) {
     struct winsize window = {0};
     (void)ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
     size_t room = window.ws_row > 2 ? window.ws_row - 2U : SIZE_MAX;
-    size_t columns = window.ws_col > 0 ? window.ws_col : SIZE_MAX;
+    size_t columns = th_terminal_columns();
     size_t lines = 0;
     fputs(CURSOR_HOME ERASE_SCREEN, stdout);
     for (const char *end; (end = strchr(table, '\n')); table = end + 1) {
         if (lines++ < room)
-            printf("%.*s\n", length_that_fits(table, (size_t)(end - table), columns), table);
+            printf("%.*s\n", th_length_that_fits(table, (size_t)(end - table), columns), table);
     }
     if (lines > room)
         printf("(%zu more: see 'tallyheap ps')\n", lines - room);
@@ -49,7 +41,7 @@ static bool redraw(const json_t *census) {
     size_t size = 0;
     FILE *out = open_memstream(&table, &size);
     if (out)
-        th_write_census_table(out, census);
+        th_write_census_table(out, census, th_terminal_columns());
     bool is_whole = out && fclose(out) == 0;
     if (is_whole)
         draw(table);
@@ -70,7 +62,7 @@ static bool show_once(bool as_json) {
         if (as_json)
             is_shown = json_dumpf(census, stdout, JSON_COMPACT) == 0;
         else
-            th_write_census_table(stdout, census);
+            th_write_census_table(stdout, census, th_terminal_columns());
         putchar('\n');
     }
     json_decref(census);

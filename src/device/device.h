@@ -74,6 +74,10 @@ void th_registry_unlock(void);
 void th_device_publish_default(th_device *device);
 tally_status th_device_check_unheld(th_device *device);
 
+/* Has the open scope sets measure an allocator, before it becomes a default. It expects the
+ * registry's lock to be held. */
+void th_scope_sets_cover(const th_device *device, tally_allocator *allocator);
+
 /* The head of the chain through next_ever_opened. */
 th_device *th_devices_ever_opened(void);
 

@@ -20,8 +20,9 @@ void th_device_publish_default(th_device *device) {
     th_allocator_mark(built_in, kind_of(device) == TALLY_KIND_CPU
                                     ? TH_MARK_DEFAULT | TH_MARK_CPU_DEFAULT | TH_MARK_HOST_PAGES
                                     : TH_MARK_DEFAULT);
-    atomic_store_explicit(&device->default_allocator, chosen != NULL ? chosen : built_in,
-                          memory_order_release);
+    chosen = chosen != NULL ? chosen : built_in;
+    th_scope_sets_cover(device, chosen);
+    atomic_store_explicit(&device->default_allocator, chosen, memory_order_release);
 }
 
 tally_status th_device_check_unheld(th_device *device) {

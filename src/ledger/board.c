@@ -1,6 +1,7 @@
 #include "ledger/board.h"
 
 #include "base/fork.h"
+#include "base/launch.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -41,6 +42,9 @@ static void after_fork_in_child(th_fork_guard *guard) {
     board.has_failed = false;
     TH_LIST_EACH(th_account, account, &board.accounts) {
         clear_terms(&account->record);
+        TH_LIST_EACH(th_live, live, &account->live_counts) {
+            th_live_restart(live);
+        }
     }
 }
 
@@ -61,12 +65,25 @@ static tally_status unlock_board(tally_status status) {
     return status;
 }
 
+/* A former file stays mapped for as long as an allocator counts in it. */
+static void unmap_if_unused(th_slot *file) {
+    if (file == NULL || file == board.file.slots) {
+        return;
+    }
+    TH_LIST_EACH(th_account, account, &board.accounts) {
+        if (th_live_is_any_in(&account->live_counts, file)) {
+            return;
+        }
+    }
+    th_board_unmap(file);
+}
+
 /* If another thread has the lock, the next reader removes the file instead. */
 __attribute__((destructor)) static void leave(void) {
     if (th_lock_try(&board.lock)) {
         if (board.process.lineage.keys[0].pid == getpid()) {
-            th_board_file_remove(&board.file);
-            th_board_file_remove(&board.notice);
+            unmap_if_unused(th_board_file_unlink(&board.file));
+            unmap_if_unused(th_board_file_unlink(&board.notice));
             board.has_left = true;
         }
         th_lock_release(&board.lock);
@@ -79,30 +96,46 @@ static void write_account(const th_account *account) {
                       account->record.term_count * sizeof(tally_term));
 }
 
+/* NULL while the account is in no file. */
+static th_live_table *live_table(const th_account *account) {
+    return board.file.slots != NULL && account->slot != 0
+               ? th_slot_live(&board.file.slots[account->slot + 1])
+               : NULL;
+}
+
+static void vouch_for_live(const th_account *account) {
+    th_live_table *table = live_table(account);
+    if (table != NULL) {
+        atomic_thread_fence(memory_order_release);
+        table->is_whole = th_live_are_all_in(&account->live_counts, board.file.slots);
+    }
+}
+
 static tally_status write_everything(void) {
-    const size_t slot_count = 1 + board.account_count;
+    const size_t slot_count = 1 + 2 * board.account_count;
     /* A file that cannot grow would understate the totals, so a new one replaces it. */
     if (th_board_file_is_lost(&board.file) ||
         (board.file.slots != NULL && board.file.slot_count < slot_count &&
          th_board_file_grow(&board.file, slot_count) != TALLY_OK)) {
-        th_board_file_remove(&board.file);
+        unmap_if_unused(th_board_file_unlink(&board.file));
     }
     if (board.file.slots == NULL) {
         (void)th_board_files_visit(NULL, NULL);
         TH_TRY(th_board_file_create(&board.file, slot_count));
     }
     TH_LIST_EACH(th_account, account, &board.accounts) {
+        th_slot_mark_live(&board.file.slots[account->slot + 1]);
+        vouch_for_live(account);
         write_account(account);
     }
     /* Last, since readers skip a file without it. */
-    th_own_process_name(board.process.name);
     th_slot_write(&board.file.slots[0], &board.process, sizeof board.process);
     return TALLY_OK;
 }
 
 static void keep_notice(bool is_needed) {
     if (!is_needed || th_board_file_is_lost(&board.notice)) {
-        th_board_file_remove(&board.notice);
+        unmap_if_unused(th_board_file_unlink(&board.notice));
     }
     if (is_needed && board.notice.slots == NULL) {
         (void)th_board_file_create(&board.notice, 0);
@@ -112,6 +145,9 @@ static void keep_notice(bool is_needed) {
 static tally_status publish_everything(void) {
     int cancel_state = 0;
     (void)pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    th_own_process_name(board.process.name);
+    th_own_command_line(board.process.command, sizeof board.process.command);
+    board.process.rank_plus_one = th_own_rank_plus_one();
     const tally_status status = board.has_left ? TALLY_OK : write_everything();
     board.has_failed = status != TALLY_OK;
     board.failed_at = time(NULL);
@@ -149,7 +185,7 @@ static void publish_change(th_account *account) {
 void th_account_open(th_account *account, const char *device, const char *identity) {
     lock_board();
     if (account->slot == 0) {
-        account->slot = ++board.account_count;
+        account->slot = 1 + 2 * board.account_count++;
         th_list_append(&board.accounts, &account->link);
     }
     th_device_record *record = &account->record;
@@ -174,11 +210,24 @@ void th_account_close(th_account *account) {
     th_lock_release(&board.lock);
 }
 
-void th_account_move(th_account *account, int64_t pools_change, int64_t workspaces_change) {
+static void publish_live(th_account *account, th_live *live) {
+    th_slot *former = live->file;
+    th_live_table *table = live_table(account);
+    live->is_counted = true;
+    if (table != NULL && former != board.file.slots) {
+        th_live_move(live, &account->live_counts, board.file.slots, table);
+        unmap_if_unused(former);
+        vouch_for_live(account);
+    }
+}
+
+void th_account_move(th_account *account, th_live *live, int64_t pools_change,
+                     int64_t workspaces_change) {
     lock_board();
     account->record.terms[TALLY_TERM_POOLS].bytes += pools_change;
     account->record.terms[TALLY_TERM_WORKSPACES].bytes += workspaces_change;
     publish_change(account);
+    publish_live(account, live);
     th_lock_release(&board.lock);
 }
 
@@ -256,9 +305,10 @@ tally_status th_account_begin(th_account *account, const char *name) {
     return unlock_board(status);
 }
 
-void th_account_update(th_account *account, const char *name, uint64_t bytes) {
+void th_account_update(th_account *account, th_live *live, const char *name, uint64_t bytes) {
     lock_board();
     update_observed(account, name, bytes);
+    publish_live(account, live);
     th_lock_release(&board.lock);
 }
 
@@ -266,9 +316,30 @@ void th_account_end(th_account *account, const char *name) {
     (void)th_account_set(account, TALLY_TERM_POOLS, name, 0);
 }
 
+void th_account_add_live(th_account *account, th_live *live) {
+    lock_board();
+    th_live_restart(live);
+    th_list_append(&account->live_counts, &live->link);
+    th_lock_release(&board.lock);
+}
+
+void th_account_remove_live(th_account *account, th_live *live) {
+    lock_board();
+    *live->cell = 0;
+    th_list_remove(&account->live_counts, &live->link);
+    unmap_if_unused(live->file);
+    vouch_for_live(account);
+    th_lock_release(&board.lock);
+}
+
+static void read_account(const th_account *account, tally_totals *totals) {
+    th_device_record_read(&account->record, totals);
+    totals->live_bytes = th_live_sum(&account->live_counts);
+}
+
 void th_account_read(th_account *account, tally_totals *totals) {
     lock_board();
-    th_device_record_read(&account->record, totals);
+    read_account(account, totals);
     th_lock_release(&board.lock);
 }
 
@@ -284,7 +355,7 @@ static tally_status read_own(th_own_entry *entry) {
     memcpy(entry->file_name, board.file.name, sizeof entry->file_name);
     TH_TRY(TH_ARRAY_RESERVE(&entry->devices, board.account_count));
     TH_LIST_EACH(th_account, account, &board.accounts) {
-        th_device_record_read(&account->record, &entry->devices.items[entry->devices.count++]);
+        read_account(account, &entry->devices.items[entry->devices.count++]);
     }
     return TALLY_OK;
 }

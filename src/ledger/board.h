@@ -9,12 +9,14 @@
 #include "base/array.h"
 #include "base/list.h"
 #include "ledger/board_files.h"
+#include "ledger/board_live.h"
 
 /* One device's terms. It starts as zero and, once opened, is never freed. */
 typedef struct th_account {
     th_link link;
     size_t slot;
     th_device_record record;
+    th_list live_counts;
 } th_account;
 
 /* An empty identity is replaced by one that only forked children share. */
@@ -22,17 +24,24 @@ void th_account_open(th_account *account, const char *device, const char *identi
 void th_account_close(th_account *account);
 
 /* Changes the two built-in terms in one step. */
-void th_account_move(th_account *account, int64_t pools_change, int64_t workspaces_change);
+void th_account_move(th_account *account, th_live *live, int64_t pools_change,
+                     int64_t workspaces_change);
 /* Sets a named term, or with 0 removes it. Fails only as th_account_admits does. */
 tally_status th_account_set(th_account *account, int64_t kind, const char *name, uint64_t bytes);
 /* Whether th_account_set could add such a term now. */
 tally_status th_account_admits(th_account *account, int64_t kind, const char *name);
 /* The term of an observed allocator, which counts among the pools and stays even when it is 0. */
 tally_status th_account_begin(th_account *account, const char *name);
-void th_account_update(th_account *account, const char *name, uint64_t bytes);
+void th_account_update(th_account *account, th_live *live, const char *name, uint64_t bytes);
 void th_account_end(th_account *account, const char *name);
 void th_account_read(th_account *account, tally_totals *totals);
 void th_account_reset_peaks(th_account *account);
+
+/* An allocator adds its count before its first block, and removes it before it is destroyed.
+ * th_account_move and th_account_update put it on the board, so they need the lock under which it
+ * is counted. */
+void th_account_add_live(th_account *account, th_live *live);
+void th_account_remove_live(th_account *account, th_live *live);
 
 /* What this process would find in its own file. */
 typedef struct th_own_entry {

@@ -154,12 +154,17 @@ tally_status th_board_file_grow(th_board_file *file, size_t slot_count) {
     return TALLY_OK;
 }
 
-void th_board_file_remove(th_board_file *file) {
-    if (file->slots != NULL) {
+th_slot *th_board_file_unlink(th_board_file *file) {
+    th_slot *slots = file->slots;
+    if (slots != NULL) {
         (void)unlink(file->path);
-        (void)munmap(file->slots, MAPPED_SIZE);
         file->slots = NULL;
     }
+    return slots;
+}
+
+void th_board_unmap(th_slot *slots) {
+    (void)munmap(slots, MAPPED_SIZE);
 }
 
 bool th_board_file_is_lost(const th_board_file *file) {

@@ -27,7 +27,9 @@ typedef struct th_board_file {
 /* These two must not overlap with a fork. A file of no slots is a notice. */
 tally_status th_board_file_create(th_board_file *file, size_t slot_count);
 tally_status th_board_file_grow(th_board_file *file, size_t slot_count);
-void th_board_file_remove(th_board_file *file);
+/* Returns the mapping, which stays until th_board_unmap, or NULL if there was no file. */
+th_slot *th_board_file_unlink(th_board_file *file);
+void th_board_unmap(th_slot *slots);
 /* Whether somebody has deleted it, as systemd does at a logout. */
 bool th_board_file_is_lost(const th_board_file *file);
 /* The pid of a notice's writer, or 0 for any other name. */

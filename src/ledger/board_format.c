@@ -58,6 +58,30 @@ bool th_device_record_check(th_device_record *record) {
     return true;
 }
 
+#define LIVE_MARK UINT64_C(0x316576696c) /* "live1", in place of a count of terms */
+
+void th_slot_mark_live(th_slot *slot) {
+    if (slot->copies[1].sequence == 0) {
+        const th_device_record mark = {.term_count = LIVE_MARK};
+        th_slot_write(slot, &mark, offsetof(th_device_record, terms));
+    }
+}
+
+bool th_record_marks_live(const th_record *record) {
+    return record->device.term_count == LIVE_MARK;
+}
+
+int64_t th_live_table_read(const th_live_table *table) {
+    uint64_t sum = 0;
+    for (size_t i = 0; i < TH_LIVE_CELLS; i++) {
+        if (table->cells[i].bytes > TH_MAX_SIZE) {
+            return TALLY_UNSET;
+        }
+        sum += table->cells[i].bytes;
+    }
+    return table->is_whole == 1 ? (int64_t)sum : TALLY_UNSET;
+}
+
 th_sums th_device_record_sums(const th_device_record *record) {
     th_sums sums = {0};
     for (size_t i = 0; i < record->term_count; i++) {
@@ -76,7 +100,8 @@ void th_device_record_read(const th_device_record *record, tally_totals *totals)
                              .peak_committed_bytes = record->peak_committed,
                              .peak_footprint_bytes = record->peak_footprint,
                              .process_count = record->is_open != 0,
-                             .term_count = (int64_t)record->term_count};
+                             .term_count = (int64_t)record->term_count,
+                             .live_bytes = TALLY_UNSET};
     memcpy(totals->device, record->device, sizeof totals->device);
     memcpy(totals->identity, record->identity, sizeof totals->identity);
     memcpy(totals->terms, record->terms, record->term_count * sizeof record->terms[0]);

@@ -62,6 +62,7 @@ static tally_status read_file(void *context, const char *name, int descriptor, s
         return TALLY_OK;
     }
     first->process.name[sizeof first->process.name - 1] = '\0';
+    first->process.command[sizeof first->process.command - 1] = '\0';
     th_board_entry entry = {
         .process = &first->process,
         .depth = th_lineage_depth(&first->process.lineage, &self->own.process.lineage.keys[0]),
@@ -70,10 +71,16 @@ static tally_status read_file(void *context, const char *name, int descriptor, s
     if ((entry.relation & self->relations) == 0) {
         return TALLY_OK;
     }
+    tally_totals *device = NULL; /* that of the slot before */
     for (size_t index = 1; index < slot_count; index++) {
         th_record *record = whole_record(descriptor, slots, index);
+        if (record != NULL && device != NULL && th_record_marks_live(record)) {
+            device->live_bytes = th_live_table_read(th_slot_live(&slots[index]));
+        }
+        device = NULL;
         if (record != NULL && th_device_record_check(&record->device)) {
-            th_device_record_read(&record->device, &self->devices.items[entry.device_count++]);
+            device = &self->devices.items[entry.device_count++];
+            th_device_record_read(&record->device, device);
         }
     }
     return self->visit(self->context, &entry);
@@ -118,12 +125,15 @@ typedef struct tour {
 static tally_status show_process(void *context, const th_board_entry *entry) {
     tour *self = context;
     TH_TRY(TH_ARRAY_RESERVE(&self->open_devices, entry->device_count));
+    const uint64_t rank = entry->process->rank_plus_one - 1;
     tally_process process = {.struct_size = sizeof process,
                              .pid = entry->process->lineage.keys[0].pid,
                              .worker_id = entry->process->worker_id,
                              .relation = (int64_t)entry->relation,
                              .name = entry->process->name,
-                             .devices = self->open_devices.items};
+                             .devices = self->open_devices.items,
+                             .rank = rank <= INT32_MAX ? (int64_t)rank : TALLY_UNSET,
+                             .command = entry->process->command};
     for (size_t i = 0; i < entry->device_count; i++) {
         if (entry->devices[i].process_count > 0) {
             self->open_devices.items[process.device_count++] = &entry->devices[i];

@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 void th_sum_start(tally_totals *sum, const char *identity) {
@@ -24,6 +25,7 @@ static void add_device(tally_totals *sum, const tally_totals *device) {
     sum->committed_bytes = th_add_bytes(sum->committed_bytes, device->committed_bytes);
     sum->external_bytes = th_add_bytes(sum->external_bytes, device->external_bytes);
     sum->footprint_bytes = th_add_bytes(sum->footprint_bytes, device->footprint_bytes);
+    sum->live_bytes = th_add_known_bytes(sum->live_bytes, device->live_bytes);
     for (int64_t i = 0; i < device->term_count; i++) {
         tally_term *term = &sum->terms[device->terms[i].kind];
         term->bytes = th_add_bytes(term->bytes, device->terms[i].bytes);
@@ -93,6 +95,12 @@ static tally_status consider(void *context, const th_board_entry *entry) {
     return TALLY_OK;
 }
 
+static tally_status fail_no_workers(void) {
+    return th_fail(TALLY_ERROR_NO_WORKERS,
+                   "this process has no workers: none of its live descendants has opened a "
+                   "device, committed memory or set a worker id");
+}
+
 static tally_status ask(query *self, const char *identity) {
     if (identity == NULL) {
         return th_fail_null("identity");
@@ -102,9 +110,7 @@ static tally_status ask(query *self, const char *identity) {
     TH_TRY(th_board_check());
     TH_TRY(th_board_visit(TALLY_RELATION_SELF | TALLY_RELATION_WORKERS, consider, self));
     if (self->worker_count == 0) {
-        return th_fail(TALLY_ERROR_NO_WORKERS,
-                       "this process has no workers: none of its live descendants has opened a "
-                       "device, committed memory or set a worker id");
+        return fail_no_workers();
     }
     if (!self->is_device_known) {
         return th_fail(TALLY_ERROR_UNKNOWN_DEVICE,
@@ -138,4 +144,61 @@ tally_status tally_get_worker_totals(const char *identity, int64_t worker_id,
                        worker_id, self.chosen_pid, self.rival_pid);
     }
     return th_sized_write(totals, &self.chosen, sizeof self.chosen, "totals");
+}
+
+typedef struct chip_sums {
+    TH_ARRAY(tally_totals) chips; /* in order of identity */
+    tally_totals all;
+    size_t worker_count;
+} chip_sums;
+
+static tally_status list_chip(chip_sums *self, const char *identity) {
+    size_t at = 0;
+    while (at < self->chips.count && strcmp(self->chips.items[at].identity, identity) < 0) {
+        at++;
+    }
+    if (at == self->chips.count || strcmp(self->chips.items[at].identity, identity) != 0) {
+        TH_TRY(TH_ARRAY_RESERVE(&self->chips, self->chips.count + 1));
+        tally_totals *chip = &self->chips.items[at];
+        memmove(chip + 1, chip, (self->chips.count++ - at) * sizeof *chip);
+        th_sum_start(chip, identity);
+    }
+    return TALLY_OK;
+}
+
+static tally_status add_to_chips(void *context, const th_board_entry *entry) {
+    chip_sums *self = context;
+    bool has_chip = false;
+    for (size_t i = 0; i < entry->device_count; i++) {
+        const tally_totals *device = &entry->devices[i];
+        if (device->process_count > 0 && strcmp(device->identity, "cpu") != 0) {
+            TH_TRY(list_chip(self, device->identity));
+            add_device(&self->all, device);
+            has_chip = true;
+        }
+    }
+    for (size_t i = 0; i < self->chips.count; i++) {
+        th_sum_add(&self->chips.items[i], entry);
+    }
+    self->all.process_count += has_chip;
+    self->worker_count++;
+    return TALLY_OK;
+}
+
+static tally_status sum_chips(chip_sums *self, tally_totals *sum) {
+    th_sum_start(&self->all, "");
+    TH_TRY(th_board_check());
+    TH_TRY(th_board_visit(TALLY_RELATION_WORKERS, add_to_chips, self));
+    return self->worker_count > 0 ? th_sized_write(sum, &self->all, sizeof self->all, "sum")
+                                  : fail_no_workers();
+}
+
+tally_status tally_sum_worker_chips(tally_totals *sum, tally_chip_visitor visitor, void *context) {
+    chip_sums self = {0};
+    const tally_status status = sum_chips(&self, sum);
+    for (size_t i = 0; status == TALLY_OK && visitor != NULL && i < self.chips.count; i++) {
+        visitor(context, &self.chips.items[i]);
+    }
+    free(self.chips.items);
+    return status;
 }

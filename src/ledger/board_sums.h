@@ -9,6 +9,11 @@ static inline int64_t th_add_bytes(int64_t a, int64_t b) {
     return a > INT64_MAX - b ? INT64_MAX : a + b;
 }
 
+/* The same, where either may be TALLY_UNSET, and the sum then is too. */
+static inline int64_t th_add_known_bytes(int64_t a, int64_t b) {
+    return a == TALLY_UNSET || b == TALLY_UNSET ? TALLY_UNSET : th_add_bytes(a, b);
+}
+
 void th_sum_start(tally_totals *sum, const char *identity);
 /* Adds each of the process's devices that has the sum's identity. */
 void th_sum_add(tally_totals *sum, const th_board_entry *entry);

@@ -6,12 +6,17 @@
 /* Names last as long as their allocator, so a name per request would be a leak. */
 enum { MOST_TAGS = 1024, LONGEST_NAME = 255 };
 
-static tally_status add(th_tags *tags, const char *name) {
+tally_status th_tags_check_name(const char *name) {
     const size_t length = strlen(name);
     if (length == 0 || length > LONGEST_NAME) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "a tag has 1 to %d bytes, not %zu",
                        LONGEST_NAME, length);
     }
+    return TALLY_OK;
+}
+
+static tally_status add(th_tags *tags, const char *name) {
+    TH_TRY(th_tags_check_name(name));
     if (tags->count == MOST_TAGS) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
                        "cannot add the tag \"%s\": the allocator has %d tags, the most it takes",

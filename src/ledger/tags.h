@@ -10,6 +10,7 @@
 /* Zero is an empty table. */
 typedef TH_ARRAY(tally_tag_stats) th_tags;
 
+tally_status th_tags_check_name(const char *name);
 /* Finds a name's number, and adds the name if it is new. */
 tally_status th_tags_intern(th_tags *tags, const char *name, uint32_t *number);
 /* A block joins a tag other than 0 if `sign` is 1, and leaves it if `sign` is -1. */

@@ -69,6 +69,9 @@ void th_pool_zero(th_pool *pool, void *pointer, uint64_t size);
 /* Copies from a live block that is freed next. If it is this pool's, its bytes may be lost. */
 void th_pool_move_out(th_pool *pool, void *target, const void *source, uint64_t size);
 
+/* Follows a change to a thread's common tag. A default pool notes `name`, which may be NULL. */
+tally_status th_pool_expect_common_tag(th_pool *pool, const char *name);
+
 /* The pool's books in other projects' terms. */
 tally_xla_stats th_pool_xla_stats(th_pool *pool);
 void th_pool_clear_xla_stats(th_pool *pool);

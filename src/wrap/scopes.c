@@ -1,7 +1,8 @@
 /* The public calls on scopes. They measure the books at the bottom of a stack of allocators. */
-#include "ledger/scopes.h"
+#include "wrap/scopes.h"
 
 #include "base/sized.h"
+#include "ledger/scopes.h"
 #include "pool/pool.h"
 #include "wrap/owners.h"
 
@@ -73,6 +74,16 @@ tally_status tally_scope_open(tally_allocator *allocator, tally_scope **scope) {
     unlock_books(opened);
     *scope = opened;
     return TALLY_OK;
+}
+
+bool th_scopes_share_books(const tally_scope *fresh, const tally_scope *other) {
+    if (fresh->pool != other->pool) {
+        return false;
+    }
+    lock_books(fresh);
+    const bool is_shared = fresh->measurement.books == other->measurement.books;
+    unlock_books(fresh);
+    return is_shared;
 }
 
 tally_status tally_scope_read(tally_scope *scope, tally_scope_stats *stats) {

@@ -23,6 +23,8 @@ def board(tmp_path, monkeypatch):
     folder.mkdir()
     monkeypatch.setenv("TALLYHEAP_BOARD", str(folder))
     monkeypatch.delenv("TALLYHEAP_CONF", raising=False)
+    for name in ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"):
+        monkeypatch.delenv(name, raising=False)
     return folder
 
 
@@ -30,14 +32,14 @@ def board(tmp_path, monkeypatch):
 def hold(program):
     started = []
 
-    def start(*words):
+    def start(*words, **variables):
         words = [word if isinstance(word, bytes) else str(word) for word in words]
         holder = subprocess.Popen(
             [program.parents[1] / "tests" / "holder", *words],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             # Under ASan, red zones would add to the sizes.
-            env=os.environ | {"TALLYHEAP_CONF": "annotate:none"},
+            env=os.environ | {"TALLYHEAP_CONF": "annotate:none"} | variables,
         )
         started.append(holder)
         assert holder.stdout.readline() == b"ready\n"
@@ -69,6 +71,15 @@ def promtool():
     return check
 
 
+def read_screen(screen, terminal):
+    os.close(terminal)
+    output = b""
+    with open(screen, "rb", buffering=0) as reader, contextlib.suppress(OSError):
+        while chunk := reader.read(4096):
+            output += chunk
+    return output.decode()
+
+
 def rows_of(table):
     return [" ".join(line.split()) for line in table.splitlines()]
 
@@ -91,8 +102,8 @@ def test_ps_adds_up_by_identity_and_forgets_the_killed(cli, pair):
     census = json.loads(cli("ps", "--json").stdout)
     assert census["total_footprint_bytes"] == 144 * MIB
     assert census["devices"] == [
-        {"identity": "A", "committed_bytes": 96 * MIB, "footprint_bytes": 112 * MIB},
-        {"identity": "B", "committed_bytes": 32 * MIB, "footprint_bytes": 32 * MIB},
+        {"identity": name, "live_bytes": size, "committed_bytes": size, "footprint_bytes": total}
+        for name, size, total in (("A", 96 * MIB, 112 * MIB), ("B", 32 * MIB, 32 * MIB))
     ]
     second.kill()
     second.wait()
@@ -103,15 +114,55 @@ def test_ps_adds_up_by_identity_and_forgets_the_killed(cli, pair):
 
 def test_the_table_goes_by_device_process_and_term(cli, hold):
     busy = hold("trainer", "sim", "identity:A", 64 * MIB, "external", "window", 16 * MIB, "id", 3)
-    idle = hold("idle", "id", 9)
-    assert rows_of(cli("ps").stdout)[3:] == [
-        "64.00 MiB 80.00 MiB A",
-        f"{busy.pid} 3 64.00 MiB 80.00 MiB 80.00 MiB trainer, as sim:0",
+    assert rows_of(cli("ps").stdout)[2:] == [
+        "PID WORKER LIVE COMMITTED FOOTPRINT PEAK DEVICE, COMMAND",
+        "64.00 MiB 64.00 MiB 80.00 MiB A",
+        f"{busy.pid} 3 64.00 MiB 64.00 MiB 80.00 MiB 80.00 MiB [sim:0] trainer: holder "
+        + " ".join(busy.args[1:]),
         "64.00 MiB 64.00 MiB pools",
         "- 16.00 MiB external window",
-        "(no device open)",
-        f"{idle.pid} 9 0 B 0 B 0 B idle",
     ]
+
+
+def test_the_table_hides_what_holds_nothing_and_its_readers(cli, hold, program):
+    hold("idle", "id", 9)
+    hold("opened", "cpu", 0)
+    assert cli("ps").stdout == "No process of this user holds memory in tallyheap.\n"
+    hold("holder", "cpu", 0, "sim", "identity:A", 32 * MIB)
+    with subprocess.Popen([program, "top", "--json"], stdout=subprocess.PIPE) as top:
+        assert len(json.loads(top.stdout.readline())["processes"]) == 3
+        rows = rows_of(cli("run", "--", program, "ps").stdout)
+        top.terminate()
+    assert rows[0].startswith("1 process, with a footprint of 32.00 MiB, and ")
+    assert rows[2] == "PID LIVE COMMITTED FOOTPRINT PEAK DEVICE, COMMAND"
+    assert [row.split()[-1] for row in rows[3:]] == ["A", str(32 * MIB), "pools"]
+    assert "[sim:0] holder holder cpu" in rows[4]
+
+
+def test_the_rank_comes_from_the_launcher(cli, hold, promtool):
+    launchers = [
+        ({"RANK": "0", "SLURM_PROCID": "5"}, 0),
+        ({"OMPI_COMM_WORLD_RANK": "12"}, 12),
+        ({"RANK": "first", "SLURM_PROCID": "7"}, 7),
+        ({}, None),
+    ]
+    ranks = {hold("x", "cpu", 512, **variables).pid: rank for variables, rank in launchers}
+    processes = json.loads(cli("ps", "--json").stdout)["processes"]
+    assert {row["pid"]: row["rank"] for row in processes} == ranks
+    assert all(row["live_bytes"] == 512 < row["committed_bytes"] for row in processes)
+    table, metrics = cli("ps").stdout, cli("metrics").stdout
+    for pid, rank in ranks.items():
+        assert re.search(rf"{pid} +{'-' if rank is None else rank} +512 B ", table)
+    shown = re.findall(r'tallyheap_process_rank{pid="(\d+)".*rank="(\d+)"} 1', metrics)
+    assert {int(pid): int(rank) for pid, rank in shown}.items() <= ranks.items()
+    assert (len(shown), promtool(metrics)) == (3, 0)
+
+
+@pytest.mark.parametrize("shift", ["", "x"])
+def test_a_long_command_line_is_cut_between_characters(cli, hold, shift):
+    hold(shift + "é" * 2000, "cpu", 512)
+    [row] = json.loads(cli("ps", "--json").stdout)["processes"]
+    assert re.fullmatch(r".*/holder x?é+\.\.\.", row["command"])
 
 
 def test_names_stay_text_everywhere(cli, hold, promtool):
@@ -119,6 +170,7 @@ def test_names_stay_text_everywhere(cli, hold, promtool):
     [row] = json.loads(cli("ps", "--json").stdout)["processes"]
     assert row["name"] == "\x1b]0;) x\\xff"
     assert [term["name"] for term in row["devices"][0]["terms"][2:]] == [HOSTILE, r"\xc3("]
+    assert "\x1b[2J" in row["command"]
     table, metrics = cli("ps").stdout, cli("metrics").stdout
     for text in (table, metrics, cli("top", "--count", 1).stdout):
         assert text.replace("\n", "").isprintable()
@@ -134,6 +186,7 @@ def test_metrics_pass_promtool_and_carry_the_figures(cli, pair, promtool):
     labels = f'pid="{pair[0].pid}",worker_id="3",process="trainer",device="sim:0",identity="A"'
     assert {
         "tallyheap_processes 2",
+        f"tallyheap_live_bytes{{{labels}}} {64 * MIB}",
         f"tallyheap_committed_bytes{{{labels}}} {64 * MIB}",
         f"tallyheap_footprint_bytes{{{labels}}} {80 * MIB}",
         f'tallyheap_term_bytes{{{labels},kind="external",term="window"}} {16 * MIB}',
@@ -189,16 +242,21 @@ def test_top_redraws_within_a_terminal_and_appends_elsewhere(cli, program, pair)
     subprocess.run(["stty", "rows", "8", "cols", "60"], stdin=terminal, check=True)
     command = [program, "top", "--count", "2", "--interval-ms", "1"]
     subprocess.run(command, stdout=terminal, env=os.environ | {"TERM": "xterm"}, check=True)
-    os.close(terminal)
-    output = b""
-    with open(screen, "rb", buffering=0) as reader, contextlib.suppress(OSError):
-        while chunk := reader.read(4096):
-            output += chunk
-    before, first, second = output.decode().split("\x1b[H\x1b[2J")
+    before, first, second = read_screen(screen, terminal).split("\x1b[H\x1b[2J")
     assert (before, first) == ("", second)
     assert len(first.splitlines()) == 7
     assert max(map(len, first.splitlines())) == 60
     assert "more: see 'tallyheap ps'" in first
+
+
+def test_ps_cuts_command_lines_to_the_terminal(program, hold):
+    hold("holder", "external", "x" * 40, 1)
+    screen, terminal = os.openpty()
+    subprocess.run(["stty", "cols", "80"], stdin=terminal, check=True)
+    subprocess.run([program, "ps"], stdout=terminal, check=True)
+    [line] = (line for line in read_screen(screen, terminal).splitlines() if "holder" in line)
+    assert len(line) == 80
+    assert line.endswith("holder holder exte...")
 
 
 @pytest.mark.parametrize("command", ["ps", "top", "metrics"])

@@ -33,6 +33,7 @@ static size_t seal(th_slot *slots, const uint8_t *data, size_t size, bool is_a_w
 static void check_totals(const tally_totals *totals) {
     require(totals->committed_bytes >= 0 && totals->external_bytes >= 0);
     require(totals->footprint_bytes >= totals->committed_bytes);
+    require(totals->live_bytes >= 0 || totals->live_bytes == TALLY_UNSET);
     require(strlen(totals->identity) < sizeof totals->identity);
     require(strlen(totals->device) < sizeof totals->device);
     require(totals->term_count >= 0 && totals->term_count <= TALLY_MAX_TERMS);
@@ -52,6 +53,7 @@ static void check_answer(tally_status status, const tally_totals *totals) {
 static void check_process(void *context, const tally_process *process) {
     (void)context;
     require(strlen(process->name) < TH_PROCESS_NAME_SIZE);
+    require(strlen(process->command) < TH_COMMAND_SIZE);
     for (int64_t i = 0; i < process->device_count; i++) {
         const char *identity = process->devices[i]->identity;
         tally_totals totals = TALLY_INIT(tally_totals);

@@ -38,6 +38,24 @@ def test_pytorch_and_another_client_draw_on_one_pool(cuda_python):
     """)
 
 
+@pytest.mark.parametrize("start", ["install", "observe"])
+def test_assertions_and_tags_that_name_no_device_see_the_gpus(cuda_python, start):
+    cuda_python(f"""
+        from tallyheap.testing import assert_no_leak, assert_peak
+        tallyheap.torch.{start}()
+        kept = []
+        # CUDA starts inside the first block, and the second GPU opens inside the second.
+        for device in ("cuda:0", "cuda:1"):
+            with tallyheap.tag("kv"), raises(AssertionError, match=f"on {{device}} peaked"):
+                with assert_peak(MIB), raises(AssertionError, match=f"leak on {{device}}"):
+                    with assert_no_leak(), assert_no_leak("cpu"):
+                        kept.append(torch.empty(256 * MIB, dtype=torch.uint8, device=device))
+            assert tallyheap.tag_stats(device)["kv"].requested_bytes == 256 * MIB
+        tallyheap.tag_block(kept[1].data_ptr(), "moved")
+        assert tallyheap.tag_stats("cuda:1")["moved"].requested_bytes == 256 * MIB
+    """)
+
+
 def test_what_goes_beyond_pytorchs_allocator(cuda_python):
     cuda_python(
         """

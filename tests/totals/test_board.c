@@ -276,6 +276,65 @@ static void a_deleted_file_comes_back_with_the_next_change(void **state) {
     victim_end(v);
 }
 
+static void live_bytes_are_unknown_until_they_reach_a_new_file(void **state) {
+    (void)state;
+    victim *v = victim_start();
+    worker_do(&v->process, allocate_block, 32 * MIB);
+    const int64_t size = workers_sum().live_bytes;
+    assert_at_least(size, 32 * MIB);
+    assert_is(unlink(v->path), 0);
+    worker_do(&v->process, declare_window, 1);
+    assert_is(workers_sum().live_bytes, TALLY_UNSET);
+    worker_do(&v->process, allocate_block, 32 * MIB);
+    assert_is(workers_sum().live_bytes, 2 * size);
+    victim_end(v);
+}
+
+static void fill_pools(int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        tally_allocator *pool = NULL;
+        void *block = NULL;
+        require_ok(tally_pool_create(card, "annotate:none", &pool));
+        require_ok(tally_alloc(pool, 512, 0, NULL, &block));
+    }
+}
+
+static void more_pools_than_cells_give_no_short_sum(void **state) {
+    (void)state;
+    const worker many = worker_start();
+    worker_do(&many, fill_pools, TH_LIVE_CELLS - 1);
+    assert_is(workers_sum().live_bytes, (TH_LIVE_CELLS - 1) * 512);
+    worker_do(&many, fill_pools, 2);
+    assert_is(workers_sum().live_bytes, TALLY_UNSET);
+    worker_kill(&many);
+}
+
+static void expect_no_launch(void *count, const tally_process *process) {
+    ++*(int *)count;
+    require(process->rank == TALLY_UNSET && process->command[0] == '\0');
+}
+
+static void releases_with_and_without_live_bytes_share_a_board(void **state) {
+    (void)state;
+    victim *v = victim_start();
+    /* A reader that knows only devices finds a whole record in the slot, and refuses it. */
+    th_slot live;
+    assert_is(read(v->file, &live, sizeof live), sizeof live);
+    assert_false(th_device_record_check(&th_slot_newest(&live)->device));
+
+    /* Such a writer has a shorter record of itself, and its devices follow each other. */
+    const th_process_record record = th_slot_newest(&v->slots[0])->process;
+    th_slot_write(&v->slots[0], &record, offsetof(th_process_record, rank_plus_one));
+    victim_write(v, v->slots);
+    assert_is(pwrite(v->file, &v->slots[1], sizeof live, sizeof v->slots), sizeof live);
+    assert_is(workers_sum().footprint_bytes, 200);
+    assert_is(workers_sum().live_bytes, TALLY_UNSET);
+    int count = 0;
+    assert_ok(tally_visit_processes(TALLY_RELATION_WORKERS, expect_no_launch, &count));
+    assert_is(count, 1);
+    victim_end(v);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_half_written_update_shows_the_one_before),
@@ -289,6 +348,9 @@ int main(void) {
         cmocka_unit_test(allocation_works_without_the_board),
         cmocka_unit_test(a_worker_that_finds_no_room_is_missed_aloud_until_it_has_some),
         cmocka_unit_test(a_deleted_file_comes_back_with_the_next_change),
+        cmocka_unit_test(live_bytes_are_unknown_until_they_reach_a_new_file),
+        cmocka_unit_test(more_pools_than_cells_give_no_short_sum),
+        cmocka_unit_test(releases_with_and_without_live_bytes_share_a_board),
     };
     return cmocka_run_group_tests(tests, open_private_board, close_private_board);
 }

@@ -2,8 +2,11 @@
 #include "crew.h"
 
 #include <signal.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <tallyheap/events.h>
 #include <unistd.h>
 
 static tally_status ask_for(int64_t worker_id) {
@@ -256,6 +259,132 @@ static void a_pid_that_lives_on_as_another_program_is_no_worker(void **state) {
     worker_kill(&former);
 }
 
+static void *blocks[2];
+
+static void take_block(int64_t index) {
+    require_ok(tally_default_alloc(TALLY_CPU, 3 * MIB, 0, NULL, &blocks[index]));
+}
+
+static void free_block(int64_t index) {
+    tally_allocator *pool = NULL;
+    require_ok(tally_default_free(blocks[index]));
+    require_ok(tally_default_allocator(TALLY_CPU, &pool));
+    require_ok(tally_verify(pool));
+}
+
+static tally_totals on_the_cpu(void) {
+    tally_totals sum = TALLY_INIT(tally_totals);
+    assert_ok(tally_sum_worker_totals("cpu", &sum));
+    return sum;
+}
+
+static void live_bytes_follow_cache_hits_and_leave_out_the_parents_blocks(void **state) {
+    (void)state;
+    take_block(0);
+    const int64_t size = totals_of(TALLY_CPU).live_bytes;
+    assert_at_least(size, 3 * MIB);
+    const worker child = worker_start();
+    worker_do(&child, take_block, 1);
+    assert_is(on_the_cpu().live_bytes, size);
+    worker_do(&child, free_block, 0);
+    assert_is(on_the_cpu().live_bytes, size);
+    const int64_t committed = on_the_cpu().committed_bytes;
+    worker_do(&child, free_block, 1);
+    assert_is(on_the_cpu().live_bytes, 0);
+    worker_do(&child, take_block, 1);
+    assert_is(on_the_cpu().live_bytes, size);
+    assert_is(on_the_cpu().committed_bytes, committed);
+    worker_finish(&child);
+    assert_is(totals_of(TALLY_CPU).live_bytes, size);
+    free_block(0);
+    assert_is(totals_of(TALLY_CPU).live_bytes, 0);
+}
+
+static void a_child_that_shares_its_parents_segments_claims_no_live_bytes(void **state) {
+    (void)state;
+    void *block = NULL;
+    assert_ok(tally_default_alloc(card, 512, 0, NULL, &block));
+    const worker child = worker_start();
+    worker_do(&child, allocate_block, 512);
+    worker_do(&child, allocate_block, 32 * MIB);
+    assert_is(workers_sum().live_bytes, TALLY_UNSET);
+    worker_finish(&child);
+    assert_ok(tally_default_free(block));
+}
+
+static tally_observer *observer;
+
+static void report(uint32_t kind, int64_t address, uint64_t size) {
+    const tally_event event = {
+        .struct_size = sizeof event, .kind = kind, .address = (uint64_t)address, .size = size};
+    require_ok(tally_observer_report(observer, &event));
+}
+
+static void report_alloc(int64_t address) {
+    report(TALLY_EVENT_ALLOC, address, 512);
+}
+
+static void report_free(int64_t address) {
+    report(TALLY_EVENT_FREE, address, 0);
+}
+
+static void report_commit(int64_t size) {
+    report(TALLY_EVENT_COMMIT, 0, (uint64_t)size);
+}
+
+static void observed_blocks_are_live_bytes_too(void **state) {
+    (void)state;
+    tally_allocator *pool = NULL;
+    assert_ok(tally_default_allocator(card, &pool));
+    assert_ok(tally_trim(pool));
+    const int64_t before = totals_of(card).live_bytes;
+    assert_ok(tally_observer_create(card, "theirs", &observer));
+    report_alloc(512);
+    assert_is(totals_of(card).live_bytes, before + 512);
+    const worker child = worker_start();
+    worker_do(&child, report_commit, MIB);
+    worker_do(&child, report_alloc, 1024);
+    worker_do(&child, report_alloc, 2048);
+    worker_do(&child, report_free, 512);
+    worker_do(&child, report_free, 1024);
+    assert_is(workers_sum().live_bytes, 512);
+    worker_finish(&child);
+    assert_ok(tally_observer_destroy(observer));
+    assert_is(totals_of(card).live_bytes, before);
+}
+
+static void declare_on_other_devices(int64_t size) {
+    require_ok(tally_declare_external(open_card("card-0"), "window", (uint64_t)size));
+    require_ok(tally_declare_external(TALLY_CPU, "window", 1000));
+}
+
+static void note_chip(void *text, const tally_totals *chip) {
+    snprintf((char *)text + strlen(text), 100, "%s=%d/%d ", chip->identity,
+             (int)chip->footprint_bytes, (int)chip->process_count);
+}
+
+static void one_call_gives_each_chip_and_their_sum(void **state) {
+    (void)state;
+    tally_totals sum = TALLY_INIT(tally_totals);
+    char chips[1000] = "";
+    assert_status(TALLY_ERROR_NO_WORKERS, tally_sum_worker_chips(&sum, note_chip, chips));
+    declare_window(5000);
+    const worker first = worker_start(), second = worker_start();
+    worker_do(&first, declare_window, 1);
+    worker_do(&second, declare_window, 20);
+    worker_do(&second, declare_on_other_devices, 300);
+    assert_status(TALLY_ERROR_INVALID_ARGUMENT, tally_sum_worker_chips(NULL, note_chip, chips));
+    assert_ok(tally_sum_worker_chips(&sum, note_chip, chips));
+    assert_non_null(strstr(chips, "card-0=300/1 card-A=21/2 "));
+    assert_is(term_bytes(sum, TALLY_TERM_EXTERNAL, "external"), 321);
+    assert_is(sum.process_count, 2);
+    worker_finish(&second);
+    assert_ok(tally_sum_worker_chips(&sum, NULL, NULL));
+    assert_is(sum.footprint_bytes, 1);
+    worker_finish(&first);
+    declare_window(0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_process_commits_while_another_releases),
@@ -267,6 +396,10 @@ int main(void) {
         cmocka_unit_test(devices_without_identity_match_only_through_fork),
         cmocka_unit_test(a_busy_or_stopped_worker_is_always_read_whole),
         cmocka_unit_test(a_pid_that_lives_on_as_another_program_is_no_worker),
+        cmocka_unit_test(one_call_gives_each_chip_and_their_sum),
+        cmocka_unit_test(live_bytes_follow_cache_hits_and_leave_out_the_parents_blocks),
+        cmocka_unit_test(observed_blocks_are_live_bytes_too),
+        cmocka_unit_test(a_child_that_shares_its_parents_segments_claims_no_live_bytes),
     };
     return cmocka_run_group_tests(tests, open_private_board, close_private_board);
 }

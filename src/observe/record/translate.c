@@ -1,7 +1,7 @@
 #include "observe/record/translate.h"
 
-#include <fcntl.h>
-#include <stdlib.h>
+#include "base/launch.h"
+
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -93,35 +93,10 @@ bool th_record_event(th_record *record, const tally_event *event, const th_site 
     return true;
 }
 
-static uint64_t rank_plus_one(void) {
-    static const char *const variables[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK",
-                                            "SLURM_PROCID"};
-    for (size_t i = 0; i < TH_COUNT(variables); i++) {
-        const char *text = getenv(variables[i]);
-        const size_t digits = text != NULL ? strspn(text, "0123456789") : 0;
-        if (digits > 0 && digits < 10 && text[digits] == '\0') {
-            return strtoull(text, NULL, 10) + 1;
-        }
-    }
-    return 0;
-}
-
 static uint64_t command_line(th_names *names) {
     char text[TH_STRING_MAX_SIZE];
-    const int descriptor = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0) {
-        return 0;
-    }
-    const ssize_t size = read(descriptor, text, sizeof text);
-    (void)close(descriptor);
-    if (size <= 0) {
-        return 0;
-    }
-    for (ssize_t i = 0; i < size; i++) {
-        text[i] = (char)(text[i] != '\0' ? text[i] : ' ');
-    }
-    text[size - 1] = '\0';
-    return th_names_string(names, text);
+    th_own_command_line(text, sizeof text);
+    return text[0] != '\0' ? th_names_string(names, text) : 0;
 }
 
 th_record th_record_process(uint64_t stacks, uint64_t last, th_names *names) {
@@ -129,7 +104,7 @@ th_record th_record_process(uint64_t stacks, uint64_t last, th_names *names) {
     (void)clock_gettime(CLOCK_REALTIME, &now);
     th_record record = {.kind = TH_RECORD_PROCESS};
     FILL(&record, (uint64_t)getpid(), (uint64_t)getppid(),
-         (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec, rank_plus_one(),
+         (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec, th_own_rank_plus_one(),
          command_line(names), th_names_string(names, TALLY_VERSION), stacks, last);
     return record;
 }

@@ -8,7 +8,8 @@ static void update_share(th_pool *pool) {
     const uint64_t inherited =
         th_min(pool->account.share.inherited_workspaces, pool->account.workspace_bytes);
     const uint64_t workspaces = th_min(own, pool->account.workspace_bytes - inherited);
-    th_account_move(pool->owner.account, (int64_t)(own - workspaces - pool->account.share.pools),
+    th_account_move(pool->owner.account, &pool->account.live,
+                    (int64_t)(own - workspaces - pool->account.share.pools),
                     (int64_t)(workspaces - pool->account.share.workspaces));
     pool->account.share.pools = own - workspaces;
     pool->account.share.workspaces = workspaces;
@@ -45,4 +46,13 @@ void th_book_inherited(th_pool *pool) {
     /* The account starts again from zero by itself. */
     pool->account.share.pools = pool->account.share.workspaces = 0;
     pool->account.share.inherited_workspaces = pool->account.workspace_bytes;
+}
+
+void th_book_shared_regions(th_pool *pool) {
+    TH_LIST_EACH(th_region, region, &pool->memory.regions) {
+        const th_lane *lane = region->arena->lane;
+        pool->account.live.is_unknown |=
+            !pool->driver->is_lost_at_fork &&
+            (lane->stream->state != TH_STREAM_INHERITED || lane->private_pool != NULL);
+    }
 }

@@ -110,8 +110,8 @@ static TH_NOINLINE void recommit(tally_observer *observer, th_size_class size_cl
     observer->inherited = th_min(observer->inherited, committed);
 }
 
-static void publish(const tally_observer *observer) {
-    th_account_update(observer->pool->owner.account, observer->name,
+static void publish(tally_observer *observer) {
+    th_account_update(observer->pool->owner.account, &observer->live, observer->name,
                       observer->committed - observer->inherited);
 }
 
@@ -241,6 +241,7 @@ TH_INLINE void end_life(tally_observer *observer, th_observed_block *block, bool
     emit_block(observer, TALLY_EVENT_FREE, is_pending ? TALLY_EVENT_IS_PENDING : 0, block);
     count_tag(observer, block, -1);
     th_combined_free(combined_of(observer), amount_of(block), is_pending);
+    th_live_fall(&observer->live, block->generation == observer->generation ? block->size : 0);
     block->is_pending = is_pending;
 }
 
@@ -283,6 +284,7 @@ TH_INLINE tally_status allocate(tally_observer *observer, const tally_event *eve
     th_lookup_insert(&observer->blocks, &block->entry);
     hold(observer, (int64_t)block->size, block->requested);
     th_combined_alloc(combined_of(observer), amount_of(block));
+    th_live_rise(&observer->live, block->size);
     count_tag(observer, block, 1);
     emit_block(observer, TALLY_EVENT_ALLOC, earlier, block);
     return TALLY_OK;

@@ -26,6 +26,7 @@ struct tally_observer {
     uint64_t committed; /* the larger of those two */
     uint64_t inherited; /* of `committed`, from before a fork */
     uint32_t generation;
+    th_live live;
     th_emitter emitter;
     char name[sizeof((tally_term *)0)->name];
 };

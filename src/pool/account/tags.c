@@ -1,5 +1,6 @@
 #include "pool/account/tags.h"
 
+#include "ledger/common_tag.h"
 #include "pool/account/emit.h"
 #include "pool/account/view_counters.h"
 #include "pool/order/streams.h"
@@ -25,9 +26,17 @@ void th_tagging_add(th_pool *pool, th_block *block, uint32_t tag) {
     th_tags_count(&pool->account.view_counters.tags, tag, 1, block->used.requested, block->size);
 }
 
-uint32_t th_tagging_of_thread(const th_pool *pool) {
+uint32_t th_tagging_of_thread(th_pool *pool) {
     const tagger *thread = this_thread(pool);
-    return thread != NULL ? thread->tag : 0;
+    if (thread != NULL) {
+        return thread->tag;
+    }
+    const char *common = th_common_tag();
+    uint32_t tag = 0;
+    const bool has_common =
+        common != NULL && th_allocator_has(&pool->allocator, TH_MARK_DEFAULT) &&
+        th_tags_intern(&pool->account.view_counters.tags, common, &tag) == TALLY_OK;
+    return has_common ? tag : 0;
 }
 
 void th_tagging_apply(th_pool *pool, th_block *block) {
@@ -98,16 +107,20 @@ tally_status th_tagging_set_thread(th_pool *pool, const char *name, const char *
     TH_TRY(th_tags_intern(&pool->account.view_counters.tags, name, &tag));
     tagger *thread = this_thread(pool);
     const uint32_t former = thread != NULL ? thread->tag : 0;
+    /* Under a common tag, TALLY_UNTAGGED sets it aside and NULL goes back to it. */
+    const bool is_under_common = th_common_tag() != NULL;
+    const bool had_common = is_under_common && thread == NULL;
+    const bool is_own = tag != 0 || (is_under_common && name != NULL);
     if (thread == NULL) {
-        TH_TRY(tag != 0 ? add_tagger(pool, tag) : TALLY_OK);
-    } else if (tag != 0) {
+        TH_TRY(is_own ? add_tagger(pool, tag) : TALLY_OK);
+    } else if (is_own) {
         thread->tag = tag;
     } else {
         pthread_setspecific(pool->account.view_counters.tagger_key, NULL);
         drop_tagger(pool, thread);
     }
     if (previous != NULL) {
-        *previous = th_tags_name(&pool->account.view_counters.tags, former);
+        *previous = had_common ? NULL : th_tags_name(&pool->account.view_counters.tags, former);
     }
     return TALLY_OK;
 }

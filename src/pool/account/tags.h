@@ -5,7 +5,7 @@
 #include "pool/core/state.h"
 
 void th_tagging_add(th_pool *pool, th_block *block, uint32_t tag);
-uint32_t th_tagging_of_thread(const th_pool *pool);
+uint32_t th_tagging_of_thread(th_pool *pool);
 /* Gives a new block the tag of the calling thread. */
 void th_tagging_apply(th_pool *pool, th_block *block);
 /* Takes a block out of its tag, if it has one. */

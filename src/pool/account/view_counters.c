@@ -1,5 +1,6 @@
 #include "pool/account/view_counters.h"
 
+#include "ledger/common_tag.h"
 #include "ledger/scopes.h"
 #include "pool/account/books.h"
 #include "pool/account/emit.h"
@@ -11,8 +12,8 @@
 
 void th_view_counters_refresh(th_pool *pool) {
     const th_view_counters *counters = &pool->account.view_counters;
-    const bool is_needed =
-        counters->taggers.first != NULL || th_torch_has_pending(&counters->torch);
+    const bool is_needed = counters->taggers.first != NULL || th_common_tag_is_in_use() ||
+                           th_torch_has_pending(&counters->torch);
     th_set_slow_path_reason(pool, TH_SLOW_VIEW_COUNTERS, is_needed);
     th_set_slow_path_reason(pool, TH_SLOW_INACTIVE_SPLIT,
                             th_books_current(&counters->torch.segments, TH_BLOCKS) != 0);
@@ -30,7 +31,7 @@ void th_count_handed_out(th_pool *pool, th_block *block) {
     if (th_torch_has_pending(&counters->torch)) {
         th_torch_raise_peaks(&counters->torch, &pool->account.books);
     }
-    if (counters->taggers.first != NULL) {
+    if (counters->taggers.first != NULL || th_common_tag_is_in_use()) {
         th_tagging_apply(pool, block);
     }
     TH_EMIT(block, pool, TALLY_EVENT_ALLOC, 0, block);
@@ -71,10 +72,13 @@ void th_view_counters_close(th_pool *pool) {
 
 typedef struct recount {
     int64_t segments, pieces, piece_bytes, pending_blocks, pending_requested;
-    int64_t untagged_blocks, untagged_bytes;
+    int64_t untagged_blocks, untagged_bytes, own_bytes;
 } recount;
 
-static void recount_block(const th_block *block, recount *count) {
+static void recount_block(const th_pool *pool, const th_block *block, recount *count) {
+    if (block->state == TH_BLOCK_LIVE && th_is_own_block(pool, block)) {
+        count->own_bytes += (int64_t)block->size;
+    }
     if (block->state == TH_BLOCK_PENDING) {
         count->pending_blocks++;
         count->pending_requested += (int64_t)block->used.requested;
@@ -119,7 +123,7 @@ tally_status th_view_counters_verify(th_pool *pool) {
     TH_LIST_EACH(th_region, region, &pool->memory.regions) {
         count.segments += region->is_segment;
         for (th_block *block = region->edge.after; block != &region->edge; block = block->after) {
-            recount_block(block, &count);
+            recount_block(pool, block, &count);
         }
     }
     const th_torch_notes *torch = &pool->account.view_counters.torch;
@@ -135,6 +139,9 @@ tally_status th_view_counters_verify(th_pool *pool) {
     TH_TRY(expect_noted("split bytes", noted_now(&torch->pieces, TH_CACHED), count.piece_bytes));
     TH_TRY(expect_noted("pending blocks", active[TH_BLOCKS].pending, count.pending_blocks));
     TH_TRY(expect_noted("pending requests", active[TH_REQUESTED].pending, count.pending_requested));
+    if (!pool->account.live.is_unknown) {
+        TH_TRY(expect_noted("live bytes", (int64_t)*pool->account.live.cell, count.own_bytes));
+    }
     TH_TRY(expect_noted("untagged blocks", untagged.blocks, count.untagged_blocks));
     return expect_noted("untagged bytes", untagged.allocated_bytes, count.untagged_bytes);
 }

@@ -28,6 +28,7 @@ static tally_status join(th_pool *pool, tally_observer *observer) {
             (th_sink){.callback = th_observed_count_own, .context = pool, .is_own = true};
         th_emitter_attach(&pool->api.emitter, &pool->api.combining_sink);
     }
+    th_account_add_live(pool->owner.account, &observer->live);
     th_list_append(&account->observers, &observer->link);
     return TALLY_OK;
 }
@@ -103,6 +104,7 @@ tally_status tally_observer_destroy(tally_observer *observer) {
     th_pool *pool = observer->pool;
     th_lock_acquire(&pool->lock);
     th_observed_clear(observer);
+    th_account_remove_live(pool->owner.account, &observer->live);
     th_account_end(pool->owner.account, observer->name);
     th_lock_release(&pool->lock);
     th_subscriptions_remove_emitter(&observer->emitter);

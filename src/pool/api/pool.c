@@ -121,6 +121,7 @@ static void after_fork_in_child(th_fork_guard *guard) {
     if (th_driver_is_synchronous(pool->driver) || pool->driver->is_lost_at_fork) {
         th_streams_inherit(pool);
     }
+    th_book_shared_regions(pool);
 }
 
 static void discard(th_pool *pool) {
@@ -162,6 +163,8 @@ tally_status th_pool_create(th_driver *driver, const th_pool_owner *owner, const
     pool->device_total = device_total != TALLY_UNSET ? (uint64_t)device_total : TH_NO_BOUND;
     th_options_adopt(pool, &chosen);
     th_fork_guard_add(&pool->api.fork_guard, &pool->lock, TH_RANK_POOL, after_fork_in_child);
+    th_account_add_live(owner->account, &pool->account.live);
+    th_view_counters_refresh(pool);
     th_events_open(pool);
     *created = pool;
     return TALLY_OK;
@@ -189,6 +192,7 @@ tally_status th_pool_destroy(th_pool *pool) {
     th_events_close(pool);
     th_fork_guard_remove(&pool->api.fork_guard);
     th_view_counters_close(pool);
+    th_account_remove_live(pool->owner.account, &pool->account.live);
     discard(pool);
     return TALLY_OK;
 }

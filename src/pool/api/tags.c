@@ -3,6 +3,7 @@
 #include "base/sized.h"
 #include "pool/account/emit.h"
 #include "pool/account/observed.h"
+#include "pool/account/view_counters.h"
 #include "pool/api/enter.h"
 #include "pool/cache/blocks.h"
 
@@ -13,6 +14,15 @@ tally_status tally_set_thread_tag(tally_allocator *allocator, const char *tag,
     th_pool *pool = NULL;
     TH_TRY(th_pool_enter(allocator, __func__, &pool));
     return th_pool_unlock(pool, th_tagging_set_thread(pool, tag, previous));
+}
+
+tally_status th_pool_expect_common_tag(th_pool *pool, const char *name) {
+    uint32_t tag = 0;
+    th_lock_acquire(&pool->lock);
+    th_view_counters_refresh(pool);
+    return th_pool_unlock(pool, th_allocator_has(&pool->allocator, TH_MARK_DEFAULT)
+                                    ? th_tags_intern(&pool->account.view_counters.tags, name, &tag)
+                                    : TALLY_OK);
 }
 
 static tally_status set_block_tag(th_pool *pool, const void *pointer, const char *name) {

@@ -77,6 +77,7 @@ typedef struct th_pool_order {
 
 typedef struct th_pool_account {
     uint8_t slow_path_reasons;
+    th_live live; /* the allocated bytes of the blocks that this process made */
     th_books books;
     th_view_counters view_counters;
     uint64_t inherited_bytes; /* committed before a fork, by the parent */

@@ -96,7 +96,7 @@ TH_INLINE tally_status free_plainly(th_pool *pool, th_entry **slot, th_block *bl
                                     uint64_t ready) {
     th_block_unlist(pool, slot);
     th_arena *arena = block->region->arena;
-    th_book_free(pool, arena->column, block->used.requested, block->size, TH_CACHED);
+    th_book_free(pool, arena->column, block, block->size, TH_CACHED);
     th_merge(&arena->index, &pool->blocks, block, ready)->free.freed_at = th_clock_tick(pool);
     return th_pool_unlock(pool, TALLY_OK);
 }

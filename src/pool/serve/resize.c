@@ -34,7 +34,7 @@ static bool resize(th_pool *pool, th_block *block, uint64_t requested) {
         return false;
     }
     TH_EMIT(resize, pool, block, former, size, requested);
-    th_book_free(pool, arena->column, block->used.requested, former, TH_CACHED);
+    th_book_free(pool, arena->column, block, former, TH_CACHED);
     th_book_alloc(pool, arena->column, requested, size);
     TH_BOOK_COUNT(pool, misses, pool->memory.memory_calls != calls_before);
     block->used.requested = requested;
