@@ -1,4 +1,4 @@
-"""Trains a transformer on a GPU, with changing sequence lengths, under four allocators, and observed.
+"""Trains a transformer on a GPU, with changing lengths, under four allocators and observed.
 
 Prints step time and peak memory, and fails unless all give identical losses. Each check is a
 line that starts with `passed`, `failed` or `skipped`, as scripts/check-gpu reads them.

@@ -99,13 +99,14 @@ class _Session:
         self._resume()
         with _or_warn("GPU memory is not observed"):
             memory: Any = torch.cuda.memory
+            extension: Any = torch._C
             if problem is not None:
                 cause = str(problem).partition("\n")[0]
                 warn(f"GPU memory goes to PyTorch's own history and a snapshot instead: {cause}")
                 if not torch._C._cuda_isHistoryEnabled():
                     memory._record_memory_history(stacks="python", max_entries=self._last)
                 self._dump_history = lambda path: memory._dump_snapshot(str(path))
-            torch._C._cuda_attach_out_of_memory_observer(lambda *_: self._note_failure())
+            extension._cuda_attach_out_of_memory_observer(lambda *_: self._note_failure())
 
     def _keep_trace(self, name: str) -> Path | None:
         """A file with the events up to now, which outlasts the process."""

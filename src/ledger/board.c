@@ -22,6 +22,7 @@ static struct {
     th_board_file file, notice;
     bool has_failed;
     time_t failed_at; /* commits try again only once a second */
+    time_t checked_at;
     bool has_left;
 } board;
 
@@ -166,7 +167,7 @@ static TH_COLD void publish_everything_quietly(void) {
     errno = error;
 }
 
-static void publish_change(th_account *account) {
+static void publish(th_account *account, bool checks_file) {
     th_device_record *record = &account->record;
     const th_sums sums = th_device_record_sums(record);
     if (sums.committed > record->peak_committed) {
@@ -175,11 +176,15 @@ static void publish_change(th_account *account) {
     if (sums.committed + sums.external > record->peak_footprint) {
         record->peak_footprint = sums.committed + sums.external;
     }
-    if (board.file.slots != NULL && !th_board_file_is_lost(&board.file)) {
+    if (board.file.slots != NULL && !(checks_file && th_board_file_is_lost(&board.file))) {
         write_account(account);
     } else if (!board.has_failed || time(NULL) != board.failed_at) {
         publish_everything_quietly();
     }
+}
+
+static void publish_change(th_account *account) {
+    publish(account, true);
 }
 
 void th_account_open(th_account *account, const char *device, const char *identity) {
@@ -292,7 +297,10 @@ static void update_observed(th_account *account, const char *name, uint64_t byte
     }
     if (index < record->term_count && record->terms[index].kind == TALLY_TERM_POOLS) {
         record->terms[index].bytes = (int64_t)bytes;
-        publish_change(account);
+        /* Over malloc the term changes with each block, which must cost no system call. */
+        const time_t now = time(NULL);
+        publish(account, now != board.checked_at);
+        board.checked_at = now;
     }
 }
 

@@ -12,11 +12,12 @@ import sys
 import traceback
 from pathlib import Path
 
-import tallyheap
 import torch
 from observe import check_observed_books, run_apart
 from scenarios.native_pools import custom_pool, unsplit_pool
 from scenarios.rig import MIB, ON_STANDIN, block, cap, held_up
+
+import tallyheap
 
 SETTINGS = {
     "default": "",

@@ -1,4 +1,4 @@
-"""Runs every scenario on PyTorch's allocator, observed too, and on ours, and compares what they saw."""
+"""Runs every scenario on PyTorch's allocator, observed too, and on ours, and compares them."""
 
 import json
 import sys

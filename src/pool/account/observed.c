@@ -393,6 +393,35 @@ tally_status th_observed_take(tally_observer *observer, const tally_event *event
     }
 }
 
+/* ---- The observers of a pool ---- */
+
+tally_status th_observed_join(tally_observer *observer) {
+    th_pool *pool = observer->pool;
+    th_combined *combined = pool->account.combined == NULL ? malloc(sizeof *combined) : NULL;
+    if (pool->account.combined == NULL && combined == NULL) {
+        return th_fail_host_memory();
+    }
+    const tally_status status = th_account_begin(pool->owner.account, observer->name);
+    if (status != TALLY_OK) {
+        free(combined);
+        return status;
+    }
+    if (combined != NULL) {
+        th_combined_open(combined, &pool->account.books, &pool->account.view_counters.torch);
+        pool->account.combined = combined;
+    }
+    th_account_add_live(pool->owner.account, &observer->live);
+    th_list_append(&pool->account.observers, &observer->link);
+    return TALLY_OK;
+}
+
+void th_observed_leave(tally_observer *observer) {
+    th_pool *pool = observer->pool;
+    th_account_remove_live(pool->owner.account, &observer->live);
+    th_account_end(pool->owner.account, observer->name);
+    th_list_remove(&pool->account.observers, &observer->link);
+}
+
 void th_observed_clear(tally_observer *observer) {
     for (uint64_t bucket = 0; bucket < th_lookup_bucket_count(&observer->blocks); bucket++) {
         while (observer->blocks.buckets[bucket] != NULL) {

@@ -31,6 +31,9 @@ struct tally_observer {
     char name[sizeof((tally_term *)0)->name];
 };
 
+/* Both expect `pool` and `name` to be set. One that leaves has been cleared. */
+tally_status th_observed_join(tally_observer *observer);
+void th_observed_leave(tally_observer *observer);
 tally_status th_observed_take(tally_observer *observer, const tally_event *event);
 /* NULL unless an observer of the pool has a live block there. */
 th_observed_block *th_observed_find(th_pool *pool, uint64_t address, tally_observer **owner);

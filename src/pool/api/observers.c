@@ -11,25 +11,12 @@ static void on_sinks_changed(th_emitter *emitter) {
 }
 
 static tally_status join(th_pool *pool, tally_observer *observer) {
-    th_pool_account *account = &pool->account;
-    th_combined *combined = account->combined == NULL ? malloc(sizeof *combined) : NULL;
-    if (account->combined == NULL && combined == NULL) {
-        return th_fail_host_memory();
-    }
-    const tally_status status = th_account_begin(pool->owner.account, observer->name);
-    if (status != TALLY_OK) {
-        free(combined);
-        return status;
-    }
-    if (combined != NULL) {
-        th_combined_open(combined, &account->books, &account->view_counters.torch);
-        account->combined = combined;
+    TH_TRY(th_observed_join(observer));
+    if (pool->api.combining_sink.callback == NULL) {
         pool->api.combining_sink =
             (th_sink){.callback = th_observed_count_own, .context = pool, .is_own = true};
         th_emitter_attach(&pool->api.emitter, &pool->api.combining_sink);
     }
-    th_account_add_live(pool->owner.account, &observer->live);
-    th_list_append(&account->observers, &observer->link);
     return TALLY_OK;
 }
 
@@ -104,12 +91,10 @@ tally_status tally_observer_destroy(tally_observer *observer) {
     th_pool *pool = observer->pool;
     th_lock_acquire(&pool->lock);
     th_observed_clear(observer);
-    th_account_remove_live(pool->owner.account, &observer->live);
-    th_account_end(pool->owner.account, observer->name);
     th_lock_release(&pool->lock);
     th_subscriptions_remove_emitter(&observer->emitter);
     th_lock_acquire(&pool->lock);
-    th_list_remove(&pool->account.observers, &observer->link);
+    th_observed_leave(observer);
     th_lock_release(&pool->lock);
     discard(observer);
     return TALLY_OK;
