@@ -17,6 +17,7 @@ LAYERS = [
     "src/device",
     "src/analysis",
     "src/check",
+    "src/dry_run",
     "src/cli",
     "python",
 ]
