@@ -41,7 +41,7 @@ quiet += -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF
 endif
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: bench-answers stress fuzz wheel check-torch-upstream
+.PHONY: check-dry-run bench-answers stress fuzz wheel check-torch-upstream
 .PHONY: build demo test test-c test-python test-asan test-tsan test-julia lint format bench peers \
 	bench-host bench-peers bench-docs clean checked-build bench-build frameworks tools promtool bench-totals \
 	bench-record bench-observe check-gpu test-clang test-aarch64 api-baseline check-torch-cuda check-torch-cuda-oldest
@@ -68,6 +68,10 @@ test-python: checked-build frameworks tools promtool
 
 check-torch-cuda: checked-build frameworks tools
 	$(pytest) tests/torch_cuda
+
+# Not part of `make test`: these run larger models and more third-party software.
+check-dry-run: checked-build frameworks
+	$(pytest) $(wildcard tests/dry_run/*_*.py)
 
 # Not part of `make test`, since a second PyTorch is a large download.
 check-torch-cuda-oldest: checked-build

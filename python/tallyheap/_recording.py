@@ -33,6 +33,14 @@ _STACKS = {"python": "auto", "native": "native", "none": "none"}
 _FIRST_SEARCH, _SHORTEST_SEARCH, _LONGEST_SEARCH, _SEARCH_SHARE = 4, 0.03, 1.0, 0.005
 
 
+_step_followers: list[Callable[[], None]] = []
+
+
+def follow_steps(follower: Callable[[], None]) -> None:
+    """Calls back at each step that an optimizer ends, for as long as there is a recording."""
+    _step_followers.append(follower)
+
+
 class _Steps:
     """Marks a step after each update by one optimizer, until the program marks its own."""
 
@@ -53,6 +61,8 @@ class _Steps:
         cls._others.clear()
         if not cls.are_explicit:
             library.tally_step(_IS_AUTOMATIC)
+        for follower in _step_followers:
+            follower()
 
 
 class _Watch:
@@ -127,7 +137,7 @@ def _end_watch() -> None:
             watch.remove_hooks()
 
 
-def _stop() -> None:
+def stop_or_raise() -> None:
     try:
         _end_watch()
     finally:
@@ -136,7 +146,7 @@ def _stop() -> None:
 
 def finish_file() -> None:
     with contextlib.suppress(Error):
-        _stop()
+        stop_or_raise()
 
 
 def _at_exit() -> None:
@@ -238,7 +248,7 @@ class Recording:
         if not self._is_stopped:
             self._is_stopped = True
             try:
-                _stop()
+                stop_or_raise()
             finally:
                 self._file.finish()
                 _Standby.resume()

@@ -121,7 +121,10 @@ def _follow_pools() -> None:
     pool_type.__init__ = create_and_tell
 
 
-def _obstacle(backend: str) -> str | None:
+def obstacle() -> str | None:
+    backend = torch.cuda.get_allocator_backend()
+    if backend == "tallyheap":
+        return None
     if backend != "native":
         return f"PyTorch's {backend} allocator has no hook"
     if any(os.environ.get(name, "0") != "0" for name in _NO_CACHING):
@@ -150,8 +153,8 @@ def _attach() -> None:
 def _start() -> None:
     """PyTorch would hand an exception to the program, which must run whatever happens here."""
     backend = torch.cuda.get_allocator_backend()
-    if obstacle := backend != "tallyheap" and _obstacle(backend):
-        warn(f"{obstacle}, so {_MISSING}")
+    if cause := obstacle():
+        warn(f"{cause}, so {_MISSING}")
         return
     problem = None
     try:

@@ -12,6 +12,7 @@ endforeach()
 
 if(TH_HAS_JANSSON AND TH_HAS_ZLIB)
   file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS *.c ../analysis/*.c)
+  list(APPEND cli_sources ../dry_run/cards.c ../dry_run/order.c)
   list(REMOVE_ITEM cli_sources ${CMAKE_CURRENT_SOURCE_DIR}/main.c)
   tallyheap_add_page(tallyheap_commands)
   target_link_libraries(tallyheap_commands PUBLIC outside::jansson ZLIB::ZLIB)

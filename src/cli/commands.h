@@ -10,6 +10,7 @@ enum {
 
 int th_check_command(int argc, char **argv);
 int th_doctor_command(int argc, char **argv);
+int th_dry_run_command(int argc, char **argv);
 int th_run_command(int argc, char **argv);
 int th_replay_command(int argc, char **argv);
 int th_report_command(int argc, char **argv);

@@ -19,3 +19,16 @@ bool th_find_boot_folder(char folder[PATH_MAX]) {
     return resolve_under(program, "../_boot", folder) ||
            resolve_under(program, "../python/tallyheap/_boot", folder);
 }
+
+bool th_prepend_to_variable(const char *name, const char *path) {
+    const char *rest = getenv(name);
+    /* An empty entry would put the working directory on the path. */
+    if (!rest || !*rest)
+        return setenv(name, path, 1) == 0;
+    char *joined = NULL;
+    if (asprintf(&joined, "%s:%s", path, rest) < 0)
+        return false;
+    bool set = setenv(name, joined, 1) == 0;
+    free(joined);
+    return set;
+}

@@ -17,19 +17,6 @@
 #include <string.h>
 #include <unistd.h>
 
-static bool prepend_to_python_path(const char *folder) {
-    const char *rest = getenv("PYTHONPATH");
-    /* An empty entry would put the working directory on the path. */
-    if (!rest || !*rest)
-        return setenv("PYTHONPATH", folder, 1) == 0;
-    char *joined = NULL;
-    if (asprintf(&joined, "%s:%s", folder, rest) < 0)
-        return false;
-    bool set = setenv("PYTHONPATH", joined, 1) == 0;
-    free(joined);
-    return set;
-}
-
 /* Returns NULL, or why the hook could not be set. */
 static const char *set_hook(void) {
     char folder[PATH_MAX];
@@ -37,7 +24,7 @@ static const char *set_hook(void) {
         return "its Python package is missing from the folder that it was built or installed in";
     if (strchr(folder, ':'))
         return "it lies under a folder with a colon in its name, which PYTHONPATH cannot hold";
-    return prepend_to_python_path(folder) ? NULL : strerror(errno);
+    return th_prepend_to_variable("PYTHONPATH", folder) ? NULL : strerror(errno);
 }
 
 static bool create_report_in(const char *folder, char path[PATH_MAX]) {
@@ -110,7 +97,7 @@ int th_run_command(int argc, char **argv) {
     char report_path[PATH_MAX];
     bool has_report = prepare_environment(report_path);
     int wait_status = 0;
-    bool ran = th_child_run(argv + 1, &wait_status);
+    bool ran = th_child_run(argv + 1, NULL, &wait_status);
     if (!ran)
         status = th_print_error("cannot run '%s': %s", argv[1], strerror(errno));
     if (has_report) {

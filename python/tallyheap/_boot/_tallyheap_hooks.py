@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _FRAMEWORKS = {"numpy": "NumPy", "torch": "PyTorch"}
 _REPORT_PATH = os.environ.get("_TALLYHEAP_RUN_REPORT", "")
 _OBSERVING = os.environ.get("_TALLYHEAP_OBSERVE", "")
+_IS_DRY_RUN = "_TALLYHEAP_DRY_RUN" in os.environ
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 # For each thread that is installing an adapter, the standard modules that the program's files hide.
 _hidden: dict[int, list[str]] = {}
@@ -41,7 +42,8 @@ def _attempt(install: Callable[[Any], None], consequence: str) -> None:
         from tallyheap import _run_report
 
         install(tallyheap)
-        _run_report.start(_REPORT_PATH)
+        if not _IS_DRY_RUN:
+            _run_report.start(_REPORT_PATH)
     except Exception as error:
         if sys.stderr is not None:
             sys.stderr.write(f"tallyheap: {consequence}: {error}\n")
@@ -58,8 +60,18 @@ def _observe(framework: str) -> None:
     _observing.follow_for_run(framework, _OBSERVING)
 
 
+def _start_dry_run(_: object) -> None:
+    from tallyheap._dry_run import session
+
+    session.start()
+
+
 def _take_over(framework: str) -> None:
     consequence = f"{_FRAMEWORKS[framework]} runs without it"
+    if _IS_DRY_RUN:
+        if framework == "torch":
+            _attempt(_start_dry_run, consequence)
+        return
     if _OBSERVING:
         _attempt(lambda _: _observe(framework), consequence)
         return

@@ -66,7 +66,7 @@ bool th_find_capacity(const th_script *script, th_replay_options options, th_fit
     if (!least)
         return true;
     options.with_failed_request = true;
-    if (!script->has_failed_request)
+    if (!script->has_failed_request && !options.is_one_pass_enough)
         options.passes = th_max(options.passes, 2);
     search s = {script, options, error, .fails_mib = whole_mib(least) - 1};
     if (!probe_room(&s, fit) || (!s.fits_mib && !probe_with_room_to_spare(&s)))

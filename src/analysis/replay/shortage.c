@@ -185,6 +185,10 @@ static th_allocator_kind allocator_of(const th_walk *walk) {
     return TH_ALLOCATOR_PYTORCH;
 }
 
+bool th_died_of_failure(const th_trace *trace) {
+    return trace->oom_count && trace->allocs_after_oom <= trace->alloc_count / AFTERMATH_SHARE;
+}
+
 th_shortage th_shortage_at(const th_walk *walk, th_earlier_peaks peaks, uint64_t private_idle) {
     const th_trace *trace = walk->trace;
     th_shortage shortage = {
@@ -193,7 +197,7 @@ th_shortage th_shortage_at(const th_walk *walk, th_earlier_peaks peaks, uint64_t
         .private_idle_bytes = private_idle,
         .peaks = peaks,
         .allocator = allocator_of(walk),
-        .is_fatal = trace->allocs_after_oom <= trace->alloc_count / AFTERMATH_SHARE,
+        .is_fatal = th_died_of_failure(trace),
     };
     tally_oom *oom = &shortage.oom;
     if (oom->committed_bytes == TALLY_UNSET && trace->recording.is_known) {

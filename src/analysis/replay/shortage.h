@@ -48,5 +48,7 @@ bool th_is_growing(const th_shortage *shortage, uint64_t room);
 bool th_is_filling(const th_shortage *shortage, uint64_t room);
 /* Whether the use of what was cached in pieces would only have put off the end. */
 bool th_pieces_are_incidental(const th_shortage *shortage, uint64_t room);
+/* Next to nothing was allocated after the last request that failed. */
+bool th_died_of_failure(const th_trace *trace);
 
 #endif

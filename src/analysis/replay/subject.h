@@ -13,6 +13,7 @@ typedef struct th_replay_options {
     bool virtual_memory;
     bool oldest_first;        /* PyTorch chooses among equal blocks as 2.16 does, not by address */
     bool with_failed_request; /* if the script has one */
+    bool is_one_pass_enough;  /* for a search: the trace has repeated steps of its own */
     uint64_t capacity;
     uint64_t passes;
     uint64_t lag;

@@ -1,0 +1,117 @@
+"""Sets a process up for a dry run once it has imported PyTorch, and ends its part."""
+
+from __future__ import annotations
+
+import atexit
+import importlib
+import importlib.util
+import os
+import sys
+from importlib import metadata
+from typing import Any
+
+import torch
+
+import tallyheap
+from tallyheap import _recording, _torch_observer
+from tallyheap._dry_run import notes
+from tallyheap._dry_run.steps import Steps
+from tallyheap._exits import before_abrupt_exit
+from tallyheap._library import Error
+
+_PART_NAMES = [f"{__package__}.{name}" for name in ("values", "host_tensors", "ranks", "outside")]
+_PARTS = [importlib.import_module(name) for name in _PART_NAMES if importlib.util.find_spec(name)]
+_TRACES = notes.FOLDER / "traces"
+_OLDEST = (2, 10)
+_CHOOSES_OLDEST_BLOCK = (2, 16)
+# Each chooses kernels or layouts, and so changes the answer.
+_PACKAGES = ("transformers", "accelerate", "peft", "diffusers", "torchvision", "lightning")
+
+
+class _Process:
+    def __init__(self) -> None:
+        self._gpu_user: int | None = None  # a forked child inherits the object
+        self._has_history = False
+        self._steps = Steps()
+
+    def start_gpu(self, problem: Error | None = None) -> None:
+        self._gpu_user = os.getpid()
+        notes.note("begin", "")
+        _recording.follow_steps(self._count_step)
+        if problem is not None:
+            memory: Any = torch.cuda.memory
+            memory._record_memory_history(context="alloc", stacks="python")
+            self._has_history = True
+            cause = str(problem).partition("\n")[0]
+            notes.caveat(f"Kinds are inferred from PyTorch's own history, because {cause}")
+
+    def _count_step(self) -> None:
+        if self._gpu_user == os.getpid() and self._steps.is_last():
+            for stream in sys.stdout, sys.stderr:
+                if stream is not None and not stream.closed:
+                    stream.flush()
+            os._exit(0)
+
+    def end(self) -> None:
+        if self._gpu_user != os.getpid():
+            return
+        self._gpu_user = None
+        loaded = [name for name in _PACKAGES if name in sys.modules]
+        versions = [f"PyTorch {torch.__version__}", *map(_version, loaded)]
+        notes.caveat(f"The answer belongs to {', '.join(versions)}. Other versions may differ.")
+        self._steps.explain()
+        for part in _PARTS:
+            getattr(part, "finish", list)()
+        if self._has_history:
+            memory: Any = torch.cuda.memory
+            memory._dump_snapshot(str(_TRACES / f"{os.getpid()}.pickle"))
+        try:
+            _recording.stop_or_raise()
+        except Error as error:
+            notes.stop(f"its trace is not whole: {error}")
+        notes.note("end", "")
+
+
+def _version(package: str) -> str:
+    version = getattr(sys.modules[package], "__version__", None) or metadata.version(package)
+    return f"{package} {version}"
+
+
+def _check_pytorch() -> None:
+    release = tuple(int(part) for part in torch.__version__.split(".")[:2])
+    if torch.version.cuda is None or release < _OLDEST:
+        notes.stop(
+            f"a dry run needs PyTorch's CUDA build, 2.10 or later, and {sys.executable} has "
+            f"{torch.__version__}. The build on PyPI for Linux on x86-64 installs without a GPU"
+        )
+    if release >= _CHOOSES_OLDEST_BLOCK:
+        notes.note("oldest_first", "")
+
+
+def _check_allocator() -> None:
+    if obstacle := _torch_observer.obstacle():
+        notes.stop(f"{obstacle}, so a dry run cannot follow it")
+
+
+def _start() -> None:
+    notes.note("torch", "")
+    _check_pytorch()
+    process = _Process()
+    tallyheap.record(_TRACES / f"{os.getpid()}.tally")
+    if "_TALLYHEAP_TAKES_OVER" in os.environ:
+        tallyheap.torch.install("cuda")
+    torch.cuda._lazy_call(_check_allocator)  # type: ignore[no-untyped-call]
+    tallyheap.torch._observe_gpu()
+    _torch_observer.once_started(process.start_gpu)
+    for part in _PARTS:
+        part.install()
+    atexit.register(process.end)
+    before_abrupt_exit(process.end)
+
+
+def start() -> None:
+    """A process that went on without this would give a false answer."""
+    try:
+        _start()
+    except Exception as error:
+        notes.stop(f"the dry run cannot be set up in {sys.executable}: {error}")

@@ -1,0 +1,14 @@
+/* All processes beneath this one, those whose parents have ended too. */
+#ifndef TH_CLI_DESCENDANTS_H
+#define TH_CLI_DESCENDANTS_H
+
+#include <stdint.h>
+
+/* Call it before the first of them starts. */
+void th_descendants_adopt(void);
+/* Their anonymous and shared memory. A page that several of them share counts once. */
+uint64_t th_descendants_memory(void);
+/* Kills them, and waits for them. */
+void th_descendants_end(void);
+
+#endif
