@@ -40,8 +40,8 @@ static bool should_pass_on(const siginfo_t *signal_info, pid_t child) {
     return signal_info->si_pid != child;
 }
 
-static _Noreturn void become_program(char **argv, const th_child_hooks *hooks, const inheritance *inherited, pid_t parent,
-                                     int failure_pipe) {
+static _Noreturn void become_program(char **argv, const th_child_hooks *hooks,
+                                     const inheritance *inherited, pid_t parent, int failure_pipe) {
     /* SIGKILL cannot be passed on, so have the kernel do it. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent)

@@ -40,7 +40,8 @@ static void say_search(const facts *f, const json_t *search) {
     if (json_is_null(json_object_get(search, "value")))
         TH_SAY(f->lines, "No %s in the range fits. This is the answer for the lowest.", name);
     else if (strcmp(bound, "range") == 0)
-        TH_SAY(f->lines, "The largest %s that fits is %" PRId64 ", the top of the range.", name, value);
+        TH_SAY(f->lines, "The largest %s that fits is %" PRId64 ", the top of the range.", name,
+               value);
     else if (strcmp(bound, "error") == 0)
         TH_SAY(f->lines,
                "The largest %s that runs is %" PRId64 ". With %" PRId64
@@ -51,7 +52,8 @@ static void say_search(const facts *f, const json_t *search) {
 }
 
 static void say_verdict(const facts *f) {
-    static const char *const openings[] = {"It fits on", "Too close to say for", "It does not fit on"};
+    static const char *const openings[] = {"It fits on", "Too close to say for",
+                                           "It does not fit on"};
     const th_dry_trial *shown = f->answer->shown;
     const uint64_t capacity = f->asked->capacity, margin = f->answer->margin;
     const uint64_t held = f->trace->recording.peak_committed_bytes;
@@ -67,7 +69,8 @@ static void say_verdict(const facts *f) {
                "%s: its memory grows by %s a step, which would fill the card in about %" PRIu64
                " more steps.",
                start.text, TH_SIZE(shown->growth),
-               (capacity - th_min(capacity, f->trace->peak_requested_bytes + margin)) / shown->growth);
+               (capacity - th_min(capacity, f->trace->peak_requested_bytes + margin)) /
+                   shown->growth);
     else if (f->answer->verdict == TH_TOO_CLOSE && f->trace->oom_count)
         TH_SAY(f->lines,
                "%s: %" PRIu64 " request%s failed and the program went on. That is fine if it "
@@ -78,7 +81,8 @@ static void say_verdict(const facts *f) {
                start.text, TH_SIZE(f->least[f->allocator]), beside.text);
     else if (f->least[f->allocator] > capacity)
         TH_SAY(f->lines, "%s: it needs %s %s, and %s.", start.text,
-               f->answer->failed ? "about" : "at least", TH_SIZE(f->least[f->allocator]), beside.text);
+               f->answer->failed ? "about" : "at least", TH_SIZE(f->least[f->allocator]),
+               beside.text);
     else
         TH_SAY(f->lines, "%s: it ran out of memory.", start.text);
 }
@@ -88,8 +92,9 @@ static json_t *failure_json(const facts *f) {
     th_make_report(&f->answer->failed->trace, &report);
     json_t *document = th_report_json(&report, "");
     json_t *oom = json_incref(json_object_get(document, "oom"));
-    TH_SAY(f->lines, "On that card, a request for %s fails at %s. The figures below are from a "
-                     "run without the limit.",
+    TH_SAY(f->lines,
+           "On that card, a request for %s fails at %s. The figures below are from a "
+           "run without the limit.",
            TH_SIZE_AT(oom, "request_bytes"), th_get_text(oom, "site"));
     json_decref(document);
     th_report_release(&report);
@@ -107,7 +112,8 @@ static void say_remedies(const facts *f) {
     for (size_t i = 0; i < TH_COUNT(order); i++) {
         uint64_t least = f->least[order[i]];
         if (order[i] != f->allocator && least && least + margin <= f->asked->capacity) {
-            TH_SAY(f->lines, "%s it would fit: a replay needs %s.", changes[order[i]], TH_SIZE(least));
+            TH_SAY(f->lines, "%s it would fit: a replay needs %s.", changes[order[i]],
+                   TH_SIZE(least));
             break;
         }
     }
@@ -142,9 +148,9 @@ json_t *th_dry_answer_json(const th_dry_request *asked, const th_dry_answer *ans
         failure ? failure : json_object_get(document, "oom"), "caveats", answer->shown->caveats,
         "maximize", search, "summary", f.lines);
     json_object_update_missing(own, document);
-    json_object_set_new(own, "description",
-                        json_sprintf("dry run on %s, with %s", asked->card->name,
-                                     th_allocator_name(f.allocator)));
+    json_object_set_new(
+        own, "description",
+        json_sprintf("dry run on %s, with %s", asked->card->name, th_allocator_name(f.allocator)));
     json_decref(failure);
     json_decref(document);
     return own;

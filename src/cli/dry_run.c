@@ -51,8 +51,8 @@ static bool check_output(const char *flag, const char *path, bool is_trace, char
     if (access(exists ? path : dirname(folder), W_OK) != 0)
         return !th_print_error("%s %s: %s", flag, path, strerror(errno));
     if (exists && S_ISREG(facts.st_mode) && facts.st_size > 0 && holds_trace(path) != is_trace)
-        return !th_print_error("%s %s: it exists and is %s trace, so it is not replaced", flag, path,
-                               is_trace ? "not a" : "a");
+        return !th_print_error("%s %s: it exists and is %s trace, so it is not replaced", flag,
+                               path, is_trace ? "not a" : "a");
     return th_check_output(path, program);
 }
 
@@ -112,8 +112,10 @@ int th_dry_run_command(int argc, char **argv) {
     outputs wanted = {.rows = TH_DEFAULT_ROWS};
     const char *card = NULL, *allocator = "pytorch", *maximize = NULL;
     const th_flag flags[] = {
-        {"--gpu", "NAME", "t4, l4, a10, 4090, 5090, a100-40, a100-80, l40s, h100,\n"
-         "                      h200 or b200", .text = &card},
+        {"--gpu", "NAME",
+         "t4, l4, a10, 4090, 5090, a100-40, a100-80, l40s, h100,\n"
+         "                      h200 or b200",
+         .text = &card},
         {"--capacity", "SIZE", "In place of the card's own", .size = &asked.capacity, .minimum = 1,
          .maximum = TH_DRY_UNLIMITED},
         {"--margin", "SIZE", "Room to keep for the context and communication buffers",

@@ -83,9 +83,10 @@ static void release_command(char **words) {
 static void show_run(search *s, uint64_t value, const th_dry_trial *trial, bool fits) {
     const bool is_whole = trial->end == TH_DRY_COMPLETED;
     const uint64_t peak = trial->trace.peak_requested_bytes;
-    json_array_append_new(s->runs, json_pack("{sI sb so}", "value", (json_int_t)value, "fits", fits,
-                                             "peak_requested_bytes",
-                                             th_json_quantity(is_whole ? (int64_t)peak : TALLY_UNSET)));
+    json_array_append_new(s->runs,
+                          json_pack("{sI sb so}", "value", (json_int_t)value, "fits", fits,
+                                    "peak_requested_bytes",
+                                    th_json_quantity(is_whole ? (int64_t)peak : TALLY_UNSET)));
     th_message outcome = th_message_of("%s", fits ? "fits" : "does not fit");
     if (trial->reason)
         outcome = th_message_of("%s", json_string_value(trial->reason));
@@ -166,7 +167,11 @@ static void narrow(search *s) {
 
 th_dry_answer th_dry_maximize(const th_dry_request *asked, char **argv, const th_dry_range *range,
                               json_t **found) {
-    search s = {asked, argv, range, .fits = range->lowest, .fails = range->highest + 1,
+    search s = {asked,
+                argv,
+                range,
+                .fits = range->lowest,
+                .fails = range->highest + 1,
                 .runs = json_array()};
     snprintf(s.name, sizeof s.name, "%.*s", (int)strlen(range->placeholder) - 2,
              range->placeholder + 1);

@@ -117,10 +117,10 @@ static bool has_host_memory(void *context) {
     const launch *self = context;
     const uint64_t limit = self->asked->host_limit;
     tally_budget host = TALLY_INIT(tally_budget);
-    bool is_short = tally_get_budget(TALLY_CPU, TALLY_UNSET, 0, &host) == TALLY_OK &&
-                    host.device_free_bytes >= 0 &&
-                    (uint64_t)host.device_free_bytes <
-                        th_min((uint64_t)host.capacity_bytes / 16, TH_GIB);
+    bool is_short =
+        tally_get_budget(TALLY_CPU, TALLY_UNSET, 0, &host) == TALLY_OK &&
+        host.device_free_bytes >= 0 &&
+        (uint64_t)host.device_free_bytes < th_min((uint64_t)host.capacity_bytes / 16, TH_GIB);
     uint64_t used = is_short || limit ? th_descendants_memory() : 0;
     if (is_short && used > (uint64_t)host.device_free_bytes)
         fail(self->trial,
@@ -190,7 +190,8 @@ static size_t open_largest_trace(th_dry_trial *trial) {
         th_message error;
         if (entry->d_name[0] != '.' &&
             snprintf(name, sizeof name, "%s/%s", traces.text, entry->d_name) < PATH_MAX &&
-            th_open_trace(name, strstr(entry->d_name, ".pickle") ? "0" : "cuda:0", &trace, &error) &&
+            th_open_trace(name, strstr(entry->d_name, ".pickle") ? "0" : "cuda:0", &trace,
+                          &error) &&
             trace.alloc_count + trace.oom_count > 0 &&
             (count++ == 0 || matters_more(&trace, &trial->trace)))
             memcpy(trial->trace_path, name, sizeof name);

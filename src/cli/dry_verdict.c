@@ -41,9 +41,10 @@ static void find_whole_need(const th_dry_request *asked, char **argv, th_dry_ans
     } else {
         json_array_append_new(
             answer->shown->caveats,
-            json_sprintf("The figures reach only as far as the failure. Without the card's limit, %s.",
-                         further->reason ? json_string_value(further->reason)
-                                         : "it ran out too, as under a memory fraction of its own"));
+            json_sprintf(
+                "The figures reach only as far as the failure. Without the card's limit, %s.",
+                further->reason ? json_string_value(further->reason)
+                                : "it ran out too, as under a memory fraction of its own"));
         th_dry_release(further);
     }
 }

@@ -5,7 +5,12 @@
 #include "analysis/replay/allocator_kind.h"
 #include "cli/dry_trial.h"
 
-typedef enum th_dry_verdict { TH_FITS, TH_TOO_CLOSE, TH_DOES_NOT_FIT, TH_NO_VERDICT } th_dry_verdict;
+typedef enum th_dry_verdict {
+    TH_FITS,
+    TH_TOO_CLOSE,
+    TH_DOES_NOT_FIT,
+    TH_NO_VERDICT
+} th_dry_verdict;
 
 typedef struct th_dry_answer {
     th_dry_verdict verdict;

@@ -15,7 +15,8 @@ typedef struct command {
 } command;
 
 static const command commands[] = {
-    {"dry-run", TH_IF_BUILT(th_dry_run_command), "Say whether a PyTorch script fits a GPU, with no GPU"},
+    {"dry-run", TH_IF_BUILT(th_dry_run_command),
+     "Say whether a PyTorch script fits a GPU, with no GPU"},
     {"run", th_run_command, "Run a NumPy or PyTorch program on tallyheap"},
     {"report", TH_IF_BUILT(th_report_command),
      "Say what held the peak of a trace, and why it ran out of memory"},
