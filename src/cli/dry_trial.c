@@ -151,11 +151,10 @@ static void read_notes(th_dry_trial *trial, bool *has_torch, int64_t *unfinished
     FILE *notes = fopen(join(trial->folder, TH_DRY_NOTES_FILE).text, "re");
     char *line = NULL;
     for (size_t size = 0; notes && getline(&line, &size, notes) > 0;) {
-        char *text = line;
-        const char *kind = strsep(&text, " ");
-        if (!strsep(&text, " ") || !text)
-            continue;
-        text[strcspn(text, "\n")] = '\0';
+        char *rest = line;
+        line[strcspn(line, "\n")] = '\0';
+        const char *kind = strsep(&rest, " ");
+        const char *text = strsep(&rest, " ") && rest ? rest : "";
         if (strcmp(kind, TH_DRY_CAVEAT) == 0)
             add_caveat(trial, text);
         else if (strcmp(kind, TH_DRY_STOP) == 0)
