@@ -2,6 +2,7 @@
 
 import functools
 import os
+import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -84,6 +85,14 @@ def _training(trial: Trial) -> None:
     _pytorch_program(trial, "bench/torch_cuda.py", *rehearsal)
 
 
+def _dry_run(trial: Trial) -> None:
+    program = builds.library(trial) / "bin/tallyheap"
+    usage = subprocess.run([program, "dry-run", "--help"], capture_output=True)
+    require(usage.returncode == 0, "the build has no dry-run, which needs Jansson and zlib")
+    rehearsal = ["--standin"] if trial.settings.on_standin else []
+    _pytorch_program(trial, "bench/dry_against_real.py", *rehearsal)
+
+
 # The quick ones come first, since a user may not wait for the rest.
 PARTS: dict[str, Callable[[Trial], None]] = {
     "kernels": functools.partial(_gpu_check, "kernels"),
@@ -94,6 +103,7 @@ PARTS: dict[str, Callable[[Trial], None]] = {
     "sanitizer": sanitizer.check,
     "nccl": _nccl,
     "training": _training,
+    "dry-run": _dry_run,
     "transformers": functools.partial(_pytest, [_TRANSFORMERS]),
     "scenarios": _scenarios,
     # In two halves, since each program pays for a new context.

@@ -5,17 +5,17 @@
 #define MIB (UINT64_C(1) << 20)
 
 const th_gpu_card th_gpu_cards[] = {
-    {"t4", "Tesla T4", 7, 5, 40, 14913 * MIB},
-    {"l4", "NVIDIA L4", 8, 9, 58, 22478 * MIB},
-    {"a10", "NVIDIA A10", 8, 6, 72, 22516 * MIB},
-    {"4090", "NVIDIA GeForce RTX 4090", 8, 9, 128, 24080 * MIB},
-    {"5090", "NVIDIA GeForce RTX 5090", 12, 0, 170, 32109 * MIB},
-    {"a100-40", "NVIDIA A100-SXM4-40GB", 8, 0, 108, 40326 * MIB},
-    {"a100-80", "NVIDIA A100-SXM4-80GB", 8, 0, 108, 81037 * MIB},
-    {"l40s", "NVIDIA L40S", 8, 9, 142, 45372 * MIB},
-    {"h100", "NVIDIA H100 80GB HBM3", 9, 0, 132, 80994 * MIB},
-    {"h200", "NVIDIA H200", 9, 0, 132, 143071 * MIB},
-    {"b200", "NVIDIA B200", 10, 0, 148, 182631 * MIB},
+    {"t4", "Tesla T4", 7, 5, 40, 14909 * MIB},
+    {"l4", "NVIDIA L4", 8, 9, 58, 22558 * MIB},
+    {"a10", "NVIDIA A10", 8, 6, 72, 22517 * MIB},
+    {"4090", "NVIDIA GeForce RTX 4090", 8, 9, 128, 24176 * MIB},
+    {"5090", "NVIDIA GeForce RTX 5090", 12, 0, 170, 32112 * MIB},
+    {"a100-40", "NVIDIA A100-SXM4-40GB", 8, 0, 108, 40448 * MIB},
+    {"a100-80", "NVIDIA A100-SXM4-80GB", 8, 0, 108, 81049 * MIB},
+    {"l40s", "NVIDIA L40S", 8, 9, 142, 45486 * MIB},
+    {"h100", "NVIDIA H100 80GB HBM3", 9, 0, 132, 81008 * MIB},
+    {"h200", "NVIDIA H200", 9, 0, 132, 143156 * MIB},
+    {"b200", "NVIDIA B200", 10, 0, 148, 182642 * MIB},
 };
 const size_t th_gpu_card_count = sizeof th_gpu_cards / sizeof *th_gpu_cards;
 

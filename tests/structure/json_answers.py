@@ -37,6 +37,11 @@ OUTCOMES = {
         (1, "replay clean --capacity 4MiB"),
     ],
     "replay (compare)": [(0, "replay snapshot --compare")],
+    "dry-run": [
+        (0, "dry-run --gpu=t4 -- ./pretended 100"),
+        (1, "dry-run --gpu=t4 -- ./pretended 30000"),
+        (0, "dry-run --gpu=t4 --maximize=n=1..4 -- ./pretended 5000*n {n}"),
+    ],
     "ps": [(0, "ps")],
     "top": [(0, "top --count 1")],
     "metrics": [(0, "metrics")],
@@ -88,6 +93,10 @@ def _write_python(folder):
     command = shlex.join(["env", f"PYTHONPATH={folder}", sys.executable, "-S"])
     (folder / "python").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
     (folder / "python").chmod(0o755)
+    job = Path(__file__).resolve().parents[1] / "dry_run/pretended_job.py"
+    command = shlex.join([sys.executable, str(job)])
+    (folder / "pretended").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    (folder / "pretended").chmod(0o755)
 
 
 @contextmanager
@@ -104,7 +113,8 @@ def _process_on_the_board(build, environment):
 
 
 def _ask(build, status, arguments, **options):
-    command = [build / "bin" / "tallyheap", *arguments.split(), "--json"]
+    name, *rest = arguments.split()
+    command = [build / "bin" / "tallyheap", name, "--json", *rest]
     finished = subprocess.run(command, capture_output=True, text=True, check=False, **options)
     assert finished.returncode == status, f"{arguments}: {finished.stdout}{finished.stderr}"
     return json.loads(finished.stdout)

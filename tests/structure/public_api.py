@@ -96,7 +96,7 @@ def of_library(library):
 
 def of_program(program):
     lines = set()
-    for command in re.findall(r"^  ([a-z]+)  ", _output(program, "--help"), re.MULTILINE):
+    for command in re.findall(r"^  ([a-z][a-z-]*)  ", _output(program, "--help"), re.MULTILINE):
         flags = re.findall(r"^  (--[a-z-]+)", _output(program, command, "--help"), re.MULTILINE)
         lines |= {f"command {command}", *(f"flag {command} {flag}" for flag in flags)}
     return lines
