@@ -104,7 +104,7 @@ def before_each_allocation(compiled):
 
 def test_the_rehearsal(check, root, build):
     passing = ["kernels", "dependent-launch", "warm-speed", "driver-calls", "conformance"]
-    passing.append("training")
+    passing += ["training", "dry-run"]
     parts = f"PARTS={','.join(passing)},sanitizer,nccl"
     run = check(["make", "-C", root, "check-gpu", f"BUILD={build.parent}/build", parts], STANDIN=1)
     assert run.status == 0, run.printed
