@@ -43,6 +43,10 @@ if(TALLYHEAP_BUILD_CLI)
   endif()
 endif()
 
+if(TALLYHEAP_BUILD_CLI OR TALLYHEAP_BUILD_TESTS OR TALLYHEAP_BUILD_BENCH)
+  add_subdirectory(src/dry_run)
+endif()
+
 if(TALLYHEAP_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

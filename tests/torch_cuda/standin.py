@@ -30,6 +30,8 @@ def environment(scratch):
     driver, runtime = build_folder() / "standins/libcuda.so.1", Path(scratch, "libruntime.so")
     options = ["-std=gnu11", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", *header_flags()]
     sources = sorted((HERE / "runtime").glob("*.c"))
+    sources += [*CHECKOUT.glob("src/dry_run/libraries/*.c"), CHECKOUT / "src/dry_run/order.c"]
+    options += ["-D_GNU_SOURCE", f"-I{CHECKOUT}/src"]
     subprocess.run(["cc", *options, *sources, driver, "-o", runtime], check=True)
     return {"LD_LIBRARY_PATH": str(driver.parent), "LD_PRELOAD": str(runtime)}
 
