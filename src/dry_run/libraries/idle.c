@@ -11,10 +11,11 @@
     int name(void) {                                                                               \
         return 0;                                                                                  \
     }
+/* Handles differ, since PyTorch keeps a workspace for each. */
 #define CREATES(name)                                                                              \
     int name(void **handle) {                                                                      \
-        static char anything;                                                                      \
-        *handle = &anything;                                                                       \
+        static _Atomic uintptr_t last;                                                             \
+        *handle = (void *)++last;                                                                  \
         return 0;                                                                                  \
     }
 
