@@ -33,7 +33,9 @@ def environment(scratch):
     sources += [*CHECKOUT.glob("src/dry_run/libraries/*.c"), CHECKOUT / "src/dry_run/order.c"]
     options += ["-D_GNU_SOURCE", f"-I{CHECKOUT}/src"]
     subprocess.run(["cc", *options, *sources, driver, "-o", runtime], check=True)
-    return {"LD_LIBRARY_PATH": str(driver.parent), "LD_PRELOAD": str(runtime)}
+    search = Path(scratch, "libcudnn_search.so")
+    subprocess.run(["cc", *options, HERE / "cudnn_search.c", "-o", search], check=True)
+    return {"LD_LIBRARY_PATH": str(driver.parent), "LD_PRELOAD": f"{search} {runtime}"}
 
 
 if __name__ == "__main__":

@@ -1,0 +1,75 @@
+/* Ways to define a library's calls without its headers. tests/dry_run/test_libraries.py checks the
+ * definitions, and each constant that bears NVIDIA's name, against the real headers.
+ *
+ * A call writes every handle, size, count, status and index that it returns. A tensor's elements
+ * are left as an idle kernel leaves them. Success is 0 in every library. */
+#ifndef TH_DRY_RUN_LIBRARIES_CALLS_H
+#define TH_DRY_RUN_LIBRARIES_CALLS_H
+
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "dry_run/order.h"
+
+#define DEFINE(name, ...)                                                                          \
+    __attribute__((visibility("default"))) int name(__VA_ARGS__);                                  \
+    int name(__VA_ARGS__)
+
+#define SUCCEEDS(name)                                                                             \
+    DEFINE(name, void) {                                                                           \
+        return 0;                                                                                  \
+    }
+
+/* The statement sees the first `count` integers and pointers as argument[]. Linux passes these to
+ * a variadic function as to any other, and floating-point arguments apart from them. */
+#define DOES(name, count, ...)                                                                     \
+    DEFINE(name, void *first, ...) {                                                               \
+        void *argument[count] = {first};                                                           \
+        va_list rest;                                                                              \
+        va_start(rest, first);                                                                     \
+        for (int i = 1; i < (count); i++)                                                          \
+            argument[i] = va_arg(rest, void *);                                                    \
+        va_end(rest);                                                                              \
+        __VA_ARGS__;                                                                               \
+        return 0;                                                                                  \
+    }
+#define INT_AT(index) ((int)(intptr_t)argument[index])
+
+/* A handle or descriptor that nothing reads, so that its destructor need only succeed. */
+#define CREATES(name) DOES(name, 1, *(void **)argument[0] = &th_library_token)
+extern char th_library_token;
+
+#define GIVES_NO_BYTES(name, index) DOES(name, (index) + 1, *(size_t *)argument[index] = 0)
+
+/* For each of BLAS's element types, as in FOR_TYPES(SUCCEEDS, cublas, gemm_v2). */
+#define FOR_TYPES(define, prefix, suffix)                                                          \
+    define(prefix##S##suffix) define(prefix##D##suffix) define(prefix##C##suffix)                  \
+        define(prefix##Z##suffix)
+
+/* The caveat is noted by the first call that passes here. */
+#define NOTE_ONCE(caveat)                                                                          \
+    do {                                                                                           \
+        static atomic_flag noted = ATOMIC_FLAG_INIT;                                               \
+        if (!atomic_flag_test_and_set(&noted))                                                     \
+            th_dry_note(TH_DRY_CAVEAT, caveat);                                                    \
+    } while (0)
+
+#define WORKSPACE_CAVEAT(library, work)                                                            \
+    library " ran " work ". Its workspaces are counted as zero, so the peak is a lower bound."
+
+/* The stand-in card holds the bytes of transfers up to this size. */
+enum { TH_LIBRARY_SMALL = 1 << 20 };
+
+/* Zeroed host memory. The run stops if there is none. */
+void *th_library_allocate(size_t size);
+
+/* Either side may be on the device or the host. */
+void th_library_copy(void *to, const void *from, size_t size, void *stream);
+void th_library_zero(void *on_device, size_t size, void *stream);
+/* Fills each row of ints on the device with first, first + 1, ... */
+void th_library_count_up(void *on_device, int first, int length, int rows);
+
+#endif
