@@ -1,9 +1,7 @@
-# The stand-in driver, the harness and tallyheap's own programs. bench/peers.py builds the others.
+# The harness and tallyheap's own programs. bench/peers.py builds the others.
 find_package(Threads REQUIRED)
 
-# The stand-in carries the real driver's name, so it stays out of the folder that has the library.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
-set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 
 function(tallyheap_bench_defaults target)
@@ -11,21 +9,10 @@ function(tallyheap_bench_defaults target)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
 endfunction()
 
-add_library(bench_driver SHARED
-  standin/addresses.c standin/device.c standin/memory.c standin/streams.c standin/stubs.c
-  standin/unserved.c)
-tallyheap_bench_defaults(bench_driver)
-set_target_properties(bench_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
-target_link_libraries(bench_driver PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-
-# Linked by bench/peers.py, which knows the release of the runtime that each peer wants.
-add_library(bench_runtime STATIC standin/runtime.c)
-tallyheap_bench_defaults(bench_runtime)
-
 add_library(bench_harness STATIC harness/main.c harness/support.c harness/loops.c harness/turns.c
   harness/playback.c harness/replay.c harness/once.c)
 tallyheap_bench_defaults(bench_harness)
-target_link_libraries(bench_harness PUBLIC bench_driver Threads::Threads m)
+target_link_libraries(bench_harness PUBLIC tallyheap_dry_driver Threads::Threads m)
 # An RPATH, which outranks a real driver in LD_LIBRARY_PATH.
 target_link_options(bench_harness INTERFACE LINKER:--disable-new-dtags)
 

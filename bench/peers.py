@@ -151,14 +151,12 @@ PEERS: dict[str, Callable[[Cache], Package]] = {
 }
 
 
-def link_runtime(folder: Path, soname: str) -> Path:
-    """The program loads this first, so a peer that asks for the soname is given the stand-in."""
-    runtime = folder / soname
-    options = f"-Wl,-soname,{soname},--default-symver,-rpath,{folder}"
-    archive = "-Wl,--whole-archive", folder / "libbench_runtime.a", "-Wl,--no-whole-archive"
-    inputs = *archive, folder / "libcuda.so.1"
-    call("linking the runtime", compiler(), "-shared", options, *inputs, "-o", runtime)
-    return runtime
+def link_placeholder(folder: Path, soname: str) -> Path:
+    """An empty library, so that a peer that asks for NVIDIA's runtime has only the stand-in."""
+    placeholder = folder / soname
+    options = "-shared", f"-Wl,-soname,{soname},--default-symver"
+    call("linking the runtime", compiler(), *options, "-xc", os.devnull, "-o", placeholder)
+    return placeholder
 
 
 def compiler() -> str:
@@ -169,7 +167,7 @@ def compile_subject(name: str, package: Package, folder: Path) -> Path:
     """Compiles only after a change, since the peers' headers are slow."""
     source, compiled = SOURCES / "subjects" / f"{name}.cpp", folder / f"{name}.o"
     command = [compiler(), "-O3", *package.compile_flags(), "-c", str(source), "-o", str(compiled)]
-    inputs = [source, SOURCES / "harness" / "subject.h", SOURCES / "standin" / "standin.h"]
+    inputs = [source, SOURCES / "harness" / "subject.h", SOURCES.parent / "src/dry_run/driver/standin.h"]
     recipe = "\n".join([package.version, *command, *(path.read_text() for path in inputs)])
     stamp = compiled.with_suffix(".recipe")
     if not (compiled.exists() and stamp.exists() and stamp.read_text() == recipe):
@@ -179,12 +177,16 @@ def compile_subject(name: str, package: Package, folder: Path) -> Path:
 
 
 def build(name: str, package: Package, folder: Path) -> None:
-    runtime = [link_runtime(folder, package.runtime)] if package.runtime else []
-    libraries = [folder / "libcuda.so.1", *runtime, *package.libraries]
+    harness = folder / "libbench_harness.a"
+    stand_in = harness.resolve().parents[1] / "lib" / "dry_run"
+    libraries = [stand_in / "libcuda.so.1"]
+    if package.runtime:
+        libraries += stand_in / "libtallyheap_cudart.so", link_placeholder(folder, package.runtime)
+    libraries += package.libraries
     paths = ":".join(dict.fromkeys(str(path.parent) for path in libraries))
     # The runtime lacks what no allocator calls. A call to it would end the program, naming it.
     options = f"-Wl,--no-as-needed,--allow-shlib-undefined,--disable-new-dtags,-rpath,{paths}"
-    objects = compile_subject(name, package, folder), folder / "libbench_harness.a"
+    objects = compile_subject(name, package, folder), harness
     program = folder / f"ops-{name}"
     call("linking", compiler(), *objects, options, *libraries, "-pthread", "-o", program)
     one_pair = str(1 << 30), "virtual", "loop", "0", "512", "512", "1", "2"

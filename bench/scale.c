@@ -24,13 +24,13 @@ static void require(tally_status status) {
 
 static void *take(uint64_t size, uint32_t stream) {
     void *block;
-    require(tally_alloc(heap, size, 0, standin_stream(stream), &block));
-    standin_launch(stream);
+    require(tally_alloc(heap, size, 0, th_standin_stream(stream), &block));
+    th_standin_launch(stream);
     return block;
 }
 
 static void give(void *block, uint32_t stream) {
-    standin_launch(stream);
+    th_standin_launch(stream);
     require(tally_free(heap, block));
 }
 
@@ -53,7 +53,7 @@ static void make_idle_segments(void) {
     fill(count, MIB);
     for (uint64_t i = 0; i < count; i++)
         give(blocks[i], 1);
-    standin.lag = 0;
+    th_standin.lag = 0;
 }
 
 static void fill_on_another_stream(void) {
@@ -62,7 +62,7 @@ static void fill_on_another_stream(void) {
 }
 
 static void take_turns(uint64_t pairs, uint64_t size) {
-    if (count >= STANDIN_MAX_STREAMS)
+    if (count >= TH_STANDIN_MAX_STREAMS)
         bench_die("the stand-in driver has too few streams");
     for (uint64_t i = 0; i < pairs; i++) {
         const uint32_t stream = (uint32_t)(1 + i % count);
@@ -94,10 +94,10 @@ static void capture_graphs(void) {
     for (uint64_t i = 0; i < count; i++) {
         tally_private_pool pool;
         require(tally_private_pool_create(heap, &pool));
-        require(tally_private_pool_enter(heap, pool, standin_stream(1), TALLY_ENTER_TO_CAPTURE));
+        require(tally_private_pool_enter(heap, pool, th_standin_stream(1), TALLY_ENTER_TO_CAPTURE));
         give(take(4 * KIB, 1), 1);
         give(take(4 * MIB, 1), 1);
-        require(tally_private_pool_leave(heap, standin_stream(1)));
+        require(tally_private_pool_leave(heap, th_standin_stream(1)));
     }
 }
 
@@ -130,7 +130,7 @@ static void *work(void *argument) {
     const scale_case *chosen = argument;
     chosen->prepare();
     operations = 0;
-    standin.counts = (standin_counts){0};
+    th_standin.counts = (th_standin_counts){0};
     const double seconds = measured_case(chosen);
     printf("{\"operations\": %" PRIu64 ", ", operations);
     finish_report(seconds);
@@ -141,7 +141,7 @@ int main(int argc, char **argv) {
     if (argc != 6)
         bench_die("the arguments are CAPACITY virtual|plain CASE COUNT OPTIONS");
     set_up_device(argv + 1);
-    standin.lag = LAG;
+    th_standin.lag = LAG;
     count = parse_count(argv[4]);
     if (count < 2 || count > UINT32_MAX)
         bench_die("COUNT is at least 2, and fits in 32 bits");

@@ -1,6 +1,6 @@
 /* Usage: flatten TRACE EVENTS_FILE
  * Reads a trace as `tallyheap replay` does, once, so that its many replays start at once. */
-#include "../standin/standin.h"
+#include "../../src/dry_run/driver/standin.h"
 #include "analysis/read/open.h"
 #include "analysis/replay/script.h"
 #include "events.h"
@@ -18,12 +18,12 @@ static void stop(int status, const char *path, const char *reason) {
 
 /* Streams are numbered as they appear, but the default stream stays 0. */
 static uint16_t stream_index(uint64_t stream) {
-    static uint64_t known[STANDIN_MAX_STREAMS];
+    static uint64_t known[TH_STANDIN_MAX_STREAMS];
     static uint16_t count = 1;
     for (uint16_t i = 0; i < count; i++)
         if (known[i] == stream)
             return i;
-    if (count == STANDIN_MAX_STREAMS)
+    if (count == TH_STANDIN_MAX_STREAMS)
         stop(EXIT_BAD_INPUT, "", "the trace has more streams than the stand-in driver");
     known[count] = stream;
     return count++;

@@ -3,7 +3,7 @@
 #ifndef BENCH_HARNESS_HARNESS_H
 #define BENCH_HARNESS_HARNESS_H
 
-#include "../standin/standin.h"
+#include "../../src/dry_run/driver/standin.h"
 #include "subject.h"
 
 #include <pthread.h>

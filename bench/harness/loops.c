@@ -90,7 +90,7 @@ static int64_t resident_bytes(void) {
 
 static void take_reading(reading *taken) {
     if (pthread_barrier_wait(&barrier) != 0)
-        *taken = (reading){resident_bytes(), standin_driver_calls(&standin.counts)};
+        *taken = (reading){resident_bytes(), th_standin_driver_calls(&th_standin.counts)};
     pthread_barrier_wait(&barrier);
 }
 
@@ -146,7 +146,7 @@ void run_loop(char **arguments) {
     printf("{\"operations\": %" PRIu64 ", \"seconds\": %.9f, \"driver_calls\": %" PRIu64
            ", \"host_bytes_filled\": %" PRId64 ", \"host_bytes_warm\": %" PRId64 "}\n",
            2 * steps_per_thread * threads, seconds,
-           standin_driver_calls(&standin.counts) - when_warm.driver_calls,
+           th_standin_driver_calls(&th_standin.counts) - when_warm.driver_calls,
            when_filled.resident_bytes - when_empty.resident_bytes,
            when_warm.resident_bytes - when_empty.resident_bytes);
 }

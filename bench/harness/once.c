@@ -8,7 +8,7 @@
 
 static playback trace;
 static uint64_t parts, played, reported;
-static standin_gauge requested;
+static th_standin_gauge requested;
 static double started;
 static bool is_playing;
 
@@ -33,7 +33,7 @@ static void play_until(uint64_t end) {
         if (event->frees)
             requested.current -= event->size;
         else
-            standin_add(&requested, event->size);
+            th_standin_add(&requested, event->size);
     }
 }
 
@@ -48,7 +48,7 @@ static void *work(void *unused) {
 void run_once(char **arguments) {
     trace = load_playback(arguments[0]);
     parts = parse_count(arguments[1]);
-    standin.lag = parse_count(arguments[2]);
+    th_standin.lag = parse_count(arguments[2]);
     if (atexit(report_part) != 0)
         bench_die("cannot register the last report");
     pthread_join(start_thread(work, NULL), NULL);

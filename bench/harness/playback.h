@@ -15,13 +15,13 @@ playback load_playback(const char *path);
 
 /* As in `tallyheap replay`, work is launched after each allocation and before each free. */
 static inline void play_event(const flat_event *event, void **blocks) {
-    void *stream = standin_stream(event->stream);
+    void *stream = th_standin_stream(event->stream);
     if (event->frees) {
-        standin_launch(event->stream);
+        th_standin_launch(event->stream);
         subject_free(blocks[event->block], event->size, stream);
     } else {
         blocks[event->block] = subject_alloc(event->size, stream);
-        standin_launch(event->stream);
+        th_standin_launch(event->stream);
     }
 }
 

@@ -33,6 +33,6 @@ static void *work(void *unused) {
 void run_replay(char **arguments) {
     trace = load_playback(arguments[0]);
     passes = parse_count(arguments[1]);
-    standin.lag = parse_count(arguments[2]);
+    th_standin.lag = parse_count(arguments[2]);
     pthread_join(start_thread(work, NULL), NULL);
 }

@@ -48,23 +48,24 @@ pthread_t start_thread(void *(*work)(void *), void *argument) {
 }
 
 void set_up_device(char **arguments) {
-    standin.capacity = parse_count(arguments[0]);
-    standin.lacks_virtual_memory = strcmp(arguments[1], "plain") == 0;
+    th_standin.capacity = th_standin.room = parse_count(arguments[0]);
+    th_standin.is_never_touched = true;
+    th_standin.lacks_virtual_memory = strcmp(arguments[1], "plain") == 0;
 }
 
 void finish_report(double seconds) {
-    const standin_counts *counts = &standin.counts;
+    const th_standin_counts *counts = &th_standin.counts;
     printf("\"seconds\": %.9f", seconds);
 #define PRINT_FIGURE(name, value) printf(", \"" name "\": %" PRIu64, value);
 #define PRINT_COUNT(name) PRINT_FIGURE(#name, counts->name)
-    PRINT_FIGURE("peak_committed", standin.bytes.peak)
-    PRINT_FIGURE("peak_addresses", standin.addresses.peak)
-    PRINT_FIGURE("peak_mappings", standin.mappings.peak)
-    PRINT_FIGURE("driver_calls", standin_driver_calls(counts))
-    STANDIN_CALLS(PRINT_COUNT)
+    PRINT_FIGURE("peak_committed", th_standin.bytes.peak)
+    PRINT_FIGURE("peak_addresses", th_standin.addresses.peak)
+    PRINT_FIGURE("peak_mappings", th_standin.mappings.peak)
+    PRINT_FIGURE("driver_calls", th_standin_driver_calls(counts))
+    TH_STANDIN_CALLS(PRINT_COUNT)
     PRINT_COUNT(unmapped_extents)
     PRINT_COUNT(opened_extents)
     PRINT_COUNT(host_waits)
     puts("}");
-    standin.counts = (standin_counts){0};
+    th_standin.counts = (th_standin_counts){0};
 }

@@ -12,7 +12,7 @@ static void run_pairs(void) {
     uint32_t index = 0;
     for (uint64_t left = pair_count; left > 0; left--) {
         index = index < streams ? index + 1 : 1;
-        void *stream = standin_stream(index);
+        void *stream = th_standin_stream(index);
         subject_free(subject_alloc(size, stream), size, stream);
     }
 }
@@ -25,7 +25,7 @@ __attribute__((noinline)) static double measured_turns(void) {
 
 static void *work(void *unused) {
     run_pairs();
-    standin.counts = (standin_counts){0};
+    th_standin.counts = (th_standin_counts){0};
     const double seconds = measured_turns();
     printf("{\"operations\": %" PRIu64 ", ", 2 * pair_count);
     finish_report(seconds);
@@ -34,7 +34,7 @@ static void *work(void *unused) {
 
 void run_turns(char **arguments) {
     stream_count = parse_count(arguments[0]);
-    if (stream_count < 1 || stream_count >= STANDIN_MAX_STREAMS)
+    if (stream_count < 1 || stream_count >= TH_STANDIN_MAX_STREAMS)
         bench_die("STREAMS is from 1 to 1023");
     block_size = parse_count(arguments[1]);
     pair_count = parse_count(arguments[2]) / 2;

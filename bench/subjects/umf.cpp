@@ -1,6 +1,6 @@
 // UMF's disjoint pool over its CUDA provider, set to cache everything. It knows no streams.
+#include "../../src/dry_run/driver/standin.h"
 #include "../harness/subject.h"
-#include "../standin/standin.h"
 
 #include <string>
 #include <umf/pools/pool_disjoint.h>
@@ -28,8 +28,8 @@ void subject_open() {
     umf_disjoint_pool_params_handle_t options = nullptr;
     require(umfDisjointPoolParamsCreate(&options));
     require(umfDisjointPoolParamsSetMinBucketSize(options, 512));
-    require(umfDisjointPoolParamsSetSlabMinSize(options, STANDIN_PAGE));
-    require(umfDisjointPoolParamsSetMaxPoolableSize(options, standin.capacity));
+    require(umfDisjointPoolParamsSetSlabMinSize(options, TH_STANDIN_PAGE));
+    require(umfDisjointPoolParamsSetMaxPoolableSize(options, th_standin.capacity));
     require(umfDisjointPoolParamsSetCapacity(options, SIZE_MAX));
     require(umfPoolCreate(umfDisjointPoolOps(), make_provider(), options, 0, &pool));
 }

@@ -1,7 +1,7 @@
 // VMA's virtual allocator behind a mutex. It places offsets in one block as large as the device,
 // so it has no driver, no streams, and no lookup: a free is given the handle, not the address.
+#include "../../src/dry_run/driver/standin.h"
 #include "../harness/subject.h"
-#include "../standin/standin.h"
 
 #define VMA_IMPLEMENTATION
 #define VMA_STATIC_VULKAN_FUNCTIONS 0
@@ -16,7 +16,7 @@ std::mutex lock;
 
 void subject_open() {
     VmaVirtualBlockCreateInfo options{};
-    options.size = standin.capacity;
+    options.size = th_standin.capacity;
     if (vmaCreateVirtualBlock(&options, &heap) != VK_SUCCESS)
         bench_die("VMA cannot make its block");
 }

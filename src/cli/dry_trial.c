@@ -82,7 +82,7 @@ static bool enter(void *context) {
     const launch *self = context;
     const th_dry_request *asked = self->asked;
     static const char *const inherited[] = {"_TALLYHEAP_RECORD", "_TALLYHEAP_OBSERVE",
-                                            "_TALLYHEAP_RUN_REPORT"};
+                                            "_TALLYHEAP_RUN_REPORT", "CUDA_VISIBLE_DEVICES"};
     for (size_t i = 0; i < TH_COUNT(inherited); i++)
         unsetenv(inherited[i]);
     /* A stand-in's memory must not count in the totals and budgets of real jobs. */
@@ -96,6 +96,7 @@ static bool enter(void *context) {
            set_number("_TALLYHEAP_TAKES_OVER", asked->uses_tallyheap) &&
            th_prepend_to_variable("PYTHONPATH", boot_folder) &&
            th_prepend_to_variable("LD_LIBRARY_PATH", library_folder) &&
+           th_prepend_to_variable("LD_AUDIT", join(library_folder, "libtallyheap_audit.so").text) &&
            preload("libtallyheap_cudart.so") && preload("libtallyheap_guard.so") &&
            redirect(self) && th_dry_guard_enter(self->trial->folder);
 }

@@ -11,7 +11,8 @@ function(tallyheap_add_dry_library target file_name)
   tallyheap_target_defaults(${target})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${target} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-  target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions LINKER:--enable-new-dtags)
+  target_link_options(${target} PRIVATE
+    LINKER:-Bsymbolic-functions,--enable-new-dtags,--hash-style=gnu,-z,nodelete)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file_name} PREFIX "" SUFFIX ""
     BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
   if(SKBUILD)
@@ -38,3 +39,6 @@ tallyheap_add_dry_library(tallyheap_dry_runtime libtallyheap_cudart.so ${runtime
 target_link_libraries(tallyheap_dry_runtime PRIVATE tallyheap_dry_driver)
 target_link_options(tallyheap_dry_runtime PRIVATE LINKER:--version-script=${versions})
 set_target_properties(tallyheap_dry_runtime PROPERTIES LINK_DEPENDS ${versions})
+
+tallyheap_add_dry_library(tallyheap_dry_audit libtallyheap_audit.so
+  loader/audit.c loader/symbols.c driver/unknown.c)

@@ -5,7 +5,7 @@ import pytest
 import pytorch_model
 from allocators import PYTORCH_MODES, find_allocators
 
-PARTS = "libcuda.so.1", "libbench_runtime.a", "libbench_harness.a"
+HARNESS = "libbench_harness.a"
 
 
 def test_every_pass_agrees_with_room_and_under_pressure(build, tmp_path):
@@ -14,8 +14,7 @@ def test_every_pass_agrees_with_room_and_under_pressure(build, tmp_path):
     except peers.MissingError as reason:
         pytest.skip(str(reason))
     folder = build / "bench"
-    for part in PARTS:
-        (folder / part).symlink_to((folder / "flatten").resolve().with_name(part))
+    (folder / HARNESS).symlink_to((folder / "flatten").resolve().with_name(HARNESS))
     peers.build("pytorch", package, folder)
     traces = pytorch_model.write_generated(tmp_path / "generated", range(20))
     allocators, missing = find_allocators(build, PYTORCH_MODES)

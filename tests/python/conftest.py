@@ -74,9 +74,9 @@ assert standin.standin_get(b"violations") == 0
 
 
 @pytest.fixture(scope="session")
-def standin_variables(checkout, tmp_path_factory):
+def standin_variables(checkout):
     standin = runpy.run_path(checkout / "tests" / "torch_cuda" / "standin.py")
-    return standin["environment"](tmp_path_factory.mktemp("runtime"))
+    return standin["environment"]()
 
 
 @pytest.fixture

@@ -17,5 +17,9 @@ function(add_standin vendor file_name)
 endfunction()
 
 add_standin(cuda libcuda.so.1)
+set(dry_run ${PROJECT_SOURCE_DIR}/src/dry_run)
+target_sources(standin_cuda PRIVATE cuda_frameworks.c ${dry_run}/order.c
+  ${dry_run}/driver/entry_points.c ${dry_run}/driver/properties.c ${dry_run}/driver/unknown.c)
+target_link_libraries(standin_cuda PRIVATE ${CMAKE_DL_LIBS})
 add_standin(ascend libacl_rt.so)
 add_standin(hip libamdhip64.so.6)

@@ -74,17 +74,6 @@ int cuDeviceGet(int *device, int ordinal) {
     return DRIVER_CALL(SETUP_CALL, NULL, device_check(*device = ordinal));
 }
 
-static result get_attribute(int *value, int attribute, int device) {
-    REQUIRE(attribute == 102 || attribute == 103 || attribute == 110, INVALID_VALUE,
-            "attribute %d is not modelled", attribute);
-    *value = model.virtual_memory != 0;
-    return device_check(device);
-}
-
-int cuDeviceGetAttribute(int *value, int attribute, int device) {
-    return DRIVER_CALL(SETUP_CALL, NULL, get_attribute(value, attribute, device));
-}
-
 int cuDeviceGetUuid_v2(th_cu_uuid *uuid, int device) {
     return DRIVER_CALL(SETUP_CALL | CAN_FAIL, NULL, device_uuid(device, uuid->bytes));
 }
@@ -96,14 +85,6 @@ int cuDevicePrimaryCtxRetain(void **context, int device) {
 
 int cuDevicePrimaryCtxRelease_v2(int device) {
     return DRIVER_CALL(SETUP_CALL, NULL, device_release(device));
-}
-
-/* Only frameworks call this one. */
-STANDIN_EXPORT int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *is_active);
-int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *is_active) {
-    *flags = 0;
-    return DRIVER_CALL(0, NULL,
-                       THEN(device_check(device), (*is_active = model.references[device] > 0, OK)));
 }
 
 int cuCtxGetCurrent(void **context) {
@@ -345,7 +326,12 @@ int cuStreamIsCapturing(void *stream, int *status) {
     return DRIVER_CALL(STREAM_CALL, NULL, capture_status(stream, status));
 }
 
+/* Work here takes no time, so a test that needs the host to wait gives a function that does. */
+STANDIN_EXPORT void (*standin_before_synchronize)(void);
+
 int cuCtxSynchronize(void) {
+    if (standin_before_synchronize != NULL)
+        standin_before_synchronize();
     return DRIVER_CALL(UNSAFE_CALL, NULL, device_synchronize());
 }
 
@@ -355,9 +341,4 @@ int cuStreamSynchronize(void *stream) {
 
 int cuMemsetD8Async(uint64_t address, unsigned char byte, size_t size, void *stream) {
     return DRIVER_CALL(STREAM_CALL, NULL, stream_fill(stream, pointer(address), byte, size));
-}
-
-int cuMemcpyAsync(uint64_t target, uint64_t source, size_t size, void *stream) {
-    return DRIVER_CALL(STREAM_CALL, NULL,
-                       stream_copy(stream, pointer(target), pointer(source), size));
 }

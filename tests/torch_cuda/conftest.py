@@ -7,8 +7,8 @@ from machines import HAS_GPU, Machine
 
 
 @pytest.fixture(scope="session")
-def on_standin(tmp_path_factory):
-    return Machine(standin.environment(tmp_path_factory.mktemp("runtime")))
+def on_standin():
+    return Machine(standin.environment())
 
 
 @pytest.fixture(scope="session", params=["stand-in", "gpu"] if HAS_GPU else ["stand-in"])

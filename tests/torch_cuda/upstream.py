@@ -115,7 +115,7 @@ def compare(folder, pattern):
 
     with tempfile.TemporaryDirectory() as scratch:
         # Each test has its own time limit.
-        machine = Machine({} if HAS_GPU else standin.environment(scratch), seconds_allowed=None)
+        machine = Machine({} if HAS_GPU else standin.environment(), seconds_allowed=None)
 
         def outcomes(run):
             allocator, options = RUNS[run]

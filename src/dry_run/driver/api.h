@@ -45,7 +45,6 @@ typedef struct th_cu_launch {
     X(CU_POINTER_ATTRIBUTE_DEVICE_POINTER, 3)                                                      \
     X(CU_POINTER_ATTRIBUTE_HOST_POINTER, 4)                                                        \
     X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                                                      \
-    X(CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10)                                         \
     X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)                                                  \
     X(CU_FUNC_ATTRIBUTE_NUM_REGS, 4)                                                               \
     X(CU_FUNC_ATTRIBUTE_PTX_VERSION, 5)                                                            \

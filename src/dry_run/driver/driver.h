@@ -37,8 +37,6 @@ typedef struct th_standin_work {
     th_cu_host_function function;
 } th_standin_work;
 
-typedef struct th_standin_graph th_standin_graph;
-
 static inline size_t th_standin_stream_index(th_cu_stream stream) {
     return (uintptr_t)stream / (uintptr_t)th_standin_stream(1);
 }

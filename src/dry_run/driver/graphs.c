@@ -10,13 +10,13 @@ typedef struct node {
     struct node *next;
 } node;
 
-struct th_standin_graph {
+typedef struct th_standin_graph {
     uint64_t capture;
     th_cu_stream origin;
     node *first, *last;
     size_t node_count;
     _Atomic size_t owners; /* itself, and what was instantiated from it */
-};
+} th_standin_graph;
 
 /* A stream that is in a capture. */
 typedef struct member {

@@ -4,6 +4,7 @@
 #include "dry_run/driver/driver.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #define NVML(name, ...) TH_DRY_DEFINE(int, name, __VA_ARGS__)
@@ -42,14 +43,22 @@ NVML(nvmlSystemGetDriverVersion, char *version, unsigned size) {
     return put_text(version, size, "580.65.06");
 }
 
+/* NVML counts hidden cards too, and PyTorch takes a number beyond its count for no card. So a
+ * script that chooses card 3 finds four, which are all the one. */
+static unsigned card_count(void) {
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    const long first = visible != NULL ? strtol(visible, NULL, 10) : 0;
+    return first > 0 && first < UINT8_MAX ? (unsigned)first + 1 : 1;
+}
+
 NVML(nvmlDeviceGetCount_v2, unsigned *count) {
-    *count = 1;
+    *count = card_count();
     return 0;
 }
 
 NVML(nvmlDeviceGetHandleByIndex_v2, unsigned index, void **device) {
     *device = &th_standin;
-    return index == 0 ? 0 : TH_NVML_ERROR_INVALID_ARGUMENT;
+    return index < card_count() ? 0 : TH_NVML_ERROR_INVALID_ARGUMENT;
 }
 
 NVML(nvmlDeviceGetHandleByPciBusId_v2, const char *bus, void **device) {

@@ -16,10 +16,6 @@ static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
 } thread;
 static _Atomic(th_cu_context) contexts[MAX_DEVICES];
 
-int th_runtime_device(void) {
-    return thread.device;
-}
-
 int th_runtime_result(int code) {
     if (code != 0 && code != TH_CUDA_ERROR_NOT_READY)
         thread.last_error = code;

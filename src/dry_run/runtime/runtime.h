@@ -14,7 +14,6 @@ int th_runtime_enter(void);
 int th_runtime_result(int code);
 /* A device's primary context. */
 int th_runtime_context(int device, th_cu_context *context);
-int th_runtime_device(void);
 
 /* Makes a call of the driver on this thread's device. */
 #define TH_ON_DEVICE(call) th_runtime_result(th_runtime_enter() != 0 ? th_runtime_enter() : (call))
