@@ -9,6 +9,7 @@
 
 typedef void *th_cu_graph, *th_cu_graph_exec, *th_cu_graph_node, *th_cu_module, *th_cu_function;
 typedef int th_cu_function_attribute, th_cu_pointer_attribute, th_cu_limit, th_cu_lookup_result;
+typedef void *th_cu_user_object;
 typedef void th_cu_edge;
 typedef void (*th_cu_host_function)(void *);
 typedef void (*th_cu_stream_callback)(th_cu_stream, th_cu_result, void *);
@@ -38,6 +39,7 @@ typedef struct th_cu_launch {
     X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                                           \
     X(CU_DEVICE_INVALID, -2)                                                                       \
     X(CU_TENSOR_MAP_NUM_QWORDS, 16)                                                                \
+    X(CU_GRAPH_USER_OBJECT_MOVE, 1)                                                                \
     X(CU_MEMORYTYPE_HOST, 1)                                                                       \
     X(CU_MEMORYTYPE_DEVICE, 2)                                                                     \
     X(CU_POINTER_ATTRIBUTE_CONTEXT, 1)                                                             \
@@ -91,6 +93,9 @@ enum { TH_DRY_CONSTANTS(TH_CUDA_ENUMERATOR) };
     X(cuGraphLaunch, th_cu_graph_exec, th_cu_stream)                                               \
     X(cuGraphDestroy, th_cu_graph)                                                                 \
     X(cuGraphExecDestroy, th_cu_graph_exec)                                                        \
+    X(cuGraphRetainUserObject, th_cu_graph, th_cu_user_object, unsigned, unsigned)                 \
+    X(cuUserObjectCreate, th_cu_user_object *, void *, th_cu_host_function, unsigned, unsigned)    \
+    X(cuUserObjectRelease, th_cu_user_object, unsigned)                                            \
     X(cuModuleLoad, th_cu_module *, const char *)                                                  \
     X(cuModuleLoadData, th_cu_module *, const void *)                                              \
     X(cuModuleGetFunction, th_cu_function *, th_cu_module, const char *)                           \

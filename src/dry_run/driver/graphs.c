@@ -10,11 +10,25 @@ typedef struct node {
     struct node *next;
 } node;
 
+/* Something of the program's, which it wants destroyed after the graphs that use it. */
+typedef struct user_object {
+    void *pointer;
+    th_cu_host_function destroy;
+    _Atomic unsigned references;
+} user_object;
+
+typedef struct hold {
+    user_object *object;
+    unsigned references;
+    struct hold *next;
+} hold;
+
 typedef struct th_standin_graph {
     uint64_t capture;
     th_cu_stream origin;
     node *first, *last;
     size_t node_count;
+    hold *holds;
     _Atomic size_t owners; /* itself, and what was instantiated from it */
 } th_standin_graph;
 
@@ -61,16 +75,19 @@ void th_standin_join_capture(th_cu_stream stream, uint64_t capture) {
     (void)th_standin_unlock(0);
 }
 
+static void append(th_standin_graph *graph, th_standin_work work) {
+    node *added = th_standin_record(sizeof *added);
+    added->work = work;
+    *(graph->last != NULL ? &graph->last->next : &graph->first) = added;
+    graph->last = added;
+    graph->node_count++;
+}
+
 static bool captures(th_cu_stream stream, th_standin_work work) {
     th_standin_lock();
     th_standin_graph *graph = graph_of(stream);
-    if (graph != NULL) {
-        node *added = th_standin_record(sizeof *added);
-        added->work = work;
-        *(graph->last != NULL ? &graph->last->next : &graph->first) = added;
-        graph->last = added;
-        graph->node_count++;
-    }
+    if (graph != NULL)
+        append(graph, work);
     return th_standin_unlock(graph != NULL);
 }
 
@@ -97,6 +114,9 @@ int cuStreamBeginCapture_v2(th_cu_stream stream, th_cu_capture_mode mode) {
         return th_standin_unlock(TH_CUDA_ERROR_ILLEGAL_STATE);
     th_standin_graph *graph = th_standin_record(sizeof *graph);
     *graph = (th_standin_graph){.capture = ++last_capture, .origin = stream, .owners = 1};
+    /* This kernel stands for those of the libraries, which launch none. PyTorch warns of an empty
+     * graph. */
+    append(graph, (th_standin_work){0});
     join(stream, graph);
     return th_standin_unlock(0);
 }
@@ -193,10 +213,45 @@ int cuGraphDestroy(th_cu_graph handle) {
         next = each->next;
         free(each);
     }
+    for (hold *each = graph->holds, *next = NULL; each != NULL; each = next) {
+        next = each->next;
+        (void)cuUserObjectRelease(each->object, each->references);
+        free(each);
+    }
     free(graph);
     return 0;
 }
 
 int cuGraphExecDestroy(th_cu_graph_exec runnable) {
     return cuGraphDestroy(runnable);
+}
+
+int cuUserObjectCreate(th_cu_user_object *handle, void *pointer, th_cu_host_function destroy,
+                       unsigned references, unsigned flags) {
+    (void)flags;
+    user_object *object = *handle = th_standin_record(sizeof *object);
+    *object = (user_object){pointer, destroy, references};
+    return 0;
+}
+
+int cuUserObjectRelease(th_cu_user_object handle, unsigned references) {
+    user_object *object = handle;
+    if ((object->references -= references) == 0) {
+        object->destroy(object->pointer);
+        free(object);
+    }
+    return 0;
+}
+
+int cuGraphRetainUserObject(th_cu_graph handle, th_cu_user_object held, unsigned references,
+                            unsigned flags) {
+    th_standin_graph *graph = handle;
+    user_object *object = held;
+    if ((flags & TH_CU_GRAPH_USER_OBJECT_MOVE) == 0)
+        object->references += references;
+    hold *added = th_standin_record(sizeof *added);
+    th_standin_lock();
+    *added = (hold){object, references, graph->holds};
+    graph->holds = added;
+    return th_standin_unlock(0);
 }

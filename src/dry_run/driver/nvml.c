@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #define NVML(name, ...) TH_DRY_DEFINE(int, name, __VA_ARGS__)
@@ -130,6 +131,16 @@ NVML(nvmlDeviceGetComputeRunningProcesses_v3, void *device, unsigned *count,
     return code;
 }
 
+/* The struct starts with its size, under its version. Zeros say that there is no fabric. */
+NVML(nvmlDeviceGetGpuFabricInfoV, void *device, unsigned *versioned) {
+    (void)device;
+    const size_t size = *versioned & 0xffffff;
+    if (size < sizeof *versioned)
+        return TH_NVML_ERROR_INVALID_ARGUMENT;
+    memset(versioned + 1, 0, size - sizeof *versioned);
+    return 0;
+}
+
 /* No kernel ever runs. */
 NVML(nvmlDeviceGetUtilizationRates, void *device, unsigned rates[2]) {
     (void)device;
@@ -138,7 +149,6 @@ NVML(nvmlDeviceGetUtilizationRates, void *device, unsigned rates[2]) {
 }
 
 LACKS(nvmlDeviceGetClockInfo)
-LACKS(nvmlDeviceGetGpuFabricInfoV)
 LACKS(nvmlDeviceGetMaxClockInfo)
 LACKS(nvmlDeviceGetNvLinkRemoteDeviceType)
 LACKS(nvmlDeviceGetNvLinkRemotePciInfo_v2)

@@ -25,6 +25,21 @@ static const char *const nvidia_libraries[] = {
 static const char *const nvidia_functions[] = {"cu",   "__cuda",  "nccl", "pnccl",
                                                "nvml", "nvshmem", NULL};
 
+/* These stay real. They take no handle and reach no GPU, and PyTorch chooses kernels by the
+ * installed versions. */
+static const char *const informing_functions[] = {
+    "cublasGetProperty",        "cublasGetStatusName",
+    "cublasGetStatusString",    "cublasLtGetProperty",
+    "cublasLtGetVersion",       "cudnnGetCudartVersion",
+    "cudnnGetErrorString",      "cudnnGetLastErrorString",
+    "cudnnGetProperty",         "cudnnGetVersion",
+    "cufftGetProperty",         "cufftGetVersion",
+    "cusolverGetProperty",      "cusolverGetVersion",
+    "cusparseGetErrorName",     "cusparseGetErrorString",
+    "cusparseGetProperty",      "ncclGetErrorString",
+    "ncclGetLastError",         "ncclGetVersion",
+    "nvshmem_info_get_version", NULL};
+
 enum { DRIVER, NVML, RUNTIME, OWN_COUNT };
 static struct {
     const char *name;
@@ -42,6 +57,13 @@ static bool starts_with_any(const char *text, const char *const *prefixes) {
     while (*prefixes != NULL && !starts_with(text, *prefixes))
         prefixes++;
     return *prefixes != NULL;
+}
+
+static bool only_informs(const char *function) {
+    const char *const *name = informing_functions;
+    while (*name != NULL && strcmp(*name, function) != 0)
+        name++;
+    return *name != NULL;
 }
 
 static bool is_same_file(const char *path, const char *other) {
@@ -80,7 +102,8 @@ static void take_over_exports(const th_symbols *library) {
             !starts_with_any(name, nvidia_functions))
             continue;
         void *known = own_function(name, th_symbols_version(library, i));
-        point(library, symbol, known != NULL ? known : th_dry_unknown_function(name));
+        if (known != NULL || !only_informs(name))
+            point(library, symbol, known != NULL ? known : th_dry_unknown_function(name));
     }
     unlock(library, false);
 }

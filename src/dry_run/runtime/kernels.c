@@ -55,6 +55,18 @@ TH_RUNTIME(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, int *blocks, 
     return cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, kernel, threads, shared_bytes);
 }
 
+/* A library serves as a module. The arguments that follow are options, for a compiler that does not
+ * run. */
+TH_DRY_DEFINE(int, cudaLibraryLoadData, th_cu_module *library, const void *code) {
+    return TH_ON_DEVICE(cuModuleLoadData(library, code));
+}
+
+TH_RUNTIME(cudaLibraryGetKernel, th_cu_function *kernel, th_cu_module library, const char *name) {
+    return TH_ON_DEVICE(cuModuleGetFunction(kernel, library, name));
+}
+
+TH_DRY_SUCCEEDS(cudaLibraryUnload)
+TH_DRY_SUCCEEDS(cudaKernelSetAttributeForDevice)
 TH_DRY_SUCCEEDS(cudaFuncSetAttribute)
 TH_DRY_SUCCEEDS(cudaFuncSetCacheConfig)
 

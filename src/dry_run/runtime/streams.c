@@ -158,3 +158,17 @@ TH_RUNTIME(cudaGraphDestroy, th_cu_graph graph) {
 TH_RUNTIME(cudaGraphExecDestroy, th_cu_graph_exec runnable) {
     return TH_ON_DEVICE(cuGraphExecDestroy(runnable));
 }
+
+TH_RUNTIME(cudaUserObjectCreate, th_cu_user_object *object, void *pointer,
+           th_cu_host_function destroy, unsigned references, unsigned flags) {
+    return TH_ON_DEVICE(cuUserObjectCreate(object, pointer, destroy, references, flags));
+}
+
+TH_RUNTIME(cudaUserObjectRelease, th_cu_user_object object, unsigned references) {
+    return TH_ON_DEVICE(cuUserObjectRelease(object, references));
+}
+
+TH_RUNTIME(cudaGraphRetainUserObject, th_cu_graph graph, th_cu_user_object object,
+           unsigned references, unsigned flags) {
+    return TH_ON_DEVICE(cuGraphRetainUserObject(graph, object, references, flags));
+}
