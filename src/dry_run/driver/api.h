@@ -9,7 +9,7 @@
 
 typedef void *th_cu_graph, *th_cu_graph_exec, *th_cu_graph_node, *th_cu_module, *th_cu_function;
 typedef int th_cu_function_attribute, th_cu_pointer_attribute, th_cu_limit, th_cu_lookup_result;
-typedef void *th_cu_user_object;
+typedef void *th_cu_user_object, *th_cu_kernel;
 typedef void th_cu_edge;
 typedef void (*th_cu_host_function)(void *);
 typedef void (*th_cu_stream_callback)(th_cu_stream, th_cu_result, void *);
@@ -100,6 +100,7 @@ enum { TH_DRY_CONSTANTS(TH_CUDA_ENUMERATOR) };
     X(cuModuleLoadData, th_cu_module *, const void *)                                              \
     X(cuModuleGetFunction, th_cu_function *, th_cu_module, const char *)                           \
     X(cuFuncGetAttribute, int *, th_cu_function_attribute, th_cu_function)                         \
+    X(cuKernelGetAttribute, int *, th_cu_function_attribute, th_cu_kernel, int)                    \
     X(cuOccupancyMaxActiveBlocksPerMultiprocessor, int *, th_cu_function, int, size_t)             \
     X(cuOccupancyMaxActiveClusters, int *, th_cu_function, const th_cu_launch *)                   \
     X(cuLaunchKernel, th_cu_function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,  \

@@ -28,6 +28,12 @@ int cuFuncGetAttribute(int *value, th_cu_function_attribute attribute, th_cu_fun
     return 0;
 }
 
+int cuKernelGetAttribute(int *value, th_cu_function_attribute attribute, th_cu_kernel kernel,
+                         int device) {
+    (void)device;
+    return cuFuncGetAttribute(value, attribute, kernel);
+}
+
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, th_cu_function function, int threads,
                                                 size_t shared_bytes) {
     (void)function;
