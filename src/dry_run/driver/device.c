@@ -109,6 +109,10 @@ int cuDeviceGetUuid_v2(th_cu_uuid *uuid, int device) {
     return check(device);
 }
 
+TH_DRY_DEFINE(int, cuDeviceGetUuid, th_cu_uuid *uuid, int device) {
+    return cuDeviceGetUuid_v2(uuid, device);
+}
+
 int cuDeviceCanAccessPeer(int *can_access, int device, int peer) {
     *can_access = 0;
     return check(device | peer);
