@@ -292,6 +292,17 @@ static void a_warm_operation_on_one_stream_makes_no_driver_call(void **state) {
     card_close();
 }
 
+static void the_default_stream_can_stitch_trim_and_close(void **state) {
+    (void)state;
+    card_open(128 * MIB, NULL);
+    void *first = busy_block(NULL, 50 * MIB);
+    void *between = busy_block(NULL, 4 * MIB);
+    assert_ok(tally_free(card.pool, first));
+    assert_ok(tally_free(card.pool, overwrite_new_block(NULL, 88 * MIB)));
+    assert_ok(tally_free(card.pool, between));
+    card_close();
+}
+
 static void pinned_memory_is_not_rounded_to_a_power_of_two(void **state) {
     (void)state;
     card_open_pinned(GIB, NULL);
@@ -526,6 +537,7 @@ int main(int argc, char **argv) {
         ON(ascend, ascend_leaves_room_behind_every_block),
         ON(ascend_plain, ascend_leaves_room_behind_every_block),
         ON_EACH_CARD(a_warm_operation_on_one_stream_makes_no_driver_call),
+        ON_EACH_CARD(the_default_stream_can_stitch_trim_and_close),
         ON_EACH_VENDOR(pinned_memory_is_not_rounded_to_a_power_of_two),
         ON_EACH_VENDOR(more_than_can_be_pinned_is_out_of_memory),
         ON_EACH_VENDOR(the_host_gets_no_pinned_block_that_a_stream_still_reads),

@@ -227,9 +227,15 @@ int aclrtSynchronizeStream(void *stream) {
     return DRIVER_CALL(UNSAFE_CALL, NULL, stream_synchronize(stream));
 }
 
+/* runtime, aclrt_impl/model_ri.cpp: the default stream has no name here. */
+static result ask_capture(void *stream, int *status) {
+    REQUIRE(stream != NULL, INVALID_VALUE, "the stream is NULL");
+    return capture_status(stream, status);
+}
+
 int aclmdlRICaptureGetInfo(void *stream, int *status, void **graph) {
     *graph = NULL;
-    return DRIVER_CALL(STREAM_CALL, NULL, capture_status(stream, status));
+    return DRIVER_CALL(STREAM_CALL, NULL, ask_capture(stream, status));
 }
 
 static result check_room(size_t room, size_t size) {

@@ -309,11 +309,12 @@ static tally_status stream_wait(void *card, tally_stream stream, void *event) {
     return TH_ON_CARD(card, TH_CALLERS_MODE, api.aclrtStreamWaitEvent(stream, event));
 }
 
-/* Older releases and some chips cannot capture at all. */
+/* Older releases and some chips cannot capture at all. Nor can the default stream, and the query
+ * refuses it. */
 static int ask_capture(tally_stream stream, int32_t *is_capturing) {
     int status = TH_ACL_CAPTURE_STATUS_NONE;
     void *graph = NULL;
-    const int code = api.aclmdlRICaptureGetInfo != NULL
+    const int code = stream != NULL && api.aclmdlRICaptureGetInfo != NULL
                          ? api.aclmdlRICaptureGetInfo(stream, &status, &graph)
                          : 0;
     *is_capturing = status != TH_ACL_CAPTURE_STATUS_NONE;
