@@ -12,7 +12,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Collection, Sequence
     from types import ModuleType
     from typing import Any
 
@@ -109,8 +109,8 @@ class _FrameworkLoader:
 
 
 class _Finder:
-    def __init__(self, action: Callable[[str], None]) -> None:
-        self._action = action
+    def __init__(self, action: Callable[[str], None], names: Collection[str]) -> None:
+        self._action, self._names = action, names
         # Another hook may ask every finder in turn, and so this one again.
         self._searches: set[tuple[int, str]] = set()
 
@@ -124,7 +124,7 @@ class _Finder:
         if path is None and fullname not in _FRAMEWORKS and get_ident() in _hidden:
             return _find_if_hidden(fullname, _hidden[get_ident()])
         search = (get_ident(), fullname)
-        if fullname not in _FRAMEWORKS or search in self._searches:
+        if fullname not in self._names or search in self._searches:
             return None
         self._searches.add(search)
         try:
@@ -146,13 +146,13 @@ class _Finder:
         return None
 
 
-def on_import(action: Callable[[str], None]) -> _Finder:
-    """Calls back with each framework's name, at once for those that are imported already."""
-    finder = _Finder(action)
+def on_import(action: Callable[[str], None], names: Collection[str] = _FRAMEWORKS) -> _Finder:
+    """Calls back with each module's name, at once for those that are imported already."""
+    finder = _Finder(action, names)
     sys.meta_path.insert(0, finder)
-    for framework in _FRAMEWORKS:
-        if sys.modules.get(framework) is not None:
-            action(framework)
+    for name in names:
+        if sys.modules.get(name) is not None:
+            action(name)
     return finder
 
 

@@ -1,0 +1,117 @@
+"""Puts a Python function around an operator's own kernel for one device.
+
+That is beneath autograd, autocast and the program's modes, and on every thread. A dispatch mode
+would not serve: under one, PyTorch takes other paths, which allocate differently.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tallyheap._tensors import never_compiled
+
+_C: Any = torch._C
+_GUARD = "_ZN5torch3jit29ToIValueAllowNumbersAsTensors"
+_libraries: list[Any] = []  # one that is collected withdraws its kernels
+
+
+class Operator:
+    """What an operator's schema says of its arguments."""
+
+    def __init__(self, full_name: str) -> None:
+        self.name, _, overload = full_name.partition(".")
+        self.overload = getattr(getattr(torch.ops.aten, self.name), overload or "default")
+        arguments = self.overload._schema.arguments
+        self.names = [each.name for each in arguments]
+        self.defaults = {each.name: each.default_value for each in arguments}
+        self.tensors = [each.name for each in arguments if "Tensor" in str(each.type)]
+        self.written = [
+            each.name for each in arguments if each.alias_info and each.alias_info.is_write
+        ]
+        self.outs = [each.name for each in arguments if each.is_out]
+        self.tags = {tag.name for tag in self.overload.tags}
+
+
+Arguments = dict[str, Any]
+# It is given the operator, its arguments by name, and a call of the operator's own kernel.
+Handler = Callable[[Operator, Arguments, Callable[[], Any]], Any]
+
+
+class _Thread(threading.local):
+    outermost: Operator | None = None
+
+
+_thread = _Thread()
+
+
+def outermost() -> Operator | None:
+    """The first of the operators whose own kernels this thread is in: one may call others."""
+    return _thread.outermost
+
+
+@functools.cache
+def _number_guard() -> tuple[Any, Any]:
+    library = ctypes.PyDLL(str(Path(torch.__file__).parent / "lib" / "libtorch_python.so"))
+    return library[f"{_GUARD}C1Eb"], library[f"{_GUARD}D1Ev"]
+
+
+def _wrap(full_name: str, key: str, handler: Handler) -> Callable[..., Any]:
+    own_kernel = _C._dispatch_get_computed_kernel_for_dispatch_key(f"aten::{full_name}", _key(key))
+    describe = functools.cache(functools.partial(Operator, full_name))
+    allow_numbers, forbid_numbers = _number_guard()
+    set_compiler = _C._dynamo.eval_frame.set_eval_frame
+
+    def kernel(keys: Any, /, *positional: Any, **keywords: Any) -> Any:
+        compiler = set_compiler(None)
+        try:
+            operator = describe()
+            arguments = dict(zip(operator.names, positional), **keywords)
+
+            def call() -> Any:
+                outer = _thread.outermost
+                _thread.outermost = outer or operator
+                # The 2 of `x * 2` comes as a number, and only this guard makes it a tensor again.
+                guard = ctypes.byref(ctypes.c_uint64())
+                allow_numbers(guard, True)
+                try:
+                    return own_kernel.call_boxed(keys, *positional, **keywords)
+                finally:
+                    forbid_numbers(guard)
+                    _thread.outermost = outer
+
+            with _C.DisableTorchFunction():
+                return handler(operator, arguments, call)
+        finally:
+            set_compiler(compiler)
+
+    return kernel
+
+
+def _key(name: str) -> Any:
+    return getattr(_C.DispatchKey, name)
+
+
+def names_with_kernel(key: str) -> list[str]:
+    """Those of ATen, as "add.Tensor". The others are made of these."""
+    names = _C._dispatch_get_registrations_for_dispatch_key(key)
+    return [name[len("aten::") :] for name in names if name.startswith("aten::")]
+
+
+def surround(key: str, handlers: Mapping[str, Handler]) -> None:
+    library: Any = torch.library.Library("aten", "IMPL")
+    _libraries.append(library)
+    kernels = {name: _wrap(name, key, handler) for name, handler in handlers.items()}
+    never_compiled(next(iter(kernels.values())))  # they share their code
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that a kernel is overridden
+        for name, kernel in kernels.items():
+            # Library.impl() would refuse the program's own override of the same kernel later.
+            library.m.impl(name, key, kernel, True)
