@@ -9,12 +9,12 @@ JOBS ?= $(shell nproc)
 STRESS_OPERATIONS ?= 100000000
 FUZZ_SECONDS ?= 60
 TRACES ?= $(wildcard ../shared/traces/bench)
-PARTS ?= speed memory churn sweep scale options totals record observe answers
+PARTS ?= speed memory churn sweep scale options totals record observe dry-run answers
 
 python := $(VENV)/bin/python
 pytest = $(python) -m pytest -q --numprocesses $(JOBS) --dist loadfile
 compare = $(python) bench/compare.py $(if $(TRACES),--traces "$(TRACES)")
-compared_parts = $(filter-out totals record observe answers,$(PARTS))
+compared_parts = $(filter-out totals record observe dry-run answers,$(PARTS))
 snapshots = $(if $(TRACES),$(wildcard $(TRACES)/*.pickle))
 answers = bench/answers.py $(snapshots) \
 	$(addprefix --lengthen=,$(filter %/lm-train-compiled-steady.pickle,$(snapshots)))
@@ -44,7 +44,7 @@ MAKEFLAGS += --no-print-directory
 .PHONY: check-dry-run bench-answers stress fuzz wheel check-torch-upstream
 .PHONY: build demo test test-c test-python test-asan test-tsan test-julia lint format bench peers \
 	bench-host bench-peers bench-docs clean checked-build bench-build frameworks tools promtool bench-totals \
-	bench-record bench-observe check-gpu test-clang test-aarch64 api-baseline check-torch-cuda check-torch-cuda-oldest
+	bench-record bench-observe bench-dry-run check-gpu test-clang test-aarch64 api-baseline check-torch-cuda check-torch-cuda-oldest
 
 build:
 	@scripts/install-packages build
@@ -160,7 +160,7 @@ api-baseline: build frameworks
 
 bench:
 	@scripts/install-packages build python bench
-	@$(MAKE) bench-peers bench-host bench-totals bench-record bench-observe bench-answers
+	@$(MAKE) bench-peers bench-host bench-totals bench-record bench-observe bench-dry-run bench-answers
 
 bench-peers: peers
 	$(compare) $(BENCH_FLAGS)
@@ -170,6 +170,7 @@ bench-docs: peers
 	$(if $(filter totals,$(PARTS)),$(python) bench/totals.py --update-docs)
 	$(if $(filter record,$(PARTS)),$(python) bench/record.py --update-docs)
 	$(if $(filter observe,$(PARTS)),$(python) bench/observe.py --update-docs)
+	$(if $(filter dry-run,$(PARTS)),$(python) bench/dry_run.py --update-docs)
 	$(if $(filter answers,$(PARTS)),$(python) $(answers) --update-docs)
 
 bench-answers: bench-build
@@ -183,6 +184,9 @@ bench-record: bench-build frameworks
 
 bench-observe: checked-build frameworks
 	$(python) bench/observe.py
+
+bench-dry-run: checked-build frameworks
+	$(python) bench/dry_run.py
 
 bench-host: bench-build frameworks
 	$(python) bench/host.py

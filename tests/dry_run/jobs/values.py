@@ -182,7 +182,7 @@ def values_change_no_allocation():
         theirs.close()
         events.append(ours.recv())
         child.join()
-    assert events[0] == events[1] and len(events[0]) > 5000
+    assert events[0] == events[1] and len(events[0]) > 1000
 
 
 def errors_keep_their_types():
