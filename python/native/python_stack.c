@@ -79,8 +79,18 @@ uint64_t th_python_stack(tally_frame *frames, uint64_t capacity) {
     return count;
 }
 
+/* A dry run puts frames of its own around each kernel, which a real run would not have. */
+static uint64_t drop_dry_run_frames(tally_frame *frames, uint64_t count) {
+    uint64_t first = 0;
+    while (first < count && frames[first].file && strstr(frames[first].file, "tallyheap/_dry_run/"))
+        first++;
+    if (first)
+        memmove(frames, frames + first, (count - first) * sizeof *frames);
+    return count - first;
+}
+
 static uint64_t whole_stack(tally_frame *frames, uint64_t capacity) {
-    const uint64_t own = th_python_stack(frames, capacity);
+    const uint64_t own = drop_dry_run_frames(frames, th_python_stack(frames, capacity));
     return own + th_backward_callers(frames + own, capacity - own);
 }
 

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tallyheap._dry_run import contents, host_pages, host_tensors, reads
 from tallyheap._boot._tallyheap_hooks import on_import
+from tallyheap._dry_run import contents, host_pages, host_tensors, reads
 
 _SAVERS = ("torch.serialization", "safetensors.torch", "transformers.modeling_utils")
 
@@ -53,7 +53,9 @@ def _is_hole(tensor: Tensor) -> bool:
     if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.layout is not torch.strided:
         return False
     if tensor.is_cuda:
-        return host_tensors.is_large(tensor) and contents.content_of(tensor).state == contents.UNIFORM
+        return (
+            host_tensors.is_large(tensor) and contents.content_of(tensor).state == contents.UNIFORM
+        )
     return host_tensors.is_hollow(tensor.untyped_storage())
 
 

@@ -186,16 +186,20 @@ class Evaluation:
 
     def _ranks(self) -> bool:
         """Unlike the max() of a whole tensor, or of two."""
-        gives_indices = len(self._outputs) == 2 or self._operator.name not in ("max", "min", "median")
+        gives_indices = len(self._outputs) == 2 or self._operator.name not in (
+            "max",
+            "min",
+            "median",
+        )
         return gives_indices and self._is_uniform(self.inputs[0])
 
     def _common_result(self) -> int | None:
         """What every element of the result is, where that needs no more than one of them."""
         name, inputs, count = self._operator.name, self.inputs, self._outputs[0].numel()
         is_about_floats = any(is_float(each) and self._is_uniform(each) for each in inputs)
-        if name in guesses.ORDERINGS and is_about_floats:
-            if guesses.is_threshold(self._arguments["other"], count):
-                return 1
+        is_ordering = name in guesses.ORDERINGS and is_about_floats
+        if is_ordering and guesses.is_threshold(self._arguments["other"], count):
+            return 1
         if not all(self._is_uniform(each) or each.numel() == 1 for each in inputs):
             return None
         if "pointwise" in self._operator.tags or name in _OVERWRITERS:

@@ -10,6 +10,7 @@ import functools
 import math
 import weakref
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
@@ -29,7 +30,7 @@ _LOADERS = (
     "transformers.modeling_utils",
     "accelerate.utils.modeling",
 )
-_LOADING_METHODS = ("_apply", "load_state_dict", "from_pretrained")
+_LOADING_METHODS = ("_apply", "load_state_dict")
 _BUILDING_METHODS = (*_LOADING_METHODS, "__init__", "apply", "reset_parameters", "init_weights")
 
 _hollow: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -60,21 +61,24 @@ def _is_weight(tensor: Tensor) -> bool:
     return isinstance(tensor, Parameter) or is_hollow(tensor.untyped_storage())
 
 
+def _owner(frame: FrameType) -> object:
+    code, variables = frame.f_code, frame.f_locals
+    owner = variables.get(code.co_varnames[0]) if code.co_argcount else None
+    # Before Python 3.13 this is a copy, which would keep alive what the function deletes.
+    if type(variables) is dict and code.co_argcount:
+        variables.clear()
+    return owner
+
+
 def _is_called_by(methods: tuple[str, ...]) -> bool:
-    """Whether a loader or one of these methods of a module is at work, and no forward pass."""
+    """Whether a loader or such a method of a module is at work, and no forward pass or dataset."""
     frame = reads.caller()
     while frame is not None and frame.f_code.co_name != "_call_impl":
-        code = frame.f_code
         if frame.f_globals.get("__name__") in _LOADERS:
             return True
-        if code.co_name in methods and code.co_argcount:
-            owner = frame.f_locals.get(code.co_varnames[0])
-            if isinstance(owner, Module):
-                return True
-        # A dataset that a module makes is no part of it.
-        if code.co_name == "__init__" and code.co_argcount:
-            if isinstance(frame.f_locals.get(code.co_varnames[0]), torch.utils.data.Dataset):
-                return False
+        owner = _owner(frame) if frame.f_code.co_name in methods else None
+        if isinstance(owner, (Module, torch.utils.data.Dataset)):
+            return isinstance(owner, Module)
         frame = frame.f_back
     return False
 
@@ -99,15 +103,14 @@ def _fill(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
 
 def _make(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
     shape = arguments["size"]
-    is_random = "nondeterministic_seeded" in operator.tags
-    is_plain = min(shape, default=0) > 0 and not arguments.get("pin_memory")
-    if is_plain and math.prod(shape) >= _HUGE_COUNT:
-        if not (operator.name == "randn" and _is_called_by(_BUILDING_METHODS)):
-            if is_random:
-                reads.count(reads.REPEATED)
-            tile = operator.overload(**arguments | {"size": [_TILE_COUNT], "device": "cpu"})
-            return host_pages.repeat(tile, shape)
-    return kernel()
+    if math.prod(shape) < _HUGE_COUNT or min(shape) < 0 or arguments.get("pin_memory"):
+        return kernel()
+    if operator.name == "randn" and _is_called_by(_BUILDING_METHODS):
+        return kernel()  # and _draw leaves it hollow
+    if "nondeterministic_seeded" in operator.tags:
+        reads.count(reads.REPEATED)
+    tile = operator.overload(**arguments | {"size": [_TILE_COUNT], "device": "cpu"})
+    return host_pages.repeat(tile, shape)
 
 
 def _copy(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:

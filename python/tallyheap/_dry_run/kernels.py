@@ -106,7 +106,7 @@ def names_with_kernel(key: str) -> list[str]:
 
 
 def surround(key: str, handlers: Mapping[str, Handler]) -> None:
-    library: Any = torch.library.Library("aten", "IMPL")
+    library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
     _libraries.append(library)
     kernels = {name: _wrap(name, key, handler) for name, handler in handlers.items()}
     never_compiled(next(iter(kernels.values())))  # they share their code

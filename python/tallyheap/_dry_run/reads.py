@@ -35,7 +35,9 @@ _MOST_READS_IN_A_ROW = 200_000
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _STANDARD = os.path.dirname(os.__file__)
 
-_counts: dict[str, Counter[str]] = {kind: Counter() for kind in (FAULT, SHAPE, CHOICE, HOLLOW, NUMBER, REPEATED)}
+_counts: dict[str, Counter[str]] = {
+    kind: Counter() for kind in (FAULT, SHAPE, CHOICE, HOLLOW, NUMBER, REPEATED)
+}
 _streak: Counter[str] = Counter()
 
 
@@ -43,7 +45,9 @@ _streak: Counter[str] = Counter()
 def _is_the_programs(file: str) -> bool:
     marks = ("/site-packages/", "/dist-packages/", "/torchinductor_")
     is_generated = file.startswith(("<frozen ", "<eval_with_key>"))
-    return not (is_generated or file.startswith((_PACKAGE, _STANDARD)) or any(map(file.count, marks)))
+    return not (
+        is_generated or file.startswith((_PACKAGE, _STANDARD)) or any(map(file.count, marks))
+    )
 
 
 def caller() -> FrameType | None:

@@ -9,13 +9,17 @@ from typing import Any
 
 import torch
 
-from tallyheap._dry_run import contents
 from tallyheap._boot._tallyheap_hooks import on_import
+from tallyheap._dry_run import contents
 from tallyheap._tensors import address_of, never_compiled, unobserved
 
 
 def _is_on_card(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and bool(address_of(value) and value.numel()) and value.is_cuda
+    return (
+        isinstance(value, torch.Tensor)
+        and bool(address_of(value) and value.numel())
+        and value.is_cuda
+    )
 
 
 def _after_generated(tuner: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:

@@ -15,14 +15,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tallyheap._dry_run import checkpoints, contents, host_tensors, kernels, notes, reads, triton_kernels
+from tallyheap._dry_run import (
+    checkpoints,
+    contents,
+    host_tensors,
+    kernels,
+    notes,
+    reads,
+    triton_kernels,
+)
 from tallyheap._dry_run.contents import BLANK, REAL, UNIFORM, is_float
 from tallyheap._dry_run.evaluation import Evaluation
 from tallyheap._dry_run.kernels import Arguments, Handler, Operator
 
 _Kernel = Callable[[], Any]
 _NO_ANSWER = -1
-_MOST_FLOATS_FILLED = 1 << 18
 
 
 class _Thread(threading.local):
@@ -110,18 +117,25 @@ def _item(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
     return type(copied)(held.fill) if held.state == UNIFORM else copied
 
 
+def _is_plain_copy(target: Tensor, source: Tensor) -> bool:
+    is_alike = (target.shape, target.dtype) == (source.shape, source.dtype)
+    return is_alike and target.is_contiguous() and source.is_contiguous()
+
+
 def _copy(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
     target, source = arguments["self"], arguments["src"]
     if target.is_cuda:
         return _evaluate(operator, arguments, kernel)
     held = contents.content_of(source)
-    kernel()
     if held.state != UNIFORM:
+        kernel()
         target.copy_(contents.on_host(source))
-    elif target.numel() <= _MOST_FLOATS_FILLED:
+    elif not host_tensors.is_large(target):
+        kernel()
         target.fill_(held.fill)
-    else:
-        host_tensors.hollow_out(target)
+    # The stand-in would visit every page. A copy that converts nothing allocates nothing.
+    elif not (host_tensors.hollow_out(target) and _is_plain_copy(target, source)):
+        kernel()
     if held.state != REAL and not checkpoints.is_saving():
         _count_read(source)
     return target
@@ -130,7 +144,7 @@ def _copy(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
 def _size_read_by(operator: Operator, arguments: Arguments, evaluation: Evaluation) -> int:
     """The count that the kernel copies to the host, to size its outputs."""
     tensor: Tensor = arguments["self"]
-    dim = arguments.get("dim")
+    dim: int | None = arguments.get("dim")
     if evaluation.state == UNIFORM:
         return tensor.numel() if dim is None else tensor.size(dim)
     counts_trues = tensor.dtype is torch.bool and operator.name in ("_unique", "_unique2")
@@ -179,7 +193,9 @@ def _follow_graphs() -> None:
 
     @functools.wraps(end)
     def end_noting(graph: Any) -> None:
-        contents.captures[:] = [each for each in contents.captures if each is not captured.get(graph)]
+        contents.captures[:] = [
+            each for each in contents.captures if each is not captured.get(graph)
+        ]
         end(graph)
 
     @functools.wraps(replay)
@@ -202,9 +218,14 @@ _HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(("nonzero", "_unique", "_unique2", "unique_dim"), _select),
     **dict.fromkeys(("unique_consecutive", "unique_dim_consecutive"), _select),
 }
-_WITHOUT_VALUES = frozenset(
-    "as_strided view view_as_real view_as_complex _reshape_alias unfold set_ is_set_to "
-    "record_stream is_pinned _efficientzerotensor _cudnn_rnn_flatten_weight".split()
+_VIEWS = ("as_strided", "view", "view_as_real", "view_as_complex", "_reshape_alias", "unfold")
+_WITHOUT_VALUES = (
+    *_VIEWS,
+    "set_",
+    "is_set_to",
+    "record_stream",
+    "is_pinned",
+    "_efficientzerotensor",
 )
 _OVER_LISTS = ("_foreach_", "_fused_adam", "_fused_sgd", "_fused_adagrad")
 

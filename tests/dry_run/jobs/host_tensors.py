@@ -75,7 +75,9 @@ def checkpoints_are_holes():
     for name in "state.pt", "opened.pt", "state.safetensors":
         assert os.stat(name).st_blocks * 512 < MIB < 320 * MIB < os.stat(name).st_size
         is_pickle = name.endswith(".pt")
-        loaded = torch.load(name, "cpu", mmap=True) if is_pickle else safetensors.torch.load_file(name)
+        loaded = (
+            torch.load(name, "cpu", mmap=True) if is_pickle else safetensors.torch.load_file(name)
+        )
         assert {key: each.shape for key, each in loaded.items()} == {
             key: each.shape for key, each in state.items()
         }

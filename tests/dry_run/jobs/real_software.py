@@ -30,7 +30,9 @@ def shapes_of_generation(model, device, **options):
         if isinstance(layer, torch.nn.Linear | transformers.Conv1D)
     ]
     prompt = torch.tensor([[0, 0, 5, 6, 7], [3, 4, 5, 6, 7]], device=device)
-    tokens = model.generate(prompt, attention_mask=prompt != 0, max_new_tokens=NEW_TOKENS, **options)
+    tokens = model.generate(
+        prompt, attention_mask=prompt != 0, max_new_tokens=NEW_TOKENS, **options
+    )
     assert torch.equal(tokens[:, :5], prompt) and 0 <= tokens.min() <= tokens.max() < VOCABULARY
     for hook in hooks:
         hook.remove()
@@ -41,7 +43,9 @@ def generation_runs_to_its_limit(*names):
     ways = {}, {"do_sample": True, "top_k": 20, "top_p": 0.9}, {"num_beams": 3}
     for name in names or CONFIGS:
         model = build(name).eval()
-        real = [shapes_of_generation(model, "cpu", min_new_tokens=NEW_TOKENS, **way) for way in ways]
+        real = [
+            shapes_of_generation(model, "cpu", min_new_tokens=NEW_TOKENS, **way) for way in ways
+        ]
         model.cuda()
         for way, expected in zip(ways, real, strict=True):
             found = shapes_of_generation(model, "cuda", **way)
