@@ -53,7 +53,18 @@ static int submit(th_cu_stream stream, th_standin_work work) {
     return th_standin_submit(stream, work);
 }
 
+static _Thread_local int64_t next_answer = -1;
+
+void th_standin_answer_next_read(int64_t count) {
+    next_answer = count;
+}
+
 int cuMemcpyAsync(th_cu_address target, th_cu_address source, size_t size, th_cu_stream stream) {
+    if (next_answer >= 0 && size > 0 && size <= sizeof next_answer &&
+        th_standin_is_device(source) && !th_standin_is_device(target)) {
+        memcpy(bytes_at(source), &next_answer, size); /* the low bytes come first */
+        next_answer = -1;
+    }
     return submit(stream, (th_standin_work){copy, target, source, size, NULL});
 }
 

@@ -49,6 +49,10 @@ typedef struct th_standin_state {
 
 __attribute__((visibility("default"))) extern th_standin_state th_standin;
 
+/* Gives this thread's next copy of one integer to the host the count that a kernel, such as that of
+ * nonzero(), would have written. A negative count withdraws it. */
+__attribute__((visibility("default"))) void th_standin_answer_next_read(int64_t count);
+
 /* Stream 0 is the default stream. The shift keeps the others off CUDA's special handles. */
 static inline void *th_standin_stream(uint32_t index) {
     return (void *)((uintptr_t)index << 8);
