@@ -61,6 +61,9 @@ def _is_hole(tensor: Tensor) -> bool:
 
 def _follow_safetensors(name: str) -> None:
     module: Any = sys.modules[name]
+    if not hasattr(module, "save_file"):  # it is what imports PyTorch
+        torch.cuda._lazy_call(lambda: _follow_safetensors(name))  # type: ignore[no-untyped-call]
+        return
     save = module.save_file
     type_names = {dtype: name for name, dtype in module._TYPES.items()}
 

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from tallyheap._dry_run.kernels import LIBTORCH
+
 # In rising order of doubt. The bytes of the first two can be read.
 REAL = 0
 GUESSED = 1  # computed, from something invented
@@ -25,7 +27,6 @@ class Content(NamedTuple):
     fill: int = 1
 
 
-_UNKNOWN = Content(UNIFORM, 0)
 _ON_HOST = Content(REAL, 0)
 # By a storage's address. A reference to the storage would keep PyTorch from reusing it in place.
 _contents: dict[int, Content] = {}
@@ -33,6 +34,7 @@ _contents: dict[int, Content] = {}
 captures: list[dict[int, Content]] = []
 
 address_of: Any = torch._C._data_address  # type: ignore[attr-defined]
+_get_storage_size = LIBTORCH.aoti_torch_get_storage_size
 
 
 def is_float(tensor: Tensor) -> bool:
@@ -44,12 +46,17 @@ def is_small(tensor: Tensor, count: int | None = None) -> bool:
     return count <= (MOST_FLOATS if is_float(tensor) else MOST_INTEGERS)
 
 
-def _extent(tensor: Tensor) -> int:
-    """The bytes from the start of its storage to the end of its last element."""
-    count = tensor.numel()
-    if not tensor.is_contiguous():
-        count = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
-    return (int(tensor.storage_offset()) + count) * tensor.element_size()
+def _storage_size(tensor: Tensor) -> int:
+    """untyped_storage() would leave such a reference behind."""
+    size = ctypes.c_int64()
+    _get_storage_size(ctypes.byref(ctypes.c_void_p(tensor._cdata)), ctypes.byref(size))
+    return size.value
+
+
+def _find(tensor: Tensor) -> Content:
+    """A storage that no operator made may lie where another one was."""
+    content, nbytes = _contents.get(address_of(tensor)), _storage_size(tensor)
+    return content if content and content.nbytes == nbytes else Content(UNIFORM, nbytes)
 
 
 def _memory(address: int, nbytes: int, dtype: torch.dtype) -> Tensor:
@@ -61,7 +68,7 @@ def on_host(tensor: Tensor) -> Tensor:
     """A CPU tensor over the same bytes."""
     if not tensor.numel():
         return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
-    memory = _memory(address_of(tensor), _extent(tensor), tensor.dtype)
+    memory = _memory(address_of(tensor), _storage_size(tensor), tensor.dtype)
     view = memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
     view = view.conj() if tensor.is_conj() else view
     return torch._neg_view(view) if tensor.is_neg() else view
@@ -71,7 +78,7 @@ def content_of(tensor: Tensor) -> Content:
     """For reading, and so never BLANK."""
     if not tensor.is_cuda or not tensor.numel():
         return _ON_HOST
-    content = _contents.get(address_of(tensor), _UNKNOWN)
+    content = _find(tensor)
     if content.state != BLANK:
         return content
     # A collective may have written the integers since they were cleared.
@@ -93,19 +100,18 @@ def replay(capture: dict[int, Content]) -> None:
 def declare(tensor: Tensor, state: int, fill: int = 1) -> None:
     """The storage is new, or all that it held is gone."""
     if tensor.numel():
-        address, nbytes = address_of(tensor), _extent(tensor)
+        address, nbytes = address_of(tensor), _storage_size(tensor)
         if state == BLANK and nbytes <= _MOST_BYTES_CLEARED and not is_float(tensor):
             ctypes.memset(address, 0, nbytes)
         _set(address, Content(state, nbytes, fill))
 
 
 def _former(tensor: Tensor, is_new: bool) -> Content | None:
-    """What the rest of the storage holds, or None if the tensor is all of it."""
-    content = None if is_new else _contents.get(address_of(tensor))
-    if content is None:
-        return Content(UNIFORM, _extent(tensor)) if tensor.storage_offset() else None
-    is_whole = not tensor.storage_offset() and tensor.nbytes >= content.nbytes
-    return None if is_whole else content._replace(nbytes=max(content.nbytes, _extent(tensor)))
+    """What the rest of the storage holds, or None if that does not matter."""
+    if is_new and not tensor.storage_offset():
+        return None
+    content = _find(tensor)
+    return None if tensor.nbytes >= content.nbytes else content
 
 
 def write(tensor: Tensor, values: Tensor, state: int, is_new: bool) -> None:

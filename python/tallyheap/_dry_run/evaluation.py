@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
+from numbers import Number
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from tallyheap._dry_run import contents, guesses, reads
 from tallyheap._dry_run.contents import GUESSED, REAL, UNIFORM, is_float, is_small
-from tallyheap._dry_run.kernels import Arguments, Operator
+from tallyheap._dry_run.kernels import Arguments, Operator, outermost
 
 _OVERWRITERS = frozenset(("copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_"))
 _FAILURES = (RuntimeError, IndexError, ValueError, TypeError)
@@ -19,12 +20,23 @@ _FAULTS = ("out of range", "out of bounds", "ZeroDivisionError")
 _MOST_BYTES_FROM_HOST = 64 << 20
 
 
-def tensors_in(value: Any) -> list[Tensor]:
-    if isinstance(value, Tensor):
-        return [value] if value.layout is torch.strided else []
+def _flat(value: Any) -> list[Any]:
+    """With the results that a kernel leaves undefined, as those of another device may not."""
     if isinstance(value, (list, tuple)):
-        return [tensor for each in value for tensor in tensors_in(each)]
-    return []
+        return [each for part in value for each in _flat(part)]
+    return [value]
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.layout is torch.strided and not value.is_nested
+
+
+def _is_output(value: Any) -> bool:
+    return _is_plain(value) and value.is_cuda and value.numel() > 0
+
+
+def _tensors_in(value: Any) -> list[Tensor]:
+    return list(filter(_is_plain, _flat(value)))
 
 
 def _mapped(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
@@ -56,15 +68,15 @@ class Evaluation:
             tensor
             for name in operator.tensors
             if name not in self._unread
-            for tensor in tensors_in(arguments.get(name))
+            for tensor in _tensors_in(arguments.get(name))
         ]
         self._held = {id(tensor): contents.content_of(tensor) for tensor in self.inputs}
         self.state = max((content.state for content in self._held.values()), default=REAL)
-        self._written = tensors_in([arguments.get(name) for name in operator.written])
-        self._addresses = [contents.address_of(tensor) for tensor in self._written]
+        written = _tensors_in([arguments.get(name) for name in operator.written])
+        self._addresses = set(map(contents.address_of, written + self.inputs))
         self._originals = {
             id(tensor): contents.on_host(tensor).clone()
-            for tensor in self._written
+            for tensor in written
             if tensor.is_cuda
             and id(tensor) in self._held
             and self._held[id(tensor)].state != UNIFORM
@@ -95,7 +107,7 @@ class Evaluation:
             return self._element(tensor).expand(tensor.shape).contiguous()
         return contents.on_host(tensor) if tensor.is_cuda else tensor.detach()
 
-    def compute(self, stand_in: Callable[[Tensor], Tensor] | None = None) -> list[Tensor]:
+    def compute(self, stand_in: Callable[[Tensor], Tensor] | None = None) -> list[Any]:
         """The tensors that the operator writes, or if there are none, those that it returns."""
         operator, change = self._operator, stand_in or self._value
         given = {name: _mapped(value, change) for name, value in self._arguments.items()}
@@ -105,20 +117,25 @@ class Evaluation:
             raise RuntimeError("it would draw from the program's own generator")
         if operator.name == "histc" and not operator.outs:  # only a GPU's takes integers
             given["self"] = given["self"].double()
-        returned = operator.overload(**given)
-        return tensors_in([given.get(name) for name in operator.written] or returned)
+        # The 4 of `x % 4` stands where this overload wants a tensor.
+        has_numbers = any(isinstance(given.get(name), Number) for name in operator.tensors)
+        returned = (operator.overload.overloadpacket if has_numbers else operator.overload)(**given)
+        return _flat([given.get(name) for name in operator.written] or returned)
 
     # ---- Afterwards ----
 
     def settle(self, returned: Any) -> None:
-        self._outputs = self._written or tensors_in(returned)
-        if not any(tensor.is_cuda for tensor in self._outputs):
+        written = [self._arguments.get(name) for name in self._operator.written]
+        self._results = _flat(written or returned)
+        self._outputs = [each for each in self._results if _is_output(each)]
+        if not self._outputs:
             return
         if self.state != UNIFORM and self._is_worth_computing():
             try:
                 return self._keep(self.compute(), self.state)
             except _FAILURES as error:
-                if self.state == REAL and any(words in str(error) for words in _FAULTS):
+                is_certain = self.state == REAL and outermost() is None
+                if is_certain and any(words in str(error) for words in _FAULTS):
                     reads.count(reads.FAULT)
         if all(map(is_float, self._outputs)):
             return self._invent(1)
@@ -145,23 +162,19 @@ class Evaluation:
         """As when generation looks for an end token."""
         return all(self._held[id(tensor)].state == REAL for tensor in self.inputs[1:])
 
-    def _is_new(self, index: int) -> bool:
-        address = contents.address_of(self._outputs[index])
-        if self._written:
-            return bool(address != self._addresses[index])
-        return all(address != contents.address_of(tensor) for tensor in self.inputs)
+    def _is_new(self, output: Tensor) -> bool:
+        return contents.address_of(output) not in self._addresses
 
-    def _keep(self, results: list[Tensor], state: int) -> None:
-        if [each.shape for each in results] != [each.shape for each in self._outputs]:
+    def _keep(self, computed: list[Any], state: int) -> None:
+        pairs = [pair for pair in zip(self._results, computed) if _is_output(pair[0])]
+        if [getattr(each, "shape", None) for _, each in pairs] != [x.shape for x in self._outputs]:
             raise ValueError("the CPU's kernel gives other shapes")
-        for index, (output, result) in enumerate(zip(self._outputs, results)):
-            if output.is_cuda and output.numel():
-                contents.write(output, result, state, self._is_new(index))
+        for output, values in pairs:
+            contents.write(output, values, state, self._is_new(output))
 
     def _invent(self, fill: int) -> None:
-        for index, output in enumerate(self._outputs):
-            if output.is_cuda and output.numel():
-                contents.invent(output, fill, self._is_new(index))
+        for output in self._outputs:
+            contents.invent(output, fill, self._is_new(output))
 
     def _guess(self) -> bool:
         """For outputs of which some are integers or booleans."""
@@ -173,7 +186,7 @@ class Evaluation:
             dim = self._arguments.get("dim", self._operator.defaults.get("dim", -1))
             if is_small(last):
                 chosen = guesses.ranking(self.inputs[0], dim, last)
-                contents.write(last, chosen, GUESSED, self._is_new(-1))
+                contents.write(last, chosen, GUESSED, self._is_new(last))
         elif any(map(is_float, self._outputs)):
             return False
         elif (fill := self._common_result()) is not None:

@@ -18,6 +18,7 @@ import torch
 
 from tallyheap._tensors import never_compiled
 
+LIBTORCH = ctypes.PyDLL(str(Path(torch.__file__).parent / "lib" / "libtorch_python.so"))
 _C: Any = torch._C
 _GUARD = "_ZN5torch3jit29ToIValueAllowNumbersAsTensors"
 _libraries: list[Any] = []  # one that is collected withdraws its kernels
@@ -59,8 +60,7 @@ def outermost() -> Operator | None:
 
 @functools.cache
 def _number_guard() -> tuple[Any, Any]:
-    library = ctypes.PyDLL(str(Path(torch.__file__).parent / "lib" / "libtorch_python.so"))
-    return library[f"{_GUARD}C1Eb"], library[f"{_GUARD}D1Ev"]
+    return LIBTORCH[f"{_GUARD}C1Eb"], LIBTORCH[f"{_GUARD}D1Ev"]
 
 
 def _wrap(full_name: str, key: str, handler: Handler) -> Callable[..., Any]:

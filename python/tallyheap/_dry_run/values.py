@@ -48,13 +48,13 @@ def _evaluate(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
 
 def _evaluate_each(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
     """A large tensor in a list does not make the results for the others invented."""
-    count = len(arguments[operator.names[0]])
     lists = {name: each for name, each in arguments.items() if type(each) is list and each}
-    if any(len(each) != count for each in lists.values()):
+    counts = set(map(len, lists.values()))
+    if len(counts) != 1:
         return _evaluate(operator, arguments, kernel)
     evaluations = [
         Evaluation(operator, arguments | {name: [each[index]] for name, each in lists.items()})
-        for index in range(count)
+        for index in range(counts.pop())
     ]
     returned = kernel()
     for index, evaluation in enumerate(evaluations):
@@ -92,17 +92,18 @@ def _unscale(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
 def _assert(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
     kernel()
     condition = arguments["self"]
-    if contents.content_of(condition).state == REAL and not contents.on_host(condition):
+    is_known = kernels.outermost() is None and contents.content_of(condition).state == REAL
+    if is_known and not contents.on_host(condition):
         reads.count(reads.FAULT)
 
 
 # ---- What the host reads ----
 
 
-def _count_read(tensor: Tensor) -> None:
+def _count_read(kind: str) -> None:
     outer = kernels.outermost()
-    if outer is None or "data_dependent_output" in outer.tags:
-        reads.count(reads.NUMBER if is_float(tensor) else reads.CHOICE)
+    if outer is None:
+        reads.count(kind)
     elif "dynamic_output_shape" in outer.tags:
         reads.count(reads.SHAPE)
 
@@ -113,8 +114,20 @@ def _item(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
         return copied
     held = contents.content_of(tensor)
     if held.state != REAL:
-        _count_read(tensor)
+        _count_read(reads.NUMBER if is_float(tensor) else reads.CHOICE)
     return type(copied)(held.fill) if held.state == UNIFORM else copied
+
+
+def _equal(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
+    """Its kernel reads what it has compared without an operator."""
+    evaluation = Evaluation(operator, arguments)
+    kernel()
+    first, second = evaluation.inputs
+    if evaluation.state != REAL:
+        _count_read(reads.CHOICE)
+    if evaluation.state == UNIFORM:
+        return first.shape == second.shape
+    return torch.equal(contents.on_host(first), contents.on_host(second))
 
 
 def _is_plain_copy(target: Tensor, source: Tensor) -> bool:
@@ -137,7 +150,7 @@ def _copy(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
     elif not (host_tensors.hollow_out(target) and _is_plain_copy(target, source)):
         kernel()
     if held.state != REAL and not checkpoints.is_saving():
-        _count_read(source)
+        _count_read(reads.NUMBER if is_float(source) else reads.CHOICE)
     return target
 
 
@@ -150,12 +163,12 @@ def _size_read_by(operator: Operator, arguments: Arguments, evaluation: Evaluati
     counts_trues = tensor.dtype is torch.bool and operator.name in ("_unique", "_unique2")
     if operator.name == "nonzero" or counts_trues:
         return int(contents.on_host(tensor).count_nonzero())
-    return evaluation.compute()[0].size(dim or 0)
+    return int(evaluation.compute()[0].size(dim or 0))
 
 
 @functools.cache
 def _answer_next_read() -> Any:
-    answer = ctypes.CDLL(None).th_dry_answer_next_read
+    answer = ctypes.CDLL("libcuda.so.1").th_standin_answer_next_read
     answer.argtypes, answer.restype = [ctypes.c_int64], None
     return answer
 
@@ -213,6 +226,7 @@ _HANDLERS: dict[str, Handler] = {
     "resize_": _resize,
     "copy_": _copy,
     "_local_scalar_dense": _item,
+    "equal": _equal,
     "_assert_async": _assert,
     "_amp_foreach_non_finite_check_and_unscale_": _unscale,
     **dict.fromkeys(("nonzero", "_unique", "_unique2", "unique_dim"), _select),
@@ -237,6 +251,8 @@ def _handler(name: str) -> Handler:
 def install() -> None:
     names = {full: full.partition(".")[0] for full in [*kernels.names_with_kernel("CUDA"), "copy_"]}
     handlers = {full: _handler(name) for full, name in names.items() if name not in _WITHOUT_VALUES}
+    # `2 ** x` gives it a number that lies on the card, which PyTorch cannot hand to Python.
+    del handlers["pow.Tensor_Tensor_out"]
     kernels.surround("CUDA", handlers)
     _follow_graphs()
     triton_kernels.install()

@@ -33,7 +33,8 @@ def shapes_of_generation(model, device, **options):
     tokens = model.generate(
         prompt, attention_mask=prompt != 0, max_new_tokens=NEW_TOKENS, **options
     )
-    assert torch.equal(tokens[:, :5], prompt) and 0 <= tokens.min() <= tokens.max() < VOCABULARY
+    assert torch.equal(tokens[:, :5], prompt), tokens
+    assert 0 <= tokens.min() <= tokens.max() < VOCABULARY, tokens
     for hook in hooks:
         hook.remove()
     return shapes, tokens.shape

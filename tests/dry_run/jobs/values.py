@@ -12,7 +12,7 @@ LARGE = 1 << 23
 
 
 def invented(*shape):
-    return torch.randn(shape[0], 1024, device="cuda") @ torch.randn(1024, shape[1], device="cuda")
+    return torch.randn(shape, device="cuda") + torch.randn(LARGE, device="cuda")[0]
 
 
 def in_place(x):
@@ -74,6 +74,7 @@ PROGRAMS = [
     lambda x: (x[0].repeat_interleave(x[1]), x.flatten().bincount(), functional.one_hot(x)),
     lambda x: (x.sort(stable=True), x.topk(2).values, x.argmax(1), x.max(0), x.cumsum(1)),
     lambda x: (x.float().mean().item(), (x / 2).floor().long(), (x.half() * 0.5).sum(), x // 2),
+    lambda x: (2**x, 2.0 ** x.float(), 7 - x, 7 % (x + 1), x & 3, x.where(x > 2, 5), x.clamp(2, 4)),
     lambda x: (torch.equal(x, x), torch.equal(x, x + 1), bool(x.any()), torch.isin(x, x[0])),
     lambda x: (torch.tril_indices(3, 3, device=x.device), x.tril(), x.roll(1)),
     lambda x: (torch.arange(3 << 20).to(x.device).view(-1, 1024)[x[0], 5], x.to("cpu", torch.int8)),
@@ -150,7 +151,8 @@ def events_of_training():
         optimizer = torch.optim.AdamW(model.parameters(), **options)
         for length in 8, 700:
             tokens = torch.randint(0, 128, (2, length), device="cuda")
-            with torch.autocast("cuda", torch.bfloat16):
+            # The cache is freed in the order of host addresses, which differ between runs.
+            with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
                 hidden = torch.utils.checkpoint.checkpoint(model, tokens, use_reentrant=False)
                 hidden = hidden * 2 + hidden.sin() / 3 + (hidden > 0) * 0.5 + model(tokens)
                 loss = functional.cross_entropy(hidden.transpose(1, 2), tokens)
@@ -182,7 +184,9 @@ def values_change_no_allocation():
         theirs.close()
         events.append(ours.recv())
         child.join()
-    assert events[0] == events[1] and len(events[0]) > 1000
+    assert len(events[0]) > 1000, len(events[0])
+    for index, (first, second) in enumerate(zip(*events, strict=True)):
+        assert first == second, [each[index - 3 : index + 9] for each in events]
 
 
 def errors_keep_their_types():
