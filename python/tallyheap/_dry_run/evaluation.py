@@ -166,11 +166,14 @@ class Evaluation:
         return contents.address_of(output) not in self._addresses
 
     def _keep(self, computed: list[Any], state: int) -> None:
-        pairs = [pair for pair in zip(self._results, computed) if _is_output(pair[0])]
-        if [getattr(each, "shape", None) for _, each in pairs] != [x.shape for x in self._outputs]:
-            raise ValueError("the CPU's kernel gives other shapes")
-        for output, values in pairs:
-            contents.write(output, values, state, self._is_new(output))
+        for output, values in zip(self._results, computed):
+            if not _is_output(output):
+                continue
+            # What a kernel gives beside its result, unasked or for backward, differs by device.
+            if getattr(values, "shape", None) == output.shape:
+                contents.write(output, values, state, self._is_new(output))
+            else:
+                contents.invent(output, 0, self._is_new(output))
 
     def _invent(self, fill: int) -> None:
         for output in self._outputs:

@@ -71,10 +71,13 @@ def _programs_frame(frame: FrameType | None) -> FrameType | None:
 
 
 def _line() -> str:
-    inner = caller()
-    # Autograd's thread has no frames of its own, and works for one that waits.
-    main = sys._current_frames().get(threading.main_thread().ident or 0)
-    frame = _programs_frame(inner) or _programs_frame(main) or inner
+    """No variable may name its own frame: that cycle would keep the callers' tensors alive."""
+    frame = (
+        _programs_frame(caller())
+        # Autograd's thread has no frames of its own, and works for one that waits.
+        or _programs_frame(sys._current_frames().get(threading.main_thread().ident or 0))
+        or caller()
+    )
     return _place(frame) if frame else "an unknown line"
 
 

@@ -1,6 +1,7 @@
 """Checks of the values that a dry run computes and invents. Each must pass within one."""
 
 import copy
+import gc
 import sys
 import threading
 
@@ -144,6 +145,7 @@ def every_optimizer_steps_under_a_scaler():
 
 def events_of_training():
     """Run with and without values. No branch in it depends on one."""
+    gc.disable()  # so that a cycle which holds a tensor shows
     torch.cuda.memory._record_memory_history(context=None)
     layer = torch.nn.TransformerEncoderLayer(128, 4, 1024, batch_first=True)
     model = torch.nn.Sequential(torch.nn.Embedding(999, 128), layer, copy.deepcopy(layer)).cuda()
