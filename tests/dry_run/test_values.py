@@ -17,7 +17,10 @@ def test_small_results_are_real_and_change_no_allocation(dry_run):
         "random_integers_follow_the_gpus_seed every_optimizer_steps_under_a_scaler"
     )
     finished = dry_run(JOBS / "values.py", *checks.split(), flags=["--steps", "99"])
-    assert not caveat(finished, "nvented") and not caveat(finished, "assertion")
+    assert not caveat(finished, "size of a tensor") and not caveat(finished, "assertion")
+    # Only the training step of the first check reads anything invented.
+    kinds = "integers", "floating"
+    assert [caveat(finished, f"Invented {kind}").count("values.py:") for kind in kinds] == [1, 1]
 
 
 def test_invented_values_let_a_program_go_on_and_need_no_compiler(dry_run, tmp_path):
