@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable
 from ctypes import c_void_p
+from typing import Any
 
 from tallyheap._board import Totals, has_named_terms, processes
 from tallyheap._library import Books, Error, default_allocator, library
+
+UNOBSERVED = (
+    "they are on its own allocator. "
+    "Call tallyheap.observe() first, or start the program with `tallyheap run --observe`"
+)
 
 _only_warning = threading.Lock()
 
@@ -35,6 +42,20 @@ def others_in_use() -> list[str]:
         for each in open_devices()
         if each.device != "cpu" and (each.footprint_bytes or _live_blocks(each.device))
     ]
+
+
+def why_gpu_is_unseen() -> str | None:
+    """None unless PyTorch uses a GPU whose memory is neither served nor observed."""
+    torch: Any = sys.modules.get("torch")
+    if not hasattr(torch, "cuda") or not torch.cuda.is_initialized():
+        return None
+    backend = torch.cuda.get_allocator_backend()
+    if backend == "tallyheap" or (backend == "pluggable" and others_in_use()):
+        return None
+    observer: Any = sys.modules.get("tallyheap._torch_observer")
+    if observer is not None:
+        return observer.why_unseen  # type: ignore[no-any-return]
+    return UNOBSERVED
 
 
 def _in_use_while_cpu_is_idle() -> list[str]:

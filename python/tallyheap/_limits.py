@@ -13,6 +13,7 @@ from typing import Any
 import pytest
 
 from tallyheap._analysis import ask
+from tallyheap._devices import why_gpu_is_unseen
 from tallyheap._library import Error
 from tallyheap._recording import record
 from tallyheap._watching import NOTHING_SEEN, FrameworkWatcher, scratch_trace
@@ -144,6 +145,11 @@ def _measure(run: Callable[[], None]) -> list[Any]:
             gc.collect()
         if watcher.problem:
             raise _failure("The memory limits were not checked.", *watcher.problem.splitlines())
+        if cause := why_gpu_is_unseen():
+            raise _failure(
+                "The memory limits were not checked.",
+                f"tallyheap cannot watch PyTorch's GPU tensors: {cause}",
+            )
         try:
             return list(ask(["report", "--added"], [recording])["devices"])
         except Error as error:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tallyheap._allocator import stats
+from tallyheap._devices import UNOBSERVED, why_gpu_is_unseen
 from tallyheap._exits import before_abrupt_exit
 from tallyheap._keepers import find_keepers
 from tallyheap._library import Error, declare, library, warn
@@ -206,18 +207,15 @@ def give_way(pause: Callable[[], None], resume: Callable[[], None]) -> None:
 
 def _warn_of_unseen_pytorch() -> None:
     torch: Any = sys.modules.get("torch")
-    followed = sys.modules["tallyheap.torch"]._followed
-    if not hasattr(torch, "cuda") or "cuda" in followed:
+    if not hasattr(torch, "cuda"):
         return
     if torch.cuda.is_initialized():
-        is_unseen = torch.cuda.get_allocator_backend() == "native"
+        cause = why_gpu_is_unseen()
     else:
-        is_unseen = not followed and not stats("cpu").num_allocs
-    if is_unseen:
-        warn(
-            "the recording lacks PyTorch's tensors, which are on its own allocator. "
-            "Call tallyheap.observe() first, or start the program with `tallyheap run --observe`"
-        )
+        is_seen = sys.modules["tallyheap.torch"]._followed or stats("cpu").num_allocs
+        cause = None if is_seen else UNOBSERVED
+    if cause is not None:
+        warn(f"the recording lacks PyTorch's tensors: {cause}")
 
 
 class Recording:

@@ -31,8 +31,9 @@ _MISSING = (
 
 _shim: ctypes.CDLL | None = None
 _erased: dict[str, dict[str, int]] = {}
-_listeners: list[Callable[[Error | None], None]] = []
-_outcome: list[Error | None] = []
+_listeners: list[Callable[[Exception | None], None]] = []
+_outcome: list[Exception | None] = []
+why_unseen: str | None = None
 
 
 def _rocm_flags() -> list[str]:
@@ -152,16 +153,19 @@ def _attach() -> None:
 
 def _start() -> None:
     """PyTorch would hand an exception to the program, which must run whatever happens here."""
+    global why_unseen
     backend = torch.cuda.get_allocator_backend()
-    if cause := obstacle():
-        warn(f"{cause}, so {_MISSING}")
+    why_unseen = obstacle()
+    if why_unseen is not None:
+        unless = " unless it is tallyheap's," if backend == "pluggable" else ""
+        warn(f"{why_unseen}, so{unless} {_MISSING}")
         return
     problem = None
     try:
         if backend != "tallyheap":
             _attach()
-    except Error as error:
-        problem = error
+    except Exception as error:
+        problem, why_unseen = error, str(error).partition("\n")[0]
     _outcome.append(problem)
     if problem is not None and not _listeners:
         warn(f"{_MISSING}: {problem}")
@@ -169,7 +173,7 @@ def _start() -> None:
         listener(problem)
 
 
-def once_started(listener: Callable[[Error | None], None]) -> None:
+def once_started(listener: Callable[[Exception | None], None]) -> None:
     """Calls back once the allocator is known to have hooks, with why they could not be set."""
     _listeners.append(listener)
     if _outcome:

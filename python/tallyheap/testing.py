@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from tallyheap._allocator import stats
+from tallyheap._devices import why_gpu_is_unseen
 from tallyheap._library import Error
 from tallyheap._scopes import Scope, ScopeStats, scopes_on_every_device
 
@@ -56,6 +57,8 @@ def _measure(device: str | None) -> Iterator[tuple[Scope, _Readings]]:
                 _warn(f"this assertion leaves out {name}, whose allocator keeps no books")
             else:
                 readings.append((name, reading))
+        if cause := why_gpu_is_unseen():
+            _warn(f"this assertion leaves out PyTorch's GPU tensors: {cause}")
     if not any(_has_seen_allocations(*each) for each in readings):
         _warn(
             f"tallyheap has seen no allocation on {device or 'any device'}, so this assertion "

@@ -183,3 +183,47 @@ def test_from_python_and_in_a_forked_worker(cuda_python, tmp_path, monkeypatch):
 def test_a_recording_that_cannot_see_the_gpu_says_so(cuda_python, tmp_path):
     finished = cuda_python(f"with tallyheap.record({str(tmp_path / 't')!r}): block(MIB)")
     assert "the recording lacks PyTorch's tensors" in finished.stderr
+
+
+UNSEEN_LEAK = """
+import pytest, torch, tallyheap
+from tallyheap.testing import assert_no_leak
+
+kept = []
+def leak():
+    torch.ones(3)
+    kept.append(torch.empty(1 << 20, device="cuda"))
+
+def test_assertion_with_only_the_cpu_followed():
+    tallyheap.torch.install("cpu")
+    with pytest.warns(RuntimeWarning, match="leaves out PyTorch's GPU"), assert_no_leak():
+        leak()
+    with assert_no_leak("cpu"):
+        leak()
+
+@pytest.mark.limit_leaks
+def test_marker():
+    leak()
+"""
+
+
+@pytest.mark.parametrize(
+    ("variable", "cause"),
+    [
+        ({"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}, "caching is off"),
+        ({"CXX": "'"}, "No closing quotation"),
+    ],
+)
+def test_no_check_passes_in_silence_over_an_unseen_gpu(cuda_python, tmp_path, variable, cause):
+    (tmp_path / "test_it.py").write_text(UNSEEN_LEAK)
+    finished = cuda_python(
+        f"""
+        import os, pytest
+        tallyheap.torch.install("cpu")
+        os.environ.update({variable!r}, XDG_CACHE_HOME={str(tmp_path)!r})
+        pytest.main(["-ppytest_tallyheap", "-Werror::RuntimeWarning", {str(tmp_path)!r}])
+        """
+    )
+    assert "1 failed, 1 passed" in finished.stdout
+    assert re.search(f"limits were not checked.\n.*GPU.*{cause}", finished.stdout)
+    assert re.search(f"the recording lacks.*{cause}", finished.stdout)
