@@ -47,6 +47,19 @@ def _new_file(name: str, suffix: str) -> Path:
     return Path(path).absolute()
 
 
+def _is_from_a_shortage(error: BaseException | None) -> bool:
+    """On the CPU, PyTorch raises a plain RuntimeError."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, MemoryError) or (
+            isinstance(error, RuntimeError) and "memory" in str(error.args[:1]).lower()
+        ):
+            return True
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+    return False
+
+
 class _Session:
     def __init__(self, options: str, last: int) -> None:
         self._last = last
@@ -55,20 +68,26 @@ class _Session:
         self._dump_history: Callable[[Path], None] | None = None
         self._reset()
         _recording.give_way(self._standby.stop, self._resume)
-        self._standby.start()
+        self._resume()
         os.register_at_fork(after_in_child=self._after_fork)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
         self._own_file: Path | None = None
         self._failure_file: Path | None = None
+        self._failed_devices: list[str] = []  # the latest is last
         self._failures = 0
         self._has_gpu = self._has_ended = False
+        self._allocations_before: dict[str, int] = {}
 
     def _resume(self) -> None:
         # A loader's workers are many, and each recorder would grow to tens of megabytes.
-        if not self._has_ended and (self._has_gpu or not self._is_forked):
-            self._standby.start()
+        if self._has_ended or self._standby.is_running or (self._is_forked and not self._has_gpu):
+            return
+        devices = ("cpu", *_run_report.observed_gpus())
+        with contextlib.suppress(Error):  # an override may keep no books
+            self._allocations_before = {each: _run_report.allocations(each) for each in devices}
+        self._standby.start()
 
     def _after_fork(self) -> None:
         self._is_forked = True
@@ -92,7 +111,7 @@ class _Session:
         if observer := sys.modules.get("tallyheap._torch_observer"):
             observer.once_started(self._start_gpu)
 
-    def _start_gpu(self, problem: Error | None) -> None:
+    def _start_gpu(self, problem: Exception | None) -> None:
         import torch
 
         self._has_gpu = True
@@ -106,7 +125,10 @@ class _Session:
                 if not torch._C._cuda_isHistoryEnabled():
                     memory._record_memory_history(stacks="python", max_entries=self._last)
                 self._dump_history = lambda path: memory._dump_snapshot(str(path))
-            extension._cuda_attach_out_of_memory_observer(lambda *_: self._note_failure())
+            kind = sys.modules["tallyheap._torch_observer"].KIND
+            extension._cuda_attach_out_of_memory_observer(
+                lambda index, *_: self._note_failure(f"{kind}:{index}")
+            )
 
     def _keep_trace(self, name: str) -> Path | None:
         """A file with the events up to now, which outlasts the process."""
@@ -122,13 +144,22 @@ class _Session:
             return self._own_file
         return recorded
 
-    def _note_failure(self) -> None:
+    def _note_failure(self, device: str) -> None:
         with self._lock, _or_warn("no verdict on the failure"):
             self._failures += 1
+            self._failed_devices = [*(d for d in self._failed_devices if d != device), device]
             self._failure_file = self._keep_trace("tallyheap-oom")
             # A search for the batch size fails again and again, so the rest wait for the end.
             if self._failures == 1:
                 self._print_verdict("memory ran out")
+
+    def _choice_of_device(self) -> list[str]:
+        """Of several devices that failed, a report would take the busiest, and not the last."""
+        last = self._failed_devices[-1]
+        if self._dump_history is not None:
+            return [f"--device={last.partition(':')[2]}"] if len(self._failed_devices) > 1 else []
+        failed = {*self._failed_devices, *(["cpu"] if stats("cpu").num_ooms else [])}
+        return [f"--device={last}"] if len(failed) > 1 else []
 
     def _print_verdict(self, heading: str) -> None:
         import json
@@ -138,11 +169,12 @@ class _Session:
         if path is None:
             return
         lines = [f"{heading} in process {os.getpid()}"]
+        arguments = ["report", *self._choice_of_device(), str(path)]
         try:
             if path.is_file() and path.stat().st_size <= _LARGEST_READ:
-                lines += json.loads(_ask("report", "--json", path))["summary"]
+                lines += json.loads(_ask(*arguments, "--json"))["summary"]
         finally:
-            lines.append(f"For the whole report: tallyheap report {shlex.quote(str(path))}")
+            lines.append(f"For the whole report: tallyheap {shlex.join(arguments)}")
             warn("\n  ".join(lines))
 
     @contextlib.contextmanager
@@ -168,7 +200,9 @@ class _Session:
         gpus = _run_report.observed_gpus()
         device = max(gpus, key=_run_report.peak_requested, default="cpu")
         is_snapshot = self._dump_history is not None
-        if not is_snapshot and not _run_report.peak_requested(device):
+        before = self._allocations_before.get(device, 0) if self._standby.is_running else 0
+        is_served = device == "cpu" and _run_report.is_cpu_served
+        if not is_snapshot and (is_served or _run_report.allocations(device) == before):
             return
         with self._final_trace() as path:
             if path is None or not path.is_file():
@@ -195,8 +229,8 @@ class _Session:
             if self._failures > 1:
                 with _or_warn("no verdict on the failure"):
                     self._print_verdict(f"memory ran out {self._failures} times, last")
-            elif not self._failures and error is not None and stats("cpu").num_ooms:
-                self._note_failure()
+            elif not self._failures and _is_from_a_shortage(error) and stats("cpu").num_ooms:
+                self._note_failure("cpu")
             with _or_warn("cannot tell what tallyheap would have held"):
                 self._replay()
 

@@ -20,6 +20,8 @@ _GPU_ADAPTERS = {"tallyheap._torch_cuda": "adapter", "tallyheap._torch_observer"
 is_observing = False
 before_end: Callable[[], None] | None = None
 replays: dict[str, tuple[int, int]] = {}
+# An adapter sets this, and the CPU's figures are then not those of the program's own allocator.
+is_cpu_served = False
 
 
 def _gpus() -> dict[str, str]:
@@ -44,6 +46,10 @@ def _whole_run(device: str) -> dict[str, int]:
 
 def peak_requested(device: str) -> int:
     return _whole_run(device).get("peak_requested_bytes", 0)
+
+
+def allocations(device: str) -> int:
+    return _whole_run(device).get("num_allocs", 0)
 
 
 def is_wanted() -> bool:
@@ -75,7 +81,8 @@ class _Report:
         for device, adapter in _gpus().items():
             if device not in self._parents_devices:
                 self._append_books(_GPU_ADAPTERS[adapter], device, {})
-        self._append_books("observer" if is_observing else "adapter", "cpu", self._inherited)
+        source = "observer" if is_observing and not is_cpu_served else "adapter"
+        self._append_books(source, "cpu", self._inherited)
 
     def _append_books(self, source: str, device: str, inherited: dict[str, int]) -> None:
         books = _whole_run(device)

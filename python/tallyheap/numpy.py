@@ -5,6 +5,7 @@ import importlib
 from ctypes import c_char_p, c_int, c_void_p, py_object
 from types import BuiltinFunctionType, ModuleType
 
+from tallyheap import _run_report
 from tallyheap._library import PACKAGE, Error, cpu_observer, default_allocator
 
 __all__ = ["install", "observe"]
@@ -63,6 +64,7 @@ def install() -> None:
     """Makes tallyheap NumPy's default data handler, in all threads. A second call does nothing."""
     default_allocator("cpu")
     _replace_handler("th_numpy_handler", _huge_page_switch(_core()))
+    _run_report.is_cpu_served = True
 
 
 def observe() -> None:

@@ -6,6 +6,7 @@ import ctypes
 import functools
 from typing import Any
 
+from tallyheap import _run_report
 from tallyheap._library import Error, cpu_observer, default_allocator, library
 from tallyheap._recording import follow_pytorch
 
@@ -44,6 +45,7 @@ def _install_cpu() -> None:
         raise Error("another library has given PyTorch a CPU allocator of higher priority")
     _give_storages(allocator)
     _followed.add("cpu")
+    _run_report.is_cpu_served = True
 
 
 def _observe_cpu() -> None:

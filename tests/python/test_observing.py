@@ -64,15 +64,35 @@ def run_observed(build, code, *flags):
     return subprocess.run(command, capture_output=True, text=True, timeout=600)
 
 
-@pytest.mark.parametrize("is_caught", [False, True])
-def test_a_memory_error_gets_a_trace_if_it_ends_the_program(build, is_caught):
-    handler = "pass" if is_caught else "raise"
+@pytest.mark.parametrize(
+    ("handler", "status", "is_caught"),
+    [("raise", 1, False), ("raise OSError", 1, False), ("pass", 0, True), ("pass\n1/0", 1, True)],
+)
+def test_a_memory_error_gets_a_trace_if_it_ends_the_program(build, handler, status, is_caught):
     code = f"import numpy\ntry: numpy.empty(1 << 55, 'u1')\nexcept MemoryError: {handler}"
     finished = run_observed(build, code)
-    assert finished.returncode == (0 if is_caught else 1)
+    assert finished.returncode == status
     assert "out of memory   1" in finished.stderr
     assert len(list(Path().glob("tallyheap-oom-*"))) == (not is_caught)
     assert ("memory ran out" in finished.stderr) != is_caught
+
+
+def test_a_failed_tensor_gets_a_trace(build):
+    finished = run_observed(build, "import torch; torch.empty(1 << 49, dtype=torch.uint8)")
+    assert "a request for 512.00 TiB failed" in finished.stderr
+
+
+def test_memory_on_tallyheap_is_not_called_observed(build):
+    code = "import numpy, tallyheap; tallyheap.numpy.install(); numpy.empty(1 << 20)"
+    summary = run_observed(build, code).stderr
+    assert "peak committed" in summary
+    assert "observed" not in summary and "replay" not in summary
+
+
+def test_a_program_that_recorded_all_by_itself_gets_no_complaint(build):
+    code = "import numpy, tallyheap\nwith tallyheap.record('own.tally'): numpy.empty(1 << 20)"
+    summary = run_observed(build, code).stderr
+    assert "peak requested  8.00 MiB" in summary and "cannot tell" not in summary
 
 
 def test_the_summary_says_when_the_replay_missed_the_peak(build):

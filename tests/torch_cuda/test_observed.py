@@ -227,3 +227,20 @@ def test_no_check_passes_in_silence_over_an_unseen_gpu(cuda_python, tmp_path, va
     assert "1 failed, 1 passed" in finished.stdout
     assert re.search(f"limits were not checked.\n.*GPU.*{cause}", finished.stdout)
     assert re.search(f"the recording lacks.*{cause}", finished.stdout)
+
+
+def test_the_verdict_is_about_the_device_that_failed_last(observed):
+    finished = observed("""
+        import torch
+        from pytest import raises
+        for _ in range(50):
+            torch.empty(100, device="cuda:0")
+        for device, size in ("cuda:0", 5 << 30), ("cuda:1", 7 << 30):
+            torch.empty(100, device=device)
+            with raises(torch.OutOfMemoryError):
+                torch.empty(size, dtype=torch.uint8, device=device)
+    """)
+    [trace] = observed.files()
+    last = finished.stderr.partition("ran out 2 times")[2]
+    assert "a request for 7.00 GiB" in last
+    assert f"tallyheap report --device=cuda:1 {trace}\n" in last
