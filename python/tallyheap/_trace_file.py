@@ -44,7 +44,7 @@ class TraceFile:
     def path(self) -> Path:
         path = current_path() if self._is_running else self._path
         if path is None:
-            raise Error("a forked child has a file only once it allocates or frees", "file")
+            raise Error("a forked child has no file until it allocates or frees", "file")
         return path
 
     def finish(self) -> None:
