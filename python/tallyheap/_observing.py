@@ -200,6 +200,9 @@ class _Session:
         gpus = _run_report.observed_gpus()
         device = max(gpus, key=_run_report.peak_requested, default="cpu")
         is_snapshot = self._dump_history is not None
+        # A watchdog may be ending a job that is stuck under the lock which a snapshot needs.
+        if is_snapshot and threading.current_thread() is not threading.main_thread():
+            return
         before = self._allocations_before.get(device, 0) if self._standby.is_running else 0
         is_served = device == "cpu" and _run_report.is_cpu_served
         if not is_snapshot and (is_served or _run_report.allocations(device) == before):

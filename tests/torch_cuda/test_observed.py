@@ -244,3 +244,14 @@ def test_the_verdict_is_about_the_device_that_failed_last(observed):
     last = finished.stderr.partition("ran out 2 times")[2]
     assert "a request for 7.00 GiB" in last
     assert f"tallyheap report --device=cuda:1 {trace}\n" in last
+
+
+def test_a_watchdogs_exit_does_not_wait_for_a_snapshot(observed, tmp_path):
+    code = """
+        import os, threading, torch
+        torch.empty(1, device="cuda")
+        threading.Thread(target=os._exit, args=[7]).start()
+        threading.Event().wait()
+    """
+    finished = observed(code, status=7, CXX="none", XDG_CACHE_HOME=tmp_path / "cache")
+    assert "a snapshot instead" in finished.stderr and observed.files() == []
