@@ -26,9 +26,17 @@ TH_INLINE th_tags *tags_of(const tally_observer *observer) {
     return &observer->pool->account.view_counters.tags;
 }
 
-/* PyTorch classes a block by its request, even where it hands out a whole segment. */
+/* PyTorch classes a block by its request, even where it hands out a whole segment. To restore a
+ * graph's pool, though, it requests every part of a segment, whatever its size. */
+TH_INLINE th_size_class class_of_block(const tally_observer *observer, const tally_event *event) {
+    const range *around = event->private_pool != 0
+                              ? (const range *)th_spans_find(&observer->ranges, event->address)
+                              : NULL;
+    return around != NULL ? around->size_class : th_class_of(event->requested);
+}
+
 TH_INLINE th_amount amount_of(const th_observed_block *block) {
-    return (th_amount){block->requested, block->size, th_class_of(block->requested)};
+    return (th_amount){block->requested, block->size, block->size_class};
 }
 
 /* ---- Events ---- */
@@ -280,7 +288,8 @@ TH_INLINE tally_status allocate(tally_observer *observer, const tally_event *eve
                                  .stream = event->stream,
                                  .private_pool = event->private_pool,
                                  .tag = earlier != 0 ? 0 : th_tagging_of_thread(observer->pool),
-                                 .generation = observer->generation};
+                                 .generation = observer->generation,
+                                 .size_class = class_of_block(observer, event)};
     th_lookup_insert(&observer->blocks, &block->entry);
     hold(observer, (int64_t)block->size, block->requested);
     th_combined_alloc(combined_of(observer), amount_of(block));

@@ -11,6 +11,7 @@ typedef struct th_observed_block {
     tally_stream stream;
     tally_private_pool private_pool;
     uint32_t tag, generation;
+    th_size_class size_class;
     bool is_pending;
 } th_observed_block;
 
