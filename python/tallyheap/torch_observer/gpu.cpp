@@ -34,10 +34,8 @@ using caching::TraceEntry;
 
 // The hook is attached before the snapshot that gives the starting state. Entries up to that
 // snapshot's own are part of it, and later ones wait until it has been told.
-enum class Stage { BEFORE_SNAPSHOT, AFTER_SNAPSHOT, CURRENT };
-
 struct Device {
-    std::atomic<Stage> stage = Stage::BEFORE_SNAPSHOT;
+    std::atomic<bool> is_current = false;
     std::atomic<tally_observer *> observer = nullptr;
     bool is_refused = false;
     BlockSizes sizes;
@@ -156,15 +154,15 @@ void take(Device &device, const TraceEntry &entry) {
 
 void on_entry(const TraceEntry &entry) {
     Device &device = state.devices[static_cast<size_t>(entry.device_)];
-    if (C10_LIKELY(device.stage == Stage::CURRENT))
+    if (C10_LIKELY(device.is_current))
         return take(device, entry);
     const std::lock_guard lock(state.mutex);
-    if (device.stage == Stage::CURRENT)
+    if (device.is_current)
         take(device, entry);
-    else if (device.stage == Stage::AFTER_SNAPSHOT)
-        device.waiting.push_back(entry);
     else if (is_starting && entry.action_ == TraceEntry::SNAPSHOT)
-        device.stage = Stage::AFTER_SNAPSHOT;
+        device.waiting.clear();
+    else
+        device.waiting.push_back(entry);
 }
 
 void tell_earlier(const caching::SegmentInfo &segment) {
@@ -194,19 +192,29 @@ void tell_earlier(const caching::SegmentInfo &segment) {
     }
 }
 
+// A snapshot leaves an entry in the program's own history, so none is taken without need.
+std::vector<caching::SegmentInfo> earlier_segments(int device_count) {
+    for (int index = 0; index < device_count; index++) {
+        const auto stats = caching::get()->getDeviceStats(static_cast<c10::DeviceIndex>(index));
+        if (stats.reserved_bytes[0].current != 0)
+            return caching::get()->snapshot().segments;
+    }
+    return {};
+}
+
 void start(int device_count) {
     state.devices = std::vector<Device>(static_cast<size_t>(device_count));
     caching::get()->attachAllocatorTraceTracker(on_entry);
     is_starting = true;
-    const auto snapshot = caching::get()->snapshot();
+    const auto segments = earlier_segments(device_count);
     is_starting = false;
     const std::lock_guard lock(state.mutex);
-    for (const auto &segment : snapshot.segments)
+    for (const auto &segment : segments)
         tell_earlier(segment);
     for (Device &device : state.devices) {
         for (const TraceEntry &entry : std::exchange(device.waiting, {}))
             take(device, entry);
-        device.stage = Stage::CURRENT;
+        device.is_current = true;
     }
 }
 
