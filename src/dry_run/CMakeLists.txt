@@ -7,7 +7,7 @@ set(TALLYHEAP_SANITIZE "")
 
 # A wheel cannot hold links, so each library is one file under its soname.
 function(tallyheap_add_dry_library target file_name)
-  add_library(${target} SHARED ${ARGN} order.c)
+  add_library(${target} SHARED ${ARGN} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/order.c)
   tallyheap_target_defaults(${target})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${target} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
@@ -42,3 +42,5 @@ set_target_properties(tallyheap_dry_runtime PROPERTIES LINK_DEPENDS ${versions})
 
 tallyheap_add_dry_library(tallyheap_dry_audit libtallyheap_audit.so
   loader/audit.c loader/symbols.c driver/unknown.c)
+
+add_subdirectory(guard)

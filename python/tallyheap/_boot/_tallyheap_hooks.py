@@ -20,6 +20,22 @@ _FRAMEWORKS = {"numpy": "NumPy", "torch": "PyTorch"}
 _REPORT_PATH = os.environ.get("_TALLYHEAP_RUN_REPORT", "")
 _OBSERVING = os.environ.get("_TALLYHEAP_OBSERVE", "")
 _IS_DRY_RUN = "_TALLYHEAP_DRY_RUN" in os.environ
+# The modules through which a dry run would change a server, and their patches in outside.py.
+_SENDERS = {
+    "aim.sdk.repo": "patch_aim",
+    "aiobotocore.client": "patch_aioboto",
+    "botocore.client": "patch_boto",
+    "huggingface_hub.hf_api": "patch_hub",
+    "huggingface_hub.repocard": "patch_hub_cards",
+    "mlflow.tracking._model_registry.utils": "patch_mlflow_registry",
+    "mlflow.tracking._tracking_service.utils": "patch_mlflow_tracking",
+    "neptune.metadata_containers.run": "patch_neptune",
+    "neptune_scale.api.run": "patch_neptune",
+    "requests.adapters": "patch_requests",
+    "swanlab": "patch_init",
+    "trackio": "patch_trackio",
+    "wandb": "patch_init",
+}
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 # For each thread that is installing an adapter, the standard modules that the program's files hide.
 _hidden: dict[int, list[str]] = {}
@@ -64,6 +80,15 @@ def _start_dry_run(_: object) -> None:
     from tallyheap._dry_run import session
 
     session.start()
+
+
+def _silence(sender: str) -> None:
+    def patch(_: object) -> None:
+        from tallyheap._dry_run import outside
+
+        outside.apply(_SENDERS[sender], sender)
+
+    _attempt(patch, f"{sender} may change its server")
 
 
 def _take_over(framework: str) -> None:
@@ -159,3 +184,5 @@ def on_import(action: Callable[[str], None], names: Collection[str] = _FRAMEWORK
 def start() -> None:
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         on_import(_take_over)
+        if _IS_DRY_RUN:
+            on_import(_silence, _SENDERS)

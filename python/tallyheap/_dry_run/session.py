@@ -19,7 +19,7 @@ from tallyheap._dry_run.steps import Steps
 from tallyheap._exits import before_abrupt_exit
 from tallyheap._library import Error
 
-_PART_NAMES = [f"{__package__}.{name}" for name in ("values", "host_tensors", "ranks", "outside")]
+_PART_NAMES = [f"{__package__}.{name}" for name in ("values", "host_tensors", "ranks")]
 _PARTS = [importlib.import_module(name) for name in _PART_NAMES if importlib.util.find_spec(name)]
 _TRACES = notes.FOLDER / "traces"
 _OLDEST = (2, 10)
