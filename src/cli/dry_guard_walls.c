@@ -77,7 +77,7 @@ typedef struct {
 } filter;
 
 static void put(filter *self, uint16_t code, uint32_t value, label if_so, label if_not) {
-    self->steps[self->count++] = (struct sock_filter){code, if_so, if_not, value};
+    self->steps[self->count++] = (struct sock_filter){code, (uint8_t)if_so, (uint8_t)if_not, value};
 }
 
 #define AT(name) (self->labels[name] = self->count)

@@ -5,8 +5,7 @@
 
 long th_list_real(long folder, th_visit *visit, void *context) {
     /* The spare entry is for those who read a whole struct from the last record. */
-    struct dirent records[16];
-    records[0].d_reclen = 0;
+    struct dirent records[16] = {0};
     for (;;) {
         const long size =
             TH_KERNEL(SYS_getdents64, folder, records, sizeof records - sizeof *records);

@@ -92,7 +92,7 @@ bool th_is_open_ground(const char *path) {
 }
 
 long th_join(char *path, const char *folder, const char *name) {
-    const size_t length = folder[1] == '\0' ? 0 : strlen(folder), name_size = strlen(name) + 1;
+    const size_t length = strlen(folder) - (folder[1] == '\0'), name_size = strlen(name) + 1;
     if (length + 1 + name_size > PATH_MAX)
         return -ENAMETOOLONG;
     memmove(path, folder, length);
