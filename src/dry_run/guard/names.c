@@ -119,12 +119,18 @@ static long leave_no_name(const th_place *place, const char *entry) {
     return result == -ENOENT ? 0 : result;
 }
 
+/* The last name is "." or "..", and slashes may follow it. */
+static bool ends_in_parent(const char *path) {
+    const char *last = strrchr(path, '.');
+    return last != NULL && last > path && last[-1] == '.';
+}
+
 static long remove_name(int at, const char *path, int flags) {
     th_place place;
     TH_PASS_ON(th_find_existing(&place, at, path, TH_THE_NAME_ITSELF));
     const bool wants_folder = flags & AT_REMOVEDIR;
     if (has_no_name(&place))
-        return !wants_folder ? -EISDIR : th_ends_with(path, "..") ? -ENOTEMPTY : -EINVAL;
+        return !wants_folder ? -EISDIR : ends_in_parent(path) ? -ENOTEMPTY : -EINVAL;
     if (is_folder(&place) ? !wants_folder : wants_folder || place.ends_in_slash)
         return is_folder(&place) ? -EISDIR : -ENOTDIR;
     if (place.kind == TH_GROUND)

@@ -106,7 +106,8 @@ class Round:
         folder = os.open(path, os.O_RDONLY, dir_fd=at)
         try:
             assert os.path.samestat(os.fstat(folder), os.stat(path, dir_fd=at))
-            return sorted((e.name, e.is_symlink(), e.is_dir()) for e in os.scandir(folder))
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+            return [(entry.name, entry.is_symlink(), entry.is_dir()) for entry in entries]
         finally:
             os.close(folder)
 
@@ -120,10 +121,13 @@ class Round:
 
     def do_rmdir(self):
         path, at = self.removable_path()
-        os.rmdir(path, dir_fd=at)
+        os.rmdir(path + self.random.choice(["", "", "", "/../", "/./"]), dir_fd=at)
 
     def do_rename(self):
         (old, old_at), (new, new_at) = self.path(), self.removable_path()
+        # Kernels differ in which error comes first when such a slash is only one of two faults.
+        if not stat.S_ISDIR(os.lstat(old.rstrip("/"), dir_fd=old_at).st_mode):
+            old, new = old.rstrip("/"), new.rstrip("/")
         os.rename(old, new, src_dir_fd=old_at, dst_dir_fd=new_at)
 
     do_rename_again = do_rename
