@@ -22,3 +22,13 @@ def test_it_runs_unchanged(dry_run, check):
     finished = dry_run(JOB, check, flags=["--steps", "99"])
     assert finished.answer["verdict"] == "fits"
     assert not any("assertion" in caveat for caveat in finished.answer["caveats"])
+
+
+def test_a_loop_that_waits_for_an_invented_value_is_stopped(dry_run):
+    script = """\
+        import torch
+        error = torch.randn(1024, 1024, device="cuda").norm()
+        while error.item() > 0.001:
+            pass
+        """
+    assert "job.py:3 has read an invented value" in dry_run(script, status=2).stderr

@@ -15,6 +15,7 @@ from tallyheap._dry_run.contents import GUESSED, REAL, UNIFORM, is_float, is_sma
 from tallyheap._dry_run.kernels import Arguments, Operator, outermost
 
 _OVERWRITERS = frozenset(("copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_"))
+_WITH_UNMARKED_OUTS = frozenset(("_cummax_helper", "_cummin_helper"))
 _FAILURES = (RuntimeError, IndexError, ValueError, TypeError)
 _FAULTS = ("out of range", "out of bounds", "ZeroDivisionError")
 _MOST_BYTES_FROM_HOST = 64 << 20
@@ -62,7 +63,7 @@ class Evaluation:
         is_random = "generator" in operator.defaults
         self._seed = _seed(arguments.get("generator")) if is_random else None
         self._unread = operator.written if is_random else operator.outs
-        if operator.name in _OVERWRITERS:
+        if operator.name in _OVERWRITERS or operator.name in _WITH_UNMARKED_OUTS:
             self._unread = operator.written
         self.inputs = [
             tensor

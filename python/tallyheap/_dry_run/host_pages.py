@@ -49,7 +49,7 @@ def repeat(tile: Tensor, shape: Sequence[int]) -> Tensor:
         for address in range(result.data_ptr(), result.data_ptr() + len(region), tile.nbytes):
             if _libc.mmap(address, tile.nbytes, access, flags, file.fileno(), 0) != address:
                 raise MemoryError(f"cannot map a tensor: {os.strerror(ctypes.get_errno())}")
-    return result.view(shape)
+    return result.view(shape).detach()  # what a factory gives is no view
 
 
 def bytes_of(tensor: Tensor) -> ctypes.Array[ctypes.c_char]:

@@ -77,7 +77,7 @@ PROGRAMS = [
     lambda x: (x.float().mean().item(), (x / 2).floor().long(), (x.half() * 0.5).sum(), x // 2),
     lambda x: (2**x, 2.0 ** x.float(), 7 - x, 7 % (x + 1), x & 3, x.where(x > 2, 5), x.clamp(2, 4)),
     lambda x: (torch.equal(x, x), torch.equal(x, x + 1), bool(x.any()), torch.isin(x, x[0])),
-    lambda x: (torch.tril_indices(3, 3, device=x.device), x.tril(), x.roll(1)),
+    lambda x: (torch.tril_indices(3, 3, device=x.device), x.tril(), x.roll(1), x.cummax(1)),
     lambda x: (torch.arange(3 << 20).to(x.device).view(-1, 1024)[x[0], 5], x.to("cpu", torch.int8)),
     lambda x: (torch.cat([x, x.new_zeros(1, 6)]), torch.searchsorted(x[0].sort().values, x)),
 ]
