@@ -223,7 +223,7 @@ class Evaluation:
             return int(self.compute(self._element)[0].item())
         if len(inputs) != 1 or not count:
             return None
-        fill = self._held[id(inputs[0])].fill
+        fill: int = self._held[id(inputs[0])].fill
         if name == "any":
             return int(fill != 0 and guesses.is_any_left(inputs[0]))
         if name in ("sum", "count_nonzero"):
