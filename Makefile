@@ -78,7 +78,8 @@ check-torch-cuda-oldest: checked-build
 	@scripts/install-packages python
 	@scripts/make-venv $(VENV)-torch-oldest scripts/requirements-torch-oldest.txt
 	$(VENV)-torch-oldest/bin/python -m pytest -q tests/torch_cuda \
-		tests/python/test_pluggable_hooks.py tests/python/test_privateuse1.py
+		tests/python/test_pluggable_hooks.py tests/python/test_privateuse1.py \
+		tests/dry_run/test_stand_in.py tests/dry_run/test_stand_in_headers.py
 
 # Not part of `make test`, since it fetches PyTorch's source package.
 check-torch-upstream: checked-build frameworks

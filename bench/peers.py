@@ -167,7 +167,11 @@ def compile_subject(name: str, package: Package, folder: Path) -> Path:
     """Compiles only after a change, since the peers' headers are slow."""
     source, compiled = SOURCES / "subjects" / f"{name}.cpp", folder / f"{name}.o"
     command = [compiler(), "-O3", *package.compile_flags(), "-c", str(source), "-o", str(compiled)]
-    inputs = [source, SOURCES / "harness" / "subject.h", SOURCES.parent / "src/dry_run/driver/standin.h"]
+    inputs = [
+        source,
+        SOURCES / "harness" / "subject.h",
+        SOURCES.parent / "src/dry_run/driver/standin.h",
+    ]
     recipe = "\n".join([package.version, *command, *(path.read_text() for path in inputs)])
     stamp = compiled.with_suffix(".recipe")
     if not (compiled.exists() and stamp.exists() and stamp.read_text() == recipe):
