@@ -31,6 +31,13 @@ def test_run_finds_its_hook_and_shares_the_installed_library(prefix, output_of):
     assert output_of(*command).split() == ["True", str(shared.resolve())]
 
 
+def test_the_stand_in_gpu_lies_only_where_dry_runs_look(prefix):
+    (driver,) = prefix.rglob("libcuda*")
+    assert driver.parts[-4:] == ("tallyheap", "lib", "dry_run", "libcuda.so.1")
+    names = {"libnvidia-ml.so.1", "libtallyheap_audit.so", "libtallyheap_cudart.so"}
+    assert names <= set(os.listdir(driver.parent))
+
+
 def test_the_manual_page_is_sound_and_has_every_command_and_flag(prefix, output_of):
     program, page = prefix / "bin" / "tallyheap", prefix / "share/man/man1/tallyheap.1"
     assert output_of("sh", "-c", 'groff -man -ww -z "$0" 2>&1', page) == ""

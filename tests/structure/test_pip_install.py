@@ -98,6 +98,15 @@ def test_the_package_is_whole_and_has_one_version(repository, venv, package, out
     assert output_of(venv / "bin/tallyheap", "--version") == f"tallyheap {version}\n"
 
 
+def test_the_stand_in_gpu_keeps_its_names_and_finds_its_driver(venv, package, output_of):
+    folder = package / "lib/dry_run"
+    for name in "libtallyheap_cudart.so", "libnvidia-ml.so.1":
+        assert f"libcuda.so.1 => {folder}/libcuda.so.1" in output_of("ldd", folder / name)
+    script = "import ctypes; print(ctypes.CDLL('/nowhere/libcuda.so').cuInit(0))"
+    auditor = f"LD_AUDIT={folder}/libtallyheap_audit.so"
+    assert output_of("env", auditor, venv / "bin/python", "-c", script) == "0\n"
+
+
 def test_pytest_finds_the_plugin(package, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(package.parent))
     assert "limit_leaks(" in finish(sys.executable, "-m", "pytest", "--markers").stdout
