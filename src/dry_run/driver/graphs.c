@@ -236,7 +236,7 @@ int cuUserObjectCreate(th_cu_user_object *handle, void *pointer, th_cu_host_func
 
 int cuUserObjectRelease(th_cu_user_object handle, unsigned references) {
     user_object *object = handle;
-    if ((object->references -= references) == 0) {
+    if (atomic_fetch_sub(&object->references, references) == references) {
         object->destroy(object->pointer);
         free(object);
     }
