@@ -23,3 +23,9 @@ target_sources(standin_cuda PRIVATE cuda_frameworks.c ${dry_run}/order.c
 target_link_libraries(standin_cuda PRIVATE ${CMAKE_DL_LIBS})
 add_standin(ascend libacl_rt.so)
 add_standin(hip libamdhip64.so.6)
+
+# PyTorch's tests preload this, so like the stand-in runtime it needs no sanitizer's library.
+add_library(standin_cudnn_search MODULE cudnn_search.c)
+set_target_properties(standin_cudnn_search PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/standins)
+add_dependencies(standin_cuda standin_cudnn_search)

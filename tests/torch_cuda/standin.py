@@ -19,7 +19,9 @@ def environment():
     """The variables that put the stand-in runtime before NVIDIA's, over the strict driver."""
     runtime = build_folder() / "lib/dry_run/libtallyheap_cudart.so"
     assert runtime.exists(), f"{runtime} is missing. Run: make checked-build"
-    return {"LD_LIBRARY_PATH": str(build_folder() / "standins"), "LD_PRELOAD": str(runtime)}
+    folder = build_folder() / "standins"
+    preloaded = f"{folder / 'libstandin_cudnn_search.so'}:{runtime}"
+    return {"LD_LIBRARY_PATH": str(folder), "LD_PRELOAD": preloaded}
 
 
 if __name__ == "__main__":
