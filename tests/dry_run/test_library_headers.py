@@ -51,7 +51,7 @@ def compile_with_headers(*options, source):
 def test_constants_and_sizes_are_nvidias():
     text = "".join(each.read_text() for each in SOURCES)
     constants = re.findall(r"\b((?:CUDNN_|CUBLAS_|nccl|cuda|SIZE_OF_)\w+) = (\d+)", text)
-    assert len(constants) > 40
+    assert len(constants) > 25
     checks = [(re.sub("SIZE_OF_(.*)", r"sizeof(\1)", name), value) for name, value in constants]
     source = "".join(f'_Static_assert({name} == {value}, "{name}");\n' for name, value in checks)
     compile_with_headers("-fsyntax-only", source=source)

@@ -11,6 +11,7 @@ import inspect
 import multiprocessing
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
@@ -20,7 +21,7 @@ from urllib.parse import parse_qsl, urlparse
 import torch
 import torch.distributed
 
-from tallyheap._dry_run import launchers, notes
+from tallyheap._dry_run import collectives, launchers, notes
 
 dist: Any = torch.distributed
 c10d: Any = torch.distributed.distributed_c10d
@@ -28,18 +29,6 @@ c10d: Any = torch.distributed.distributed_c10d
 _HOST_BACKEND = "absent_peers"
 # Another thread of this process may yet set a key.
 _PATIENCE = timedelta(seconds=3)
-_FILLED_ON_HOST = (
-    *("allreduce", "reduce", "reduce_scatter", "_reduce_scatter_base", "reduce_scatter_single"),
-    *(
-        "gather",
-        "scatter",
-        "alltoall",
-        "alltoall_base",
-        "all_to_all_single",
-        "recv",
-        "recv_anysource",
-    ),
-)
 _nccl_groups: list[str] = []
 _has_joined = False
 
@@ -184,80 +173,52 @@ def _replace_groups() -> None:
     _replace(c10d.monitored_barrier, lambda *_, **__: None)
 
 
-# ---- Payloads on the host, of which PyTorch's fake group fills in only all-gathers ----
+# ---- Objects ----
+
+_NO_OBJECT = "the script waits for an object from another rank, and only rank 0 runs"
 
 
-def _combined(group: Any, own: Any, options: Any = dist.ReduceOp.SUM) -> Any:
-    op = getattr(options, "reduceOp", options)
-    if op == dist.ReduceOp.SUM and own.dtype != torch.bool:
-        return own * group.size()
-    return own ** group.size() if op == dist.ReduceOp.PRODUCT else own
-
-
-def _tensors(nested: Any) -> list[Any]:
-    if isinstance(nested, (list, tuple)):
-        return [tensor for each in nested for tensor in _tensors(each)]
-    return [nested] if isinstance(nested, torch.Tensor) else []
-
-
-def _results(name: str, group: Any, outputs: Any, *rest: Any) -> list[Any]:
-    """What each output of a group's method should hold, by the rules of nccl.c."""
-    inputs = _tensors(rest[:1])
-    if name in ("allreduce", "reduce"):
-        return [_combined(group, each, *rest[-1:]) for each in outputs]
-    if "reduce_scatter" in name:
-        return [_combined(group, inputs[0].flatten()[: outputs[0].numel()], *rest[1:2])]
-    return inputs * len(outputs) if name == "gather" else inputs
-
-
-def _filling_on_host(name: str) -> Callable[..., Any]:
-    method = getattr(dist.ProcessGroup, name)
-
-    def collective(group: Any, *arguments: Any, **options: Any) -> Any:
-        first, *rest = *arguments, *options.values()
-        outputs = _tensors(first)
-        if not outputs or not outputs[0].is_cpu:
-            return method(group, *arguments, **options)
-        with torch.no_grad():
-            results = _results(name, group, outputs, *rest)
-            work = method(group, *arguments, **options)
-            for output, result in zip(outputs, results + [None] * len(outputs)):
-                if result is not None and result.numel() == output.numel():
-                    output.copy_(result.reshape(output.shape))
-                else:
-                    notes.caveat("What this rank received from another rank alone is zeros.")
-                    output.zero_()
-        return work
-
-    return collective
+class _Thread(threading.local):
+    pickle: Any = None  # on the CPU, of the object that is being gathered
 
 
 def _echo_objects() -> None:
-    """A pickle that is too large to keep, or that one peer sends, arrives as zeros."""
-    sent: list[Any] = []
+    """The stand-in card does not keep a large pickle, so a gather reads the one that was sent."""
+    to_tensor, thread = c10d._object_to_tensor, _Thread()
 
-    def pickle(to_tensor: Callable[..., Any], **call: Any) -> Any:
-        sent[:] = [call]
-        return to_tensor(**call)
+    def gather(function: Callable[..., Any], **call: Any) -> Any:
+        group = call.get("group")
+        options = {key: each for key, each in call.items() if key == "weights_only"}
+        thread.pickle = to_tensor(call["obj"], "cpu", group, **options)
+        try:
+            return function(**call)
+        finally:
+            thread.pickle = None
 
     def unpickle(to_object: Callable[..., Any], tensor: Any, **call: Any) -> Any:
-        if tensor.numel() == 0:
-            notes.stop("the script waits for an object from another rank, and only rank 0 runs")
-        if sent and not tensor.cpu()[0]:
-            tensor, call["tensor_size"] = to_tensor(**{**sent[0], "device": "cpu"})
+        if thread.pickle is not None:
+            tensor, call["tensor_size"] = thread.pickle
+        elif not tensor.numel():
+            notes.stop(_NO_OBJECT)
         return to_object(tensor, **call)
 
-    to_tensor = c10d._object_to_tensor
-    _around(to_tensor, pickle)
+    def broadcast(function: Callable[..., Any], **call: Any) -> Any:
+        is_member = call.get("group") is not dist.GroupMember.NON_GROUP_MEMBER
+        if is_member and (call.get("src") or call.get("group_src")):
+            notes.stop(_NO_OBJECT)
+        return function(**call)
+
+    _around(c10d.all_gather_object, gather)
+    _around(c10d.gather_object, gather)
     _around(c10d._tensor_to_object, unpickle)
+    _around(c10d.broadcast_object_list, broadcast)
 
 
 def install() -> None:
     launchers.install()
     _replace_stores()
     _replace_groups()
-    for name in filter(functools.partial(hasattr, dist.ProcessGroup), _FILLED_ON_HOST):
-        setattr(dist.ProcessGroup, name, _filling_on_host(name))
+    collectives.install()
     _echo_objects()
 
 

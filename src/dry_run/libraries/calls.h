@@ -60,15 +60,11 @@ extern char th_library_token;
 #define WORKSPACE_CAVEAT(library, work)                                                            \
     library " ran " work ". Its workspaces are counted as zero, so the peak is a lower bound."
 
-/* The stand-in card holds the bytes of transfers up to this size. */
-enum { TH_LIBRARY_SMALL = 1 << 20 };
-
 /* Zeroed host memory. The run stops if there is none. */
 void *th_library_allocate(size_t size);
 
-/* Either side may be on the device or the host. */
-void th_library_copy(void *to, const void *from, size_t size, void *stream);
-void th_library_zero(void *on_device, size_t size, void *stream);
+/* Zeroes ints on the device. Here and below, NULL is an output that the caller does not want. */
+void th_library_zero(void *on_device, int count);
 /* Fills each row of ints on the device with first, first + 1, ... */
 void th_library_count_up(void *on_device, int first, int length, int rows);
 

@@ -50,17 +50,12 @@ DOT(cublasDotEx)
 
 /* ---- Solvers: every matrix is regular, and no row is exchanged ---- */
 
-static void zero_each_info(void *infos, int count) {
-    if (infos != NULL)
-        th_library_zero(infos, (size_t)count * sizeof(int), NULL);
-}
-
 #define LEAST_SQUARES(name)                                                                        \
-    DOES(name, 12, *(int *)argument[9] = 0; zero_each_info(argument[10], INT_AT(11)))
+    DOES(name, 12, *(int *)argument[9] = 0; th_library_zero(argument[10], INT_AT(11)))
 #define QR(name) DOES(name, 7, *(int *)argument[6] = 0)
 #define LU(name)                                                                                   \
-    DOES(name, 7, zero_each_info(argument[5], INT_AT(6));                                          \
-         if (argument[4] != NULL) th_library_count_up(argument[4], 1, INT_AT(1), INT_AT(6)))
+    DOES(name, 7, th_library_zero(argument[5], INT_AT(6));                                         \
+         th_library_count_up(argument[4], 1, INT_AT(1), INT_AT(6)))
 #define LU_SOLVE(name) DOES(name, 10, *(int *)argument[9] = 0)
 
 FOR_TYPES(LEAST_SQUARES, cublas, gelsBatched)

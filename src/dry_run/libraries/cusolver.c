@@ -19,13 +19,11 @@ SUCCEEDS(cusolverDnXsyevjSetSortEig)
 
 static void report_success(void *infos, int count) {
     NOTE_ONCE(WORKSPACE_CAVEAT("cuSOLVER", "matrix factorisations"));
-    if (infos != NULL)
-        th_library_zero(infos, (size_t)count * sizeof(int), NULL);
+    th_library_zero(infos, count);
 }
 
 static void keep_rows(void *pivots, int rows, int columns) {
-    if (pivots != NULL)
-        th_library_count_up(pivots, 1, rows < columns ? rows : columns, 1);
+    th_library_count_up(pivots, 1, rows < columns ? rows : columns, 1);
 }
 
 /* The numbers are the places of the outputs among the arguments. */

@@ -15,6 +15,10 @@ from torch.utils.data import DistributedSampler
 RANKS, LAYERS, WIDTH = 8, 16, 4096
 LAYER = WIDTH * WIDTH * 4
 WEIGHTS = LAYERS * LAYER
+# Backward is at the second layer. There are shards of the weights, the momentum and the later
+# layers' gradients; this layer's weights and gradient; the next one's weights, prefetched; and the
+# gradient that is being scattered.
+SHARDED_PEAK = (2 * WEIGHTS + (LAYERS - 2) * LAYER) // RANKS + 4 * LAYER
 
 
 def model():
@@ -24,7 +28,7 @@ def model():
 
 
 def check_steps(network, held, peak):
-    """Compares bytes with arithmetic. cuBLAS's workspaces and a token's activations come on top."""
+    """Compares bytes with arithmetic. A token's activations come on top."""
     optimizer = torch.optim.SGD(network.parameters(), lr=0.1, momentum=0.9)
     for _ in range(3):
         optimizer.zero_grad()
@@ -33,7 +37,7 @@ def check_steps(network, held, peak):
         optimizer.step()
     found = torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated()
     in_layers = [each / LAYER for each in found]
-    assert all(0 <= have - want < LAYER // 3 for have, want in zip(found, (held, peak))), in_layers
+    assert all(0 <= have - want < LAYER // 100 for have, want in zip(found, (held, peak))), in_layers
 
 
 def ddp():
@@ -49,17 +53,16 @@ def ddp_with_gradients_in_buckets():
 
 
 def fsdp2():
-    """Shards of weights, momentum and gradients, and a few whole layers in flight."""
     network = model()
     for module in *network, network:
         fsdp.fully_shard(module)
-    check_steps(network, 3 * WEIGHTS // RANKS, 3 * WEIGHTS // RANKS + 4 * LAYER)
+    check_steps(network, 3 * WEIGHTS // RANKS, SHARDED_PEAK)
 
 
 def fsdp1():
     policy = fsdp.wrap.ModuleWrapPolicy([nn.Linear])
     network = fsdp.FullyShardedDataParallel(model(), auto_wrap_policy=policy)
-    check_steps(network, 3 * WEIGHTS // RANKS, 3 * WEIGHTS // RANKS + 4 * LAYER)
+    check_steps(network, 3 * WEIGHTS // RANKS, SHARDED_PEAK)
 
 
 def tensor_parallel():
@@ -97,7 +100,7 @@ def collectives():
         dist.recv(one, src=1, group=group)
         assert one.item() == 0
         dist.barrier(group)
-        for payload in {"loss": 1.5}, "x" * 200_000:
+        for payload in {"loss": 1.5}, "x" * 700_000:
             gathered, at_root = [None] * RANKS, [None] * RANKS
             dist.all_gather_object(gathered, payload, group=group)
             dist.gather_object(payload, at_root, group=group)
@@ -117,6 +120,7 @@ def sockets():
 
 
 def run(name):
+    os.environ.update(CUBLAS_WORKSPACE_CONFIG=":0:0", CUBLASLT_WORKSPACE_SIZE="0")
     inherited = sockets()
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
     torch.cuda.set_device(device)
