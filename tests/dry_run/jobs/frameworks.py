@@ -18,8 +18,8 @@ ROWS = [{"input_ids": torch.arange(64), "labels": torch.arange(64)}] * 256
 
 def report(model, steps):
     weights = [getattr(each, "_local_tensor", each) for each in model.parameters()]
-    share = WEIGHTS / sum(each.numel() for each in weights)
-    print(f"{steps} steps of {torch.distributed.get_world_size()} ranks, 1/{share:.0f} of weights")
+    share = "sharded" if 2 * sum(each.numel() for each in weights) < WEIGHTS else "whole"
+    print(f"{steps} steps of {torch.distributed.get_world_size()} ranks, {share} weights")
 
 
 def trainer(**options):
@@ -77,7 +77,7 @@ def lightning(strategy="ddp"):
         def configure_optimizers(self):
             return torch.optim.AdamW(self.parameters())
 
-    job = lightning.Trainer(devices=8, strategy=strategy, max_epochs=1, enable_progress_bar=False)
+    job = lightning.Trainer(devices=8, strategy=strategy, max_epochs=1, enable_checkpointing=strategy == "ddp")
     module = Module()
     job.fit(module, DataLoader(ROWS, 8))
     report(module, job.global_step)

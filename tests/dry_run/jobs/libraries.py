@@ -94,6 +94,17 @@ def attention():
             del output
 
 
+def flex():
+    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+    mask = create_block_mask(lambda _, __, query, key: query >= key, None, None, 1024, 1024)
+    heads = [ones(2, 8, 1024, 64, dtype=torch.half, grad=True) for _ in "qkv"]
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    torch.compile(flex_attention)(*heads, block_mask=mask).sum().backward()
+    assert torch.cuda.max_memory_allocated() - before < 2 * 8 * 1024 * 1024 * 2
+
+
 def recurrent_layers():
     shapes = [(kind, {}) for kind in (nn.RNN, nn.GRU, nn.LSTM)]
     shapes += [(nn.LSTM, {"proj_size": 8, "bidirectional": True, "dropout": 0.5})]
