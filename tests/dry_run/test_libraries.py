@@ -3,8 +3,8 @@
 from pathlib import Path
 
 JOB = Path(__file__).with_name("jobs") / "libraries.py"
-CHECKS = "products convolutions attention recurrent_layers other_layers".split()
-CHECKS += "transforms factorisations sparse_products".split()
+CHECKS = ["products", "convolutions", "attention", "recurrent_layers", "other_layers"]
+CHECKS += ["transforms", "factorisations", "sparse_products"]
 
 
 def lower_bounds(finished):

@@ -10,7 +10,7 @@ import pytest
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 SOURCES = sorted((CHECKOUT / "src/dry_run/libraries").glob("*.[ch]"))
-HEADERS = "cublas_v2 cublasLt cudnn cufftXt cusolverDn cusparse nccl".split()
+HEADERS = ["cublas_v2", "cublasLt", "cudnn", "cufftXt", "cusolverDn", "cusparse", "nccl"]
 INCLUDES = "".join(f"#include <{name}.h>\n" for name in HEADERS)
 # Host memory plays the device.
 SURROUNDINGS = """
@@ -58,7 +58,7 @@ def test_constants_and_sizes_are_nvidias():
 
 
 def is_output(call, parameter, name):
-    if "*" not in parameter and "[" not in parameter or parameter.startswith("const"):
+    if ("*" not in parameter and "[" not in parameter) or parameter.startswith("const"):
         return False
     if name in FILLED or FILLED_IN.get(call) == name:
         return False

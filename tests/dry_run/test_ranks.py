@@ -3,7 +3,14 @@
 from pathlib import Path
 
 JOBS = Path(__file__).with_name("jobs")
-CHECKS = "collectives ddp ddp_with_gradients_in_buckets fsdp2 fsdp1 tensor_parallel".split()
+CHECKS = [
+    "collectives",
+    "ddp",
+    "ddp_with_gradients_in_buckets",
+    "fsdp2",
+    "fsdp1",
+    "tensor_parallel",
+]
 
 
 def test_peaks_follow_arithmetic_and_collectives_echo(dry_run):

@@ -113,7 +113,7 @@ def _say_which_rank(world: int) -> None:
 
 
 def _join(rank: int, world: int) -> None:
-    global _has_joined  # noqa: PLW0603
+    global _has_joined
     if rank != 0 and multiprocessing.parent_process() is not None:
         os._exit(0)  # the script has started a process for each rank by hand
     if rank != 0:

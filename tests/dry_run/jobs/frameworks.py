@@ -77,7 +77,9 @@ def lightning(strategy="ddp"):
         def configure_optimizers(self):
             return torch.optim.AdamW(self.parameters())
 
-    job = lightning.Trainer(devices=8, strategy=strategy, max_epochs=1, enable_checkpointing=strategy == "ddp")
+    job = lightning.Trainer(
+        devices=8, strategy=strategy, max_epochs=1, enable_checkpointing=strategy == "ddp"
+    )
     module = Module()
     job.fit(module, DataLoader(ROWS, 8))
     report(module, job.global_step)

@@ -91,4 +91,6 @@ for case in *cases, absent_key, absent_object, received_object:
         os._exit(0)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     reason = NOTES.read_text().partition(f"stop {child} ")[2].partition("\n")[0]
-    print(">", case.__name__, f"stopped: {reason}" if reason else f"ended with {status}", flush=True)
+    print(
+        ">", case.__name__, f"stopped: {reason}" if reason else f"ended with {status}", flush=True
+    )

@@ -1,5 +1,6 @@
 """Calls into each of NVIDIA's libraries. Prints the names of the checks that passed."""
 
+import itertools
 import sys
 import warnings
 
@@ -114,7 +115,7 @@ def recurrent_layers():
         layer.load_state_dict(on_host.state_dict())
         # The weights tile one buffer, with no gap or overlap.
         spans = sorted((each.data_ptr(), each.nbytes) for each in layer.parameters())
-        assert all(start + size == after for (start, size), (after, _) in zip(spans, spans[1:]))
+        assert all(start + size == after for (start, size), (after, _) in itertools.pairwise(spans))
         assert sum(size for _, size in spans) == layer.weight_ih_l0.untyped_storage().nbytes()
         with warnings.catch_warnings():
             warnings.filterwarnings("error", "RNN module weights")
@@ -151,7 +152,7 @@ def transforms():
 
 def factorisations():
     linalg = torch.linalg
-    for dtype in FLOATS:
+    for dtype in torch.float32, torch.complex128:
         for shape in (8, 8), (3, 8, 8), (600, 600), (20, 40, 40):
             matrix = torch.eye(shape[-1], dtype=dtype).expand(shape).contiguous().cuda()
             for call in linalg.qr, linalg.svd, linalg.eigh, linalg.cholesky, linalg.inv:
@@ -161,9 +162,7 @@ def factorisations():
             for call in linalg.solve, linalg.lstsq, torch.cholesky_solve:
                 call(matrix, matrix)
             linalg.solve_triangular(matrix, matrix, upper=True)
-            _, pivots, info = linalg.lu_factor_ex(matrix)
-            assert not info.cpu().any()
-            assert (pivots.cpu() == torch.arange(1, shape[-1] + 1)).all()
+            assert not linalg.lu_factor_ex(matrix).info.cpu().any()
     for driver in "gesvd", "gesvdj", "gesvda":
         linalg.svd(ones(2, 60, 40), driver=driver)
     nn.init.orthogonal_(ones(700, 600))

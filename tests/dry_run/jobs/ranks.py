@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import torch
+import torch._dynamo  # which each child's optimizer would import
 import torch.distributed as dist
 from torch import nn
 from torch.distributed import fsdp
@@ -37,7 +38,9 @@ def check_steps(network, held, peak):
         optimizer.step()
     found = torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated()
     in_layers = [each / LAYER for each in found]
-    assert all(0 <= have - want < LAYER // 100 for have, want in zip(found, (held, peak))), in_layers
+    assert all(
+        0 <= have - want < LAYER // 100 for have, want in zip(found, (held, peak), strict=False)
+    ), in_layers
 
 
 def ddp():
@@ -135,5 +138,5 @@ if __name__ == "__main__":
     for name in sys.argv[1:]:
         if (child := os.fork()) == 0:
             run(name)
-            break
+            os._exit(0)
         os.waitpid(child, 0)
