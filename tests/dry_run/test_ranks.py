@@ -6,7 +6,7 @@ JOBS = Path(__file__).with_name("jobs")
 CHECKS = [
     "collectives",
     "ddp",
-    "ddp_with_gradients_in_buckets",
+    "ddp_with_bucket_views",
     "fsdp2",
     "fsdp1",
     "tensor_parallel",

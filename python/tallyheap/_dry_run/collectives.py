@@ -121,7 +121,8 @@ def _filling(name: str, key: str, fill: Callable[[_Call], None]) -> Callable[...
         given = dict(zip(names, arguments))
         group = _C._distributed_c10d.ProcessGroup.unbox(given["process_group"])
         call = _Call(
-            *map(_tensors, arguments[:2]),
+            _tensors(arguments[0]),
+            _tensors(arguments[1]),
             group.rank(),
             group.size(),
             given.get("root_rank", group.rank()) == group.rank(),

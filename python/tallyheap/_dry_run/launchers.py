@@ -108,4 +108,5 @@ def install() -> None:
     agents.launch_agent = _launch
     spawning: Any = sys.modules["torch.multiprocessing.spawn"]
     spawning.start_processes = _starting_one(spawning.start_processes)
-    torch.multiprocessing.start_processes = spawning.start_processes
+    package: Any = torch.multiprocessing
+    package.start_processes = spawning.start_processes

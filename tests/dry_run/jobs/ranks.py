@@ -48,7 +48,7 @@ def ddp():
     check_steps(nn.parallel.DistributedDataParallel(model()), 4 * WEIGHTS, 4 * WEIGHTS)
 
 
-def ddp_with_gradients_in_buckets():
+def ddp_with_bucket_views():
     """A layer's gradient exists for a moment before it moves into its bucket."""
     options = {"gradient_as_bucket_view": True, "find_unused_parameters": True}
     network = nn.parallel.DistributedDataParallel(model(), **options)
@@ -100,6 +100,8 @@ def collectives():
         assert one.item() == RANKS
         dist.all_to_all_single(many[:RANKS].zero_(), own, group=group)
         assert many[:RANKS].cpu().tolist() == own.cpu().tolist()
+        dist.all_to_all_single(many[:10], own, [3] + [1] * 7, [1] * 8, group=group)
+        assert many[:10].cpu().tolist() == [*own.cpu().tolist(), 1, 2]
         dist.recv(one, src=1, group=group)
         assert one.item() == 0
         dist.barrier(group)
