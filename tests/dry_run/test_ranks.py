@@ -16,7 +16,9 @@ CHECKS = [
 def test_peaks_follow_arithmetic_and_collectives_echo(dry_run):
     finished = dry_run(JOBS / "ranks.py", *CHECKS, flags=["--ranks", 8])
     assert [name for name in CHECKS if f"passed {name}\n" not in finished.stderr] == []
-    assert any("rank 0 of 8" in each for each in finished.answer["caveats"])
+    caveats = " ".join(finished.answer["caveats"])
+    assert "rank 0 of 8" in caveats
+    assert "Kinds are inferred" not in caveats, "the observer took the other ranks' GPUs for real"
 
 
 def test_launchers_start_one_rank_and_nothing_waits_for_the_others(dry_run):

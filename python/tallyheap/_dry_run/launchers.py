@@ -78,7 +78,7 @@ def _starting_one(start_processes: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _show_local_gpus() -> None:
-    """Scripts and Lightning count a host's GPUs. PyTorch itself must see only the one there is."""
+    """Scripts and Lightning count a host's GPUs. PyTorch and tallyheap see the only one."""
     cuda: Any = torch.cuda
     device_count, get_device_properties = cuda.device_count, cuda.get_device_properties
 
@@ -88,7 +88,7 @@ def _show_local_gpus() -> None:
     @functools.wraps(device_count)
     def count() -> int:
         caller = sys._getframe(1).f_globals.get("__name__", "")
-        is_inner = caller.startswith("torch.") and caller != "torch.distributed.run"
+        is_inner = caller.startswith(("torch.", "tallyheap")) and caller != "torch.distributed.run"
         return int(device_count()) * (1 if is_inner else local_gpus())
 
     @functools.wraps(get_device_properties)
