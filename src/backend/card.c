@@ -1,6 +1,7 @@
 #include "backend/card.h"
 
 #include <inttypes.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -69,25 +70,87 @@ tally_status th_card_add_peer(th_card *card, const th_card *peer,
     return TALLY_OK;
 }
 
-/* The stream is a new one, so that the event depends on nothing else. */
-static tally_status record_behind(th_card *card, void *event, void *earlier) {
+/* A new stream makes the event depend on nothing else. */
+static tally_status record_behind(th_card *card, void *event, void *earlier, tally_stream kept) {
     const tally_backend *table = card->vendor->backend;
-    tally_stream relay = NULL;
-    TH_TRY(table->stream_create(card, &relay));
+    tally_stream relay = kept;
+    TH_TRY(kept == NULL ? table->stream_create(card, &relay) : TALLY_OK);
     tally_status status = table->stream_wait(card, relay, earlier);
     status = status == TALLY_OK ? table->event_record(card, event, relay) : status;
-    (void)table->stream_destroy(card, relay);
+    if (kept == NULL) {
+        (void)table->stream_destroy(card, relay);
+    }
     return status;
 }
 
-tally_status th_card_relay(th_card *card, void *event, th_card *owner, tally_stream stream) {
+tally_status th_card_relay(th_card *card, void *event, th_card *owner, tally_stream stream,
+                           tally_stream relay) {
     const tally_backend *table = card->vendor->backend;
     void *earlier = NULL;
     TH_TRY(table->event_create(owner, &earlier));
     tally_status status = table->event_record(owner, earlier, stream);
-    status = status == TALLY_OK ? record_behind(card, event, earlier) : status;
+    status = status == TALLY_OK ? record_behind(card, event, earlier, relay) : status;
     (void)table->event_destroy(owner, earlier);
     return status;
+}
+
+typedef struct note {
+    uint64_t key, value;
+} note;
+
+static int compare_notes(const void *first, const void *second) {
+    const note *a = first;
+    const note *b = second;
+    return (a->key > b->key) - (a->key < b->key);
+}
+
+static note *find_note(th_card *card, uint64_t key) {
+    note **node = tfind(&(note){.key = key}, &card->notes, compare_notes);
+    return node != NULL ? *node : NULL;
+}
+
+static note *add_note(th_card *card, uint64_t key) {
+    note *added = malloc(sizeof *added);
+    if (added == NULL) {
+        return NULL;
+    }
+    added->key = key;
+    if (tsearch(added, &card->notes, compare_notes) == NULL) {
+        free(added);
+        return NULL;
+    }
+    return added;
+}
+
+tally_status th_card_note(th_card *card, uint64_t key, uint64_t value) {
+    th_lock_acquire(&card->lock);
+    note *found = find_note(card, key);
+    found = found != NULL ? found : add_note(card, key);
+    if (found != NULL) {
+        found->value = value;
+    }
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the tree holds it
+    const tally_status status = found != NULL ? TALLY_OK : TALLY_ERROR_HOST_MEMORY;
+    th_lock_release(&card->lock);
+    return status;
+}
+
+uint64_t th_card_recall(th_card *card, uint64_t key) {
+    th_lock_acquire(&card->lock);
+    const note *found = find_note(card, key);
+    const uint64_t value = found != NULL ? found->value : 0;
+    th_lock_release(&card->lock);
+    return value;
+}
+
+void th_card_forget(th_card *card, uint64_t key) {
+    th_lock_acquire(&card->lock);
+    note *found = find_note(card, key);
+    if (found != NULL) {
+        (void)tdelete(found, &card->notes, compare_notes);
+    }
+    th_lock_release(&card->lock);
+    free(found);
 }
 
 void th_card_set_uuid(th_card *card, const char *prefix, const unsigned char uuid[TH_UUID_SIZE]) {
@@ -100,7 +163,13 @@ void th_card_set_uuid(th_card *card, const char *prefix, const unsigned char uui
 
 static void close_card(void *context) {
     th_card *card = context;
+    for (int i = 0; i < TH_MAX_CARDS; i++) {
+        if (card->relays[i] != NULL) {
+            (void)card->vendor->backend->stream_destroy(card, card->relays[i]);
+        }
+    }
     card->vendor->release(card);
+    tdestroy(card->notes, free);
     free(card);
 }
 
@@ -184,6 +253,10 @@ static tally_status open_card(const th_vendor *vendor, uint32_t index, bool is_p
     backend->close = close_card;
     backend->granularity = card->granularity;
     backend->identity = card->identity[0] != '\0' ? card->identity : NULL;
+    backend->max_reservation = card->max_reservation;
+    if (card->lacks_stream_waits) {
+        backend->stream_wait = NULL;
+    }
     if (!card->has_virtual_memory) {
         drop_virtual_memory(backend);
     }

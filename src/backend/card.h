@@ -20,12 +20,14 @@ typedef struct th_card {
     bool is_pinned;
     _Atomic uint64_t peers; /* a bit for each other card that may touch this one's memory */
     th_lock lock;
-    void *mappings; /* a tsearch tree under `lock`, for a vendor that must remember them */
+    void *notes;                                /* a tsearch tree under `lock`: see th_card_note */
+    _Atomic(tally_stream) relays[TH_MAX_CARDS]; /* by the other card, if the vendor keeps them */
+    bool lacks_stream_waits;                    /* the vendor's `retain` may set it */
     /* The vendor's `describe` sets these. */
     bool has_virtual_memory;
     bool has_remote_access; /* network cards can be given its extents */
     bool has_descriptors;   /* its extents can be exported as file descriptors */
-    uint64_t granularity;
+    uint64_t granularity, max_reservation;
     char identity[TH_IDENTITY_SIZE];
 } th_card;
 
@@ -104,8 +106,16 @@ tally_status th_card_add_peer(th_card *card, const th_card *peer,
                               int (*enable)(const th_card *card));
 
 /* Records one of the card's events on a stream of another context, which drivers refuse. `owner`
- * needs only its vendor, index and context. */
-tally_status th_card_relay(th_card *card, void *event, th_card *owner, tally_stream stream);
+ * needs only its vendor, index and context. The event is recorded on `relay`, a stream of the card,
+ * or on a short-lived one if that is NULL. */
+tally_status th_card_relay(th_card *card, void *event, th_card *owner, tally_stream stream,
+                           tally_stream relay);
+
+/* What a vendor must remember about a mapping or an event. Only the first note for a key can fail,
+ * and a key without a note recalls 0. */
+tally_status th_card_note(th_card *card, uint64_t key, uint64_t value);
+uint64_t th_card_recall(th_card *card, uint64_t key);
+void th_card_forget(th_card *card, uint64_t key);
 
 void th_card_set_uuid(th_card *card, const char *prefix, const unsigned char uuid[TH_UUID_SIZE]);
 

@@ -80,6 +80,8 @@ static void open_rig(const char *suffix, int64_t capacity, const char *options) 
     card.standin_set("stalled", 1);
     /* On HIP the option decides. */
     card.standin_set("virtual_memory", card.setup->has_virtual_memory || card.setup == &hip_plain);
+    if (card.setting != NULL)
+        card.standin_set(card.setting, card.setting_value);
     card.standin_use_device(0);
     card.s1 = card.standin_stream_create(false);
     card.s2 = card.standin_stream_create(false);
@@ -132,6 +134,13 @@ void *alloc_on(tally_stream stream, int64_t padded_size) {
     void *block = NULL;
     require_ok(tally_alloc(card.pool, (uint64_t)unpadded(padded_size), 0, stream, &block));
     return block;
+}
+
+tally_stream stream_on_device(int device) {
+    card.standin_use_device(device);
+    tally_stream stream = card.standin_stream_create(false);
+    card.standin_use_device(0);
+    return stream;
 }
 
 void finish(tally_stream stream) {

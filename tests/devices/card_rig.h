@@ -44,6 +44,8 @@ typedef struct card_rig {
     tally_device device;
     tally_allocator *pool;
     bool is_pinned;
+    const char *setting; /* of the stand-in, if one must hold when the device opens */
+    int64_t setting_value;
     tally_stream s1, s2;
     int64_t own_captured_records; /* events that the test itself records in a capture */
 } card_rig;
@@ -66,6 +68,7 @@ int64_t count_of(const char *name);
 /* What to ask for so that the block, with its padding, has this size. */
 int64_t unpadded(int64_t size);
 void *alloc_on(tally_stream stream, int64_t padded_size);
+tally_stream stream_on_device(int device);
 void finish(tally_stream stream);
 
 /* Queue kernels that write a pattern over a block, and that check it. Sizes include padding. */

@@ -373,13 +373,6 @@ static void a_card_is_named_as_every_process_sees_it(void **state) {
     assert_ok(tally_device_close(card.device));
 }
 
-static tally_stream stream_on_device_1(void) {
-    card.standin_use_device(1);
-    tally_stream stream = card.standin_stream_create(false);
-    card.standin_use_device(0);
-    return stream;
-}
-
 static void a_peer_reaches_present_and_future_memory(void **state) {
     (void)state;
     card_open(256 * MIB, NULL);
@@ -393,7 +386,7 @@ static void a_peer_reaches_present_and_future_memory(void **state) {
     blocks[2] = alloc_on(card.s1, 8 * MIB);
     blocks[3] = alloc_on(card.s2, 50 * MIB);
 
-    tally_stream visitor = stream_on_device_1();
+    tally_stream visitor = stream_on_device(1);
     const int64_t sizes[] = {50 * MIB, 4096, 8 * MIB, 50 * MIB};
     for (size_t i = 0; i < COUNT_OF(blocks); i++) {
         queue_write(visitor, blocks[i], sizes[i], i);
@@ -414,7 +407,7 @@ static void a_peer_that_was_closed_can_be_given_access_again(void **state) {
     assert_ok(tally_enable_peer_access(card.device, peer));
     assert_ok(tally_device_close(peer));
     assert_ok(tally_enable_peer_access(card.device, peer));
-    tally_stream visitor = stream_on_device_1();
+    tally_stream visitor = stream_on_device(1);
     void *block = alloc_on(card.s1, 4 * MIB);
     queue_write(visitor, block, 4 * MIB, 5);
     finish(visitor);
@@ -430,7 +423,7 @@ static void a_free_after_a_peers_event_waits_for_it(void **state) {
     tally_device peer = 0;
     assert_ok(find_card(":1", &peer));
     assert_ok(tally_enable_peer_access(card.device, peer));
-    tally_stream visitor = stream_on_device_1();
+    tally_stream visitor = stream_on_device(1);
     void *block = alloc_on(card.s1, 16 * MIB);
     queue_write(card.s1, block, 16 * MIB, 5);
     finish(card.s1);
@@ -453,7 +446,7 @@ static void another_devices_stream_can_hold_a_block(void **state) {
         tally_device peer = 0;
         assert_ok(find_card(":1", &peer));
         assert_ok(is_pinned ? TALLY_OK : tally_enable_peer_access(card.device, peer));
-        tally_stream visitor = stream_on_device_1();
+        tally_stream visitor = stream_on_device(1);
         void *block = alloc_on(card.s1, 16 * MIB);
         queue_write(visitor, block, 16 * MIB, 5);
         finish(visitor);
@@ -479,7 +472,8 @@ static void the_data_callbacks_queue_real_work(void **state) {
         unsigned char *block = alloc_on(stream, 8192);
         const uint64_t address = (uintptr_t)block;
         assert_ok(table.fill(table.context, stream, address, 0xa5, 4096));
-        assert_is(block[0], 0);
+        /* AscendCL cannot queue a fill of host memory. */
+        assert_is(block[0], is_pinned && card.setup->padding > 0 ? 0xa5 : 0);
         assert_ok(table.copy(table.context, stream, address + 4096, address + 2048, 2048));
         unsigned char seen[2] = {1, 1};
         assert_ok(table.read(table.context, stream, seen, address + 4096 + 2047, 2));
@@ -499,7 +493,9 @@ static void a_peer_that_the_hardware_refuses_leaves_the_device_usable(void **sta
     tally_device peer = 0;
     assert_ok(find_card(":1", &peer));
     assert_status(TALLY_ERROR_DRIVER, tally_enable_peer_access(card.device, peer));
-    assert_contains(tally_last_error(), card.setup == &ascend ? "code 207000" : "code 217");
+    assert_contains(tally_last_error(), card.setup == &ascend ? "code 207000"
+                                        : card.setup == &cuda ? "code 217"
+                                                              : "code 101");
     assert_ok(tally_free(card.pool, busy_block(card.s1, 4 * MIB)));
     assert_ok(tally_device_close(peer));
     card_close();

@@ -155,9 +155,12 @@ static void a_forbidden_call_ruins_a_capture(void **state) {
     assert_refused(CALL(stream_wait, card.s1, event), "outside its capture");
     assert_capture_is_ruined();
 
-    assert_ok(CALL(event_record, event, card.s1));
+    /* Past the backend, since HIP's keeps such a query from the driver. */
+    event = card.standin_event_create();
+    assert_is(card.standin_event_record(event, card.s1), 0);
     assert_is(count_of("captured_records"), 1);
-    assert_refused(CALL(event_query, event, &done), "recorded in a capture");
+    assert_refused(CALL(event_query, event, &done),
+                   card.setup == &hip_plain ? "stream is capturing" : "recorded in a capture");
     assert_capture_is_ruined();
 }
 

@@ -1,10 +1,15 @@
-/* A stand-in for libacl_rt. Its numbers are written out, so that they check the backend's. */
-#include "backend/ascend/api.h"
+/* A stand-in for libacl_rt. Its numbers are written out, so that they check the backend's.
+ *
+ * A rule names its source: a file of CANN's runtime (hicann/runtime) or driver (hicann/driver). */
+#include "../gpu/ascend_driver.h"
 #include "model/device.h"
 #include "model/model.h"
 
+#include <string.h>
+
 #define DECLARE(need, ...) STANDIN_DECLARE(__VA_ARGS__)
 TH_ACL_FUNCTIONS(DECLARE)
+CHECK_ACL_FUNCTIONS(DECLARE)
 
 _Static_assert(sizeof(th_acl_properties) == 32 && offsetof(th_acl_properties, memory_kind) == 8 &&
                    offsetof(th_acl_properties, location.id) == 12 &&
@@ -28,6 +33,8 @@ const driver_rules driver = {.name = "libacl_rt",
                                        [CAPTURE_INVALIDATED] = 107027,
                                        [CAPTURE_ISOLATION] = 107027,
                                        [CAPTURED_EVENT] = 107027,
+                                       [OTHER_CONTEXT] = 107003,
+                                       [NO_EVENTS] = 207007,
                                        [INJECTED] = 507899},
                              .granularity = 2 << 20,
                              .mapping_grants_access = true};
@@ -48,6 +55,10 @@ const char *aclGetRecentErrMsg(void) {
 
 int aclrtGetDeviceCount(uint32_t *count) {
     return DRIVER_CALL(SETUP_CALL, NULL, (*count = (uint32_t)model.devices, OK));
+}
+
+const char *aclrtGetSocName(void) {
+    return standin_get("early_chip") ? "Ascend910A" : "Ascend910B1";
 }
 
 int aclrtSetDevice(int32_t device) {
@@ -77,8 +88,26 @@ int aclrtSetCurrentContext(void *context) {
                        THEN(context_find(context, &device), (this_thread()->device = device, OK)));
 }
 
+/* runtime, docs/zh/api_ref: early chips have no UUID, and cannot capture. */
+#define ON_LATE_CHIPS(action) (model.early_chip ? NOT_SUPPORTED : (action))
+
 int aclrtDeviceGetUuid(int32_t device, th_acl_uuid *uuid) {
-    return DRIVER_CALL(SETUP_CALL, NULL, device_uuid(device, uuid->bytes));
+    return DRIVER_CALL(SETUP_CALL, NULL, ON_LATE_CHIPS(device_uuid(device, uuid->bytes)));
+}
+
+static result number_on_host(int32_t device, int32_t *number) {
+    TRY(device_check(device));
+    *number = device + (int32_t)model.hidden_devices;
+    return OK;
+}
+
+int aclrtGetLogicDevIdByUserDevId(int32_t device, int32_t *logical) {
+    return DRIVER_CALL(SETUP_CALL, NULL, number_on_host(device, logical));
+}
+
+/* runtime, api_c_device.cc: despite its name, it takes the user's number. */
+int aclrtGetPhyDevIdByLogicDevId(int32_t device, int32_t *physical) {
+    return DRIVER_CALL(SETUP_CALL, NULL, number_on_host(device, physical));
 }
 
 int aclrtDeviceEnablePeerAccess(int32_t owner, uint32_t flags) {
@@ -86,7 +115,7 @@ int aclrtDeviceEnablePeerAccess(int32_t owner, uint32_t flags) {
 }
 
 int aclmdlRICaptureThreadExchangeMode(int *mode) {
-    return DRIVER_CALL(SETUP_CALL, NULL, exchange_capture_mode(mode));
+    return DRIVER_CALL(SETUP_CALL, NULL, ON_LATE_CHIPS(exchange_capture_mode(mode)));
 }
 
 /* ---- Memory ---- */
@@ -131,11 +160,18 @@ int aclrtMemGetAllocationGranularity(th_acl_properties *properties, int option,
         THEN(check_properties(properties), WITHOUT(option & ~1, memory_granularity(granularity))));
 }
 
+/* driver, ascend_hal_base.h: the bound holds for all chips but the 950, which has more memory. */
+static result reserve(size_t size, void **address) {
+    const int64_t largest = INT64_C(128) << 30;
+    REQUIRE(size <= (size_t)largest || model.capacity > largest, INVALID_VALUE,
+            "one reservation is at most 128 GiB");
+    return memory_reserve(size, 0, address);
+}
+
 int aclrtReserveMemAddress(void **address, size_t size, size_t alignment, void *hint,
                            uint64_t flags) {
-    return DRIVER_CALL(
-        ALLOCATING_CALL, &model.map_calls,
-        WITHOUT(alignment | (uintptr_t)hint | flags >> 1, memory_reserve(size, 0, address)));
+    return DRIVER_CALL(ALLOCATING_CALL, &model.map_calls,
+                       WITHOUT(alignment | (uintptr_t)hint | flags >> 1, reserve(size, address)));
 }
 
 int aclrtReleaseMemAddress(void *address) {
@@ -163,11 +199,14 @@ int aclrtUnmapMem(void *address) {
     return DRIVER_CALL(UNSAFE_CALL, &model.free_calls, memory_unmap(address, WHOLE));
 }
 
+/* runtime, npu_driver_mem.cc: the array goes to the driver as it is. The driver's entries have 20
+ * bytes and not 24 (ascend_hal_define.h), and its device numbers count hidden chips too. */
 static result set_access(void *address, size_t size, const th_acl_access *access, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        TRY(memory_grant(address, size, access[i].location.type, (int)access[i].location.id,
-                         access[i].flags));
-    return OK;
+    if (!model.grants)
+        return NOT_SUPPORTED;
+    REQUIRE(count == 1, NOT_SUPPORTED, "the driver can read only the first entry");
+    const int device = (int)access->location.id - (int)model.hidden_devices;
+    return memory_grant(address, size, access->location.type, device, access->flags);
 }
 
 int aclrtMemSetAccess(void *address, size_t size, th_acl_access *access, size_t count) {
@@ -176,20 +215,44 @@ int aclrtMemSetAccess(void *address, size_t size, th_acl_access *access, size_t 
 
 /* ---- Events and streams ---- */
 
+/* runtime, api_impl.cc: work, records and waits need the stream's own context. */
+static result check_context(void *stream) {
+    int device = 0;
+    TRY(stream_device(stream, &device));
+    REQUIRE(device == this_thread()->device, OTHER_CONTEXT, "the stream is another context's");
+    return OK;
+}
+
+/* runtime, api_error.cc. Events for other processes are not modelled. */
+static result create_event(void **event, uint32_t flags) {
+    event_facts *facts = NULL;
+    REQUIRE(flags > 0 && flags < 16, INVALID_VALUE, "these are not an event's flags");
+    TRY(event_create(event));
+    TRY(event_look_up(*event, &facts));
+    facts->refuses_waits = !(flags & 1);
+    return OK;
+}
+
 int aclrtCreateEventExWithFlag(void **event, uint32_t flags) {
-    return DRIVER_CALL(
-        STREAM_CALL | NEEDS_MEMORY, &model.event_creates,
-        flags & 1
-            ? event_create(event)
-            : violation(INVALID_VALUE, "no stream could wait for an event without ACL_EVENT_SYNC"));
+    return DRIVER_CALL(STREAM_CALL | NEEDS_MEMORY, &model.event_creates,
+                       create_event(event, flags));
 }
 
 int aclrtDestroyEvent(void *event) {
     return DRIVER_CALL(STREAM_CALL, NULL, event_destroy(event));
 }
 
+/* runtime, event.cc: a record holds one of the chip's events until it has run. If none comes free,
+ * the runtime gives up after 1000 tries. */
+static result record(void *event, void *stream) {
+    TRY(check_context(stream));
+    const bool is_full = model.live_events >= model.most_events &&
+                         events_unfinished(this_thread()->device) >= model.most_events;
+    return is_full ? NO_EVENTS : event_record(event, stream);
+}
+
 int aclrtRecordEvent(void *event, void *stream) {
-    return DRIVER_CALL(STREAM_CALL, &model.event_records, event_record(event, stream));
+    return DRIVER_CALL(STREAM_CALL, &model.event_records, record(event, stream));
 }
 
 static result query(void *event, int *status) {
@@ -215,8 +278,20 @@ int aclrtDestroyStream(void *stream) {
                        THEN(stream_require_idle(stream), stream_destroy(stream)));
 }
 
+/* runtime, api_error.cc: an event needs ACL_EVENT_SYNC. event.cc: an early chip does not wait for
+ * another chip's event, and reports success. */
+static result await(void *stream, void *event) {
+    event_facts *facts = NULL;
+    TRY(event_look_up(event, &facts));
+    if (facts->refuses_waits)
+        return NOT_SUPPORTED;
+    TRY(check_context(stream));
+    const bool is_ignored = model.early_chip && facts->device != this_thread()->device;
+    return is_ignored ? OK : stream_wait(stream, event);
+}
+
 int aclrtStreamWaitEvent(void *stream, void *event) {
-    return DRIVER_CALL(STREAM_CALL, &model.stream_waits, stream_wait(stream, event));
+    return DRIVER_CALL(STREAM_CALL, &model.stream_waits, await(stream, event));
 }
 
 int aclrtSynchronizeDevice(void) {
@@ -230,7 +305,7 @@ int aclrtSynchronizeStream(void *stream) {
 /* runtime, aclrt_impl/model_ri.cpp: the default stream has no name here. */
 static result ask_capture(void *stream, int *status) {
     REQUIRE(stream != NULL, INVALID_VALUE, "the stream is NULL");
-    return capture_status(stream, status);
+    return ON_LATE_CHIPS(capture_status(stream, status));
 }
 
 int aclmdlRICaptureGetInfo(void *stream, int *status, void **graph) {
@@ -238,14 +313,51 @@ int aclmdlRICaptureGetInfo(void *stream, int *status, void **graph) {
     return DRIVER_CALL(STREAM_CALL, NULL, ask_capture(stream, status));
 }
 
+int aclmdlRICaptureBegin(void *stream, int mode) {
+    return DRIVER_CALL(STREAM_CALL, NULL, ON_LATE_CHIPS(capture_begin(stream, mode)));
+}
+
+int aclmdlRICaptureEnd(void *stream, void **graph) {
+    return DRIVER_CALL(STREAM_CALL, NULL, capture_end(stream, graph));
+}
+
+int aclmdlRIExecuteAsync(void *graph, void *stream) {
+    return DRIVER_CALL(STREAM_CALL, NULL, graph_launch(graph, stream));
+}
+
+/* Here 1 is "not ready", the reverse of an event's status. */
+static result query_stream(void *stream, int *status) {
+    void *event = NULL;
+    TRY(event_create(&event));
+    const result outcome = event_record(event, stream);
+    *status = event_query(event) != OK;
+    TRY(event_destroy(event));
+    return outcome;
+}
+
+int aclrtStreamQuery(void *stream, int *status) {
+    return DRIVER_CALL(UNSAFE_CALL, NULL, query_stream(stream, status));
+}
+
 static result check_room(size_t room, size_t size) {
     REQUIRE(size <= room, INVALID_VALUE, "the size exceeds the target's");
     return OK;
 }
 
+/* runtime, memory_common.cc: host memory is filled at once, whatever the stream holds. */
+static result fill(void *address, int byte, size_t size, void *stream) {
+    TRY(check_context(stream));
+    if (!memory_is_pinned(address))
+        return stream_fill(stream, address, byte, size);
+    TRY(memory_check(this_thread()->device, address, size));
+    if (model.holds_bytes)
+        memset(address, byte, size);
+    return OK;
+}
+
 int aclrtMemsetAsync(void *address, size_t room, int32_t byte, size_t size, void *stream) {
     return DRIVER_CALL(STREAM_CALL, NULL,
-                       THEN(check_room(room, size), stream_fill(stream, address, byte, size)));
+                       THEN(check_room(room, size), fill(address, byte, size, stream)));
 }
 
 static bool is_on_device(const void *address) {
@@ -258,11 +370,18 @@ static result check_copy(void *target, size_t room, const void *source, size_t s
     return check_room(room, size);
 }
 
+/* runtime, docs/zh/api_ref: a copy within the host cannot be queued. */
+static result queue_copy(void *target, const void *source, size_t size, int kind, void *stream) {
+    REQUIRE(kind != 0, NOT_SUPPORTED, "the copy is within the host");
+    TRY(check_context(stream));
+    return stream_copy(stream, target, source, size);
+}
+
 int aclrtMemcpyAsync(void *target, size_t room, const void *source, size_t size, int kind,
                      void *stream) {
     return DRIVER_CALL(STREAM_CALL, NULL,
                        THEN(check_copy(target, room, source, size, kind),
-                            stream_copy(stream, target, source, size)));
+                            queue_copy(target, source, size, kind, stream)));
 }
 
 int aclrtMemcpy(void *target, size_t room, const void *source, size_t size, int kind) {

@@ -18,6 +18,11 @@
  *   holds_bytes     1      0: addresses fault and work does nothing, which is much faster
  *   prints          1      writes each violation to standard error
  *   version         6      the major version that HIP reports
+ * and for Ascend:
+ *   hidden_devices  0      chips before the first one that ASCEND_RT_VISIBLE_DEVICES names
+ *   early_chip      0      1: an Ascend 910 of the first generation
+ *   grants          1      0: the driver is older than aclrtMemSetAccess, and the runtime is not
+ *   most_events     65536  that may be unfinished on one device
  *
  * Counts, for standin_get:
  *   calls           every call of a vendor's function; those below count failed ones too

@@ -1,4 +1,6 @@
-/* A stand-in for libamdhip64. Its numbers are written out, so that they check the backend's. */
+/* A stand-in for libamdhip64. Its numbers are written out, so that they check the backend's.
+ *
+ * A rule names its source: a file in hipamd/src of ROCm/clr, at ROCm 6.2. */
 #include "backend/hip/api.h"
 #include "model/device.h"
 #include "model/model.h"
@@ -20,7 +22,6 @@ _Static_assert(sizeof(th_hip_access) == 12 && offsetof(th_hip_access, flags) == 
     X(NO_DEVICE, 100, NoDevice)                                                                    \
     X(INVALID_DEVICE, 101, InvalidDevice)                                                          \
     X(NO_CONTEXT, 201, InvalidContext)                                                             \
-    X(PEER_UNSUPPORTED, 217, PeerAccessUnsupported)                                                \
     X(INVALID_HANDLE, 400, InvalidHandle)                                                          \
     X(NOT_READY, 600, NotReady)                                                                    \
     X(ILLEGAL_ADDRESS, 700, IllegalAddress)                                                        \
@@ -35,7 +36,8 @@ _Static_assert(sizeof(th_hip_access) == 12 && offsetof(th_hip_access, flags) == 
 
 #define CODE(outcome, code, name) [outcome] = (code),
 const driver_rules driver = {.name = "libamdhip64",
-                             .codes = {ERRORS(CODE)},
+                             /* hip_peer.cpp: a peer that is out of reach is an invalid device. */
+                             .codes = {[PEER_UNSUPPORTED] = 101, ERRORS(CODE)},
                              .granularity = 4096,
                              .starts_by_itself = true,
                              .access_spans_mappings = true,
@@ -187,25 +189,39 @@ int hipEventRecord(void *event, void *stream) {
     return DRIVER_CALL(STREAM_CALL, &model.event_records, event_record(event, stream));
 }
 
+/* hip_event.cpp: an event counts as captured while the stream that recorded it
+ * is capturing, even if the record came first. The thread's mode makes no difference. */
+static result check_recorder(void *event) {
+    event_facts *facts = NULL;
+    TRY(event_look_up(event, &facts));
+    return stream_exists(facts->last_stream) ? capture_forbid_event(facts->last_stream) : OK;
+}
+
 int hipEventQuery(void *event) {
-    return DRIVER_CALL(UNSAFE_CALL, &model.event_queries, event_query(event));
+    return DRIVER_CALL(UNSAFE_CALL, &model.event_queries,
+                       THEN(check_recorder(event), event_query(event)));
 }
 
 int hipEventSynchronize(void *event) {
-    return DRIVER_CALL(UNSAFE_CALL, &model.event_waits, event_synchronize(event));
+    return DRIVER_CALL(UNSAFE_CALL, &model.event_waits,
+                       THEN(check_recorder(event), event_synchronize(event)));
 }
 
 int hipStreamCreateWithFlags(void **stream, unsigned flags) {
     return DRIVER_CALL(STREAM_CALL, NULL, WITHOUT(flags & ~1U, stream_create(flags == 0, stream)));
 }
 
-int hipStreamDestroy(void *stream) {
-    return DRIVER_CALL(STREAM_CALL, NULL, stream_destroy(stream));
+/* hip_stream.cpp, and HostQueue::terminate in rocclr: the host waits for the stream's work. */
+int hipStreamDestroy(void *handle) {
+    return DRIVER_CALL(STREAM_CALL, NULL, THEN(stream_synchronize(handle), stream_destroy(handle)));
 }
 
-int hipGetStreamDeviceId(void *stream) {
+/* hip_intercept.cpp: any handle may be asked about. */
+int hipGetStreamDeviceId(void *handle) {
     int device = -1;
-    (void)DRIVER_CALL(SETUP_CALL, NULL, stream_device(stream, &device));
+    (void)DRIVER_CALL(
+        SETUP_CALL, NULL,
+        (uintptr_t)handle <= 2 || stream_exists(handle) ? stream_device(handle, &device) : OK);
     return device;
 }
 

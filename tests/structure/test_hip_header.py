@@ -14,6 +14,7 @@ CONSTANTS = {
     "ERROR_NOT_READY": "hipErrorNotReady",
     "ERROR_PEER_ACCESS_ALREADY_ENABLED": "hipErrorPeerAccessAlreadyEnabled",
     "ERROR_STREAM_CAPTURE_IMPLICIT": "hipErrorStreamCaptureImplicit",
+    "ERROR_CAPTURED_EVENT": "hipErrorCapturedEvent",
     "ALLOCATION_TYPE_PINNED": "hipMemAllocationTypePinned",
     "LOCATION_TYPE_DEVICE": "hipMemLocationTypeDevice",
     "ACCESS_READ_WRITE": "hipMemAccessFlagsProtReadWrite",

@@ -58,6 +58,8 @@ enum {
     X(TH_REQUIRED, int, aclrtGetCurrentContext, void **)                                           \
     X(TH_REQUIRED, int, aclrtSetCurrentContext, void *)                                            \
     X(TH_OPTIONAL, int, aclrtDeviceGetUuid, int32_t, th_acl_uuid *)                                \
+    X(TH_OPTIONAL, int, aclrtGetLogicDevIdByUserDevId, int32_t, int32_t *)                         \
+    X(TH_OPTIONAL, int, aclrtGetPhyDevIdByLogicDevId, int32_t, int32_t *)                          \
     X(TH_REQUIRED, int, aclrtDeviceEnablePeerAccess, int32_t, uint32_t)                            \
     X(TH_REQUIRED, int, aclrtGetMemInfo, int, size_t *, size_t *)                                  \
     X(TH_REQUIRED, int, aclrtMallocAlign32, void **, size_t, int)                                  \

@@ -3,9 +3,7 @@
 #include "backend/ascend/api.h"
 #include "backend/card.h"
 
-#include <search.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #define POINTER(need, result, name, ...) result (*name)(__VA_ARGS__);
 static struct { TH_ACL_FUNCTIONS(POINTER) } api;
@@ -55,6 +53,19 @@ static void restore(const th_card *card, void *former) {
     }
 }
 
+static int ask_uuid(const th_card *card, th_acl_uuid *uuid) {
+    return api.aclrtDeviceGetUuid != NULL ? api.aclrtDeviceGetUuid(card->index, uuid) : -1;
+}
+
+/* Told to wait for another chip's event, an early chip reports success and does not wait. No call
+ * says whose an event is, so there the host waits. Those are the chips that have no UUID. */
+static bool may_ignore_waits(const th_card *card) {
+    th_acl_uuid uuid;
+    uint32_t count = 0;
+    return ask_uuid(card, &uuid) == TH_ACL_ERROR_NOT_SUPPORTED &&
+           (api.aclrtGetDeviceCount(&count) != 0 || count > 1);
+}
+
 static int retain(th_card *card) {
     void *former = current_context();
     int code = api.aclrtSetDevice(card->index);
@@ -65,6 +76,7 @@ static int retain(th_card *card) {
     if (code != 0) {
         (void)api.aclrtResetDevice(card->index);
     }
+    card->lacks_stream_waits = may_ignore_waits(card);
     restore(card, former);
     return code;
 }
@@ -98,13 +110,32 @@ static bool probe_virtual_memory(th_card *card) {
            api.aclrtReleaseMemAddress(range) == 0;
 }
 
-/* Without a UUID there is no identity: device numbers differ between processes. */
-static int describe(th_card *card) {
+/* Only the physical number is the same in every process. The call that gives it takes the user's
+ * number, despite its name. */
+static void identify(th_card *card) {
     th_acl_uuid uuid;
-    if (api.aclrtDeviceGetUuid != NULL && api.aclrtDeviceGetUuid(card->index, &uuid) == 0) {
+    int32_t physical = 0;
+    if (ask_uuid(card, &uuid) == 0) {
         th_card_set_uuid(card, "NPU", uuid.bytes);
+    } else if (api.aclrtGetPhyDevIdByLogicDevId != NULL &&
+               api.aclrtGetPhyDevIdByLogicDevId(card->index, &physical) == 0) {
+        (void)snprintf(card->identity, sizeof card->identity, "NPU-physical-%d", (int)physical);
     }
+}
+
+/* The driver bounds a reservation on the Ascend 310 and 910, none of which has more memory. */
+static uint64_t largest_reservation(void) {
+    const uint64_t bound = 128 * TH_GIB;
+    size_t free_bytes = 0;
+    size_t total = 0;
+    return api.aclrtGetMemInfo(TH_ACL_HBM_MEM, &free_bytes, &total) == 0 && total > bound ? 0
+                                                                                          : bound;
+}
+
+static int describe(th_card *card) {
+    identify(card);
     card->has_virtual_memory = probe_virtual_memory(card);
+    card->max_reservation = largest_reservation();
     return 0;
 }
 
@@ -181,62 +212,19 @@ static tally_status release(void *card, uint64_t extent, uint64_t size) {
 
 /* ---- Mappings ----
  *
- * aclrtMemSetAccess takes exactly one mapping, and set_access may span several, so we keep them. */
-
-typedef struct mapping {
-    uint64_t address, size;
-} mapping;
-
-static int compare_mappings(const void *first, const void *second) {
-    const mapping *a = first;
-    const mapping *b = second;
-    return (a->address > b->address) - (a->address < b->address);
-}
-
-/* A second note for one address fails, and leaves the first alone. */
-static tally_status note_mapping(th_card *card, uint64_t address, uint64_t size) {
-    mapping *noted = malloc(sizeof *noted);
-    if (noted == NULL) {
-        return TALLY_ERROR_HOST_MEMORY;
-    }
-    *noted = (mapping){address, size};
-    th_lock_acquire(&card->lock);
-    mapping **node = tsearch(noted, &card->mappings, compare_mappings);
-    const bool is_new = node != NULL && *node == noted;
-    th_lock_release(&card->lock);
-    if (is_new) {
-        return TALLY_OK; // NOLINT(clang-analyzer-unix.Malloc): the tree holds it
-    }
-    free(noted);
-    return node == NULL ? TALLY_ERROR_HOST_MEMORY : tally_backend_error(0, "already mapped");
-}
-
-static mapping *find_mapping(th_card *card, uint64_t address) {
-    const mapping key = {.address = address};
-    th_lock_acquire(&card->lock);
-    mapping **node = tfind(&key, &card->mappings, compare_mappings);
-    mapping *found = node != NULL ? *node : NULL;
-    th_lock_release(&card->lock);
-    return found;
-}
-
-static void forget_mapping(th_card *card, uint64_t address) {
-    mapping *found = find_mapping(card, address);
-    if (found != NULL) {
-        th_lock_acquire(&card->lock);
-        (void)tdelete(found, &card->mappings, compare_mappings);
-        th_lock_release(&card->lock);
-        free(found);
-    }
-}
+ * aclrtMemSetAccess takes exactly one mapping, and set_access may span several, so we note the size
+ * of each. */
 
 static tally_status map(void *card, uint64_t address, uint64_t size, uint64_t extent) {
-    TH_TRY(note_mapping(card, address, size));
+    if (th_card_recall(card, address) != 0) {
+        return tally_backend_error(0, "already mapped");
+    }
+    TH_TRY(th_card_note(card, address, size));
     const tally_status status =
         TH_ON_CARD(card, TH_RELAXED,
                    api.aclrtMapMem(th_pointer_to(address), size, 0, th_pointer_to(extent), 0));
     if (status != TALLY_OK) {
-        forget_mapping(card, address);
+        th_card_forget(card, address);
     }
     return status;
 }
@@ -244,32 +232,43 @@ static tally_status map(void *card, uint64_t address, uint64_t size, uint64_t ex
 static tally_status unmap(void *card, uint64_t address, uint64_t size) {
     (void)size;
     TH_TRY(TH_ON_CARD(card, TH_RELAXED, api.aclrtUnmapMem(th_pointer_to(address))));
-    forget_mapping(card, address);
+    th_card_forget(card, address);
     return TALLY_OK;
 }
 
-/* The owner has access from the start, so this is for peers alone. Releases without the call have
- * no rights per mapping. */
+/* The runtime hands the entries to the driver as they are. That reads only the first one rightly,
+ * and numbers chips as if ASCEND_RT_VISIBLE_DEVICES were not set. A driver that is older than the
+ * call has no rights per mapping. */
+static int grant(uint64_t address, uint64_t size, int peer) {
+    int32_t logical = 0;
+    int code = api.aclrtGetLogicDevIdByUserDevId(peer, &logical);
+    if (code == 0) {
+        th_acl_access access = {.flags = TH_ACL_ACCESS_READ_WRITE,
+                                .location = location_of(logical)};
+        code = api.aclrtMemSetAccess(th_pointer_to(address), size, &access, 1);
+    }
+    return code == TH_ACL_ERROR_NOT_SUPPORTED ? 0 : code;
+}
+
+/* The owner has access from the start, so this is for peers alone. */
 static tally_status set_access(void *card, uint64_t address, uint64_t size) {
     int users[TH_MAX_CARDS];
     const size_t count = th_card_users(card, users);
     if (count == 1 || api.aclrtMemSetAccess == NULL) {
         return TALLY_OK;
     }
-    th_acl_access access[TH_MAX_CARDS];
-    for (size_t i = 1; i < count; i++) {
-        access[i - 1] =
-            (th_acl_access){.flags = TH_ACL_ACCESS_READ_WRITE, .location = location_of(users[i])};
+    if (api.aclrtGetLogicDevIdByUserDevId == NULL) {
+        return tally_backend_error(0, "peers need aclrtGetLogicDevIdByUserDevId");
     }
     for (const uint64_t end = address + size; address < end;) {
-        const mapping *next = find_mapping(card, address);
-        if (next == NULL) {
+        const uint64_t mapped = th_card_recall(card, address);
+        if (mapped == 0) {
             return tally_backend_error(0, "the range is not made of whole mappings");
         }
-        TH_TRY(TH_ON_CARD(
-            card, TH_RELAXED,
-            api.aclrtMemSetAccess(th_pointer_to(address), next->size, access, count - 1)));
-        address += next->size;
+        for (size_t i = 1; i < count; i++) {
+            TH_TRY(TH_ON_CARD(card, TH_RELAXED, grant(address, mapped, users[i])));
+        }
+        address += mapped;
     }
     return TALLY_OK;
 }
@@ -305,8 +304,15 @@ static tally_status synchronize_device(void *card) {
     return TH_ON_CARD(card, TH_RELAXED, api.aclrtSynchronizeDevice());
 }
 
+/* The runtime has no text for this refusal. */
 static tally_status stream_wait(void *card, tally_stream stream, void *event) {
-    return TH_ON_CARD(card, TH_CALLERS_MODE, api.aclrtStreamWaitEvent(stream, event));
+    int code = 0;
+    const tally_status status =
+        TH_ON_CARD(card, TH_CALLERS_MODE, code = api.aclrtStreamWaitEvent(stream, event));
+    return code == TH_ACL_ERROR_NOT_SUPPORTED
+               ? tally_backend_error(
+                     code, "the event lacks ACL_EVENT_SYNC, or the stream is bound to a model")
+               : status;
 }
 
 /* Older releases and some chips cannot capture at all. Nor can the default stream, and the query
@@ -341,8 +347,11 @@ static tally_status stream_destroy(void *card, tally_stream stream) {
     return TH_ON_CARD(card, TH_RELAXED, api.aclrtDestroyStream(stream));
 }
 
-static tally_status fill(void *card, tally_stream stream, uint64_t address, uint8_t byte,
+/* Host memory is filled at once, so the stream catches up first. */
+static tally_status fill(void *context, tally_stream stream, uint64_t address, uint8_t byte,
                          uint64_t size) {
+    const th_card *card = context;
+    TH_TRY(card->is_pinned ? synchronize(context, stream) : TALLY_OK);
     return TH_ON_CARD(card, TH_CALLERS_MODE,
                       api.aclrtMemsetAsync(th_pointer_to(address), size, byte, size, stream));
 }

@@ -232,7 +232,8 @@ static tally_status event_record(void *context, void *event, tally_stream stream
     th_card *card = context;
     th_card owner = {.vendor = card->vendor};
     TH_TRY(TH_ON_CARD(card, TH_CALLERS_MODE, record_if_own(card, event, stream, &owner.context)));
-    return owner.context == card->context ? TALLY_OK : th_card_relay(card, event, &owner, stream);
+    return owner.context == card->context ? TALLY_OK
+                                          : th_card_relay(card, event, &owner, stream, NULL);
 }
 
 static int query(void *event, int32_t *done) {

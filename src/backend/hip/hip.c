@@ -184,13 +184,39 @@ static tally_status set_access(void *card, uint64_t address, uint64_t size) {
 
 /* ---- Events and streams ---- */
 
+static tally_status stream_create(void *card, tally_stream *stream) {
+    return TH_ON_CARD(card, TH_RELAXED,
+                      api.hipStreamCreateWithFlags(stream, TH_HIP_STREAM_NON_BLOCKING));
+}
+
+static tally_status stream_destroy(void *card, tally_stream stream) {
+    return TH_ON_CARD(card, TH_RELAXED, api.hipStreamDestroy(stream));
+}
+
 static tally_status event_create(void *card, void **event) {
     return TH_ON_CARD(card, TH_RELAXED,
                       api.hipEventCreateWithFlags(event, TH_HIP_EVENT_DISABLE_TIMING));
 }
 
 static tally_status event_destroy(void *card, void *event) {
+    th_card_forget(card, th_address_of(event));
     return TH_ON_CARD(card, TH_RELAXED, api.hipEventDestroy(event));
+}
+
+/* A relay lasts as long as the card: HIP waits for a stream that it destroys, and each query of an
+ * event reads the stream that recorded it. */
+static tally_status relay_for(th_card *card, int index, tally_stream *relay) {
+    *relay = atomic_load(&card->relays[index]);
+    if (*relay != NULL) {
+        return TALLY_OK;
+    }
+    tally_stream made = NULL;
+    TH_TRY(stream_create(card, &made));
+    if (atomic_compare_exchange_strong(&card->relays[index], relay, made)) {
+        *relay = made;
+        return TALLY_OK;
+    }
+    return stream_destroy(card, made);
 }
 
 /* An invalid stream has the index -1, and is left for the driver to refuse. */
@@ -200,23 +226,43 @@ static tally_status event_record(void *context, void *event, tally_stream stream
     const int index = is_default ? card->index : api.hipGetStreamDeviceId(stream);
     if (index >= 0 && index != card->index) {
         th_card owner = {.vendor = card->vendor, .index = index};
+        tally_stream relay = NULL;
         (void)retain(&owner);
-        return th_card_relay(card, event, &owner, stream);
+        TH_TRY(relay_for(card, index % TH_MAX_CARDS, &relay));
+        return th_card_relay(card, event, &owner, stream, relay);
     }
+    TH_TRY(th_card_note(card, th_address_of(event), is_default ? 0 : th_address_of(stream)));
     return TH_ON_CARD(card, TH_CALLERS_MODE, api.hipEventRecord(event, stream));
 }
 
-static int query(void *event, int32_t *done) {
-    const int code = api.hipEventQuery(event);
+/* ROCm 6.2 ruins a stream's capture if the host asks about any event of that stream, even one from
+ * before the capture. The stream may be gone, which only hipGetStreamDeviceId takes in silence. */
+static bool is_held_by_capture(th_card *card, void *event) {
+    tally_stream recorder = th_pointer_to(th_card_recall(card, th_address_of(event)));
+    int status = TH_HIP_CAPTURE_STATUS_NONE;
+    if (recorder != NULL && api.hipGetStreamDeviceId(recorder) >= 0 &&
+        api.hipStreamIsCapturing(recorder, &status) != 0) {
+        (void)api.hipGetLastError();
+    }
+    return status != TH_HIP_CAPTURE_STATUS_NONE;
+}
+
+static int query(th_card *card, void *event, int32_t *done) {
+    const int code =
+        is_held_by_capture(card, event) ? TH_HIP_ERROR_NOT_READY : api.hipEventQuery(event);
     *done = code == 0;
     return forgive(code, TH_HIP_ERROR_NOT_READY);
 }
 
 static tally_status event_query(void *card, void *event, int32_t *done) {
-    return TH_ON_CARD(card, TH_RELAXED, query(event, done));
+    return TH_ON_CARD(card, TH_RELAXED, query(card, event, done));
 }
 
 static tally_status event_synchronize(void *card, void *event) {
+    if (is_held_by_capture(card, event)) {
+        return tally_backend_error(TH_HIP_ERROR_CAPTURED_EVENT,
+                                   "HIP cannot wait for an event while its stream is capturing");
+    }
     return TH_ON_CARD(card, TH_RELAXED, api.hipEventSynchronize(event));
 }
 
@@ -240,15 +286,6 @@ static tally_status stream_is_capturing(void *card, tally_stream stream, int32_t
 }
 
 /* ---- Checks with real data ---- */
-
-static tally_status stream_create(void *card, tally_stream *stream) {
-    return TH_ON_CARD(card, TH_RELAXED,
-                      api.hipStreamCreateWithFlags(stream, TH_HIP_STREAM_NON_BLOCKING));
-}
-
-static tally_status stream_destroy(void *card, tally_stream stream) {
-    return TH_ON_CARD(card, TH_RELAXED, api.hipStreamDestroy(stream));
-}
 
 static tally_status fill(void *card, tally_stream stream, uint64_t address, uint8_t byte,
                          uint64_t size) {

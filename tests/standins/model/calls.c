@@ -120,6 +120,8 @@ const char *code_text(int code) {
         [CAPTURE_ISOLATION] = "dependency on uncaptured work",
         [CAPTURE_IMPLICIT] = "the legacy stream would depend on a capture",
         [CAPTURED_EVENT] = "the event was recorded in a capture",
+        [OTHER_CONTEXT] = "the stream is not in the current context",
+        [NO_EVENTS] = "no event is free",
         [INJECTED] = "injected failure",
     };
     for (int i = 0; i < RESULT_COUNT; i++)

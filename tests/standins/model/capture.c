@@ -55,6 +55,14 @@ result capture_graph(void *stream_handle, void **graph) {
     return OK;
 }
 
+result capture_forbid_event(void *stream_handle) {
+    stream *recorder = NULL;
+    TRY(stream_peek(stream_handle, &recorder));
+    return recorder->capture != NULL
+               ? capture_ruin(recorder->capture, CAPTURED_EVENT, "the event's stream is capturing")
+               : OK;
+}
+
 result graph_launch(void *graph, void *stream_handle) {
     const capture *self = graph;
     REQUIRE(self != NULL, INVALID_HANDLE, "the graph is NULL");

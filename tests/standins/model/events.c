@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 typedef struct event {
-    int device;
+    event_facts facts;
     mark recorded;
     capture *capture; /* in which it was recorded last */
 } event;
@@ -20,9 +20,25 @@ static result event_find(void *handle, event **found) {
     return OK;
 }
 
+result event_look_up(void *handle, event_facts **facts) {
+    event *self = NULL;
+    TRY(event_find(handle, &self));
+    *facts = &self->facts;
+    return OK;
+}
+
+int64_t events_unfinished(int device) {
+    int64_t count = 0;
+    for (size_t i = 0; i < events.count; i++) {
+        const event *each = events.items[i];
+        count += each != NULL && each->facts.device == device && !mark_is_reached(each->recorded);
+    }
+    return count;
+}
+
 result event_create(void **handle) {
     event *self = new_record(sizeof *self);
-    self->device = this_thread()->device;
+    self->facts.device = this_thread()->device;
     *handle = handle_open(&events, self);
     model.live_events++;
     return OK;
@@ -42,8 +58,9 @@ result event_record(void *handle, void *stream_handle) {
     stream *marked = NULL;
     TRY(event_find(handle, &self));
     TRY(stream_find(stream_handle, &marked));
-    REQUIRE(self->device == marked->device, INVALID_HANDLE,
+    REQUIRE(self->facts.device == marked->device, INVALID_HANDLE,
             "the event and the stream belong to different devices");
+    self->facts.last_stream = stream_handle;
     self->capture = marked->capture;
     self->recorded = marked->capture == NULL ? stream_end(marked) : (mark){0};
     model.captured_records += marked->capture != NULL;

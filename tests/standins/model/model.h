@@ -30,6 +30,8 @@ typedef enum result {
     CAPTURE_ISOLATION,
     CAPTURE_IMPLICIT,
     CAPTURED_EVENT,
+    OTHER_CONTEXT,
+    NO_EVENTS,
     INJECTED,
     RESULT_COUNT
 } result;
@@ -58,7 +60,11 @@ extern const driver_rules driver;
     X(stalled, 0)                                                                                  \
     X(holds_bytes, 1)                                                                              \
     X(prints, 1)                                                                                   \
-    X(version, 6)
+    X(version, 6)                                                                                  \
+    X(hidden_devices, 0)                                                                           \
+    X(early_chip, 0)                                                                               \
+    X(grants, 1)                                                                                   \
+    X(most_events, 65536)
 #define MODEL_COUNTS(X)                                                                            \
     X(calls, 0)                                                                                    \
     X(allocate_calls, 0)                                                                           \
@@ -251,6 +257,7 @@ result copy_now(void *target, const void *source, uint64_t size);
 result stream_copy(void *handle, void *target, const void *source, uint64_t size);
 result stream_run(void *handle, uint64_t count);
 result stream_synchronize(void *handle);
+bool stream_exists(void *handle);
 result stream_device(void *handle, int *device);
 result stream_require_idle(void *handle);
 /* STANDIN_NO_DEVICE means every device. True if any work was left. */
@@ -267,6 +274,15 @@ result event_query(void *handle);
 result event_synchronize(void *handle);
 result stream_wait(void *stream_handle, void *handle);
 
+/* For the rules that only one vendor has. */
+typedef struct event_facts {
+    int device;
+    bool refuses_waits;
+    void *last_stream; /* the handle on which it was recorded */
+} event_facts;
+result event_look_up(void *handle, event_facts **facts);
+int64_t events_unfinished(int device);
+
 /* ---- capture.c ---- */
 
 void captures_reset(void);
@@ -275,6 +291,8 @@ result capture_end(void *stream_handle, void **graph);
 /* 0 none, 1 active, 2 invalidated. */
 result capture_status(void *stream_handle, int *status);
 result capture_graph(void *stream_handle, void **graph);
+/* Ruins the stream's capture, if it has one. */
+result capture_forbid_event(void *stream_handle);
 result graph_launch(void *graph, void *stream_handle);
 /* Invalidates the captures that forbid this thread an unsafe call. */
 result captures_allow_unsafe_call(void);

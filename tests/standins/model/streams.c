@@ -211,6 +211,10 @@ result stream_synchronize(void *handle) {
     return OK;
 }
 
+bool stream_exists(void *handle) {
+    return handle_find(&stream_handles, handle) != NULL;
+}
+
 result stream_device(void *handle, int *device) {
     stream *self = NULL;
     TRY(stream_peek(handle, &self));
