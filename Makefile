@@ -41,10 +41,10 @@ quiet += -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF
 endif
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: check-dry-run bench-answers stress fuzz wheel check-torch-upstream
+.PHONY: acl-headers check-dry-run bench-answers stress fuzz wheel check-torch-upstream
 .PHONY: build demo test test-c test-python test-asan test-tsan test-julia lint format bench peers \
 	bench-host bench-peers bench-docs clean checked-build bench-build frameworks tools promtool bench-totals \
-	bench-record bench-observe bench-dry-run check-gpu test-clang test-aarch64 api-baseline check-torch-cuda check-torch-cuda-oldest
+	bench-record bench-observe bench-dry-run check-gpu check-npu test-clang test-aarch64 api-baseline check-torch-cuda check-torch-cuda-oldest
 
 build:
 	@scripts/install-packages build
@@ -63,7 +63,7 @@ test:
 test-c: checked-build
 	$(call ctest,$(BUILD))
 
-test-python: checked-build frameworks tools promtool
+test-python: checked-build frameworks tools promtool acl-headers
 	$(pytest) --ignore tests/torch_cuda
 
 check-torch-cuda: checked-build frameworks tools
@@ -146,6 +146,9 @@ $(CACHE)/julia/bin/julia:
 check-gpu:
 	@scripts/check-gpu $(BUILD)-gpu $(JOBS)
 
+check-npu:
+	@scripts/check-gpu $(BUILD)-npu $(JOBS) npu
+
 lint: checked-build frameworks tools
 	@scripts/install-packages lint
 	scripts/lint $(BUILD) $(VENV) $(JOBS) $(CACHE)
@@ -193,7 +196,7 @@ bench-host: bench-build frameworks
 	$(python) bench/host.py
 
 clean:
-	rm -rf $(BUILD) $(addprefix $(BUILD)-,asan tsan gpu clang aarch64 fuzz)
+	rm -rf $(BUILD) $(addprefix $(BUILD)-,asan tsan gpu npu clang aarch64 fuzz)
 
 checked-build:
 	@scripts/install-packages build test
@@ -210,6 +213,10 @@ peers: bench-build frameworks
 frameworks tools:
 	@scripts/install-packages python
 	@scripts/make-venv $(VENV) scripts/requirements-$@.txt
+
+# The wheel alone is fetched, for its copy of CANN's headers.
+acl-headers: tools
+	@scripts/fetch-acl-headers $(VENV)
 
 promtool: tools
 	@scripts/fetch-promtool $(VENV)/bin

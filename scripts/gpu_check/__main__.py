@@ -17,7 +17,7 @@ def run_part(name: str, settings: Settings, setup: dict[str, str]) -> Result:
     trial = Trial(settings)
     ending = None
     try:
-        PARTS[name](trial)
+        PARTS[settings.kind][name](trial)
     except Ended as ended:
         ending = ended
     except (KeyboardInterrupt, SystemExit):
@@ -29,16 +29,16 @@ def run_part(name: str, settings: Settings, setup: dict[str, str]) -> Result:
 
 
 def main() -> int:
-    settings = read_settings(list(PARTS))
+    settings = read_settings(PARTS)
     os.chdir(machine.CHECKOUT)
     for stop in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, lambda *_: sys.exit(1))
     try:
-        report = Report(settings.report, list(PARTS))
+        report = Report(settings.report, settings.kind, list(PARTS[settings.kind]))
     except (OSError, ValueError) as error:
         print(f"Nothing was checked: cannot use {settings.report}: {error}", file=sys.stderr)
         return 2
-    setup = machine.describe(settings.on_standin)
+    setup = machine.describe(settings.kind, settings.on_standin)
     outcomes = set()
     for name in settings.parts:
         print(f"\n== {name}")

@@ -31,14 +31,17 @@ def library(trial: Trial) -> Path:
 
 
 def kernels(trial: Trial) -> Path:
-    """gpu-check and gpu-misuse. For a rehearsal, also the stand-in in the library's standins/."""
+    """The programs of tests/gpu. For a rehearsal, also the stand-in in the library's standins/."""
+    is_ascend = trial.settings.kind == "npu"
     if trial.settings.on_standin:
         name, option = "standin", "-DSTANDIN=ON"
+    elif is_ascend:
+        name, option = "ascend", "-DSTANDIN=OFF"
     else:
         nvcc = machine.find_nvcc()
         require(nvcc, "the CUDA toolkit's nvcc was not found; name it with CUDACXX")
         name, option = "cuda", f"-DCMAKE_CUDA_COMPILER={nvcc}"
-    options = (option, f"-DLIBRARY_BUILD={library(trial)}")
+    options = (option, f"-DASCEND={is_ascend}", f"-DLIBRARY_BUILD={library(trial)}")
     return _build(trial, "tests/gpu/standalone", trial.settings.build / name, *options)
 
 
@@ -52,5 +55,6 @@ def require_card(trial: Trial) -> None:
     if trial.settings.on_standin:
         kernels(trial)
     else:
-        found = machine.find_cards()
-        require(found.cards, f"no NVIDIA GPU can be used here: {found.trouble}")
+        found = machine.find_cards(trial.settings.kind)
+        card = "Ascend NPU" if trial.settings.kind == "npu" else "NVIDIA GPU"
+        require(found.cards, f"no {card} can be used here: {found.trouble}")

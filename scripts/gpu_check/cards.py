@@ -2,12 +2,14 @@
 
 import ctypes
 import json
+import sys
 from typing import Any
 
 _CAPABILITY = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
+_ACL_HBM_MEM = 1
 
 
-def ask_driver() -> dict[str, Any]:
+def ask_cuda() -> dict[str, Any]:
     driver = ctypes.CDLL("libcuda.so.1")
 
     def call(function: str, *arguments: object) -> None:
@@ -34,8 +36,32 @@ def ask_driver() -> dict[str, Any]:
     return {"cards": cards, "cuda": f"{version // 1000}.{version % 1000 // 10}"}
 
 
+def ask_ascend() -> dict[str, Any]:
+    try:
+        driver = ctypes.CDLL("libacl_rt.so")
+    except OSError:
+        driver = ctypes.CDLL("libascendcl.so")
+    driver.aclrtGetSocName.restype = ctypes.c_char_p
+
+    def call(function: str, *arguments: object) -> None:
+        if code := getattr(driver, function)(*arguments):
+            raise OSError(f"{function} gave {code}")
+
+    # A machine has chips of one kind, so only the first is opened.
+    count, free, total = ctypes.c_uint32(), ctypes.c_size_t(), ctypes.c_size_t()
+    call("aclInit", None)
+    call("aclrtGetDeviceCount", ctypes.byref(count))
+    if count.value == 0:
+        return {}
+    call("aclrtSetDevice", 0)
+    call("aclrtGetMemInfo", _ACL_HBM_MEM, ctypes.byref(free), ctypes.byref(total))
+    name = (driver.aclrtGetSocName() or b"unnamed").decode()
+    call("aclrtResetDevice", 0)
+    return {"cards": [f"{name}, {total.value / 2**30:.1f} GiB"] * count.value}
+
+
 if __name__ == "__main__":
     try:
-        print(json.dumps(ask_driver()))
+        print(json.dumps(ask_ascend() if sys.argv[1] == "npu" else ask_cuda()))
     except (OSError, AttributeError) as error:
         print(json.dumps({"trouble": str(error)}))

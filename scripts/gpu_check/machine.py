@@ -45,12 +45,13 @@ def _output_of(*command: str | Path) -> str:
 
 
 @functools.cache
-def find_cards() -> Cards:
-    answer = _output_of(sys.executable, Path(__file__).with_name("cards.py"))
+def find_cards(kind: str) -> Cards:
+    answer = _output_of(sys.executable, Path(__file__).with_name("cards.py"), kind)
     if not answer:
         return Cards(trouble="the driver crashed or hung when it was asked for its cards")
-    found = Cards(**json.loads(answer.splitlines()[-1]))
-    if found.cards:
+    # A driver may log to the same output, also at exit.
+    found = Cards(**json.loads(re.findall(r"^\{.*\}$", answer, re.MULTILINE)[-1]))
+    if found.cards and kind == "gpu":
         # Without persistence mode, a card that no process has open is set up anew for the next.
         ctypes.CDLL("libcuda.so.1").cuInit(0)
     return found
@@ -106,32 +107,59 @@ def _version_line(tool: str | None, mark: str = "") -> str:
     return next((line for line in lines if mark in line), "not found")
 
 
-def _describe_cards() -> dict[str, str]:
-    found = find_cards()
+def _nvidia_driver(found: Cards) -> str:
+    release = _output_of("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader")
+    return f"{release.splitlines()[0] if release else 'unknown'}, for CUDA {found.cuda}"
+
+
+def _ascend_driver() -> str:
+    release = re.search(r"Version: *([^\s|]+)", _output_of("npu-smi", "info"))
+    return release[1] if release else "unknown"
+
+
+def _describe_cards(kind: str) -> dict[str, str]:
+    found = find_cards(kind)
     if not found.cards:
         return {"Card": f"None: {found.trouble}"}
-    kinds = collections.Counter(found.cards)
-    release = _output_of("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader")
+    counts = collections.Counter(found.cards)
     return {
-        "Card": "; ".join(f"{count} x {kind}" for kind, count in kinds.items()),
-        "Driver": f"{release.splitlines()[0] if release else 'unknown'}, for CUDA {found.cuda}",
+        "Card": "; ".join(f"{count} x {card}" for card, count in counts.items()),
+        "Driver": _ascend_driver() if kind == "npu" else _nvidia_driver(found),
     }
 
 
-def describe(on_standin: bool) -> dict[str, str]:
-    torch, cuda = package_version("torch"), torch_cuda_version()
-    names = ("pytest", "transformers", "nvidia-nccl-cu12", "nvidia-nccl-cu13")
+def _python_with(*names: str) -> str:
     packages = [f"{name} {version}" for name in names if (version := package_version(name))]
+    return ", ".join([platform.python_version(), *packages])
+
+
+def _nvidia_software() -> dict[str, str]:
+    torch, cuda = package_version("torch"), torch_cuda_version()
     settings = [f"{key}={text}" for key, text in os.environ.items() if key.startswith("NCCL_")]
     return {
-        **({"Card": STANDIN} if on_standin else _describe_cards()),
+        "nvcc": _version_line(shlex.quote(find_nvcc() or "nvcc"), "release"),
+        "Python": _python_with("pytest", "transformers", "nvidia-nccl-cu12", "nvidia-nccl-cu13"),
+        "PyTorch": f"{torch}, for CUDA {cuda}" if cuda else torch or "not found",
+        "NCCL's settings": " ".join(sorted(settings)) or "none",
+    }
+
+
+def _ascend_software() -> dict[str, str]:
+    home = os.environ.get("ASCEND_HOME_PATH")
+    return {
+        "CANN": Path(home).resolve().name if home else "ASCEND_HOME_PATH is not set",
+        "Python": _python_with("pytest", "torch", "torch_npu"),
+        "Visible chips": os.environ.get("ASCEND_RT_VISIBLE_DEVICES", "all"),
+    }
+
+
+def describe(kind: str, on_standin: bool) -> dict[str, str]:
+    return {
+        **({"Card": STANDIN} if on_standin else _describe_cards(kind)),
         "tallyheap": _source(),
         "System": f"{platform.platform()}, {os.cpu_count()} cores",
         "C compiler": _version_line(os.environ.get("CC") or "cc"),
         "C++ compiler": _version_line(os.environ.get("CXX") or "c++"),
         "CMake": _version_line("cmake"),
-        "nvcc": _version_line(shlex.quote(find_nvcc() or "nvcc"), "release"),
-        "Python": ", ".join([platform.python_version(), *packages]),
-        "PyTorch": f"{torch}, for CUDA {cuda}" if cuda else torch or "not found",
-        "NCCL's settings": " ".join(sorted(settings)) or "none",
+        **(_ascend_software() if kind == "npu" else _nvidia_software()),
     }

@@ -16,17 +16,17 @@ _SUITE = "tests/torch_cuda"
 _GENERATED, _TRANSFORMERS = f"{_SUITE}/test_generated.py", f"{_SUITE}/test_transformers.py"
 
 
-def _gpu_check(part: str, trial: Trial) -> None:
+def _program(part: str, trial: Trial) -> None:
     # Built first, so that a machine without a card at least shows that the kernels compile.
-    program = builds.kernels(trial) / "gpu-check"
+    program = builds.kernels(trial) / f"{trial.settings.kind}-check"
     builds.require_card(trial)
     trial.run(program, part, variables=builds.driver_path(trial))
 
 
-def _conformance(trial: Trial) -> None:
+def _conformance(kind: str, trial: Trial) -> None:
     builds.require_card(trial)
     program = builds.library(trial) / "bin/tallyheap-check"
-    for backend in ("cuda", "cuda-pinned"):
+    for backend in (kind, f"{kind}-pinned"):
         trial.run(program, backend, variables=builds.driver_path(trial))
 
 
@@ -94,12 +94,12 @@ def _dry_run(trial: Trial) -> None:
 
 
 # The quick ones come first, since a user may not wait for the rest.
-PARTS: dict[str, Callable[[Trial], None]] = {
-    "kernels": functools.partial(_gpu_check, "kernels"),
-    "dependent-launch": functools.partial(_gpu_check, "dependent-launch"),
-    "warm-speed": functools.partial(_gpu_check, "warm-speed"),
-    "driver-calls": functools.partial(_gpu_check, "driver-calls"),
-    "conformance": _conformance,
+_GPU_PARTS: dict[str, Callable[[Trial], None]] = {
+    "kernels": functools.partial(_program, "kernels"),
+    "dependent-launch": functools.partial(_program, "dependent-launch"),
+    "warm-speed": functools.partial(_program, "warm-speed"),
+    "driver-calls": functools.partial(_program, "driver-calls"),
+    "conformance": functools.partial(_conformance, "cuda"),
     "sanitizer": sanitizer.check,
     "nccl": _nccl,
     "training": _training,
@@ -110,3 +110,10 @@ PARTS: dict[str, Callable[[Trial], None]] = {
     "generated": functools.partial(_pytest, [_GENERATED, "-k", "not hooks"]),
     "generated-hooks": functools.partial(_pytest, [_GENERATED, "-k", "hooks"]),
 }
+_NPU_PARTS: dict[str, Callable[[Trial], None]] = {
+    "streams": functools.partial(_program, "streams"),
+    "warm-speed": functools.partial(_program, "warm-speed"),
+    "conformance": functools.partial(_conformance, "ascend"),
+    "driver-calls": functools.partial(_program, "driver-calls"),
+}
+PARTS = {"gpu": _GPU_PARTS, "npu": _NPU_PARTS}

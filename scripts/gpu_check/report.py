@@ -8,13 +8,13 @@ from pathlib import Path
 from machine import CHECKOUT, STANDIN
 from results import Result, checks_in, failures_in, tables_in
 
-_TITLE = "# tallyheap GPU check\n"
+_DEVICES = {"gpu": "a GPU", "npu": "an NPU"}
 # The lines of a log are indented, so none of them can be taken for a mark.
 _SECTION = re.compile(r"^<!-- part (\{.*?\}) -->\n(.*?)^<!-- end -->$", re.MULTILINE | re.DOTALL)
 _INDENT = "    "
 _LINES_AT_EACH_END = 500
 _REHEARSAL = (
-    "**This is a rehearsal on a stand-in for the driver, and not a run on a GPU.** What passed on "
+    "**This is a rehearsal on a stand-in for the driver, and not a run on {}.** What passed on "
     "the stand-in says nothing about hardware, and neither do its times."
 )
 
@@ -69,10 +69,10 @@ def _section(result: Result) -> str:
     return "\n".join(filter(None, paragraphs))
 
 
-def _read(text: str) -> dict[str, Result]:
+def _read(text: str, title: str) -> dict[str, Result]:
     """Reports may have been joined with cat. The last result of a part counts."""
-    if text and not text.startswith(_TITLE):
-        raise ValueError("it holds something other than a report")
+    if text and not text.startswith(title):
+        raise ValueError("it holds something other than a report of this check")
     results = {}
     for mark, body in _SECTION.findall(text):
         log = [line[len(_INDENT) :] for line in body.split("\n") if line.startswith(_INDENT)]
@@ -85,9 +85,10 @@ def _read(text: str) -> dict[str, Result]:
 
 
 class Report:
-    def __init__(self, path: Path, parts: list[str]) -> None:
+    def __init__(self, path: Path, kind: str, parts: list[str]) -> None:
         self._path, self._parts = path, parts
-        self._results = _read(path.read_text("utf-8") if path.exists() else "")
+        self._title, self._device = f"# tallyheap {kind.upper()} check\n", _DEVICES[kind]
+        self._results = _read(path.read_text("utf-8") if path.exists() else "", self._title)
         path.parent.mkdir(parents=True, exist_ok=True)
         self._write()
 
@@ -129,7 +130,7 @@ class Report:
         if len(self._setups()) > 1:
             sentences.append("They did not all run on the same machine, software and source.")
         if any(setup["Card"] == STANDIN for setup in self._setups()):
-            sentences.insert(0, _REHEARSAL)
+            sentences.insert(0, _REHEARSAL.format(self._device))
         return " ".join(sentences)
 
     def _write(self) -> None:
@@ -137,7 +138,7 @@ class Report:
             _table([f"Setup {number}", ""], [list(fact) for fact in setup.items()])
             for number, setup in enumerate(self._setups(), 1)
         ]
-        text = "\n".join([_TITLE, self.overview(), *setups, *map(_section, self._done())])
+        text = "\n".join([self._title, self.overview(), *setups, *map(_section, self._done())])
         draft = self._path.with_name(f"{self._path.name}.draft")
         draft.write_text(_without_paths(text), "utf-8")
         draft.replace(self._path)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -12,6 +13,7 @@ DEFAULT_SECONDS = 450
 
 @dataclass(frozen=True)
 class Settings:
+    kind: str  # gpu or npu
     build: Path
     jobs: int
     parts: list[str]
@@ -31,9 +33,11 @@ def _positive(name: str, text: str) -> int:
     return int(text)
 
 
-def read_settings(known_parts: list[str]) -> Settings:
-    if len(sys.argv) != 3:
-        _refuse("the usage is scripts/check-gpu BUILD JOBS")
+def read_settings(parts_by_kind: Mapping[str, Iterable[str]]) -> Settings:
+    kind = " ".join(sys.argv[3:]) or "gpu"
+    if len(sys.argv) < 3 or kind not in parts_by_kind:
+        _refuse("the usage is scripts/check-gpu BUILD JOBS [gpu|npu]")
+    known_parts = list(parts_by_kind[kind])
     parts = os.environ.get("PARTS", "").replace(",", " ").split() or known_parts
     for name in parts:
         if name not in known_parts:
@@ -44,6 +48,7 @@ def read_settings(known_parts: list[str]) -> Settings:
     build = Path(sys.argv[1]).resolve()
     report = os.environ.get("REPORT") or build / ("rehearsal.md" if standin == "1" else "report.md")
     return Settings(
+        kind=kind,
         build=build,
         jobs=_positive("JOBS", sys.argv[2]),
         parts=list(dict.fromkeys(parts)),

@@ -14,13 +14,16 @@ from typing import IO, NamedTuple
 
 from settings import Settings
 
-# The first two keep streams from racing. The others would change what is being compared.
+# The first three keep streams from racing. The others would change what is being compared.
 _DROPPED = (
+    "ASCEND_LAUNCH_BLOCKING",
     "CUDA_LAUNCH_BLOCKING",
     "CUDA_DEVICE_MAX_CONNECTIONS",
     "PYTORCH_ALLOC_CONF",
     "PYTORCH_CUDA_ALLOC_CONF",
     "PYTORCH_NO_CUDA_MEMORY_CACHING",
+    "PYTORCH_NPU_ALLOC_CONF",
+    "PYTORCH_NO_NPU_MEMORY_CACHING",
     "TALLYHEAP_CONF",
     "TALLYHEAP_STANDIN",
     "MAKEFLAGS",

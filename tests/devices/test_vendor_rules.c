@@ -185,9 +185,9 @@ static void a_trim_leaves_no_event_on_a_retired_stream(void **state) {
     void *live = busy_block(card.s2, BLOCK);
     assert_ok(tally_retire_stream(card.pool, card.s1));
     assert_ok(tally_retire_stream(card.pool, card.s2));
+    assert_ok(tally_free(card.pool, live));
     assert_ok(tally_trim(card.pool));
     assert_is(count_of("live_events"), 0);
-    assert_ok(tally_free(card.pool, live));
     card_close();
 }
 

@@ -256,6 +256,11 @@ void work_destroy_event(void *event) {
     CUDA(cudaEventDestroy(static_cast<cudaEvent_t>(event)));
 }
 
+bool work_can_capture(void *stream) {
+    (void)stream;
+    return true;
+}
+
 void work_begin_capture(void *stream) {
     CUDA(cudaStreamBeginCapture(as_stream(stream), cudaStreamCaptureModeGlobal));
 }

@@ -1,20 +1,17 @@
 /* The host's time for each driver call that a pool makes, by extent size, on an idle and a busy
  * card. A call has waited for the card if the card's work is over when it returns. */
-#include "backend/cuda/api.h"
+#include "driver_calls.h"
+
 #include "parts.h"
 #include "stopwatch.h"
 #include "work.h"
 
-#include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 
 enum { REPEATS = 7, MOST_ROWS = 24, SCRATCH_MIB = 128 };
 static const unsigned sizes_in_mib[] = {2, 8, 32, 128, 512};
 #define SIZES COUNT_OF(sizes_in_mib)
-
-#define POINTER(name, ...) th_cu_result (*name)(__VA_ARGS__);
-static struct { TH_CUDA_FUNCTIONS(POINTER) } cu;
 
 typedef struct row {
     const char *name;
@@ -38,28 +35,6 @@ static struct {
 static void *busy_stream, *other_stream;
 static pattern scratch;
 
-static void require_success(th_cu_result code, const char *call) {
-    if (code != 0) {
-        const char *name = NULL;
-        (void)cu.cuGetErrorName(code, &name);
-        exit(conclude(call, name != NULL ? name : "an unknown error"));
-    }
-}
-
-static void find(void *library, const char *name, void *function) {
-    void *address = library != NULL ? dlsym(library, name) : NULL;
-    if (address == NULL) {
-        exit(conclude(name, "libcuda.so.1 does not have it"));
-    }
-    memcpy(function, &address, sizeof address);
-}
-
-static void load_driver(void) {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW);
-#define FIND(name, ...) find(library, #name, &cu.name);
-    TH_CUDA_FUNCTIONS(FIND)
-}
-
 static row *row_named(table *figures, const char *name) {
     for (size_t i = 0; i < figures->count; i++) {
         if (strcmp(figures->rows[i].name, name) == 0) {
@@ -71,16 +46,16 @@ static row *row_named(table *figures, const char *name) {
 }
 
 /* Each call gets a load of its own, so that none runs out during a call that did not wait. */
-static void begin_sample(void) {
+void begin_sample(void) {
     if (next.figures->is_busy) {
         work_load(busy_stream, scratch);
     }
     next.started = seconds_now();
 }
 
-static void end_sample(const char *name, th_cu_result code) {
+void end_sample(const char *name, int code) {
     const double seconds = seconds_now() - next.started;
-    require_success(code, name);
+    require_driver_success(code, name);
     row *line = row_named(next.figures, name);
     line->seconds[next.size][next.repeat] = seconds;
     if (next.figures->is_busy) {
@@ -90,63 +65,7 @@ static void end_sample(const char *name, th_cu_result code) {
     }
 }
 
-#define SAMPLE_AS(name, call) (begin_sample(), end_sample(name, call))
-#define SAMPLE(function, ...) SAMPLE_AS(#function, cu.function(__VA_ARGS__))
-#define UNTIMED(function, ...) require_success(cu.function(__VA_ARGS__), #function)
-
-static bool card_has(th_cu_attribute attribute) {
-    int value = 0;
-    return cu.cuDeviceGetAttribute(&value, attribute, 0) == 0 && value != 0;
-}
-
-/* The kind that the CUDA backend asks for, since it may cost more than a private one. */
-static th_cu_properties kind_of_extent(void) {
-    th_cu_properties kind = {.type = TH_CU_MEM_ALLOCATION_TYPE_PINNED,
-                             .location.type = TH_CU_MEM_LOCATION_TYPE_DEVICE};
-    kind.is_rdma_capable = card_has(TH_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
-    if (card_has(TH_CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)) {
-        kind.requested_handle_types = TH_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-    }
-    return kind;
-}
-
-static void sample_an_extent(size_t size) {
-    const th_cu_properties kind = kind_of_extent();
-    const th_cu_access access = {kind.location, TH_CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    th_cu_address first = 0;
-    th_cu_extent extent = 0;
-    SAMPLE(cuMemAddressReserve, &first, 2 * size, 0, 0, 0);
-    const th_cu_address second = first + size;
-    SAMPLE(cuMemCreate, &extent, size, &kind, 0);
-    SAMPLE(cuMemMap, first, size, 0, extent, 0);
-    SAMPLE(cuMemSetAccess, first, size, &access, 1);
-    SAMPLE_AS("cuMemMap, second address", cu.cuMemMap(second, size, 0, extent, 0));
-    SAMPLE_AS("cuMemSetAccess, second address", cu.cuMemSetAccess(second, size, &access, 1));
-    SAMPLE_AS("cuMemUnmap, second address", cu.cuMemUnmap(second, size));
-    SAMPLE(cuMemUnmap, first, size);
-    SAMPLE(cuMemRelease, extent);
-    SAMPLE(cuMemAddressFree, first, 2 * size);
-}
-
-static void sample_a_segment(size_t size) {
-    th_cu_address address = 0;
-    size_t free_bytes = 0, total_bytes = 0;
-    SAMPLE_AS("cuMemAlloc", cu.cuMemAlloc_v2(&address, size));
-    SAMPLE_AS("cuMemGetInfo", cu.cuMemGetInfo_v2(&free_bytes, &total_bytes));
-    SAMPLE_AS("cuMemFree", cu.cuMemFree_v2(address));
-}
-
-static void sample_an_event(void) {
-    th_cu_event event = NULL;
-    SAMPLE(cuEventCreate, &event, TH_CU_EVENT_DISABLE_TIMING);
-    SAMPLE(cuEventRecord, event, busy_stream);
-    SAMPLE(cuStreamWaitEvent, other_stream, event, 0);
-    UNTIMED(cuEventSynchronize, event);
-    SAMPLE(cuEventQuery, event);
-    SAMPLE_AS("cuEventDestroy", cu.cuEventDestroy_v2(event));
-}
-
-static const char no_call[] = "control: no call", a_wait[] = "control: cuStreamSynchronize";
+static const char no_call[] = "control: no call";
 
 static void fill(table *figures, bool has_extents) {
     next.figures = figures;
@@ -156,9 +75,9 @@ static void fill(table *figures, bool has_extents) {
                 sample_an_extent(sizes_in_mib[next.size] * MIB);
             }
             sample_a_segment(sizes_in_mib[next.size] * MIB);
-            sample_an_event();
+            sample_an_event(busy_stream, other_stream);
             SAMPLE_AS(no_call, 0);
-            SAMPLE_AS(a_wait, cu.cuStreamSynchronize(busy_stream));
+            sample_a_wait(busy_stream);
         }
     }
 }
@@ -206,21 +125,24 @@ static void print_table(table *figures) {
 int time_driver_calls(void) {
     static table idle, busy = {.is_busy = true};
     load_driver();
-    const bool has_extents = card_has(TH_CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
+    const bool has_extents = card_backend().reserve != NULL;
     if (!has_extents) {
         printf("skipped  the calls for extents: the card has no virtual memory\n");
     }
     busy_stream = work_create_stream();
     other_stream = work_create_stream();
-    th_cu_address address = 0;
-    UNTIMED(cuMemAlloc_v2, &address, SCRATCH_MIB * MIB);
-    scratch = (pattern){(uint32_t *)(uintptr_t)address, SCRATCH_MIB * MIB / sizeof(uint32_t), 0};
+    tally_allocator *pool = NULL;
+    void *address = NULL;
+    MUST(tally_pool_create(CARD, NULL, &pool));
+    MUST(tally_alloc(pool, SCRATCH_MIB * MIB, 0, busy_stream, &address));
+    scratch = (pattern){address, SCRATCH_MIB * MIB / sizeof(uint32_t), 0};
     fill(&idle, has_extents);
     print_table(&idle);
     fill(&busy, has_extents);
     print_table(&busy);
     (void)work_collect();
-    UNTIMED(cuMemFree_v2, address);
+    MUST(tally_free(pool, address));
+    MUST(tally_allocator_destroy(pool));
     /* A host that is descheduled can miss the end of one load, so the first allows for that. */
     const bool stays_busy = 2 * waits_of(row_named(&busy, no_call)) < REPEATS;
     const bool sees_waits = waits_of(row_named(&busy, a_wait)) == SIZES * REPEATS;

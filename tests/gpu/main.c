@@ -1,4 +1,5 @@
-/* `gpu-check [PART]` runs one part on cuda:0, or all of them. Exits with 2 if it cannot start. */
+/* `gpu-check [PART]` runs one part on cuda:0, or all of them, and `npu-check` on ascend:0. They
+ * exit with 2 if they cannot start. */
 #include "parts.h"
 #include "work.h"
 
@@ -9,10 +10,15 @@
 static const struct {
     const char *name;
     int (*run)(void);
-} parts[] = {{"kernels", check_kernels},
-             {"dependent-launch", check_dependent_launch},
-             {"warm-speed", time_warm_operations},
-             {"driver-calls", time_driver_calls}};
+} parts[] = {
+#ifdef CHECK_ASCEND
+    {"streams", check_kernels},
+#else
+    {"kernels", check_kernels},
+    {"dependent-launch", check_dependent_launch},
+#endif
+    {"warm-speed", time_warm_operations},
+    {"driver-calls", time_driver_calls}};
 
 void must_succeed(tally_status status, const char *call) {
     if (status != TALLY_OK) {
@@ -29,12 +35,18 @@ int conclude(const char *check, const char *trouble) {
     return trouble != NULL;
 }
 
+tally_backend card_backend(void) {
+    tally_backend table = TALLY_INIT(tally_backend);
+    MUST(tally_device_get_backend(CARD, &table));
+    return table;
+}
+
 int main(int argc, char **argv) {
     char text[512];
     setvbuf(stdout, NULL, _IOLBF, 0);
     unsetenv("TALLYHEAP_CONF");
     if (!work_start(text, sizeof text)) {
-        printf("skipped  CUDA's runtime cannot start: %s\n", text);
+        printf("skipped  the device's runtime cannot start: %s\n", text);
         return 2;
     }
     printf("On %s\n", text);
@@ -46,7 +58,7 @@ int main(int argc, char **argv) {
         }
     }
     if (ran == 0) {
-        fprintf(stderr, "gpu-check: no part is named '%s'\n", argv[1]);
+        fprintf(stderr, "%s: no part is named '%s'\n", argv[0], argv[1]);
         return 2;
     }
     return failed > 0;

@@ -9,6 +9,7 @@ static const char *why_inconclusive;
 
 pattern take(void *stream, uint64_t size, uint32_t seed) {
     void *start = NULL;
+    size -= card_backend().padding; /* so that the scenarios' limits hold whole blocks */
     MUST(tally_alloc(pool, size, 0, stream, &start));
     return (pattern){start, size / sizeof(uint32_t), seed};
 }

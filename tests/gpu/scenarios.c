@@ -58,6 +58,9 @@ static const char *declared_use(void) {
 }
 
 static const char *free_after_event(void) {
+    if (card_backend().stream_wait == NULL) {
+        return inconclusive("on this chip the host waits for the event");
+    }
     return race_for_a_block(give_after_consumer, true);
 }
 
@@ -103,6 +106,9 @@ static const char *heavy_reuse(void) {
 
 static const char *graph_capture(void) {
     enum { LAUNCHES = 3, TEMPORARIES = 2 };
+    if (!work_can_capture(producer)) {
+        return inconclusive("this chip cannot capture");
+    }
     tally_private_pool private_pool = 0;
     MUST(tally_private_pool_create(pool, &private_pool));
     MUST(tally_private_pool_enter(pool, private_pool, producer, TALLY_ENTER_TO_CAPTURE));
@@ -132,13 +138,22 @@ static const char *graph_capture(void) {
     return NULL;
 }
 
+static bool maps_twice(void) {
+    return (card_backend().flags & TALLY_BACKEND_ALIASING) != 0;
+}
+
+/* A device that cannot map an extent twice moves it, which has to wait for the earlier work. */
 static const char *stitch_for(void *stream) {
+    if (card_backend().reserve == NULL) {
+        return inconclusive("the device has no virtual memory");
+    }
     const comb row = take_comb(0);
     work_stall(producer);
     for (size_t i = 0; i < HOLES; i++) {
         compare(producer, row.freed[i]);
         give(row.freed[i]);
     }
+    const bool had_work = work_is_running(producer);
     const int64_t before = books().committed.all.current;
     const pattern large = take(stream, HOLES * BLOCK, 2 * HOLES);
     /* After the allocation, and before any new work that would keep the stream running. */
@@ -151,6 +166,9 @@ static const char *stitch_for(void *stream) {
     give_rest_of(&row);
     if (growth >= (int64_t)(HOLES * BLOCK)) {
         return "the pool grew instead";
+    }
+    if (!maps_twice()) {
+        return had_work ? NULL : inconclusive("the earlier work ended before the allocation");
     }
     return was_running ? NULL : waited;
 }
@@ -171,17 +189,28 @@ static const scenario scenarios[] = {
     {"control: a use that is not declared sees wrong data", undeclared_use, NULL, true},
     {"declared use", declared_use, NULL, false},
     {"free after an event", free_after_event, NULL, false},
-    {"control: a late wait sees wrong data by C's rule", late_wait, "limit:32MiB", true},
     {"a late wait by PyTorch's rule, with room", late_wait, "undeclared_uses:True", false},
     {"a late wait by PyTorch's rule, at the limit", late_wait_when_short,
      "undeclared_uses:True,limit:32MiB", false},
     {"heavy reuse under a limit", heavy_reuse, "limit:64MiB", false},
     {"graph capture in a private pool", graph_capture, NULL, false},
+};
+
+static const scenario second_mappings[] = {
+    /* Where extents move, this would unmap memory under the work, and fault the device. */
+    {"control: a late wait sees wrong data by C's rule", late_wait, "limit:32MiB", true},
     {"page stitching under running work, with room", stitching, NULL, false},
     {"page stitching under running work, at the limit", stitching, FULL, false},
     {"page stitching for another stream", stitching_across_streams, FULL, false},
 };
 
+static const scenario moves[] = {
+    {"pages move after running work, at the limit", stitching, "limit:256MiB", false},
+    {"pages move for another stream", stitching_across_streams, "limit:256MiB", false},
+};
+
 int check_kernels(void) {
-    return run_scenarios(scenarios, COUNT_OF(scenarios));
+    const int failed = run_scenarios(scenarios, COUNT_OF(scenarios));
+    return failed + (maps_twice() ? run_scenarios(second_mappings, COUNT_OF(second_mappings))
+                                  : run_scenarios(moves, COUNT_OF(moves)));
 }

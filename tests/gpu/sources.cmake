@@ -1,2 +1,5 @@
-set(gpu_check_sources main.c rig.c scenarios.c dependent_launch.c timing.c driver_calls.c)
+set(shared_sources main.c rig.c scenarios.c timing.c driver_calls.c)
+set(gpu_check_sources ${shared_sources} dependent_launch.c cuda_calls.c)
+set(npu_check_sources ${shared_sources} ascend_work.c ascend_calls.c)
 list(TRANSFORM gpu_check_sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
+list(TRANSFORM npu_check_sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)

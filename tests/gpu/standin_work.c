@@ -105,6 +105,11 @@ void work_destroy_event(void *event) {
     DRIVER(standin_event_destroy(event));
 }
 
+bool work_can_capture(void *stream) {
+    (void)stream;
+    return true;
+}
+
 void work_begin_capture(void *stream) {
     DRIVER(standin_begin_capture(stream, STANDIN_CAPTURE_GLOBAL));
 }

@@ -1,5 +1,6 @@
-/* What the GPU check asks of CUDA. cuda_work.cu has real kernels, and standin_work.c lets the
- * same scenarios run on the stand-in driver. A call that fails ends the program. */
+/* What the check asks of a device. cuda_work.cu has real kernels, standin_work.c lets the same
+ * scenarios run on CUDA's stand-in, and ascend_work.c has copies in their place. A call that fails
+ * ends the program. */
 #ifndef TESTS_GPU_WORK_H
 #define TESTS_GPU_WORK_H
 
@@ -46,6 +47,7 @@ void *work_record_event(void *stream);
 void work_wait(void *stream, void *event);
 void work_destroy_event(void *event);
 
+bool work_can_capture(void *stream);
 /* In the strictest mode, where an unsafe call by any thread ruins the capture. */
 void work_begin_capture(void *stream);
 void *work_end_capture(void *stream);

@@ -1,8 +1,9 @@
-"""`make check-gpu`: its rehearsal on the stand-in, and that it reports no pass that it did not see.
+"""`make check-gpu` and `check-npu`: their rehearsals, and that they report no pass unseen.
 
 The rehearsal leaves out the parts that are pytest suites, since `make test` runs those anyway.
 """
 
+import functools
 import os
 import re
 import shutil
@@ -122,6 +123,46 @@ def test_the_rehearsal(check, root, build):
     ):
         assert re.search(rf"^\| {row}", run.report, re.MULTILINE), row
     assert str(root) not in run.report
+
+
+@pytest.fixture
+def check_npu(check, root, build):
+    """Shares the library's build with the other tests."""
+    folder = build.with_name("build-npu")
+    if not folder.exists():
+        folder.mkdir()
+        (folder / "library").symlink_to(build / "library")
+    return functools.partial(
+        check, ["make", "-C", root, "check-npu", f"BUILD={build.parent}/build"]
+    )
+
+
+def test_the_rehearsal_for_an_npu(check_npu):
+    parts = ["streams", "warm-speed", "conformance", "driver-calls"]
+    run = check_npu(STANDIN=1, PARTS=",".join(parts))
+    assert (run.status, run.outcomes) == (0, dict.fromkeys(parts, PASSED)), run.printed
+    assert "not a run on an NPU" in run.report.splitlines()[2]
+    assert "    passed   pages move for another stream" in run.report
+    assert "tallyheap-check ascend-pinned" in run.report
+    assert re.search(r"^\| aclrtMapMem \|( [\d.]+ \|){5} 0 of 35 \|", run.report, re.MULTILINE)
+
+
+def test_an_npu_is_described_and_its_corruption_is_a_failure(
+    check_npu, build_folder, compiled, tmp_path
+):
+    """The stand-in plays the chip here, and a mock npu-smi."""
+    tool = tmp_path / "npu-smi"
+    tool.write_text("#!/bin/sh\necho '| npu-smi 24.1.rc2     Version: 24.1.rc2     |'\n")
+    tool.chmod(0o755)
+    run = check_npu(
+        PARTS="streams",
+        PATH=f"{tmp_path}:{os.environ['PATH']}",
+        LD_LIBRARY_PATH=build_folder / "standins",
+        LD_PRELOAD=compiled("flaw.so", "int tally_declare_use(void) { return 0; }"),
+    )
+    assert "| Card | 2 x Ascend910B1, 1.0 GiB |\n| Driver | 24.1.rc2 |" in run.report
+    assert run.outcomes == {"streams": "failed"}
+    assert re.match(r"declared use .*: data was corrupted", run.listed("Failed")[0])
 
 
 def test_an_allocation_that_waits_for_the_device_is_a_failure(check, before_each_allocation):
