@@ -225,9 +225,17 @@ int hipGetStreamDeviceId(void *handle) {
     return device;
 }
 
+/* hip_stream.cpp: nor can a stream wait for such an earlier event. That ruins nothing. */
+static result await(void *stream, void *event) {
+    event_facts *facts = NULL;
+    int status = 0;
+    TRY(event_look_up(event, &facts));
+    TRY(stream_exists(facts->last_stream) ? capture_status(facts->last_stream, &status) : OK);
+    return status == 1 && !facts->is_captured ? CAPTURE_ISOLATION : stream_wait(stream, event);
+}
+
 int hipStreamWaitEvent(void *stream, void *event, unsigned flags) {
-    return DRIVER_CALL(STREAM_CALL, &model.stream_waits,
-                       WITHOUT(flags, stream_wait(stream, event)));
+    return DRIVER_CALL(STREAM_CALL, &model.stream_waits, WITHOUT(flags, await(stream, event)));
 }
 
 int hipStreamIsCapturing(void *stream, int *status) {

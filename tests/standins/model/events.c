@@ -61,6 +61,7 @@ result event_record(void *handle, void *stream_handle) {
     REQUIRE(self->facts.device == marked->device, INVALID_HANDLE,
             "the event and the stream belong to different devices");
     self->facts.last_stream = stream_handle;
+    self->facts.is_captured = marked->capture != NULL;
     self->capture = marked->capture;
     self->recorded = marked->capture == NULL ? stream_end(marked) : (mark){0};
     model.captured_records += marked->capture != NULL;

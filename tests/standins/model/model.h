@@ -277,7 +277,7 @@ result stream_wait(void *stream_handle, void *handle);
 /* For the rules that only one vendor has. */
 typedef struct event_facts {
     int device;
-    bool refuses_waits;
+    bool refuses_waits, is_captured;
     void *last_stream; /* the handle on which it was recorded */
 } event_facts;
 result event_look_up(void *handle, event_facts **facts);
