@@ -71,7 +71,7 @@ check-torch-cuda: checked-build frameworks tools
 
 # Not part of `make test`: these run larger models and more third-party software.
 check-dry-run: checked-build frameworks
-	$(pytest) $(wildcard tests/dry_run/*_*.py)
+	$(pytest) $(wildcard tests/dry_run/test_*.py tests/dry_run/slow_*.py)
 
 # Not part of `make test`, since a second PyTorch is a large download.
 check-torch-cuda-oldest: checked-build

@@ -1,6 +1,6 @@
 """Runs the same jobs on the GPU and under `tallyheap dry-run`, and compares their peaks.
 
-Each check is a line that starts with `passed`, `failed` or `skipped`, as scripts/check-gpu reads them.
+Each check is a line that starts with `passed`, `failed` or `skipped`, as scripts/check-gpu wants.
 """
 
 import argparse

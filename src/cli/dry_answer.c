@@ -90,6 +90,7 @@ static void say_verdict(const facts *f) {
 static json_t *failure_json(const facts *f) {
     th_report report;
     th_make_report(&f->answer->failed->trace, &report);
+    th_failure_find_capacity(&report.failure, report.trace);
     json_t *document = th_report_json(&report, "");
     json_t *oom = json_incref(json_object_get(document, "oom"));
     TH_SAY(f->lines,

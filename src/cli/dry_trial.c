@@ -22,6 +22,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define AUDIT_LIBRARY "libtallyheap_audit.so"
+#define RUNTIME_LIBRARY "libtallyheap_cudart.so"
+#define GUARD_LIBRARY "libtallyheap_guard.so"
 #define OUTPUT_FILE "output"
 #define TRACES_FOLDER "traces" /* as in _dry_run/session.py */
 
@@ -53,6 +56,12 @@ bool th_dry_prepare(void) {
         return !th_print_error("a dry run cannot preload its stand-in from %s, whose name has a "
                                "colon, a semicolon or a space: install it elsewhere",
                                library_folder);
+    /* The loader would only warn of a missing one, and go on to the real files or the real GPU. */
+    static const char *const needed[] = {AUDIT_LIBRARY, RUNTIME_LIBRARY, GUARD_LIBRARY,
+                                         "libcuda.so.1"};
+    for (size_t i = 0; i < TH_COUNT(needed); i++)
+        if (access(join(library_folder, needed[i]).text, R_OK) != 0)
+            return !th_print_error("%s/%s: %s", library_folder, needed[i], strerror(errno));
     th_descendants_adopt();
     return true;
 }
@@ -73,9 +82,8 @@ static bool redirect(const launch *self) {
            dup2(log, STDOUT_FILENO) >= 0 && dup2(log, STDERR_FILENO) >= 0;
 }
 
-static bool preload(const char *name) {
-    path library = join(library_folder, name);
-    return access(library.text, R_OK) != 0 || th_prepend_to_variable("LD_PRELOAD", library.text);
+static bool add_library(const char *variable, const char *name) {
+    return th_prepend_to_variable(variable, join(library_folder, name).text);
 }
 
 static bool enter(void *context) {
@@ -96,9 +104,9 @@ static bool enter(void *context) {
            set_number("_TALLYHEAP_TAKES_OVER", asked->uses_tallyheap) &&
            th_prepend_to_variable("PYTHONPATH", boot_folder) &&
            th_prepend_to_variable("LD_LIBRARY_PATH", library_folder) &&
-           th_prepend_to_variable("LD_AUDIT", join(library_folder, "libtallyheap_audit.so").text) &&
-           preload("libtallyheap_cudart.so") && preload("libtallyheap_guard.so") &&
-           redirect(self) && th_dry_guard_enter(self->trial->folder);
+           add_library("LD_AUDIT", AUDIT_LIBRARY) && add_library("LD_PRELOAD", RUNTIME_LIBRARY) &&
+           add_library("LD_PRELOAD", GUARD_LIBRARY) && redirect(self) &&
+           th_dry_guard_enter(self->trial->folder);
 }
 
 /* ---- While it runs ---- */

@@ -1,6 +1,7 @@
 """The command's own logic: verdicts, the search, and ending without a verdict."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -35,7 +36,7 @@ def test_the_text_leads_with_the_verdict_and_escapes_the_programs_words(dry_run)
     assert finished.returncode == 1
     lines = finished.stdout.splitlines()
     assert lines[2].startswith("It does not fit on Tesla T4 (14.56 GiB): it needs about 29.30 GiB")
-    assert "train.py:2" in lines[3] and "--gpu 5090" in lines[4]
+    assert "a request for 29.30 GiB fails at train.py:2" in lines[3] and "--gpu 5090" in lines[4]
     assert "pretended" in finished.stdout and "\x1b" not in finished.stdout
 
 
@@ -117,3 +118,21 @@ def test_a_signal_ends_the_run_and_leaves_no_process_or_file(tmp_path):
         assert run.wait() == -signal.SIGTERM
     assert not Path(f"/proc/{orphan}").exists()
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_process_that_cannot_be_set_up_stops_the_run(dry_run, tmp_path):
+    (tmp_path / "torch.py").write_text("")
+    finished = dry_run("import torch; print('went on')", status=2)
+    assert "cannot be set up" in finished.stderr and "went on" not in finished.stderr
+
+
+def test_nothing_runs_without_the_guard(tmp_path):
+    build = PROGRAM.resolve().parents[1]
+    package = tmp_path / "tallyheap"
+    shutil.copytree(build / "lib", package / "lib", ignore=shutil.ignore_patterns("*guard*", "*.a"))
+    for folder in "bin", "_boot":
+        (package / folder).mkdir()
+    command = [shutil.copy(PROGRAM, package / "bin"), "dry-run", "--gpu=t4", "--", "echo", "ran"]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    assert (finished.returncode, finished.stdout) == (2, "")
+    assert "libtallyheap_guard.so" in finished.stderr

@@ -51,6 +51,14 @@ def _find_if_hidden(name: str, hidden: list[str]) -> ModuleSpec | None:
     return standard
 
 
+def _stop_dry_run(reason: str) -> None:
+    """As _dry_run/notes.py does, which cannot be imported if the package is what failed."""
+    with open(os.path.join(os.environ["_TALLYHEAP_DRY_RUN"], "notes"), "ab") as notes:
+        line = " ".join(["stop", str(os.getpid()), *reason.splitlines()])
+        notes.write(line.encode(errors="backslashreplace") + b"\n")
+    os._exit(2)
+
+
 def _attempt(install: Callable[[Any], None], consequence: str) -> None:
     hidden = _hidden[get_ident()] = []
     try:
@@ -61,6 +69,8 @@ def _attempt(install: Callable[[Any], None], consequence: str) -> None:
         if not _IS_DRY_RUN:
             _run_report.start(_REPORT_PATH)
     except Exception as error:
+        if _IS_DRY_RUN:
+            _stop_dry_run(f"{consequence}: {error}")
         if sys.stderr is not None:
             sys.stderr.write(f"tallyheap: {consequence}: {error}\n")
     finally:
@@ -88,14 +98,14 @@ def _silence(sender: str) -> None:
 
         outside.apply(_SENDERS[sender], sender)
 
-    _attempt(patch, f"{sender} may change its server")
+    _attempt(patch, f"{sender} cannot be kept from changing its server")
 
 
 def _take_over(framework: str) -> None:
     consequence = f"{_FRAMEWORKS[framework]} runs without it"
     if _IS_DRY_RUN:
         if framework == "torch":
-            _attempt(_start_dry_run, consequence)
+            _attempt(_start_dry_run, f"the dry run cannot be set up in {sys.executable}")
         return
     if _OBSERVING:
         _attempt(lambda _: _observe(framework), consequence)

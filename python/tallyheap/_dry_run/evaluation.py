@@ -227,5 +227,5 @@ class Evaluation:
         if name == "any":
             return int(fill != 0 and guesses.is_any_left(inputs[0]))
         if name in ("sum", "count_nonzero"):
-            return fill * inputs[0].numel() // count
+            return int(fill * inputs[0].numel() // count)
         return fill if name in guesses.EXTREMES else None

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import importlib
-import importlib.util
 import os
 import sys
 from importlib import metadata
@@ -14,13 +12,11 @@ import torch
 
 import tallyheap
 from tallyheap import _recording, _torch_observer
-from tallyheap._dry_run import notes
+from tallyheap._dry_run import host_tensors, notes, ranks, values
 from tallyheap._dry_run.steps import Steps
 from tallyheap._exits import before_abrupt_exit
 from tallyheap._library import Error
 
-_PART_NAMES = [f"{__package__}.{name}" for name in ("values", "host_tensors", "ranks")]
-_PARTS = [importlib.import_module(name) for name in _PART_NAMES if importlib.util.find_spec(name)]
 _TRACES = notes.FOLDER / "traces"
 _OLDEST = (2, 10)
 _CHOOSES_OLDEST_BLOCK = (2, 16)
@@ -34,7 +30,7 @@ class _Process:
         self._has_history = False
         self._steps = Steps()
 
-    def start_gpu(self, problem: Error | None = None) -> None:
+    def start_gpu(self, problem: Exception | None) -> None:
         self._gpu_user = os.getpid()
         notes.note("begin", "")
         _recording.follow_steps(self._count_step)
@@ -60,8 +56,8 @@ class _Process:
         versions = [f"PyTorch {torch.__version__}", *map(_version, loaded)]
         notes.caveat(f"The answer belongs to {', '.join(versions)}. Other versions may differ.")
         self._steps.explain()
-        for part in _PARTS:
-            getattr(part, "finish", list)()
+        values.finish()
+        ranks.finish()
         if self._has_history:
             memory: Any = torch.cuda.memory
             memory._dump_snapshot(str(_TRACES / f"{os.getpid()}.pickle"))
@@ -93,7 +89,7 @@ def _check_allocator() -> None:
         notes.stop(f"{obstacle}, so a dry run cannot follow it")
 
 
-def _start() -> None:
+def start() -> None:
     notes.note("torch", "")
     _check_pytorch()
     process = _Process()
@@ -103,15 +99,8 @@ def _start() -> None:
     torch.cuda._lazy_call(_check_allocator)  # type: ignore[no-untyped-call]
     tallyheap.torch._observe_gpu()
     _torch_observer.once_started(process.start_gpu)
-    for part in _PARTS:
-        part.install()
+    values.install()
+    host_tensors.install()
+    ranks.install()
     atexit.register(process.end)
     before_abrupt_exit(process.end)
-
-
-def start() -> None:
-    """A process that went on without this would give a false answer."""
-    try:
-        _start()
-    except Exception as error:
-        notes.stop(f"the dry run cannot be set up in {sys.executable}: {error}")
