@@ -6,7 +6,8 @@ tallyheap_add_test(test_replay_engine test_replay_engine.c ${model_sources} ${re
 # The test stands between the replay and the library, to watch it and to plant faults.
 target_link_options(test_replay_engine PRIVATE LINKER:--wrap=tally_sim_launch)
 
-list(APPEND reader_sources csv.c csv_header.c frame_text.c lifetimes.c memscope.c memscope_rows.c pickle.c
+list(APPEND reader_sources csv.c csv_header.c frame_text.c lifetimes.c memscope.c memscope_rows.c
+  memscope_workspaces.c pickle.c
   snapshot.c snapshot_annotations.c snapshot_gaps.c snapshot_stacks.c snapshot_trace.c value.c)
 list(TRANSFORM reader_sources PREPEND ${analysis}/read/)
 tallyheap_add_test(test_damaged_traces test_damaged_traces.c ${model_sources} ${reader_sources})

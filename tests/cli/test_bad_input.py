@@ -51,7 +51,11 @@ def test_a_known_kind_is_named(replay, words, content):
 
 @pytest.mark.parametrize(
     ("table", "words"),
-    [("memscope_dump", "database of msMemScope"), ("StringIds", "Nsight"), ("other", "SQLite")],
+    [
+        ("memscope_dump", "msMemScope; have it write CSV with --data-format=csv"),
+        ("StringIds", "Nsight"),
+        ("other", "SQLite"),
+    ],
 )
 def test_a_database_is_named(cli, tmp_path, table, words):
     database = sqlite3.connect(tmp_path / "dump.db")

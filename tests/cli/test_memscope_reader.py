@@ -116,6 +116,177 @@ def test_without_a_pool_the_drivers_blocks_count(replay):
     assert replay.peak(dump(rows)) == 100
 
 
+class Tool:
+    """Writes rows by the rules of msMemScope's dump.cpp, event_router.cpp and pool traces."""
+
+    CACHE, SCRATCH = 1000 * MIB, 200 * MIB
+
+    def __init__(self):
+        self.rows, self.live, self.used = [], {}, 0
+
+    def add(self, event, kind, attributes="", **options):
+        self.rows.append(row(len(self.rows), event, kind, attributes, **options))
+
+    def block(self, event, address, block, levels):
+        number, size = block
+        self.add(event, "PTA", f"{{allocation_id:{number},addr:{address},size:{size},{levels}}}")
+
+    def levels(self, shadow):
+        return "shadow:true" if shadow else f"total:{self.CACHE},used:{self.used}"
+
+    def alloc(self, address, mib, shadow=False):
+        self.live[address] = (len(self.rows), mib * MIB)
+        self.used += mib * MIB
+        self.block("MALLOC", address, self.live[address], self.levels(shadow))
+
+    def free(self, address, shadow=False):
+        self.used -= self.live[address][1]
+        self.block("FREE", address, self.live.pop(address), self.levels(shadow))
+
+    def workspace(self):
+        block = (len(self.rows), self.SCRATCH)
+        self.block("MALLOC", 9, block, f"total:{self.SCRATCH},used:{self.SCRATCH}")
+        self.block("FREE", 9, block, f"total:{self.SCRATCH},used:0")
+
+    def step(self):
+        self.add("SYSTEM", "STEP", name="1")
+
+    def exit(self, skipped=0):
+        for address in list(self.live):
+            self.free(address, shadow=True)
+        return dump(self.rows[skipped:])
+
+
+@pytest.mark.parametrize("weights", [900, 200], ids=["other size", "a workspace's size"])
+@pytest.mark.parametrize("skipped", [0, 1, 2], ids=["whole", "late", "from a workspace"])
+def test_workspaces_that_are_called_pta_are_a_pool_of_their_own(ask, save, weights, skipped):
+    tool = Tool()
+    tool.alloc(1, weights)
+    for _ in range(3):
+        tool.alloc(2, 50)
+        tool.workspace()
+        tool.free(2)
+    tool.workspace()
+    result = ask("report", save(tool.exit(skipped)))
+    assert (result["peak_committed_bytes"], result["warnings"]) == (1200 * MIB, [])
+    tags = {tag["tag"]: tag["bytes"] for tag in result["peak"]["tags"]}
+    assert tags == {"PTA": (weights + 50) * MIB, "PTA_WORKSPACE": 200 * MIB}
+    assert "4 blocks are counted as such" in " ".join(result["summary"])
+
+
+def test_a_block_that_is_alone_in_the_cache_is_no_workspace(ask, save):
+    tool = Tool()
+    for size in (10, 20, 10):
+        tool.alloc(1, size)
+        tool.free(1)
+    tool.alloc(1, 30)
+    tool.alloc(2, 30)
+    result = ask("report", save(tool.exit()))
+    assert result["peak_committed_bytes"] == Tool.CACHE
+    assert "workspace" not in " ".join(result["summary"])
+
+
+def test_a_held_workspace_of_the_size_of_the_cache_is_still_one(ask, save):
+    tool = Tool()
+    tool.alloc(1, 150)
+    tool.alloc(2, 50)
+    tool.workspace()
+    release = tool.rows.pop()
+    tool.alloc(3, 5)
+    tool.add(*release[1:3], release[9])
+    assert ask("report", save(tool.exit()))["peak_committed_bytes"] == 1200 * MIB
+
+
+def test_beside_an_empty_cache_a_workspace_is_known_by_its_like_or_its_owner(ask, save):
+    tool = Tool()
+    tool.workspace()
+    tool.alloc(1, 10)
+    tool.alloc(2, 10)
+    tool.workspace()
+    tool.free(1)
+    tool.free(2)
+    tool.alloc(3, 10)
+    tool.free(3)
+    said = " ".join(ask("report", save(tool.exit()))["summary"])
+    assert "2 blocks are counted as such" in said
+    assert "For 1 more the rows cannot tell" in said
+    for each in tool.rows:
+        pool = "PTA_WORKSPACE" if "addr:9," in each[9] else "PTA@ops"
+        each[9] = each[9].replace("}", f",owner:{pool}}}")
+    result = ask("report", save(tool.exit()))
+    assert result["peak_committed_bytes"] == 1200 * MIB
+    assert "workspace" not in " ".join(result["summary"])
+
+
+def test_only_the_shadow_frees_at_exit_are_made_up(ask, save):
+    tool = Tool()
+    tool.alloc(1, 50, shadow=True)
+    tool.alloc(2, 30)
+    tool.free(2, shadow=True)
+    tool.alloc(3, 6)
+    tool.alloc(4, 20)
+    tool.free(4)
+    result = ask("report", save(tool.exit()))
+    assert (result["peak_requested_bytes"], result["warnings"]) == (80 * MIB, [])
+    live = ask("leaks", save(tool.exit()))["live_at_exit"]
+    assert [site["bytes"] for site in live] == [50 * MIB, 6 * MIB]
+
+
+def test_a_free_that_the_tool_missed_does_not_end_the_next_block(ask, save):
+    tool = Tool()
+    tool.alloc(1, 50)
+    tool.alloc(2, 10)
+    missed = tool.live[2]
+    tool.used -= missed[1]
+    tool.alloc(2, 20)
+    tool.block("FREE", 2, missed, "shadow:true")
+    tool.alloc(3, 5)
+    assert ask("report", save(tool.exit()))["peak_requested_bytes"] == 75 * MIB
+
+
+def test_a_block_from_a_pause_lies_in_committed_memory(ask, save):
+    tool = Tool()
+    tool.alloc(1, 50)
+    tool.alloc(2, 2000, shadow=True)
+    result = ask("report", save(tool.exit()))
+    assert (result["peak_committed_bytes"], result["warnings"]) == (2050 * MIB, [])
+
+
+@pytest.mark.parametrize("marks_the_start", [False, True])
+def test_pythons_step_ends_a_step_and_later_ranges_are_ignored(ask, save, marks_the_start):
+    tool = Tool()
+    if marks_the_start:
+        tool.step()
+    for number in range(6):
+        tool.alloc(number + 1, 3)
+        tool.step()
+        tool.add("MSTX", "Range_start", name="step start")
+    result = ask("report", save(tool.exit()))
+    assert (result["steps"], result["steps_inferred"], result["warnings"]) == (6, False, [])
+    assert [leak["bytes_per_step"] for leak in result["leaks"]] == [3 * MIB]
+
+
+def test_pinned_rows_are_a_device_of_their_own(ask, save, replay):
+    pinned = [
+        row(70 + i, event, "HOST_PINNED", f"{{addr:{at},size:{size},{rest}}}", device="cpu")
+        for i, (event, at, size, rest) in enumerate(
+            [
+                ("MALLOC", 1, 500, "pinned:true,used:99999999"),
+                ("MALLOC", 2, 30, "pinned:true,used:99999999"),
+                ("FREE", 1, 500, "pinned:true,used:99999999"),
+                ("FREE", 2, 30, "shadow:true"),
+            ]
+        )
+    ]
+    both = dump(ROWS + pinned)
+    result = ask("report", save(both))
+    assert (result["peak_requested_bytes"], result["warnings"]) == (PEAK, [])
+    figures = {"device": "ascend-pinned", "start_bytes": 0, "peak_bytes": 530, "end_bytes": 30}
+    assert result["pinned"] == figures
+    assert replay.peak(both, "--device=ascend-pinned") == replay.peak(dump(pinned)) == 530
+    assert "no pinned memory" in replay.refusal(dump(ROWS), "--device=ascend-pinned")
+
+
 REFUSALS = {
     "no rows": (dump([]), "dump is empty"),
     "no column": (dump([], HEADER[:9]), "no column 'Attr'"),

@@ -7,6 +7,10 @@
 
 #include "analysis/model/trace.h"
 
+/* What --device calls the pinned host memory of a dump, and the number that asks for it. */
+#define TH_MEMSCOPE_PINNED_NAME "ascend-pinned"
+#define TH_MEMSCOPE_PINNED_DEVICE (TH_BUSIEST_DEVICE - 1)
+
 bool th_is_memscope(th_slice content);
 bool th_read_memscope(th_slice content, uint64_t device, th_trace *trace, th_message *error);
 

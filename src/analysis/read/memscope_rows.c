@@ -14,8 +14,8 @@ static const char *const COLUMN_NAMES[COLUMN_COUNT] = {
 static const th_csv_schema SCHEMA = {
     "an msMemScope dump needs Event, Event Type, Attr and Device Id", COLUMN_NAMES, COLUMN_COUNT,
     DEVICE + 1};
-static const char *const POOL_NAMES[TH_MEMSCOPE_POOL_COUNT] = {"HAL", "PTA", "PTA_WORKSPACE",
-                                                               "MindSpore", "ATB"};
+static const char *const POOL_NAMES[TH_MEMSCOPE_POOL_COUNT] = {"HAL",       "PTA", "PTA_WORKSPACE",
+                                                               "MindSpore", "ATB", "HOST_PINNED"};
 
 typedef struct reader {
     th_csv csv;
@@ -90,11 +90,18 @@ static bool read_block(reader *r, th_memscope_row *row) {
                          "line %" PRIu64 ": Attr '%s' lacks an addr, or a size of at most 1 PiB",
                          r->csv.line, TH_EXCERPT(attributes));
     if (row->device == TALLY_UNSET && row->event.kind == TH_EVENT_ALLOC &&
-        row->pool != TH_MEMSCOPE_HAL)
+        row->pool != TH_MEMSCOPE_HAL && row->pool != TH_MEMSCOPE_PINNED)
         return th_refuse(r->error, "line %" PRIu64 ": Device Id '%s' is not a number", r->csv.line,
                          TH_EXCERPT(field(r, DEVICE)));
     row->total = level_or_unset(r, "total");
     row->used = level_or_unset(r, "used");
+    row->allocation = level_or_unset(r, "allocation_id");
+    row->has_owner = owner.size > 0;
+    row->is_shadow = th_slice_is_word(attribute(attributes, "shadow"), "true");
+    if (row->pool == TH_MEMSCOPE_PINNED) {
+        row->device = TH_MEMSCOPE_HOST;
+        row->used = TALLY_UNSET; /* there it is the resident size of the process */
+    }
     block->tag = th_names_add_text(&r->trace->names,
                                    owner.size ? owner : th_slice_of(POOL_NAMES[row->pool]));
     if (row->event.kind == TH_EVENT_ALLOC)
@@ -125,14 +132,17 @@ static bool read_row(reader *r) {
         return false;
     if (is_cut_off(r))
         return th_refuse(r->error, "line %" PRIu64 ": the file is cut off", r->csv.line);
-    if (!is_memory && !starts_a_step(r))
+    bool ends_step =
+        th_slice_is_word(field(r, EVENT), "SYSTEM") && th_slice_is_word(field(r, TYPE), "STEP");
+    if (!is_memory && !ends_step && !starts_a_step(r))
         return true;
     int64_t time = number_or_unset(r, TIME);
     th_memscope_row row = {
         .event = {TH_EVENT_STEP, .origin = r->csv.line, .time_ns = (uint64_t)time},
         .id = number_or_unset(r, ID),
         .process = number_or_unset(r, PROCESS),
-        .device = number_or_unset(r, DEVICE)};
+        .device = number_or_unset(r, DEVICE),
+        .ends_step = ends_step};
     if (is_memory) {
         row.event.kind = allocates ? TH_EVENT_ALLOC : TH_EVENT_FREE;
         while (row.pool < TH_MEMSCOPE_POOL_COUNT &&
@@ -174,6 +184,24 @@ static bool put_in_order(reader *r) {
     return true;
 }
 
+/* At its exit the tool makes up a FREE for each live block. A block that was freed while collection
+ * was stopped has the same mark, but its process has later rows. */
+static void drop_frees_at_exit(th_memscope_rows *rows) {
+    th_key_map goes_on = {0};
+    size_t first_kept = rows->count;
+    for (size_t i = rows->count; i-- > 0;) {
+        const th_memscope_row row = rows->items[i];
+        if (!row.is_shadow || row.event.kind != TH_EVENT_FREE)
+            th_key_map_set(&goes_on, (uint64_t)row.process, 0);
+        if (th_key_map_get(&goes_on, (uint64_t)row.process) != TH_NOWHERE)
+            rows->items[--first_kept] = row;
+    }
+    rows->count -= first_kept;
+    for (size_t i = 0; i < rows->count; i++)
+        rows->items[i] = rows->items[first_kept + i];
+    th_key_map_release(&goes_on);
+}
+
 bool th_is_memscope(th_slice content) {
     th_csv_header header = th_csv_find_header(content, &SCHEMA);
     return header.found >= 3 &&
@@ -195,5 +223,8 @@ bool th_read_memscope_rows(th_slice content, th_trace *trace, th_memscope_rows *
         th_trace_warn(trace,
                       "%zu row%s of memory with an unknown Event Type; such a row is skipped",
                       r.strangers, th_plural(r.strangers));
-    return done && put_in_order(&r);
+    if (!done || !put_in_order(&r))
+        return false;
+    drop_frees_at_exit(rows);
+    return true;
 }

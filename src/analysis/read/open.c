@@ -58,6 +58,8 @@ static bool read_table(th_slice text, const char *device, th_trace *trace, th_me
     uint64_t number;
     if (th_is_npu_table(text))
         return th_read_npu_table(text, device, trace, error);
+    if (device && strcmp(device, TH_MEMSCOPE_PINNED_NAME) == 0 && th_is_memscope(text))
+        return th_read_memscope(text, TH_MEMSCOPE_PINNED_DEVICE, trace, error);
     if (!number_device(device, &number, error))
         return false;
     if (th_is_memscope(text))

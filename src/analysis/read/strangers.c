@@ -17,6 +17,9 @@ static const char CHECKPOINT[] =
 static const char NSIGHT[] = "a report of Nsight Systems, which is not read; " RECORD_INSTEAD;
 static const char KILLED[] = "a log of a process that was killed for lack of host memory, which "
                              "says nothing of what held it; " RECORD_INSTEAD;
+static const char MEMSCOPE_DATABASE[] = "an SQLite database of msMemScope; have it write CSV with "
+                                        "--data-format=csv (now also --format=csv), or "
+                                        "data_format=\"csv\" in Python";
 static const char SQLITE[] = "SQLite format 3";
 
 static const stranger BINARIES[] = {
@@ -30,8 +33,8 @@ static const stranger BINARIES[] = {
     {"\xfd\x37zXZ", "", "compressed with xz; unpack it first"},
     {"BZh", "1AY&SY", "compressed with bzip2; unpack it first"},
     {"7z\xbc\xaf", "", "a 7-Zip archive; unpack it first"},
-    {SQLITE, "memscope_dump", "an SQLite database of msMemScope; have it write CSV instead"},
-    {SQLITE, "leaks_dump", "an SQLite database of msMemScope; have it write CSV instead"},
+    {SQLITE, "memscope_dump", MEMSCOPE_DATABASE},
+    {SQLITE, "leaks_dump", MEMSCOPE_DATABASE},
     {SQLITE, "StringIds", NSIGHT},
     {SQLITE, "STRING_IDS",
      "an SQLite database of Ascend's profiler; export as text, and pass operator_memory.csv"},
