@@ -147,7 +147,7 @@ tally_status tally_step(uint32_t flags) {
     TH_LIST_EACH(th_sink, sink, &subscriptions.sinks) {
         th_sink_send(sink, &event);
     }
-    if (subscriptions.on_step != NULL) {
+    if (subscriptions.on_step != NULL && (flags & TALLY_EVENT_IS_AUTOMATIC) == 0) {
         subscriptions.on_step();
     }
     th_lock_release(&subscriptions.lock);

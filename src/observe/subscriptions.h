@@ -76,8 +76,8 @@ tally_status th_subscriptions_add_sink(th_sink *sink);
 /* False if it was not there. */
 bool th_subscriptions_remove_sink(const th_sink *sink);
 
-/* For a tool that has one series of steps, however many pools it hears of. Any thread may call
- * this, whatever it holds. */
+/* For a tool that has one series of steps, however many pools it hears of. It hears only the
+ * program's own marks. Any thread may call this, whatever it holds. */
 void th_subscriptions_follow_steps(void (*on_step)(void));
 
 #endif

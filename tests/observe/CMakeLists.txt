@@ -20,11 +20,13 @@ foreach(program recorded annotated misuse)
   target_link_libraries(${program} PRIVATE observe_support)
 endforeach()
 
-add_library(mstx_tool MODULE mstx_tool.c tool_model.c ranges.c)
+add_library(mstx_tool SHARED mstx_tool.c tool_model.c ranges.c)
 tallyheap_target_defaults(mstx_tool)
 set_target_properties(mstx_tool PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 target_include_directories(mstx_tool PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(mstx_tool PRIVATE -Wno-missing-prototypes)
+tallyheap_add_test(test_msmemscope test_msmemscope.c)
+target_link_libraries(test_msmemscope PRIVATE observe_support mstx_tool)
 
 # Those two files check the results. Here the programs run for the sanitizers' sake.
 add_test(NAME recorded_threads COMMAND recorded threads threads.tally stacks:native)

@@ -49,18 +49,25 @@ static int64_t unmapped_bytes(const rig *r) {
     return bytes;
 }
 
+static bool is_msmemscope(const tool_model *model) {
+    return strcmp(model->domain, "ptaCaching") == 0;
+}
+
 static void compare(const tool_model *model, const rig *r) {
     const tally_stats stats = stats_of(r->pool);
     const int64_t committed = stats.committed.all.current;
     const bool is_nvtx = !dlsym(dlopen(tool_path, RTLD_NOW), "mstxDomainCreateA");
+    stitched_moments += ranges_total(&mappings) > committed;
+    if (is_msmemscope(model)) {
+        const int64_t workspaces = (int64_t)th_pool_beneath(r->pool)->account.workspace_bytes;
+        require(ranges_total(&model->regions) == stats.allocated.all.current - workspaces);
+        require(model->reserved_total == committed - workspaces);
+        require(model->workspace_total == workspaces && model->workspaces.count == 0);
+        return;
+    }
     require(ranges_total(&model->regions) ==
             (is_nvtx ? stats.requested : stats.allocated).all.current);
     require((int64_t)model->regions.count == stats.blocks.all.current);
-    stitched_moments += ranges_total(&mappings) > committed;
-    if (strcmp(model->domain, "ptaCaching") == 0) {
-        require(model->reserved_total == committed);
-        return;
-    }
     require(ranges_total(&model->heaps) == committed - unmapped_bytes(r));
 }
 
@@ -76,6 +83,7 @@ static int64_t run(rig_backend backend, bool is_aliasing) {
         workload_step(&work);
         compare(model, &r);
     }
+    require_ok(tally_step(TALLY_EVENT_IS_AUTOMATIC));
     require_ok(tally_step(0));
     workload_end(&work);
     const int64_t allocs = stats_of(r.pool).num_allocs;
@@ -94,7 +102,9 @@ int main(int argc, char **argv) {
     const tool_model *model = find_tool();
     if (model) {
         /* No region was registered a second time, and none for the host. */
-        require(model->regions_ever == allocs && model->regions.count + model->heaps.count == 0);
+        require(is_msmemscope(model) ? model->regions_ever < allocs && model->workspaces_ever > 0
+                                     : model->regions_ever == allocs);
+        require(model->regions.count + model->heaps.count == 0);
         require(spanning_blocks > 0 && stitched_moments > 0);
         printf("%s: %" PRId64 " domain, %" PRId64 " injection, %" PRId64 " steps\n", model->domain,
                model->domains, model->attachments, model->steps_ended);

@@ -8,9 +8,14 @@
 
 typedef struct tool_model {
     ranges heaps, regions;
-    int64_t reserved_total; /* as msMemScope would read it */
-    int64_t regions_ever, domains, attachments, steps_begun, steps_ended;
+    int64_t regions_ever, domains, attachments;
     char domain[32];
+    /* The rest is msMemScope's. `regions` are those of its caching domain. */
+    ranges workspaces;
+    int64_t reserved_total, workspace_total, workspaces_ever;
+    int64_t steps_begun, steps_ended;
+    ranges of_this_step, of_earlier_steps; /* live blocks that its leak rule watches */
+    int64_t leaked_bytes;                  /* the most that the end of a step has found */
 } tool_model;
 
 TOOL_EXPORT extern tool_model tool;

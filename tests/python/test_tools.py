@@ -65,9 +65,9 @@ def test_mstx_heaps_and_regions_follow_the_books_when_a_tool_is_injected(annotat
     assert annotated(tool, LD_PRELOAD=tool, TALLYHEAP_CONF="annotate:none") == ("", [])
 
 
-def test_msmemscope_gets_its_own_domain_totals_and_steps(annotated, mstx_tool):
+def test_msmemscope_gets_its_own_domains_and_totals_and_no_steps(annotated, mstx_tool):
     tool = mstx_tool("libascend_kernel_hook.so")
-    assert annotated(tool, LD_PRELOAD=tool) == ("ptaCaching: 1 domain, 1 injection, 3 steps", [])
+    assert annotated(tool, LD_PRELOAD=tool) == ("ptaCaching: 1 domain, 1 injection, 0 steps", [])
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,8 @@ def test_msmemscope_gets_its_own_domain_totals_and_steps(annotated, mstx_tool):
     [
         ("", ""),
         ("annotate:mstx", "tallyheap: 1 domain, 0 injection, 0 steps"),
-        ("annotate:msmemscope", "ptaCaching: 1 domain, 0 injection, 3 steps"),
+        ("annotate:msmemscope", "ptaCaching: 1 domain, 0 injection, 0 steps"),
+        ("annotate:msmemscope-steps", "ptaCaching: 1 domain, 0 injection, 3 steps"),
     ],
 )
 def test_an_option_switches_on_the_mstx_library_of_cann(annotated, mstx_tool, options, heard):
@@ -85,7 +86,9 @@ def test_an_option_switches_on_the_mstx_library_of_cann(annotated, mstx_tool, op
 
 def test_a_missing_function_is_warned_of_once_and_the_rest_works(annotated, compile_tool):
     library = compile_tool("libms_tools_ext.so", "-DIS_INCOMPLETE", "mstx_tool.c")
-    heard, [warning] = annotated(library, "annotate:msmemscope", LD_LIBRARY_PATH=library.parent)
+    heard, [warning] = annotated(
+        library, "annotate:msmemscope-steps", LD_LIBRARY_PATH=library.parent
+    )
     assert heard == "ptaCaching: 1 domain, 0 injection, 0 steps"
     assert "lacks mstxRangeEnd" in warning
 

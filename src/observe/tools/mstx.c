@@ -12,7 +12,7 @@ enum { MOST_DEVICES = 64 };
 
 /* Each is set once, before any event. */
 static const th_mstx *mstx;
-static void *heaps_domain, *totals_domain;
+static void *heaps_domain;
 
 static void keep_functions(void) {
     mstx = th_mstx_load(true);
@@ -89,44 +89,63 @@ bool th_mstx_open(th_annotation *annotation, bool is_asked_for) {
 
 /* ---- For msMemScope ---- */
 
-static void tell_totals(void *context, const tally_event *event) {
-    /* The tool knows a device by its index alone, and nothing of its several pools. */
-    static _Atomic uint64_t committed[MOST_DEVICES];
-    _Atomic uint64_t *total = &committed[(uint32_t)event->device % MOST_DEVICES];
+/* The tool drops the calls of all but a few domains. These are torch_npu's two, which each have a
+ * total of their own (NPUCachingAllocator.cpp and NPUWorkspaceAllocator.cpp). */
+enum { CACHING, WORKSPACES, DOMAIN_COUNT };
+static const char *const DOMAIN_NAMES[DOMAIN_COUNT] = {"ptaCaching", "ptaWorkspace"};
+static void *domains[DOMAIN_COUNT];
+/* The tool knows a device by its index alone, and nothing of its several pools. */
+static _Atomic int64_t totals[DOMAIN_COUNT][MOST_DEVICES];
+
+static _Atomic int64_t *total_of(int domain, tally_device device) {
+    return &totals[domain][(uint32_t)device % MOST_DEVICES];
+}
+
+static void *tell_total(int domain, const tally_event *event) {
+    const th_span total = {event->address, (uint64_t)*total_of(domain, event->device)};
+    return register_heap(domains[domain], event->device, total);
+}
+
+static void tell_block(int domain, const tally_event *block, bool is_taken) {
+    void *heap = tell_total(domain, block);
+    if (is_taken) {
+        register_region(domains[domain], heap, block);
+    } else {
+        unregister_region(domains[domain], block);
+    }
+}
+
+static int64_t signed_size(const tally_event *event, bool is_added) {
+    return is_added ? (int64_t)event->size : -(int64_t)event->size;
+}
+
+static void follow_pool(void *context, const tally_event *event) {
     (void)context;
-    if (event->kind == TALLY_EVENT_COMMIT) {
-        *total += event->size;
-    } else if (event->kind == TALLY_EVENT_RELEASE) {
-        *total -= event->size;
-    } else if (event->kind != TALLY_EVENT_ALLOC && event->kind != TALLY_EVENT_FREE) {
+    if (event->kind == TALLY_EVENT_COMMIT || event->kind == TALLY_EVENT_RELEASE) {
+        *total_of(CACHING, event->device) += signed_size(event, event->kind == TALLY_EVENT_COMMIT);
+        (void)tell_total(CACHING, event);
+    } else if (event->kind == TALLY_EVENT_ALLOC || event->kind == TALLY_EVENT_FREE) {
+        tell_block(CACHING, event, event->kind == TALLY_EVENT_ALLOC);
+    }
+}
+
+/* A workspace is reserved for as long as it exists, and in use only while it is held. So the tool
+ * does not take it for a block that outlives its step. */
+static void follow_workspace(const tally_event *block, th_workspace_change change) {
+    if (change == TH_WORKSPACE_ACQUIRED || change == TH_WORKSPACE_RELEASED) {
+        tell_block(WORKSPACES, block, change == TH_WORKSPACE_ACQUIRED);
         return;
     }
-    void *heap = register_heap(totals_domain, event->device, (th_span){event->address, *total});
-    if (event->kind == TALLY_EVENT_ALLOC) {
-        register_region(totals_domain, heap, event);
-    } else if (event->kind == TALLY_EVENT_FREE) {
-        unregister_region(totals_domain, event);
-    }
+    const int64_t moved = signed_size(block, change == TH_WORKSPACE_MADE);
+    *total_of(CACHING, block->device) -= moved;
+    *total_of(WORKSPACES, block->device) += moved;
+    (void)tell_total(CACHING, block);
+    (void)tell_total(WORKSPACES, block);
 }
 
-static uint64_t step_range;
-
-/* The tool finds steps by this name. */
-static void begin_step(void) {
-    step_range = mstx->range_start("step start", NULL);
-}
-
-static void next_step(void) {
-    mstx->range_end(step_range);
-    begin_step();
-}
-
-static void start_totals(void) {
-    /* It drops the calls of any domain but a few, and this one is for caching allocators. */
-    totals_domain = create_domain("ptaCaching");
-    if (mstx->range_start != NULL && mstx->range_end != NULL) {
-        begin_step();
-        th_subscriptions_follow_steps(next_step);
+static void create_domains(void) {
+    for (int domain = 0; domain < DOMAIN_COUNT; domain++) {
+        domains[domain] = create_domain(DOMAIN_NAMES[domain]);
     }
 }
 
@@ -141,7 +160,37 @@ bool th_msmemscope_open(th_annotation *annotation, bool is_asked_for) {
     if ((!is_asked_for && !msmemscope_is_preloaded()) || th_mstx_load(false) == NULL) {
         return false;
     }
-    (void)pthread_once(&once, start_totals);
-    annotation->sink.callback = tell_totals;
+    (void)pthread_once(&once, create_domains);
+    annotation->sink.callback = follow_pool;
+    annotation->follow_workspace = follow_workspace;
+    return true;
+}
+
+/* The tool counts every range of this name as a step, whoever opens it, and after the first it
+ * ignores its own Python step(). Nothing tells whether the program uses either, so it must ask. */
+static uint64_t step_range;
+
+static void begin_step(void) {
+    step_range = mstx->range_start("step start", NULL);
+}
+
+static void next_step(void) {
+    mstx->range_end(step_range);
+    begin_step();
+}
+
+static void start_steps(void) {
+    if (mstx->range_start != NULL && mstx->range_end != NULL) {
+        begin_step();
+        th_subscriptions_follow_steps(next_step);
+    }
+}
+
+bool th_msmemscope_steps_open(th_annotation *annotation, bool is_asked_for) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (!is_asked_for || !th_msmemscope_open(annotation, true)) {
+        return false;
+    }
+    (void)pthread_once(&once, start_steps);
     return true;
 }

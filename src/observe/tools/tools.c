@@ -6,8 +6,10 @@
 static const struct {
     const char *name;
     bool (*open)(th_annotation *annotation, bool is_asked_for);
-} device_tools[] = {
-    {"msmemscope", th_msmemscope_open}, {"mstx", th_mstx_open}, {"nvtx", th_nvtx_open}};
+} device_tools[] = {{"msmemscope", th_msmemscope_open},
+                    {"msmemscope-steps", th_msmemscope_steps_open},
+                    {"mstx", th_mstx_open},
+                    {"nvtx", th_nvtx_open}};
 
 tally_status th_annotation_check(const char *choice) {
     bool is_known = strcmp(choice, "auto") == 0 || strcmp(choice, "none") == 0;
@@ -16,8 +18,8 @@ tally_status th_annotation_check(const char *choice) {
     }
     return is_known ? TALLY_OK
                     : th_fail(TALLY_ERROR_BAD_OPTION,
-                              "bad value '%s' for annotate; expected auto, none, nvtx, mstx or "
-                              "msmemscope",
+                              "bad value '%s' for annotate; expected auto, none, nvtx, mstx, "
+                              "msmemscope or msmemscope-steps",
                               choice);
 }
 

@@ -5,9 +5,18 @@
 #include "observe/subscriptions.h"
 #include "observe/tools/heaps.h"
 
+typedef enum th_workspace_change {
+    TH_WORKSPACE_MADE,
+    TH_WORKSPACE_ACQUIRED,
+    TH_WORKSPACE_RELEASED,
+    TH_WORKSPACE_DROPPED
+} th_workspace_change;
+
 /* Zero is no tool. */
 typedef struct th_annotation {
     th_sink sink;
+    /* If set, it hears of the workspaces in place of `sink`. */
+    void (*follow_workspace)(const tally_event *block, th_workspace_change change);
     th_heaps heaps;
     bool checks_bounds; /* the tool reports an access outside any block */
     bool pins_sizes;    /* a resize in place would make it forget which bytes were written */
@@ -26,5 +35,6 @@ bool th_sanitizers_open(th_annotation *annotation);
 bool th_nvtx_open(th_annotation *annotation, bool is_asked_for);
 bool th_mstx_open(th_annotation *annotation, bool is_asked_for);
 bool th_msmemscope_open(th_annotation *annotation, bool is_asked_for);
+bool th_msmemscope_steps_open(th_annotation *annotation, bool is_asked_for);
 
 #endif

@@ -36,10 +36,42 @@ static void send(const th_pool *pool, tally_event event) {
     th_emitter_send(&pool->api.emitter, &event);
 }
 
+static bool is_told_apart(const th_pool *pool, const th_block *block) {
+    return (block->flags & TH_BLOCK_IS_WORKSPACE) != 0 &&
+           pool->api.annotation.follow_workspace != NULL;
+}
+
+void th_emit_workspace(th_pool *pool, const th_block *block, th_workspace_change change) {
+    if (is_told_apart(pool, block)) {
+        const tally_event event = block_event(pool, 0, block);
+        th_callout_begin("a subscriber");
+        pool->api.annotation.follow_workspace(&event, change);
+        th_callout_end();
+    }
+}
+
+static TH_COLD void send_apart(th_pool *pool, const th_block *workspace, const tally_event *event) {
+    const th_emitter *emitter = &pool->api.emitter;
+    for (size_t i = 0; i < emitter->sink_count; i++) {
+        if (emitter->sinks[i] != &pool->api.annotation.sink) {
+            th_sink_send(emitter->sinks[i], event);
+        }
+    }
+    if (event->kind == TALLY_EVENT_ALLOC || event->kind == TALLY_EVENT_FREE) {
+        th_emit_workspace(pool, workspace,
+                          event->kind == TALLY_EVENT_ALLOC ? TH_WORKSPACE_MADE
+                                                           : TH_WORKSPACE_DROPPED);
+    }
+}
+
 void th_emit_block(th_pool *pool, uint32_t kind, uint32_t flags, const th_block *block) {
     tally_event event = block_event(pool, kind, block);
     event.flags |= flags;
-    th_emitter_send(&pool->api.emitter, &event);
+    if (TH_UNLIKELY(is_told_apart(pool, block))) {
+        send_apart(pool, block, &event);
+    } else {
+        th_emitter_send(&pool->api.emitter, &event);
+    }
 }
 
 void th_emit_resize(th_pool *pool, const th_block *block, uint64_t former_size, uint64_t size,

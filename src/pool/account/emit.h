@@ -8,6 +8,7 @@ void th_emit_block(th_pool *pool, uint32_t kind, uint32_t flags, const th_block 
 /* Before the block takes on its new request. It has its new size already if it grows. */
 void th_emit_resize(th_pool *pool, const th_block *block, uint64_t former_size, uint64_t size,
                     uint64_t requested);
+void th_emit_workspace(th_pool *pool, const th_block *block, th_workspace_change change);
 void th_emit_use(th_pool *pool, const th_block *block, const th_stream *stream);
 void th_emit_memory(th_pool *pool, uint32_t kind, uint64_t size);
 /* A mapping has events only while it is accessible. */

@@ -2,6 +2,7 @@
 #include "pool/cache/workspace.h"
 #include "observe/record/recorder.h"
 #include "pool/account/committed.h"
+#include "pool/account/emit.h"
 #include "pool/api/enter.h"
 #include "pool/cache/blocks.h"
 #include "pool/cache/lanes.h"
@@ -19,7 +20,7 @@ static tally_status fail_held(tally_stream stream) {
 
 static tally_status grow(th_pool *pool, tally_stream stream, uint64_t size, th_lane **lane) {
     th_workspace_drop(pool, *lane);
-    th_request request = {.requested = size};
+    th_request request = {.requested = size, .is_workspace = true};
     th_block *block = NULL;
     TH_TRY(th_request_serve(pool, &request, stream, &block));
     /* The lock may have been dropped, and another thread may have come first. */
@@ -30,7 +31,6 @@ static tally_status grow(th_pool *pool, tally_stream stream, uint64_t size, th_l
         th_block_end(pool, block, pool->order.clock);
         return fail_held(stream);
     }
-    block->flags |= TH_BLOCK_IS_WORKSPACE;
     (*lane)->workspace.block = block;
     th_book_workspace(pool, (int64_t)block->size);
     return TALLY_OK;
@@ -57,6 +57,7 @@ static tally_status acquire(th_pool *pool, tally_stream stream, uint64_t size, v
         TH_TRY(grow(pool, stream, th_max(size, 1), &lane));
     }
     lane->workspace.is_held = true;
+    TH_EMIT(workspace, pool, lane->workspace.block, TH_WORKSPACE_ACQUIRED);
     *pointer = th_pointer_to(lane->workspace.block->address);
     if (grows) {
         th_cache_limit_after_free(pool, NULL);
@@ -89,6 +90,7 @@ static tally_status release(th_pool *pool, tally_stream handle) {
     const th_block *block = lane->workspace.block;
     TH_TRY(th_block_record(pool, block, pool->order.clock));
     lane->workspace.is_held = false;
+    TH_EMIT(workspace, pool, block, TH_WORKSPACE_RELEASED);
     /* Later it would need a new stamp, and so new events on streams that may be gone. */
     if ((block->flags & TH_BLOCK_HAS_USES) != 0 && (block->flags & TH_BLOCK_RECORDS_EVENT) != 0) {
         th_workspace_drop(pool, lane);

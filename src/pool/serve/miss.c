@@ -238,6 +238,9 @@ static tally_status serve(th_pool *pool, th_request *request, tally_stream strea
     if (th_records_at_free(pool, th_region_stream((*block)->region))) {
         (*block)->flags |= TH_BLOCK_RECORDS_EVENT;
     }
+    if (request->is_workspace) {
+        (*block)->flags |= TH_BLOCK_IS_WORKSPACE;
+    }
     th_block_hand_out(pool, request->arena->column, *block, request->requested);
     th_count_handed_out(pool, *block);
     th_cache_limit_after_alloc(pool, th_current(pool, TH_PENDING) < pending_before);

@@ -22,6 +22,7 @@ typedef struct th_request {
     th_arena *arena;                 /* its lane counts the request, and so stays */
     th_link precedence;              /* in the pool's list, while it has right of way */
     unsigned pauses;                 /* that it has made for others */
+    bool is_workspace;
     bool met_pressure;
     /* On the CPU, growth past the capacity waits until the pressure callback has heard of it. */
     bool may_ask_callback, is_past_capacity;
