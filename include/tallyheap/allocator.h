@@ -19,7 +19,8 @@ extern "C" {
 
 TALLY_API tally_status tally_set_device_override(tally_device device, tally_allocator *allocator,
                                                  tally_allocator **previous);
-/* One allocator for all devices of a kind, those opened later too. */
+/* One allocator for all devices of a kind, those opened later too. A counting wrapper over one
+ * device's built-in pool counts for all of them, and each still allocates from its own. */
 TALLY_API tally_status tally_set_kind_override(int32_t kind, tally_allocator *allocator,
                                                tally_allocator **previous);
 

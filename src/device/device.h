@@ -69,9 +69,10 @@ tally_status th_device_add(uint32_t kind, th_backend_maker make, const void *arg
 void th_registry_lock(void);
 void th_registry_unlock(void);
 
-/* Both expect the registry's lock to be held, and the device to have its built-in pool. The second
- * fails while the device has an override, or something else depends on that pool. */
-void th_device_publish_default(th_device *device);
+/* Both expect the registry's lock to be held, and the device to have its built-in pool. The first
+ * can fail only for a device that is opening, for want of host memory. The second fails while the
+ * device has an override, or something else depends on that pool. */
+tally_status th_device_publish_default(th_device *device);
 tally_status th_device_check_unheld(th_device *device);
 
 /* Has the open scope sets measure an allocator, before it becomes a default. It expects the

@@ -1,7 +1,7 @@
 /* Which allocator is each device's default. The choice is made here, under the registry's lock, so
  * that a reader has one pointer to load. */
 #include "device/device.h"
-#include "wrap/tracker.h"
+#include "wrap/wrappers.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -13,9 +13,31 @@ static uint32_t kind_of(const th_device *device) {
                       sizeof th_devices[0]);
 }
 
-void th_device_publish_default(th_device *device) {
-    tally_allocator *chosen =
-        device->override != NULL ? device->override : kind_overrides[kind_of(device)];
+/* Counting wrappers over one device's built-in pool can lie over its siblings' pools too. */
+static bool can_branch(tally_allocator *allocator, uint32_t kind) {
+    tally_allocator *beneath = th_beneath_counting(allocator);
+    for (size_t index = 0; index < TH_DEVICES_PER_KIND && beneath != allocator; index++) {
+        th_pool *built_in = th_devices[kind][index].built_in;
+        if (built_in != NULL && th_pool_allocator(built_in) == beneath) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* What a kind's override, which may be NULL, is for one of the kind's devices. */
+static tally_status fit_to(const th_device *device, tally_allocator *for_kind,
+                           tally_allocator **fitted) {
+    *fitted = for_kind;
+    return for_kind != NULL && can_branch(for_kind, kind_of(device))
+               ? th_counting_branch(for_kind, th_pool_allocator(device->built_in), fitted)
+               : TALLY_OK;
+}
+
+tally_status th_device_publish_default(th_device *device) {
+    tally_allocator *chosen = NULL;
+    TH_TRY(fit_to(device, kind_overrides[kind_of(device)], &chosen));
+    chosen = device->override != NULL ? device->override : chosen;
     tally_allocator *built_in = th_pool_allocator(device->built_in);
     th_allocator_mark(built_in, kind_of(device) == TALLY_KIND_CPU
                                     ? TH_MARK_DEFAULT | TH_MARK_CPU_DEFAULT | TH_MARK_HOST_PAGES
@@ -23,6 +45,7 @@ void th_device_publish_default(th_device *device) {
     chosen = chosen != NULL ? chosen : built_in;
     th_scope_sets_cover(device, chosen);
     atomic_store_explicit(&device->default_allocator, chosen, memory_order_release);
+    return TALLY_OK;
 }
 
 tally_status th_device_check_unheld(th_device *device) {
@@ -69,7 +92,9 @@ static tally_status check_fit(const th_device *home, uint32_t kind, const th_dev
     }
     return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
                    "the allocator hands out memory of %s, so it cannot serve %s", home->name,
-                   device != NULL ? device->name : "the whole kind");
+                   device != NULL
+                       ? device->name
+                       : "the whole kind; only counting wrappers over a built-in pool can");
 }
 
 static bool passes_through_callbacks(tally_allocator *allocator) {
@@ -80,10 +105,21 @@ static bool passes_through_callbacks(tally_allocator *allocator) {
     return allocator != NULL;
 }
 
+/* Comes before any device's default changes, so that none of those changes can fail. */
+static tally_status branch_out(tally_allocator *allocator, uint32_t kind) {
+    for (size_t index = 0; index < TH_DEVICES_PER_KIND; index++) {
+        const th_device *device = &th_devices[kind][index];
+        tally_allocator *fitted = NULL;
+        TH_TRY(device->built_in != NULL ? fit_to(device, allocator, &fitted) : TALLY_OK);
+    }
+    return TALLY_OK;
+}
+
 static tally_status admit(tally_allocator *allocator, uint32_t kind, const th_device *device) {
     TH_TRY(th_allocator_check_alive(allocator));
     const th_device *home = home_of(allocator);
-    TH_TRY(check_fit(home, kind, device));
+    TH_TRY(device == NULL && can_branch(allocator, kind) ? branch_out(allocator, kind)
+                                                         : check_fit(home, kind, device));
     atomic_fetch_add(&allocator->overrides, 1);
     if (home == th_device_slot(TALLY_CPU) && !passes_through_callbacks(allocator)) {
         th_allocator_mark(allocator, TH_MARK_HOST_PAGES);
@@ -106,7 +142,7 @@ static tally_status replace(uint32_t kind, th_device *device, tally_allocator *a
     *slot = allocator;
     for (size_t index = 0; index < TH_DEVICES_PER_KIND; index++) {
         if (th_devices[kind][index].built_in != NULL) {
-            th_device_publish_default(&th_devices[kind][index]);
+            (void)th_device_publish_default(&th_devices[kind][index]);
         }
     }
     if (replaced != NULL) {

@@ -106,13 +106,6 @@ static tally_status add_member(th_device *device, const char *options, th_pool *
     return TALLY_OK;
 }
 
-tally_status th_device_open_pools(th_device *device) {
-    TH_TRY(add_member(device, NULL, &device->built_in));
-    th_account_open(&device->account, device->name, device->driver.identity);
-    th_device_publish_default(device);
-    return TALLY_OK;
-}
-
 tally_status th_device_check_closable(th_device *device) {
     TH_TRY(th_device_check_unheld(device));
     size_t further = 0;
@@ -134,6 +127,16 @@ static tally_status close_pools(th_device *device) {
     atomic_store_explicit(&device->default_allocator, NULL, memory_order_release);
     device->built_in = NULL;
     return TALLY_OK;
+}
+
+tally_status th_device_open_pools(th_device *device) {
+    TH_TRY(add_member(device, NULL, &device->built_in));
+    th_account_open(&device->account, device->name, device->driver.identity);
+    const tally_status status = th_device_publish_default(device);
+    if (status != TALLY_OK) {
+        (void)close_pools(device);
+    }
+    return status;
 }
 
 tally_status th_device_close_pools(th_device *device) {

@@ -72,7 +72,6 @@ th_ownership *th_owners_find(const th_tracker *owner, const void *pointer) {
 }
 
 void th_owners_recount(const th_tracker *owner, uint64_t *blocks, uint64_t *bytes) {
-    *blocks = *bytes = 0;
     for (uint64_t i = 0; table.buckets != NULL && i <= UINT64_MAX >> table.shift; i++) {
         for (th_entry *entry = table.buckets[i]; entry != NULL; entry = entry->next) {
             if (record_of(entry)->owner == owner) {

@@ -15,6 +15,10 @@ static tally_status unlock(tally_status status) {
     return status;
 }
 
+static tally_counts *counts_of(th_tracker *tracker) {
+    return tracker->trunk != NULL ? &tracker->trunk->counts : &tracker->counts;
+}
+
 static uint64_t live_blocks(const th_tracker *tracker) {
     return (uint64_t)(tracker->counts.num_allocs - tracker->counts.num_frees);
 }
@@ -45,35 +49,50 @@ static tally_status check_idle(const th_tracker *tracker) {
                        tracker->name, live, live == 1 ? "block holds" : "blocks hold",
                        TH_SIZE(tracker->counts.requested_bytes));
     }
-    if (tracker->calls_in_progress > 0) {
-        return th_fail(TALLY_ERROR_IN_USE, "cannot destroy %s: a call on it is in progress",
-                       tracker->name);
+    for (const th_tracker *each = tracker; each != NULL; each = each->next_branch) {
+        TH_TRY(th_allocator_check_unheld(&each->allocator));
+        if (each->calls_in_progress > 0) {
+            return th_fail(TALLY_ERROR_IN_USE, "cannot destroy %s: a call on it is in progress",
+                           tracker->name);
+        }
     }
     return TALLY_OK;
 }
 
-tally_status th_tracker_destroy(tally_allocator *self) {
-    th_tracker *tracker = th_tracker_from(self);
-    const bool stays = th_allocator_has(self, TH_MARK_DEFAULT);
-    th_owners_lock();
-    const tally_status status = check_idle(tracker);
-    if (status == TALLY_OK) {
-        th_allocator_mark(self, TH_MARK_DESTROYED);
-    }
-    if (status == TALLY_OK && stays) {
-        tracker->next_destroyed = destroyed;
-        destroyed = tracker;
-    }
-    TH_TRY(unlock(status));
+static void finish(th_tracker *tracker) {
+    const bool stays = th_allocator_has(&tracker->allocator, TH_MARK_DEFAULT);
     if (tracker->source->close != NULL) {
         tracker->source->close(tracker);
     }
-    if (self->inner != NULL) {
-        atomic_fetch_sub(&self->inner->wrappers, 1);
+    if (tracker->allocator.inner != NULL) {
+        atomic_fetch_sub(&tracker->allocator.inner->wrappers, 1);
     }
     atomic_fetch_sub(&th_tracker_count, 1);
     if (!stays) {
         free(tracker);
+    }
+}
+
+tally_status th_tracker_destroy(tally_allocator *self) {
+    th_tracker *tracker = th_tracker_from(self);
+    if (tracker->trunk != NULL) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
+                       "this is one device's part of a kind's wrapper: destroy that wrapper");
+    }
+    th_owners_lock();
+    const tally_status status = check_idle(tracker);
+    for (th_tracker *each = tracker; each != NULL && status == TALLY_OK; each = each->next_branch) {
+        th_allocator_mark(&each->allocator, TH_MARK_DESTROYED);
+        if (th_allocator_has(&each->allocator, TH_MARK_DEFAULT)) {
+            each->next_destroyed = destroyed;
+            destroyed = each;
+        }
+    }
+    TH_TRY(unlock(status));
+    while (tracker != NULL) {
+        th_tracker *next = tracker->next_branch;
+        finish(tracker);
+        tracker = next;
     }
     return TALLY_OK;
 }
@@ -107,8 +126,8 @@ static void book(th_books *books, uint64_t size, bool is_alloc) {
 
 static void forget(th_ownership *record) {
     th_tracker *tracker = record->owner;
-    tracker->counts.num_frees++;
-    tracker->counts.requested_bytes -= (int64_t)record->size;
+    counts_of(tracker)->num_frees++;
+    counts_of(tracker)->requested_bytes -= (int64_t)record->size;
     if (tracker->books != NULL) {
         book(tracker->books, record->size, false);
     }
@@ -126,7 +145,7 @@ static tally_status remember(th_tracker *tracker, const void *pointer, uint64_t 
         forget(earlier); /* it was freed straight to the inner allocator */
     }
     TH_TRY(th_owners_add(tracker, pointer, size, stream));
-    tally_counts *counts = &tracker->counts;
+    tally_counts *counts = counts_of(tracker);
     counts->num_allocs++;
     counts->requested_bytes += (int64_t)size;
     if (counts->requested_bytes > counts->peak_requested_bytes) {
@@ -149,7 +168,7 @@ tally_status tally_get_counts(tally_allocator *allocator, tally_counts *counts) 
                        allocator->ops->name);
     }
     th_owners_lock();
-    const tally_counts whole = th_tracker_from(allocator)->counts;
+    const tally_counts whole = *counts_of(th_tracker_from(allocator));
     th_owners_unlock();
     return th_sized_write(counts, &whole, sizeof whole, "counts");
 }
@@ -158,7 +177,9 @@ static tally_status recount(const th_tracker *tracker) {
     TH_TRY(th_allocator_check_alive(&tracker->allocator));
     uint64_t blocks = 0;
     uint64_t bytes = 0;
-    th_owners_recount(tracker, &blocks, &bytes);
+    for (const th_tracker *each = tracker; each != NULL; each = each->next_branch) {
+        th_owners_recount(each, &blocks, &bytes);
+    }
     if (blocks != live_blocks(tracker) || bytes != (uint64_t)tracker->counts.requested_bytes) {
         return th_fail(TALLY_ERROR_CORRUPT,
                        "%s counts %" PRIu64 " blocks and %" PRId64
@@ -170,8 +191,9 @@ static tally_status recount(const th_tracker *tracker) {
 }
 
 tally_status th_tracker_verify(tally_allocator *self) {
+    const th_tracker *tracker = th_tracker_from(self);
     th_owners_lock();
-    TH_TRY(unlock(recount(th_tracker_from(self))));
+    TH_TRY(unlock(recount(tracker->trunk != NULL ? tracker->trunk : tracker)));
     return self->inner != NULL ? tally_verify(self->inner) : TALLY_OK;
 }
 

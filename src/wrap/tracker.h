@@ -38,6 +38,9 @@ struct th_tracker {
     th_books *books; /* or NULL; the source owns them */
     bool has_cache;  /* so `books` know only its blocks and their requested bytes */
     uint64_t limit;
+    /* Or NULL. It is a branch of this wrapper, over another device's pool: it adds to that one's
+     * counts, and ends with it. */
+    th_tracker *trunk;
     char name[TH_TRACKER_NAME_SIZE];
 
     uint64_t promised_bytes; /* of requests that are with the source now */
@@ -46,6 +49,7 @@ struct th_tracker {
     tally_pressure_callback pressure_callback;
     void *pressure_context;
     th_tracker *next_destroyed;
+    _Atomic(th_tracker *) next_branch; /* the chain starts at the trunk, and only grows */
 };
 
 TH_INLINE th_tracker *th_tracker_from(tally_allocator *allocator) {

@@ -98,3 +98,45 @@ tally_status tally_counting_create(tally_allocator *inner, tally_allocator **wra
 tally_status tally_limit_create(tally_allocator *inner, uint64_t limit, tally_allocator **wrapper) {
     return wrap(inner, "the limit wrapper", limit, wrapper);
 }
+
+tally_allocator *th_beneath_counting(tally_allocator *allocator) {
+    while (th_is_tracker(allocator) && th_tracker_from(allocator)->source == &inner_source &&
+           th_tracker_from(allocator)->limit == TH_NO_LIMIT) {
+        allocator = allocator->inner;
+    }
+    return allocator;
+}
+
+static tally_status branch_over(th_tracker *wrapper, tally_allocator *inner,
+                                tally_allocator **branch) {
+    th_tracker *trunk = wrapper->trunk != NULL ? wrapper->trunk : wrapper;
+    th_tracker *last = trunk;
+    while (last->allocator.inner != inner && last->next_branch != NULL) {
+        last = last->next_branch;
+    }
+    *branch = &last->allocator;
+    if (last->allocator.inner == inner) {
+        return TALLY_OK;
+    }
+    const th_tracker details = {.source = &inner_source, .limit = TH_NO_LIMIT, .trunk = trunk};
+    TH_TRY(th_wrapper_create(inner, trunk->name, &details, branch));
+    /* A branch that outlasts its end still points here. */
+    th_allocator_mark(&trunk->allocator, TH_MARK_DEFAULT);
+    th_allocator_mark(*branch, TH_MARK_DEFAULT);
+    last->next_branch = th_tracker_from(*branch);
+    return TALLY_OK;
+}
+
+tally_status th_counting_branch(tally_allocator *stack, tally_allocator *pool,
+                                tally_allocator **branch) {
+    *branch = pool;
+    for (tally_allocator *done = th_beneath_counting(stack); done != stack;) {
+        tally_allocator *layer = stack;
+        while (layer->inner != done) {
+            layer = layer->inner;
+        }
+        TH_TRY(branch_over(th_tracker_from(layer), *branch, branch));
+        done = layer;
+    }
+    return TALLY_OK;
+}

@@ -77,11 +77,56 @@ static void one_devices_memory_cannot_serve_its_sibling(void **state) {
     tally_allocator *wrapper = counting_over(default_of(own));
     assert_fails(TALLY_ERROR_INVALID_ARGUMENT, "memory of sim:0, so it cannot serve sim:1",
                  tally_set_device_override(sibling, wrapper, NULL));
-    assert_fails(TALLY_ERROR_INVALID_ARGUMENT, "the whole kind",
-                 tally_set_kind_override(TALLY_KIND_SIM, wrapper, NULL));
+    tally_allocator *bounded = limit_over(default_of(own), MIB), *counted = counting_over(bounded);
+    tally_allocator *refused[] = {default_of(own), bounded, counted};
+    for (size_t i = 0; i < COUNT_OF(refused); i++)
+        assert_fails(TALLY_ERROR_INVALID_ARGUMENT, "the whole kind",
+                     tally_set_kind_override(TALLY_KIND_SIM, refused[i], NULL));
+    assert_ok(tally_allocator_destroy(counted));
+    assert_ok(tally_allocator_destroy(bounded));
     assert_ok(tally_allocator_destroy(wrapper));
     assert_ok(tally_device_close(own));
     assert_ok(tally_device_close(sibling));
+}
+
+static void a_counting_wrapper_covers_its_kind_and_each_device_keeps_its_pool(void **state) {
+    (void)state;
+    tally_device devices[3] = {open_sim(), open_sim()};
+    tally_allocator *sibling_pool = default_of(devices[0]);
+    tally_allocator *counter = counting_over(default_of(devices[1]));
+    assert_ok(tally_set_kind_override(TALLY_KIND_SIM, counter, NULL));
+    devices[2] = open_sim();
+    void *blocks[3];
+    for (int i = 0; i < 3; i++) {
+        blocks[i] = from_front_door(devices[i], MIB << i);
+        assert_is(stats_of(default_of(devices[i])).requested.all.current, MIB << i);
+    }
+    assert_is(stats_of(sibling_pool).requested.all.current, MIB);
+    tally_allocator *part = default_of(devices[2]);
+    assert_counts(counter, 3, 0, 7 * MIB);
+    assert_counts(part, 3, 0, 7 * MIB);
+    assert_ok(tally_verify(counter));
+    assert_ok(tally_verify(part));
+    assert_fails(TALLY_ERROR_INVALID_ARGUMENT, "destroy that wrapper",
+                 tally_allocator_destroy(part));
+
+    assert_ok(tally_set_kind_override(TALLY_KIND_SIM, NULL, NULL));
+    assert_ptr_equal(default_of(devices[0]), sibling_pool);
+    assert_ok(tally_default_free(blocks[0]));
+    assert_ok(tally_default_free(blocks[1]));
+    assert_fails(TALLY_ERROR_IN_USE, "1 live block", tally_allocator_destroy(counter));
+    assert_ok(tally_default_free(blocks[2]));
+    assert_counts(counter, 3, 3, 0);
+    assert_is(counts_of(counter).peak_requested_bytes, 7 * MIB);
+
+    tally_allocator *over_a_part = limit_over(part, MIB);
+    assert_fails(TALLY_ERROR_IN_USE, "wrapper over it", tally_allocator_destroy(counter));
+    assert_ok(tally_allocator_destroy(over_a_part));
+    assert_fails(TALLY_ERROR_IN_USE, "wrapper over it", tally_device_close(devices[0]));
+    assert_ok(tally_allocator_destroy(counter));
+    assert_fails(TALLY_ERROR_INVALID_ARGUMENT, "destroyed", tally_alloc(part, 1, 0, NULL, blocks));
+    for (int i = 0; i < 3; i++)
+        assert_ok(tally_device_close(devices[i]));
 }
 
 static void host_and_device_memory_cannot_serve_each_other(void **state) {
@@ -211,6 +256,7 @@ int main(void) {
         cmocka_unit_test(a_device_override_beats_its_kind_which_reaches_later_devices_too),
         cmocka_unit_test(a_kind_or_index_out_of_range_is_an_error_from_every_call),
         cmocka_unit_test(one_devices_memory_cannot_serve_its_sibling),
+        cmocka_unit_test(a_counting_wrapper_covers_its_kind_and_each_device_keeps_its_pool),
         cmocka_unit_test(host_and_device_memory_cannot_serve_each_other),
         ON_ALL_BACKENDS(each_block_goes_back_to_its_maker_whatever_the_default_is_by_then),
         cmocka_unit_test(the_outermost_is_found_after_the_table_has_grown),

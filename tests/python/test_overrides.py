@@ -51,6 +51,34 @@ def test_overrides_nest_and_are_put_back_after_an_exception(python):
     """)
 
 
+def test_counting_wrappers_cover_a_kind_and_nest(python):
+    python("""
+        from ctypes import POINTER, c_char_p, c_uint64, c_void_p
+        from tallyheap import overrides as o
+        from tallyheap._library import declare, library
+        declare(
+            tally_sim_open=[c_char_p, POINTER(c_uint64)],
+            tally_default_alloc=[c_uint64, c_uint64, c_uint64, c_void_p, POINTER(c_void_p)],
+        )
+        devices = [c_uint64(), c_uint64()]
+        for device in devices:
+            library.tally_sim_open(b"", device)
+
+        def allocate():
+            for size, device in zip((100, 20), devices):
+                library.tally_default_alloc(device, size, 0, None, c_void_p())
+
+        with o.override(o.counting(o.default("sim:0")), "sim", whole_kind=True) as outer:
+            allocate()
+            with o.override(o.counting(o.default("sim:1")), "sim", whole_kind=True) as inner:
+                allocate()
+            allocate()
+        allocate()
+        assert (outer.counts().requested_bytes, inner.counts().requested_bytes) == (360, 120)
+        assert [tallyheap.stats(f"sim:{i}").requested_bytes for i in (0, 1)] == [400, 80]
+    """)
+
+
 def test_closing_is_refused_while_anything_depends_on_the_allocator(python):
     python("""
         import numpy as np

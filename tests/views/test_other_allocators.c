@@ -120,8 +120,42 @@ static void what_a_foreign_allocator_does_not_tell_is_unset(void **state) {
     assert_ok(tally_allocator_destroy(foreign));
 }
 
+/* The figures that Torch-FL's caching_get_stats reads from PyTorch's DeviceStats. */
+static tally_status knows_all_nine(void *context, tally_stats *stats) {
+    (void)context;
+    stats->allocated.all.current = 1;
+    stats->allocated.all.peak = 2;
+    stats->committed.all.current = 3;
+    stats->committed.all.peak = 4;
+    stats->num_allocs = 5;
+    stats->num_frees = 6;
+    stats->num_driver_allocs = 7;
+    stats->num_driver_frees = 8;
+    stats->num_retries = 9;
+    return TALLY_OK;
+}
+
+static void a_vendors_nine_figures_reach_torch_fl_through_any_wrapper(void **state) {
+    (void)state;
+    const tally_allocator_callbacks table = {sizeof table, .alloc = own_alloc, .free = own_free,
+                                             .get_stats = knows_all_nine};
+    tally_allocator *layers[3] = {NULL};
+    assert_ok(tally_allocator_create(&table, &layers[0]));
+    assert_ok(tally_counting_create(layers[0], &layers[1]));
+    assert_ok(tally_limit_create(layers[1], MIB, &layers[2]));
+    const tally_torch_fl_stats expected = {sizeof expected, 1, 2, 3, 4, 5, 6, 7, 8, 9};
+    for (size_t i = COUNT_OF(layers); i-- > 0;) {
+        tally_torch_fl_stats view = TALLY_INIT(tally_torch_fl_stats);
+        warm_cache(layers[i], 1000);
+        assert_ok(tally_get_torch_fl_stats(layers[i], &view));
+        assert_memory_equal(&view, &expected, sizeof view);
+        assert_ok(tally_allocator_destroy(layers[i]));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_vendors_nine_figures_reach_torch_fl_through_any_wrapper),
         ON_BOTH_SIMS(wrappers_show_the_pool_beneath_and_their_lowest_limit),
         cmocka_unit_test(an_allocator_of_ones_own_has_views_and_scopes_but_no_tags),
         cmocka_unit_test(what_a_foreign_allocator_does_not_tell_is_unset),
