@@ -34,12 +34,12 @@ _STACKS = {"python": "auto", "native": "native", "none": "none"}
 _FIRST_SEARCH, _SHORTEST_SEARCH, _LONGEST_SEARCH, _SEARCH_SHARE = 4, 0.03, 1.0, 0.005
 
 
-_step_followers: list[Callable[[], None]] = []
+_update_followers: list[Callable[[object, bool], None]] = []
 
 
-def follow_steps(follower: Callable[[], None]) -> None:
-    """Calls back at each step that an optimizer ends, for as long as there is a recording."""
-    _step_followers.append(follower)
+def follow_updates(follower: Callable[[object, bool], None]) -> None:
+    """While there is a recording, tells of each update: its optimizer, and if it ends a step."""
+    _update_followers.append(follower)
 
 
 class _Steps:
@@ -52,18 +52,23 @@ class _Steps:
 
     @classmethod
     def after_update(cls, optimizer: object, *_: object) -> None:
+        ends_step = cls._leads(optimizer)
+        if ends_step and not cls.are_explicit:
+            library.tally_step(_IS_AUTOMATIC)
+        for follower in _update_followers:
+            follower(optimizer, ends_step)
+
+    @classmethod
+    def _leads(cls, optimizer: object) -> bool:
         # A loop may have several optimizers. One that comes round twice with no update by the
         # leader in between belongs to a new loop, or to the inner one.
         leader = cls._leader and cls._leader()
         if leader is not None and leader is not optimizer and id(optimizer) not in cls._others:
             cls._others[id(optimizer)] = optimizer
-            return
+            return False
         cls._leader = weakref.ref(optimizer)
         cls._others.clear()
-        if not cls.are_explicit:
-            library.tally_step(_IS_AUTOMATIC)
-        for follower in _step_followers:
-            follower()
+        return True
 
 
 class _Watch:

@@ -76,6 +76,8 @@ static void say_verdict(const facts *f) {
                "%s: %" PRIu64 " request%s failed and the program went on. That is fine if it "
                "searches for a batch size, and not if it skips batches.",
                start.text, f->trace->oom_count, th_plural(f->trace->oom_count));
+    else if (f->answer->verdict == TH_TOO_CLOSE && shown->doubt)
+        TH_SAY(f->lines, "%s: %s.", start.text, json_string_value(shown->doubt));
     else if (f->answer->verdict == TH_TOO_CLOSE)
         TH_SAY(f->lines, "%s: it needs about %s, so it fits an empty card but not with %s.",
                start.text, TH_SIZE(f->least[f->allocator]), beside.text);

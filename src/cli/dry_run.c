@@ -108,7 +108,7 @@ static int answer_for(const th_dry_request *asked, const th_dry_range *range, co
 }
 
 int th_dry_run_command(int argc, char **argv) {
-    th_dry_request asked = {.margin = UINT64_MAX};
+    th_dry_request asked = {.margin = UINT64_MAX, .steps = UINT64_MAX};
     outputs wanted = {.rows = TH_DEFAULT_ROWS};
     const char *card = NULL, *allocator = "pytorch", *maximize = NULL;
     const th_flag flags[] = {
@@ -120,8 +120,10 @@ int th_dry_run_command(int argc, char **argv) {
          .maximum = TH_DRY_UNLIMITED},
         {"--margin", "SIZE", "Room to keep for the context and communication buffers",
          .size = &asked.margin, .maximum = TH_DRY_UNLIMITED},
-        {"--steps", "N", "Stop after N optimizer steps (default: once the peak holds)",
-         .count = &asked.steps, .minimum = 1},
+        {"--steps", "N",
+         "Stop after N optimizer steps (default: once the peak holds).\n"
+         "                      With 0, run to the end and expect none",
+         .count = &asked.steps},
         {"--ranks", "N", "Play one rank of a DDP or FSDP job of N", .count = &asked.ranks,
          .minimum = 1, .maximum = 1 << 20},
         {"--maximize", "RANGE", "Find the largest {batch} that fits, as in batch=1..512",

@@ -90,6 +90,8 @@ static void show_run(search *s, uint64_t value, const th_dry_trial *trial, bool 
     th_message outcome = th_message_of("%s", fits ? "fits" : "does not fit");
     if (trial->reason)
         outcome = th_message_of("%s", json_string_value(trial->reason));
+    else if (trial->doubt && !trial->trace.oom_count)
+        outcome = th_message_of("%s", json_string_value(trial->doubt));
     else if (is_whole)
         outcome = th_message_of("%s, with a peak of %s", outcome.text, TH_SIZE(peak));
     th_print_error("run %zu, %s=%" PRIu64 ": %s", json_array_size(s->runs), s->name, value,
@@ -122,7 +124,8 @@ static bool try_value(search *s, uint64_t value, uint64_t room) {
         s->latest = point_of(s, value, trial);
     } else {
         s->fails = value;
-        s->fails_otherwise = trial->end == TH_DRY_FAILED;
+        s->fails_otherwise =
+            (trial->end == TH_DRY_FAILED || trial->doubt) && !trial->trace.oom_count;
         s->above = is_clean ? point_of(s, value, trial) : s->above;
     }
     th_dry_release(fits || !goes_on ? s->best.shown : trial);

@@ -68,8 +68,13 @@ bool th_dry_prepare(void) {
 
 /* ---- In the child ---- */
 
+static bool set_unless(const char *name, uint64_t value, uint64_t none) {
+    return (value == none ? unsetenv(name)
+                          : setenv(name, th_message_of("%" PRIu64, value).text, 1)) == 0;
+}
+
 static bool set_number(const char *name, uint64_t value) {
-    return (value ? setenv(name, th_message_of("%" PRIu64, value).text, 1) : unsetenv(name)) == 0;
+    return set_unless(name, value, 0);
 }
 
 static bool redirect(const launch *self) {
@@ -100,7 +105,7 @@ static bool enter(void *context) {
            set_number(TH_DRY_CAPACITY_VARIABLE, asked->capacity) &&
            set_number(TH_DRY_ROOM_VARIABLE, self->trial->room) &&
            set_number(TH_DRY_RANKS_VARIABLE, asked->ranks) &&
-           set_number("_TALLYHEAP_STEPS", asked->steps) &&
+           set_unless("_TALLYHEAP_STEPS", asked->steps, UINT64_MAX) &&
            set_number("_TALLYHEAP_TAKES_OVER", asked->uses_tallyheap) &&
            th_prepend_to_variable("PYTHONPATH", boot_folder) &&
            th_prepend_to_variable("LD_LIBRARY_PATH", library_folder) &&
@@ -156,35 +161,53 @@ static void add_caveat(th_dry_trial *trial, const char *text) {
     json_decref(caveat);
 }
 
-static void read_notes(th_dry_trial *trial, bool *has_torch, int64_t *unfinished) {
+typedef struct course {
+    bool has_torch;
+    int64_t unfinished;
+    int failed_status; /* of a process that used the GPU */
+} course;
+
+static course read_notes(th_dry_trial *trial) {
+    course told = {0};
+    json_t *gpu_users = json_object();
     FILE *notes = fopen(join(trial->folder, TH_DRY_NOTES_FILE).text, "re");
     char *line = NULL;
     for (size_t size = 0; notes && getline(&line, &size, notes) > 0;) {
         char *rest = line;
         line[strcspn(line, "\n")] = '\0';
         const char *kind = strsep(&rest, " ");
-        const char *text = strsep(&rest, " ") && rest ? rest : "";
+        const char *process = strsep(&rest, " "), *text = rest ? rest : "";
         if (strcmp(kind, TH_DRY_CAVEAT) == 0)
             add_caveat(trial, text);
         else if (strcmp(kind, TH_DRY_STOP) == 0)
             fail(trial, text);
+        else if (strcmp(kind, "begin") == 0)
+            json_object_set_new(gpu_users, process, json_true());
+        else if (strcmp(kind, TH_DRY_EXIT) == 0 && json_object_get(gpu_users, process))
+            told.failed_status = (int)strtol(text, NULL, 10);
+        else if (strcmp(kind, "doubt") == 0 && !trial->doubt)
+            trial->doubt = th_json_text(text);
         else if (strcmp(kind, "ranks") == 0)
             trial->ranks = th_max(trial->ranks, strtoull(text, NULL, 10));
         else if (strcmp(kind, "growth") == 0)
             trial->growth = th_max(trial->growth, strtoull(text, NULL, 10));
         trial->chooses_oldest_block |= strcmp(kind, "oldest_first") == 0;
-        *has_torch |= strcmp(kind, "torch") == 0;
-        *unfinished += (strcmp(kind, "begin") == 0) - (strcmp(kind, "end") == 0);
+        told.has_torch |= strcmp(kind, "torch") == 0;
+        told.unfinished += (strcmp(kind, "begin") == 0) - (strcmp(kind, "end") == 0);
     }
     free(line);
     if (notes)
         fclose(notes);
+    json_decref(gpu_users);
+    return told;
 }
 
 static bool matters_more(const th_trace *one, const th_trace *other) {
-    return th_died_of_failure(one) != th_died_of_failure(other)
-               ? th_died_of_failure(one)
-               : one->peak_requested_bytes > other->peak_requested_bytes;
+    if (th_died_of_failure(one) != th_died_of_failure(other))
+        return th_died_of_failure(one);
+    if (!one->oom_count != !other->oom_count)
+        return one->oom_count > 0;
+    return one->peak_requested_bytes > other->peak_requested_bytes;
 }
 
 /* Returns how many processes allocated on the card. */
@@ -214,10 +237,16 @@ static size_t open_largest_trace(th_dry_trial *trial) {
     return count;
 }
 
-static th_message describe_end(int wait_status) {
+static th_message describe_status(const th_dry_trial *trial, const char *subject, int status) {
+    return th_message_of("%s ended with status %d, %s", subject, status,
+                         trial->trace.oom_count
+                             ? "some time after a request for GPU memory had failed"
+                             : "and not for lack of GPU memory");
+}
+
+static th_message describe_end(const th_dry_trial *trial, int wait_status) {
     if (WIFEXITED(wait_status))
-        return th_message_of("the program ended with status %d, and not for lack of GPU memory",
-                             WEXITSTATUS(wait_status));
+        return describe_status(trial, "the program", WEXITSTATUS(wait_status));
     if (WTERMSIG(wait_status) == SIGKILL)
         return th_message_of("the program was killed, most likely for lack of host memory. %s",
                              ON_HOST_MEMORY);
@@ -225,21 +254,21 @@ static th_message describe_end(int wait_status) {
 }
 
 static void conclude(th_dry_trial *trial, int wait_status) {
-    bool has_torch = false;
-    int64_t unfinished = 0;
     th_dry_guard_conclude(trial->folder);
-    read_notes(trial, &has_torch, &unfinished);
+    const course told = read_notes(trial);
     if (trial->end == TH_DRY_FAILED)
         return;
     size_t processes = open_largest_trace(trial);
     if (processes && th_died_of_failure(&trial->trace))
         trial->end = TH_DRY_RAN_OUT;
     else if (wait_status != 0)
-        fail(trial, describe_end(wait_status).text);
-    else if (unfinished > 0)
+        fail(trial, describe_end(trial, wait_status).text);
+    else if (told.failed_status)
+        fail(trial, describe_status(trial, "a process that used the GPU", told.failed_status).text);
+    else if (told.unfinished > 0)
         fail(trial, "a process that used the GPU was killed, crashed, or was still running when "
                     "the program ended");
-    else if (!has_torch)
+    else if (!told.has_torch)
         fail(trial, "no Python process imported PyTorch, or it ran with -I, -E or -S");
     else if (!processes)
         fail(trial, "the program allocated nothing on the GPU");
@@ -315,6 +344,7 @@ void th_dry_release(th_dry_trial *trial) {
         nftw(trial->folder, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
     }
     json_decref(trial->reason);
+    json_decref(trial->doubt);
     json_decref(trial->caveats);
     free(trial);
 }

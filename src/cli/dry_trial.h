@@ -14,8 +14,8 @@
 typedef struct th_dry_request {
     const th_gpu_card *card;
     uint64_t capacity;
-    uint64_t margin;                   /* or UINT64_MAX for the usual one */
-    uint64_t steps, ranks, host_limit; /* each 0 if it was not given */
+    uint64_t margin, steps;     /* each UINT64_MAX if it was not given */
+    uint64_t ranks, host_limit; /* each 0 if it was not given */
     bool uses_tallyheap;
 } th_dry_request;
 
@@ -33,6 +33,7 @@ typedef struct th_dry_trial {
     int signal;
     uint64_t room;
     json_t *reason; /* a string, after TH_DRY_FAILED */
+    json_t *doubt;  /* a string, if what ran may not be the whole job */
     json_t *caveats;
     uint64_t ranks;  /* of the job, or 0 */
     uint64_t growth; /* in bytes for each step, if the run was given up while it grew */

@@ -21,7 +21,8 @@ static uint64_t margin_for(const th_dry_request *asked, const th_dry_trial *tria
 }
 
 bool th_dry_is_clean(const th_dry_trial *trial) {
-    return trial->end == TH_DRY_COMPLETED && !trial->trace.oom_count && !trial->growth;
+    return trial->end == TH_DRY_COMPLETED && !trial->trace.oom_count && !trial->growth &&
+           !trial->doubt;
 }
 
 static void replace_shown(th_dry_answer *answer, th_dry_trial *trial) {

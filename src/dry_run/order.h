@@ -19,6 +19,8 @@
 #define TH_DRY_CAVEAT "caveat"
 /* Why the run cannot go on, and so has no verdict. */
 #define TH_DRY_STOP "stop"
+/* The status with which the process ends, unless it is 0. */
+#define TH_DRY_EXIT "exit"
 
 /* Does nothing outside a dry run. A newline in `text` becomes a space. */
 void th_dry_note(const char *kind, const char *text);

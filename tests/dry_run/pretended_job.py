@@ -1,6 +1,7 @@
 """Plays a program's part in a dry run without PyTorch, for tests of the command's own logic.
 
 Usage: pretended_job.py EXPRESSION [N], where the expression gives its peak in MiB from `n`.
+With HIDES set, another process gets over a failed request and then allocates a little.
 """
 
 import os
@@ -25,6 +26,12 @@ def main(expression, n="0"):
     else:
         figures = (peak - MIB, MIB, 0, 0, MIB, 0, 0, room - MIB + 1, room + 1)
         trace.add(OOM, 1, trace.stack(stack_at(2)), 0, 0, *figures)
+    if "HIDES" in os.environ:
+        other = Recording(committed=MIB)
+        other.add(OOM, 1, other.stack(stack_at(3)), 0, 0, room, 0, 0, 0, 0, 0, 0, room - 1, room)
+        for _ in range(50):
+            other.alloc(512, stack_at(4))
+        (folder / "traces/2.tally").write_bytes(other.content())
     (folder / "traces/1.tally").write_bytes(trace.content())
     sys.exit(peak > room)
 

@@ -30,6 +30,14 @@ def test_the_verdict_turns_at_the_margin_and_at_the_capacity(dry_run, peak, verd
     assert answer["needed_bytes"] == (None if verdict == "fits" else peak * MIB)
 
 
+def test_a_larger_process_does_not_hide_a_smaller_ones_failure(dry_run):
+    answer = dry_run(PRETENDED, 100, flags=CARD, status=1, HIDES=1).answer
+    assert "1 request failed and the program went on" in answer["summary"][0]
+    command = ["sh", "-c", f"{sys.executable} {PRETENDED} 100; exit 3"]
+    finished = dry_run.command("--gpu=t4", "--", *command, status=2, HIDES=1)
+    assert "status 3, some time after a request for GPU memory had failed" in finished.stderr
+
+
 def test_the_text_leads_with_the_verdict_and_escapes_the_programs_words(dry_run):
     command = [PROGRAM.resolve(), "dry-run", "--gpu=T4", "--", sys.executable, PRETENDED, "30000"]
     finished = subprocess.run(command, capture_output=True, text=True)

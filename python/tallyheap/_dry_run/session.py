@@ -14,7 +14,7 @@ import tallyheap
 from tallyheap import _recording, _torch_observer
 from tallyheap._dry_run import host_tensors, notes, ranks, values
 from tallyheap._dry_run.steps import Steps
-from tallyheap._exits import before_abrupt_exit
+from tallyheap._exits import tell_of_abrupt_exit
 from tallyheap._library import Error
 
 _TRACES = notes.FOLDER / "traces"
@@ -29,11 +29,12 @@ class _Process:
         self._gpu_user: int | None = None  # a forked child inherits the object
         self._has_history = False
         self._steps = Steps()
+        self._steps.follow_optimizers()
+        _recording.follow_updates(self._count_update)
 
     def start_gpu(self, problem: Exception | None) -> None:
         self._gpu_user = os.getpid()
         notes.note("begin", "")
-        _recording.follow_steps(self._count_step)
         if problem is not None:
             memory: Any = torch.cuda.memory
             memory._record_memory_history(context="alloc", stacks="python")
@@ -41,12 +42,18 @@ class _Process:
             cause = str(problem).partition("\n")[0]
             notes.caveat(f"Kinds are inferred from PyTorch's own history, because {cause}")
 
-    def _count_step(self) -> None:
-        if self._gpu_user == os.getpid() and self._steps.is_last():
+    def _count_update(self, optimizer: object, ends_step: bool) -> None:
+        self._steps.count_update(optimizer)
+        if ends_step and self._gpu_user in (None, os.getpid()) and self._steps.is_last():
             for stream in sys.stdout, sys.stderr:
                 if stream is not None and not stream.closed:
                     stream.flush()
             os._exit(0)
+
+    def end_abruptly(self, status: int) -> None:
+        if status % 256:
+            notes.note("exit", str(status % 256))
+        self.end()
 
     def end(self) -> None:
         if self._gpu_user != os.getpid():
@@ -103,4 +110,4 @@ def start() -> None:
     host_tensors.install()
     ranks.install()
     atexit.register(process.end)
-    before_abrupt_exit(process.end)
+    tell_of_abrupt_exit(process.end_abruptly)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import weakref
+from typing import Any
 
 import torch
 
@@ -10,18 +13,69 @@ from tallyheap._dry_run import notes
 
 _STEPS_HELD = 4
 _MOST_STEPS = 100
+# A GAN's generator, say, steps once for several steps of its critic.
+_STEPS_WAITED = 30
 # A list of each step's loss is no reason to go on.
 _NEGLIGIBLE = 16 << 10
 _UNSEEN = "A later and longer batch, an evaluation, a checkpoint or another model may need more"
+_SECOND = (
+    "The second usually needs more, since the optimizer's state is made after the first one's peak"
+)
+
+
+def _weights_on_gpu(optimizer: Any) -> list[torch.Tensor]:
+    return [each for group in optimizer.param_groups for each in group["params"] if each.is_cuda]
 
 
 class Steps:
     def __init__(self) -> None:
-        self._wanted = int(os.environ.get("_TALLYHEAP_STEPS", 0))
+        wanted = os.environ.get("_TALLYHEAP_STEPS")
+        self._wanted = None if wanted is None else int(wanted)
         # For each step, the highest so far of the peak, and of what was live at a step's end. The
         # second shows a leak that has not reached the peak yet.
         self._highest: list[tuple[int, int]] = []
         self._has_stopped = False
+        self._steps_without_gpu = 0
+        # By id, since an optimizer need not be hashable.
+        self._optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._updates: dict[int, int] = {}
+
+    def follow_optimizers(self) -> None:
+        base: Any = torch.optim.Optimizer
+        construct = base.__init__
+
+        @functools.wraps(construct)
+        def construct_and_follow(optimizer: Any, *arguments: Any, **options: Any) -> None:
+            construct(optimizer, *arguments, **options)
+            self._optimizers[id(optimizer)] = optimizer
+            self._updates[id(optimizer)] = 0
+
+        base.__init__ = construct_and_follow
+
+    def count_update(self, optimizer: Any) -> None:
+        updates = self._updates[id(optimizer)] = self._updates.get(id(optimizer), 0) + 1
+        if updates == 1 and not _weights_on_gpu(optimizer):
+            notes.caveat(
+                "An optimizer's weights are all on the CPU. Unless they are offloaded on purpose, "
+                "that model was not measured."
+            )
+
+    def _count_without_gpu(self) -> None:
+        self._steps_without_gpu += 1
+        if self._steps_without_gpu == (_STEPS_HELD + 1 if self._wanted is None else self._wanted):
+            notes.stop(
+                f"the program trains on the CPU: after optimizer step {self._steps_without_gpu} it "
+                "had not used the GPU. It may need a flag for that; --steps runs on"
+            )
+
+    def _bytes_updated_less_than(self, times: int) -> int:
+        """The size of the weights that no optimizer has updated so often."""
+        behind: dict[int, int] = {}
+        ahead: dict[int, int] = {}
+        for key, optimizer in list(self._optimizers.items()):
+            sizes = {id(each): each.numel() * each.itemsize for each in _weights_on_gpu(optimizer)}
+            (behind if self._updates[key] < times else ahead).update(sizes)
+        return sum(size for key, size in behind.items() if key not in ahead)
 
     def _rise(self, steps: int) -> int:
         now, before = self._highest[-1], self._highest[-1 - steps]
@@ -33,31 +87,52 @@ class Steps:
     def is_last(self) -> bool:
         """Counts a step that has just ended."""
         peak, live = self._highest[-1] if self._highest else (0, 0)
-        allocated = torch.cuda.memory_stats_as_nested_dict()["requested_bytes"]["all"]
+        statistics = torch.cuda.memory_stats_as_nested_dict()
+        allocated = statistics and statistics["requested_bytes"]["all"]
+        if not self._highest and not (allocated and allocated["peak"]):
+            self._count_without_gpu()
+            return False
         self._highest.append((max(peak, allocated["peak"]), max(live, allocated["current"])))
-        if self._wanted:
-            self._has_stopped = len(self._highest) >= self._wanted
+        count = len(self._highest)
+        if self._wanted is not None:
+            self._has_stopped = count == self._wanted
+        elif self._has_held():
+            self._has_stopped = count >= _STEPS_WAITED or not self._bytes_updated_less_than(2)
         else:
-            self._has_stopped = self._has_held() or len(self._highest) >= _MOST_STEPS
+            self._has_stopped = count >= _MOST_STEPS
         return self._has_stopped
 
     def explain(self) -> None:
-        count = len(self._highest)
-        if not self._has_stopped:
-            return
-        stopped = f"The run was stopped after optimizer step {count}"
-        if count == 1:
-            notes.caveat(
-                f"{stopped}. The second usually needs more, since the optimizer's state is made "
-                f"after the first one's peak. {_UNSEEN} too."
+        if self._highest:
+            self._explain_end()
+            if idle := self._bytes_updated_less_than(1):
+                notes.caveat(
+                    f"Optimizers with {idle / (1 << 20):.2f} MiB of weights never stepped, so "
+                    "their state is not counted, nor the training that leads to their step."
+                )
+        elif self._updates and self._wanted != 0:
+            notes.note(
+                "doubt",
+                "it made an optimizer and never stepped, so training was not measured. It may have "
+                "hidden an error, or resumed a finished run. If it only evaluates, give --steps 0",
             )
+
+    def _explain_end(self) -> None:
+        count = len(self._highest)
+        how = "The run was stopped" if self._has_stopped else "The program ended by itself"
+        ended = f"{how} after optimizer step {count}"
+        if count == 1:
+            notes.caveat(f"{ended}. {_SECOND}. {_UNSEEN} too.")
+        elif not self._has_stopped:
+            if self._rise(1) > _NEGLIGIBLE:
+                notes.caveat(f"{ended}, which still raised its memory.")
         elif self._wanted:
             rising = ", which still raised its memory" if self._rise(1) > _NEGLIGIBLE else ""
-            notes.caveat(f"{stopped}{rising}. {_UNSEEN}.")
+            notes.caveat(f"{ended}{rising}. {_UNSEEN}.")
         elif self._has_held():
             notes.caveat(
-                f"{stopped}, as the peak had held for {_STEPS_HELD}. {_UNSEEN}; --steps runs on."
+                f"{ended}, as the peak had held for {_STEPS_HELD}. {_UNSEEN}; --steps runs on."
             )
         else:
             notes.note("growth", str(max(1, self._rise(count // 2) // (count // 2))))
-            notes.caveat(f"{stopped}, with its memory still growing. --steps runs on.")
+            notes.caveat(f"{ended}, with its memory still growing. --steps runs on.")
