@@ -88,6 +88,8 @@ def _show_local_gpus() -> None:
     @functools.wraps(device_count)
     def count() -> int:
         caller = sys._getframe(1).f_globals.get("__name__", "")
+        if caller == "torch.accelerator":  # which only passes the question on
+            caller = sys._getframe(2).f_globals.get("__name__", "")
         is_inner = caller.startswith(("torch.", "tallyheap")) and caller != "torch.distributed.run"
         return int(device_count()) * (1 if is_inner else local_gpus())
 

@@ -114,7 +114,7 @@ def collectives():
     assert reduced([1], "cuda", group=dist.new_group([0, 3, 5])) == [3]
     assert dist.new_group([1, 2]) == dist.GroupMember.NON_GROUP_MEMBER
     assert len(DistributedSampler(range(80))) == 10
-    assert torch.cuda.device_count() == RANKS
+    assert torch.cuda.device_count() == torch.accelerator.device_count() == RANKS
     assert torch.cuda.get_device_name(RANKS - 1) == torch.cuda.get_device_name(0)
     assert len(torch.cuda.get_rng_state_all()) == 1
 
