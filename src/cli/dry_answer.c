@@ -122,7 +122,8 @@ static void say_remedies(const facts *f) {
     }
     const th_gpu_card *smallest = NULL;
     for (const th_gpu_card *card = th_gpu_cards; card < th_gpu_cards + th_gpu_card_count; card++)
-        if (card->capacity >= own + margin && card->capacity > f->asked->capacity &&
+        if (card->capacity >= own + th_dry_margin(f->asked, card, f->answer->shown) &&
+            card->capacity > f->asked->capacity &&
             (!smallest || card->capacity < smallest->capacity))
             smallest = card;
     if (smallest)

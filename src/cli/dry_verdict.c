@@ -13,10 +13,11 @@
 /* A search replays the trace some twenty times. */
 enum { MOST_ALLOCATIONS_REPLAYED = 2000000 };
 
-static uint64_t margin_for(const th_dry_request *asked, const th_dry_trial *trial) {
+uint64_t th_dry_margin(const th_dry_request *asked, const th_gpu_card *card,
+                       const th_dry_trial *trial) {
     if (asked->margin != UINT64_MAX)
         return asked->margin;
-    return (asked->card->major >= 9 ? LARGE_CONTEXT_MARGIN : CONTEXT_MARGIN) +
+    return (card->major >= 9 ? LARGE_CONTEXT_MARGIN : CONTEXT_MARGIN) +
            (trial->ranks > 1 ? COMMUNICATION_MARGIN : 0);
 }
 
@@ -65,7 +66,7 @@ static void try_without_margin(const th_dry_request *asked, char **argv, th_dry_
 
 th_dry_answer th_dry_judge(const th_dry_request *asked, char **argv, th_dry_output output) {
     th_dry_trial *first = th_dry_run_trial(asked, argv, asked->capacity, output);
-    th_dry_answer answer = {TH_NO_VERDICT, margin_for(asked, first), first, NULL};
+    th_dry_answer answer = {TH_NO_VERDICT, th_dry_margin(asked, asked->card, first), first, NULL};
     const uint64_t room = asked->capacity - th_min(answer.margin, asked->capacity);
     if (first->end == TH_DRY_RAN_OUT) {
         answer.verdict = TH_DOES_NOT_FIT;

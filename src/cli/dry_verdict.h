@@ -20,6 +20,8 @@ typedef struct th_dry_answer {
 } th_dry_answer;
 
 th_dry_answer th_dry_judge(const th_dry_request *asked, char **argv, th_dry_output output);
+uint64_t th_dry_margin(const th_dry_request *asked, const th_gpu_card *card,
+                       const th_dry_trial *trial);
 void th_dry_answer_release(th_dry_answer *answer);
 
 /* True if it ended well, with no failed request and no growth. */

@@ -22,7 +22,8 @@ def main(expression, n="0"):
     trace = Recording(committed=peak if peak <= room else MIB)
     trace.alloc(MIB, stack_at(1))
     if peak <= room:
-        trace.alloc(peak - MIB, stack_at(2))
+        ours = ("/opt/vendored/tallyheap/_dry_run/kernels.py", 85, "call")
+        trace.alloc(peak - MIB, (ours, *stack_at(2)))
     else:
         figures = (peak - MIB, MIB, 0, 0, MIB, 0, 0, room - MIB + 1, room + 1)
         trace.add(OOM, 1, trace.stack(stack_at(2)), 0, 0, *figures)

@@ -38,6 +38,15 @@ def test_a_larger_process_does_not_hide_a_smaller_ones_failure(dry_run):
     assert "status 3, some time after a request for GPU memory had failed" in finished.stderr
 
 
+def test_another_card_is_judged_with_its_own_margin(dry_run):
+    # The H100 is a little smaller than this A100, and its margin is larger.
+    assert "--gpu a100-80" in dry_run(PRETENDED, 80100, status=1).answer["summary"][2]
+
+
+def test_the_dry_runs_own_frames_are_no_site_wherever_it_is_installed(dry_run):
+    assert "holds the most is train.py:2" in dry_run(PRETENDED, 100).answer["summary"][1]
+
+
 def test_the_text_leads_with_the_verdict_and_escapes_the_programs_words(dry_run):
     command = [PROGRAM.resolve(), "dry-run", "--gpu=T4", "--", sys.executable, PRETENDED, "30000"]
     finished = subprocess.run(command, capture_output=True, text=True)

@@ -67,7 +67,7 @@ static rank rank_python(const char *file) {
     if (installed)
         return LIBRARY;
     return HAS_ANY(file, "/lib/python", "/lib64/python", "/Lib/", "pytorch/torch/",
-                   "/python/tallyheap/", "<frozen ")
+                   "/python/tallyheap/", "/tallyheap/_dry_run/", "<frozen ")
                ? FRAMEWORK
                : USER;
 }
