@@ -63,6 +63,10 @@ bool th_dry_prepare(void) {
         if (access(join(library_folder, needed[i]).text, R_OK) != 0)
             return !th_print_error("%s/%s: %s", library_folder, needed[i], strerror(errno));
     th_descendants_adopt();
+    /* A stand-in's memory must not count in the totals and budgets of real jobs, and our own file
+     * on the board would outlive a signal. */
+    if (setenv("TALLYHEAP_BOARD", "off", 1) != 0)
+        th_run_out_of_memory();
     return true;
 }
 
@@ -98,9 +102,7 @@ static bool enter(void *context) {
                                             "_TALLYHEAP_RUN_REPORT", "CUDA_VISIBLE_DEVICES"};
     for (size_t i = 0; i < TH_COUNT(inherited); i++)
         unsetenv(inherited[i]);
-    /* A stand-in's memory must not count in the totals and budgets of real jobs. */
-    return setenv("TALLYHEAP_BOARD", "off", 1) == 0 &&
-           setenv(TH_DRY_FOLDER_VARIABLE, self->trial->folder, 1) == 0 &&
+    return setenv(TH_DRY_FOLDER_VARIABLE, self->trial->folder, 1) == 0 &&
            setenv(TH_DRY_CARD_VARIABLE, asked->card->name, 1) == 0 &&
            set_number(TH_DRY_CAPACITY_VARIABLE, asked->capacity) &&
            set_number(TH_DRY_ROOM_VARIABLE, self->trial->room) &&

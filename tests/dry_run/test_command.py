@@ -127,7 +127,7 @@ def test_bad_usage(dry_run, arguments, cause):
 def test_a_signal_ends_the_run_and_leaves_no_process_or_file(tmp_path):
     script = "setsid sleep 600 & echo $!; exec sleep 600"
     command = [PROGRAM, "dry-run", "--gpu=t4", "--", "sh", "-c", script]
-    variables = os.environ | {"TMPDIR": str(tmp_path)}
+    variables = os.environ | {"TMPDIR": str(tmp_path), "TALLYHEAP_BOARD": str(tmp_path)}
     with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) as run:
         orphan = int(run.stdout.readline())
         time.sleep(0.1)
