@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 /* PyTorch ignores a NULL block, and the job would die later of an illegal address, unexplained. */
 static void report(tally_status status, const char *action) {
@@ -64,9 +65,16 @@ static void free_block(void *pointer) {
 
 static _Atomic(tally_torch_npu_drain) npu_drain;
 
+/* The names are those of torch_npu's NPUAffinityController.cpp. */
+static bool is_thread_of_queue(void) {
+    char name[16] = "";
+    (void)prctl(PR_GET_NAME, name);
+    return strcmp(name, "acl_thread") == 0 || strcmp(name, "release_thread") == 0;
+}
+
 static bool drain_npu(tally_device device) {
     const tally_torch_npu_drain drain = atomic_load(&npu_drain);
-    return drain != NULL && drain((int)th_index_of(device)) != 0;
+    return drain != NULL && !is_thread_of_queue() && drain((int)th_index_of(device)) != 0;
 }
 
 /* Read once, as torch_npu does. Whatever is not plainly "off" counts as on. */
@@ -208,6 +216,84 @@ void tally_torch_npu_empty_cache(uint8_t check_error) {
 
 void tally_torch_npu_set_memory_fraction(double fraction, int device) {
     report(limit_to(TALLY_DEVICE(TALLY_KIND_ASCEND, device), fraction), "set the memory fraction");
+}
+
+static tally_allocator *npu_if_open(int device) {
+    return device >= 0 && device < TH_DEVICES_PER_KIND
+               ? default_if_open(TALLY_KIND_ASCEND, (uint32_t)device)
+               : NULL;
+}
+
+/* torch_npu has no way to say that a figure is unset. */
+static tally_quantity known_part(tally_quantity quantity) {
+    tally_gauge *const gauges[] = {&quantity.all, &quantity.small, &quantity.large};
+    for (size_t i = 0; i < TH_COUNT(gauges); i++) {
+        tally_gauge *gauge = gauges[i];
+        int64_t *const figures[] = {&gauge->current, &gauge->peak, &gauge->added, &gauge->removed};
+        for (size_t j = 0; j < TH_COUNT(figures); j++) {
+            *figures[j] = *figures[j] != TALLY_UNSET ? *figures[j] : 0;
+        }
+    }
+    return quantity;
+}
+
+tally_torch_npu_stats tally_torch_npu_get_stats(int8_t device) {
+    tally_torch_stats view = {.struct_size = sizeof view, .max_split_size = -1};
+    tally_allocator *allocator = npu_if_open(device);
+    report(allocator != NULL ? tally_get_torch_stats(allocator, &view) : TALLY_OK,
+           "read the statistics");
+    return (tally_torch_npu_stats){
+        .allocation = known_part(view.allocation),
+        .segment = known_part(view.segment),
+        .active = known_part(view.active),
+        .inactive_split = known_part(view.inactive_split),
+        .allocated_bytes = known_part(view.allocated_bytes),
+        .reserved_bytes = known_part(view.reserved_bytes),
+        .active_bytes = known_part(view.active_bytes),
+        .inactive_split_bytes = known_part(view.inactive_split_bytes),
+        .requested_bytes = known_part(view.requested_bytes),
+        .num_alloc_retries = view.num_alloc_retries != TALLY_UNSET ? view.num_alloc_retries : 0,
+        .num_ooms = view.num_ooms != TALLY_UNSET ? view.num_ooms : 0,
+        .max_split_size = -1};
+}
+
+void tally_torch_npu_reset_peaks(int8_t device) {
+    tally_allocator *allocator = npu_if_open(device);
+    report(allocator != NULL ? tally_reset_peaks(allocator) : TALLY_OK, "reset the peaks");
+}
+
+tally_status tally_torch_npu_allocator(int device, tally_allocator **allocator) {
+    TH_TRY(tally_default_allocator(TALLY_DEVICE(TALLY_KIND_ASCEND, device), allocator));
+    th_pool *pool = th_pool_beneath(*allocator);
+    if (pool != NULL) {
+        th_pool_expect_host_queue(pool, (th_host_queue){drain_npu});
+        th_pool_expect_undeclared_uses(pool);
+    }
+    return TALLY_OK;
+}
+
+/* The pool is NULL if an override has none. */
+static tally_status npu_pool(int device, th_pool **pool) {
+    tally_allocator *allocator = NULL;
+    TH_TRY(tally_default_allocator(TALLY_DEVICE(TALLY_KIND_ASCEND, device), &allocator));
+    *pool = th_pool_beneath(allocator);
+    return TALLY_OK;
+}
+
+tally_status tally_torch_npu_take_mark(int device, uint64_t *mark) {
+    if (mark == NULL) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "%s needs a place for the mark", __func__);
+    }
+    th_pool *pool = NULL;
+    TH_TRY(npu_pool(device, &pool));
+    *mark = pool != NULL ? th_pool_mark_host_queue(pool) : 0;
+    return TALLY_OK;
+}
+
+tally_status tally_torch_npu_report_mark(int device, uint64_t mark) {
+    th_pool *pool = NULL;
+    TH_TRY(npu_pool(device, &pool));
+    return pool != NULL ? th_pool_pass_host_queue(pool, mark) : TALLY_OK;
 }
 
 void tally_torch_npu_set_drain(tally_torch_npu_drain drain) {

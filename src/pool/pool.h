@@ -47,6 +47,9 @@ typedef struct th_host_queue {
 /* From now on an event proves nothing about frees since the last drain, as it may overtake their
  * work. Until the next, their memory serves only its own stream, at its own address. */
 void th_pool_expect_host_queue(th_pool *pool, th_host_queue queue);
+/* A drain in two halves: the driver gets all work from before the first, and then the second. */
+uint64_t th_pool_mark_host_queue(th_pool *pool);
+tally_status th_pool_pass_host_queue(th_pool *pool, uint64_t mark);
 
 /* Sets that option, cheaply enough to repeat for each request. */
 void th_pool_expect_undeclared_uses(th_pool *pool);

@@ -269,6 +269,37 @@ static void a_drain_does_not_cover_what_is_freed_during_it(void **state) {
     finish_intact();
 }
 
+static void a_mark_covers_the_frees_before_it(void **state) {
+    (void)state;
+    open_default(64 * MIB);
+    const task late = new_tensor(card.s1, 16 * MIB);
+    drop_tensor(new_tensor(card.s2, 32 * MIB));
+    uint64_t mark = 0;
+    assert_ok(tally_torch_npu_take_mark(0, &mark));
+    submit(SIZE_MAX);
+    drop_tensor(late);
+    assert_ok(tally_torch_npu_report_mark(0, mark));
+    tally_torch_npu_empty_cache(true);
+    assert_is(committed_of(card.pool), 16 * MIB);
+    assert_status(TALLY_ERROR_INVALID_ARGUMENT, tally_torch_npu_report_mark(0, UINT64_MAX));
+    assert_status(TALLY_ERROR_INVALID_ARGUMENT, tally_torch_npu_take_mark(0, NULL));
+    finish_intact();
+}
+
+static void the_statistics_have_torch_npus_layout(void **state) {
+    (void)state;
+    _Static_assert(sizeof(tally_torch_npu_stats) == 952, "DeviceStats in NPUCachingAllocator.h");
+    open_default(64 * MIB);
+    new_tensor(card.s1, 4 * MIB);
+    drop_tensor(new_tensor(card.s1, 8 * MIB));
+    assert_is(tally_torch_npu_get_stats(0).allocated_bytes.all.peak, 12 * MIB);
+    tally_torch_npu_reset_peaks(0);
+    assert_is(tally_torch_npu_get_stats(0).allocated_bytes.all.peak, 4 * MIB);
+    assert_is(tally_torch_npu_get_stats(0).allocation.all.added, 2);
+    assert_is(tally_torch_npu_get_stats(-1).allocation.all.added, 0);
+    finish_intact();
+}
+
 static int32_t fail_to_drain(int device) {
     (void)device;
     return 0;
@@ -343,6 +374,8 @@ int main(int argc, char **argv) {
         ON_ASCEND(without_the_queue_memory_goes_back_at_once),
         ON_ASCEND(a_drain_lets_memory_change_streams_and_go_back),
         ON_ASCEND(a_drain_does_not_cover_what_is_freed_during_it),
+        ON_ASCEND(a_mark_covers_the_frees_before_it),
+        ON_ASCEND(the_statistics_have_torch_npus_layout),
         ON_ASCEND(a_failed_drain_proves_nothing),
         ON_ASCEND(no_operator_is_overtaken_by_default),
         ON_ASCEND(no_operator_is_overtaken_with_a_drain),

@@ -26,13 +26,14 @@ TH_INLINE th_tags *tags_of(const tally_observer *observer) {
     return &observer->pool->account.view_counters.tags;
 }
 
-/* PyTorch classes a block by its request, even where it hands out a whole segment. To restore a
- * graph's pool, though, it requests every part of a segment, whatever its size. */
+/* PyTorch classes a block by its padded request, even where it hands out a whole segment. To
+ * restore a graph's pool, though, it requests every part of a segment, whatever its size. */
 TH_INLINE th_size_class class_of_block(const tally_observer *observer, const tally_event *event) {
     const range *around = event->private_pool != 0
                               ? (const range *)th_spans_find(&observer->ranges, event->address)
                               : NULL;
-    return around != NULL ? around->size_class : th_class_of(event->requested);
+    const uint64_t padded = event->requested + observer->pool->driver->table.padding;
+    return around != NULL ? around->size_class : th_class_of(th_min(padded, event->size));
 }
 
 TH_INLINE th_amount amount_of(const th_observed_block *block) {

@@ -88,6 +88,28 @@ void th_pool_expect_host_queue(th_pool *pool, th_host_queue queue) {
     th_lock_release(&pool->lock);
 }
 
+uint64_t th_pool_mark_host_queue(th_pool *pool) {
+    th_lock_acquire(&pool->lock);
+    const uint64_t mark = pool->order.clock;
+    th_lock_release(&pool->lock);
+    return mark;
+}
+
+static tally_status pass_host_queue(th_pool *pool, uint64_t mark) {
+    if (mark > pool->order.clock) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "that mark was not taken on %s",
+                       pool->owner.device_name);
+    }
+    pool->order.submitted = th_max(pool->order.submitted, mark);
+    /* This records the events of pending blocks, ahead of the work that is still in the queue. */
+    return th_pending_collect(pool);
+}
+
+tally_status th_pool_pass_host_queue(th_pool *pool, uint64_t mark) {
+    th_pool_lock(th_pool_allocator(pool));
+    return th_pool_unlock(pool, pass_host_queue(pool, mark));
+}
+
 bool th_pool_is_capturing(const th_pool *pool) {
     return th_is_capturing(pool);
 }
