@@ -19,6 +19,7 @@ UNOBSERVED = (
     "Call tallyheap.observe() first, or start the program with `tallyheap run --observe`"
 )
 
+_OBSERVERS = {"cuda": "tallyheap._torch_observer", "npu": "tallyheap._torch_npu"}
 _only_warning = threading.Lock()
 
 
@@ -44,15 +45,22 @@ def others_in_use() -> list[str]:
     ]
 
 
+def accelerator_in_use() -> str | None:
+    """The device type that PyTorch has started, if any."""
+    torch = sys.modules.get("torch")
+    known = (name for name in _OBSERVERS if hasattr(torch, name))
+    return next((name for name in known if getattr(torch, name).is_initialized()), None)
+
+
 def why_gpu_is_unseen() -> str | None:
-    """None unless PyTorch uses a GPU whose memory is neither served nor observed."""
-    torch: Any = sys.modules.get("torch")
-    if not hasattr(torch, "cuda") or not torch.cuda.is_initialized():
+    """None unless PyTorch uses a GPU or NPU whose memory is neither served nor observed."""
+    device_type = accelerator_in_use()
+    if device_type is None:
         return None
-    backend = torch.cuda.get_allocator_backend()
+    backend = getattr(sys.modules["torch"], device_type).get_allocator_backend()
     if backend == "tallyheap" or (backend == "pluggable" and others_in_use()):
         return None
-    observer: Any = sys.modules.get("tallyheap._torch_observer")
+    observer: Any = sys.modules.get(_OBSERVERS[device_type])
     if observer is not None:
         return observer.why_unseen  # type: ignore[no-any-return]
     return UNOBSERVED

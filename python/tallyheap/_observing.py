@@ -23,6 +23,11 @@ from tallyheap._trace_file import current_path
 _EVENTS_KEPT = 100_000
 # The job waits while its trace is read, and this much takes a few seconds.
 _LARGEST_READ = 64 << 20
+# Each one's device type, and the package that brings it.
+_OBSERVERS = {
+    "tallyheap._torch_observer": ("cuda", "torch"),
+    "tallyheap._torch_npu": ("npu", "torch_npu"),
+}
 
 
 @contextlib.contextmanager
@@ -47,6 +52,13 @@ def _new_file(name: str, suffix: str) -> Path:
     return Path(path).absolute()
 
 
+def _dump_snapshot(memory: Any, path: Path) -> None:
+    """torch_npu's own function for this would also start its profiler."""
+    import pickle
+
+    path.write_bytes(pickle.dumps(memory._snapshot()))
+
+
 def _is_from_a_shortage(error: BaseException | None) -> bool:
     """On the CPU, PyTorch raises a plain RuntimeError."""
     seen = set()
@@ -65,6 +77,7 @@ class _Session:
         self._last = last
         self._standby = Standby(options)
         self._is_forked = False
+        self._followed: set[str] = set()
         self._dump_history: Callable[[Path], None] | None = None
         self._reset()
         _recording.give_way(self._standby.stop, self._resume)
@@ -108,27 +121,26 @@ class _Session:
                 self._follow_gpu()
 
     def _follow_gpu(self) -> None:
-        if observer := sys.modules.get("tallyheap._torch_observer"):
-            observer.once_started(self._start_gpu)
+        for name in _OBSERVERS.keys() & sys.modules.keys() - self._followed:
+            self._followed.add(name)
+            sys.modules[name].once_started(functools.partial(self._start_gpu, name))
 
-    def _start_gpu(self, problem: Exception | None) -> None:
-        import torch
-
+    def _start_gpu(self, observer: str, problem: Exception | None) -> None:
+        device_type, package = _OBSERVERS[observer]
         self._has_gpu = True
         self._resume()
         with _or_warn("GPU memory is not observed"):
-            memory: Any = torch.cuda.memory
-            extension: Any = torch._C
+            memory: Any = getattr(sys.modules[package], device_type).memory
+            extension = sys.modules[package]._C
             if problem is not None:
                 cause = str(problem).partition("\n")[0]
                 warn(f"GPU memory goes to PyTorch's own history and a snapshot instead: {cause}")
-                if not torch._C._cuda_isHistoryEnabled():
+                if not getattr(extension, f"_{device_type}_isHistoryEnabled")():
                     memory._record_memory_history(stacks="python", max_entries=self._last)
-                self._dump_history = lambda path: memory._dump_snapshot(str(path))
-            kind = sys.modules["tallyheap._torch_observer"].KIND
-            extension._cuda_attach_out_of_memory_observer(
-                lambda index, *_: self._note_failure(f"{kind}:{index}")
-            )
+                self._dump_history = functools.partial(_dump_snapshot, memory)
+            kind = sys.modules[observer].KIND
+            attach = getattr(extension, f"_{device_type}_attach_out_of_memory_observer")
+            attach(lambda index, *_: self._note_failure(f"{kind}:{index}"))
 
     def _keep_trace(self, name: str) -> Path | None:
         """A file with the events up to now, which outlasts the process."""

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tallyheap._allocator import stats
-from tallyheap._devices import UNOBSERVED, why_gpu_is_unseen
+from tallyheap._devices import UNOBSERVED, accelerator_in_use, why_gpu_is_unseen
 from tallyheap._exits import before_abrupt_exit
 from tallyheap._keepers import find_keepers
 from tallyheap._library import Error, declare, library, warn
@@ -214,7 +214,7 @@ def _warn_of_unseen_pytorch() -> None:
     torch: Any = sys.modules.get("torch")
     if not hasattr(torch, "cuda"):
         return
-    if torch.cuda.is_initialized():
+    if accelerator_in_use():
         cause = why_gpu_is_unseen()
     else:
         is_seen = sys.modules["tallyheap.torch"]._followed or stats("cpu").num_allocs

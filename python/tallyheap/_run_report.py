@@ -14,7 +14,7 @@ from tallyheap._exits import before_abrupt_exit
 
 _PEAKS = ("peak_requested_bytes", "peak_committed_bytes")
 _COUNTS = ("num_allocs", "num_cache_hits", "num_ooms")
-_GPU_ADAPTERS = {"tallyheap._torch_cuda": "adapter", "tallyheap._torch_observer": "observer"}
+_GPU_ADAPTERS = ("tallyheap._torch_cuda", "tallyheap._torch_observer", "tallyheap._torch_npu")
 
 # `observe` sets these: the replay of a device's trace gives its peaks committed and requested.
 is_observing = False
@@ -31,7 +31,7 @@ def _gpus() -> dict[str, str]:
 
 
 def observed_gpus() -> list[str]:
-    return [device for device, name in _gpus().items() if _GPU_ADAPTERS[name] == "observer"]
+    return [device for device, name in _gpus().items() if sys.modules[name].ROLE == "observer"]
 
 
 def _whole_run(device: str) -> dict[str, int]:
@@ -80,7 +80,7 @@ class _Report:
             before_end()
         for device, adapter in _gpus().items():
             if device not in self._parents_devices:
-                self._append_books(_GPU_ADAPTERS[adapter], device, {})
+                self._append_books(sys.modules[adapter].ROLE, device, {})
         source = "observer" if is_observing and not is_cpu_served else "adapter"
         self._append_books(source, "cpu", self._inherited)
 

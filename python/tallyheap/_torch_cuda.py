@@ -14,6 +14,7 @@ from tallyheap import _memory_kind
 from tallyheap._library import PACKAGE, Error, status_call
 from tallyheap._torch_shim import Shim, load_shim
 
+ROLE = "adapter"
 _FOLDER = PACKAGE / "torch_cuda"
 _HANDLE_PREFIX = b"tallyheap"  # as in torch_cuda/ipc.cpp
 _REFUSALS = {
@@ -62,7 +63,7 @@ _SHIM = Shim(
     name="torch-cuda",
     oldest_torch=(2, 10),
     newest_torch=(2, 16),
-    sources=(PACKAGE / "torch_stats.h", *sorted(filter(Path.is_file, _FOLDER.rglob("*")))),
+    sources=(*sorted(PACKAGE.glob("torch_*.h")), *sorted(filter(Path.is_file, _FOLDER.rglob("*")))),
     libraries=("c10", "c10_cuda"),
     find_flags=header_flags,
 )

@@ -12,25 +12,23 @@ from typing import Any
 
 import torch
 
-from tallyheap import _torch_cuda
-from tallyheap._allocator import reset_cumulative_stats, reset_peak_stats, stats
+from tallyheap import _torch_cuda, _torch_resets
 from tallyheap._library import PACKAGE, Error, warn
 from tallyheap._native import native
 from tallyheap._torch_shim import Shim, load_shim
 
+ROLE = "observer"
 _FOLDER = PACKAGE / "torch_observer"
 _IS_ROCM = getattr(torch.version, "hip", None) is not None
 KIND = "hip" if _IS_ROCM else "cuda"
-_PEAKS = ("peak_requested_bytes", "peak_committed_bytes")
-_COUNTS = ("num_allocs", "num_cache_hits", "num_ooms")
 _NO_CACHING = ("PYTORCH_NO_CUDA_MEMORY_CACHING", "PYTORCH_NO_HIP_MEMORY_CACHING")
 _MISSING = (
     "GPU memory is missing from recordings, scopes, tags, assertions and totals, and a failure "
     "leaves no trace; `tallyheap report` can still read its message"
 )
 
+erased_by_resets = _torch_resets.erased
 _shim: ctypes.CDLL | None = None
-_erased: dict[str, dict[str, int]] = {}
 _listeners: list[Callable[[Exception | None], None]] = []
 _outcome: list[Exception | None] = []
 why_unseen: str | None = None
@@ -62,35 +60,6 @@ _SHIM = Shim(
 def devices_in_use() -> list[str]:
     indices = range(torch.cuda.device_count() if _shim is not None else 0)
     return [f"{KIND}:{index}" for index in indices if _shim and _shim.th_torch_is_observed(index)]
-
-
-def erased_by_resets(device: str) -> dict[str, int]:
-    """The peaks and counts that PyTorch's resets have taken out of a device's books."""
-    return _erased.setdefault(device, dict.fromkeys(_PEAKS + _COUNTS, 0))
-
-
-def _reset_peaks(device: str) -> None:
-    books, erased = stats(device), erased_by_resets(device)
-    erased.update({name: max(erased[name], books[name]) for name in _PEAKS})
-    reset_peak_stats(device)
-
-
-def _reset_counts(device: str) -> None:
-    books, erased = stats(device), erased_by_resets(device)
-    erased.update({name: erased[name] + books[name] for name in _COUNTS})
-    reset_cumulative_stats(device)
-
-
-def _follow_reset(name: str, reset_books: Callable[[str], None]) -> None:
-    reset = getattr(torch._C, name)
-
-    @functools.wraps(reset)
-    def reset_both(index: int) -> None:
-        reset(index)
-        if _shim is not None and _shim.th_torch_is_observed(index):
-            reset_books(f"{KIND}:{index}")
-
-    setattr(torch._C, name, reset_both)
 
 
 _special_pools: list[tuple[int, int, bool]] = []
@@ -145,10 +114,8 @@ def _attach() -> None:
     if refusal is not None:
         raise Error(refusal.decode(errors="replace"))
     _shim = shim
-    for module in ("cuda", "accelerator"):
-        suffix = "MemoryStats" if module == "cuda" else "Stats"
-        _follow_reset(f"_{module}_resetPeak{suffix}", _reset_peaks)
-        _follow_reset(f"_{module}_resetAccumulated{suffix}", _reset_counts)
+    for name in ("_cuda_reset{}MemoryStats", "_accelerator_reset{}Stats"):
+        _torch_resets.follow(torch._C, name, KIND, shim.th_torch_is_observed)
 
 
 def _start() -> None:

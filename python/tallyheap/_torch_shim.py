@@ -11,6 +11,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Callable
@@ -32,6 +33,7 @@ class Shim(NamedTuple):
     sources: tuple[Path, ...]
     libraries: tuple[str, ...]
     find_flags: Callable[[], list[str]] = list
+    extension: Path | None = None  # the library of an extension of PyTorch's that it is built for
 
 
 CPU_SHIM = Shim(
@@ -75,9 +77,10 @@ def _shim_name(torch: _Torch) -> str:
     """Covers all that the shim depends on. Not the compiler: a cached shim works without one."""
     facts = (torch.version, torch.folder, torch.flags, os.uname().machine, LIBRARY_PATH.name)
     digest = hashlib.sha256(repr(facts).encode())
-    with contextlib.suppress(FileNotFoundError):
-        c10 = (torch.folder / "lib" / "libc10.so").stat()
-        digest.update(f"{c10.st_size} {c10.st_mtime_ns}".encode())
+    for library in filter(None, (torch.folder / "lib" / "libc10.so", torch.shim.extension)):
+        with contextlib.suppress(FileNotFoundError):
+            status = library.stat()
+            digest.update(f"{status.st_size} {status.st_mtime_ns}".encode())
     for path in (*torch.shim.sources, *sorted((PACKAGE / "include").rglob("*.h"))):
         digest.update(path.read_bytes())
     return f"{torch.shim.name}-{torch.version}-{digest.hexdigest()[:16]}.so"
@@ -102,6 +105,16 @@ def _advice(torch: _Torch) -> str:
     return "Set CXX to a C++20 compiler."
 
 
+def _header_flags(torch: _Torch) -> list[str]:
+    flags = [f"-I{torch.folder / 'include'}"]
+    if not (torch.folder / "include" / "c10").is_dir():
+        # conda-forge moves them to the environment's own folder, which a venv over it shares.
+        flags += [
+            f"-idirafter{Path(prefix, 'include')}" for prefix in (sys.prefix, sys.base_prefix)
+        ]
+    return flags
+
+
 def _compile(torch: _Torch, output: Path) -> None:
     # One translation unit, since reading PyTorch's headers takes most of the time.
     *others, last = (str(path) for path in torch.shim.sources if path.suffix == ".cpp")
@@ -110,7 +123,7 @@ def _compile(torch: _Torch, output: Path) -> None:
         *_find_compiler(),
         *torch.flags,
         f"-I{PACKAGE / 'include'}",
-        f"-I{torch.folder / 'include'}",
+        *_header_flags(torch),
         *torch.shim.find_flags(),
         *(word for path in others for word in ("-include", path)),
         last,

@@ -1,9 +1,10 @@
-"""Puts the data of PyTorch's CPU and CUDA tensors on tallyheap, or watches it where it is."""
+"""Puts the data of PyTorch's CPU, CUDA and NPU tensors on tallyheap, or watches it where it is."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 from typing import Any
 
 from tallyheap import _run_report
@@ -72,6 +73,29 @@ def _observe_gpu() -> None:
 
         _torch_observer.observe()
         _followed.add("cuda")
+    if _has_npu():
+        from tallyheap import _torch_npu
+
+        _torch_npu.observe()
+        _followed.add("npu")
+
+
+def _install_npu() -> None:
+    try:
+        import torch_npu  # noqa: F401
+    except ImportError as error:
+        raise Error(f"cannot import torch_npu: {error}") from error
+    from tallyheap import _torch_npu
+
+    _torch_npu.install()
+    _followed.add("npu")
+
+
+def _has_npu() -> bool:
+    """PyTorch imports torch_npu by itself, if that is installed."""
+    import torch
+
+    return "torch_npu" in sys.modules and hasattr(torch, "npu")
 
 
 def _install_cuda() -> None:
@@ -95,17 +119,20 @@ def _has_cuda() -> bool:
 
 
 def install(device_type: str | None = None) -> None:
-    """Replaces PyTorch's allocator for "cpu" or "cuda". A second call does nothing.
+    """Replaces PyTorch's allocator for "cpu", "cuda" or "npu". A second call does nothing.
 
     By default it replaces the CPU's, and CUDA's too if PyTorch is built for it and the machine has
-    NVIDIA's driver. The first call for each build of PyTorch needs a C++ compiler.
+    NVIDIA's driver, and torch_npu's if that is imported. The first call for each build of PyTorch
+    needs a C++ compiler.
     """
-    installers = {"cpu": _install_cpu, "cuda": _install_cuda}
+    installers = {"cpu": _install_cpu, "cuda": _install_cuda, "npu": _install_npu}
     if device_type is not None and device_type not in installers:
-        raise ValueError(f"device_type must be 'cpu', 'cuda' or None, not {device_type!r}")
-    # CUDA comes first: it is the likelier to be refused, and then nothing has changed.
+        raise ValueError(f"device_type must be 'cpu', 'cuda', 'npu' or None, not {device_type!r}")
+    # A device comes first: it is the likelier to be refused, and then nothing has changed.
     if device_type is None and _has_cuda():
         _install_cuda()
+    if device_type is None and _has_npu():
+        _install_npu()
     installers[device_type or "cpu"]()
     follow_pytorch()
 

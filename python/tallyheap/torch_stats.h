@@ -1,4 +1,4 @@
-// The library's PyTorch view, in PyTorch's own struct.
+// The library's PyTorch view, in the struct of PyTorch or of torch_npu.
 #pragma once
 
 #include <tallyheap/views.h>
@@ -12,20 +12,20 @@ inline void add_figure(int64_t &sum, int64_t figure) {
     sum += figure != TALLY_UNSET ? figure : 0;
 }
 
-inline void add_gauge(c10::CachingAllocator::Stat &sum, const tally_gauge &gauge) {
+inline void add_gauge(auto &sum, const tally_gauge &gauge) {
     add_figure(sum.current, gauge.current);
     add_figure(sum.peak, gauge.peak);
     add_figure(sum.allocated, gauge.added);
     add_figure(sum.freed, gauge.removed);
 }
 
-inline void add_quantity(c10::CachingAllocator::StatArray &sum, const tally_quantity &quantity) {
+inline void add_quantity(auto &sum, const tally_quantity &quantity) {
     add_gauge(sum[0], quantity.all);
     add_gauge(sum[1], quantity.small);
     add_gauge(sum[2], quantity.large);
 }
 
-inline void add_stats(c10::CachingDeviceAllocator::DeviceStats &sum, const tally_torch_stats &own) {
+inline void add_stats(auto &sum, const tally_torch_stats &own) {
     add_quantity(sum.allocation, own.allocation);
     add_quantity(sum.allocated_bytes, own.allocated_bytes);
     add_quantity(sum.active, own.active);
@@ -37,9 +37,11 @@ inline void add_stats(c10::CachingDeviceAllocator::DeviceStats &sum, const tally
     add_quantity(sum.inactive_split_bytes, own.inactive_split_bytes);
     add_figure(sum.num_alloc_retries, own.num_alloc_retries);
     add_figure(sum.num_ooms, own.num_ooms);
-    add_figure(sum.num_sync_all_streams, own.num_sync_all_streams);
-    add_figure(sum.num_device_alloc, own.num_device_alloc);
-    add_figure(sum.num_device_free, own.num_device_free);
+    if constexpr (requires { sum.num_device_alloc; }) {
+        add_figure(sum.num_sync_all_streams, own.num_sync_all_streams);
+        add_figure(sum.num_device_alloc, own.num_device_alloc);
+        add_figure(sum.num_device_free, own.num_device_free);
+    }
 }
 
 } // namespace tallyheap

@@ -74,7 +74,7 @@ def test_under_a_mem_pool_pytorch_keeps_its_statistics_and_errors(on_standin):
         """)
 
 
-# The real package cannot be imported without CANN. This calls the entry points as it does.
+# tests/torch_npu has the real package. This one has only the oldest hooks, and no headers.
 TORCH_NPU = """
 import sys, types
 from ctypes import CFUNCTYPE, c_bool, c_double, c_int, c_size_t, c_void_p
@@ -120,5 +120,6 @@ def test_npu_memory_goes_back_only_after_a_drain_that_succeeds(on_standin):
             npu_allocator(drain=True)
         """,
     )
+    assert "record_stream is dropped on the NPU" in done.stderr
     assert "cannot drain the task queue: ZeroDivisionError" in done.stderr
     assert "out of memory on ascend:1 (over_limit)" in done.stderr

@@ -166,7 +166,7 @@ def test_each_refusal_says_what_to_do_and_changes_nothing(cuda_python, tmp_path)
         torch.__version__, torch.version.cuda = version, None
         refused("is not built for NVIDIA's CUDA", "cuda")
         torch.version.cuda = cuda
-        with raises(ValueError, match="must be 'cpu', 'cuda' or None"):
+        with raises(ValueError, match="must be 'cpu', 'cuda', 'npu' or None"):
             tallyheap.torch.install("gpu")
         tensor = filled(100, 1)
         refused("too late .* right after `import torch`")

@@ -94,9 +94,9 @@ def _try_cupy(cupy: Any) -> str:
 def _try_torch_npu(torch_npu: Any) -> str:
     _need_device("ascend:0")
     torch = importlib.import_module("torch")
-    torch_npu.npu.memory.change_current_allocator(_tallyheap().pluggable.npu_allocator())
+    _tallyheap().torch.install("npu")
     _expect_in_books("ascend:0", lambda: torch.empty(_BYTES, dtype=torch.uint8, device="npu:0"))
-    return "tallyheap.pluggable.npu_allocator()"
+    return "tallyheap.torch.install()"
 
 
 # For each framework, what to install, and its adapters.

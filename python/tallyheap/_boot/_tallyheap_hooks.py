@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-_FRAMEWORKS = {"numpy": "NumPy", "torch": "PyTorch"}
+_FRAMEWORKS = {"numpy": "NumPy", "torch": "PyTorch", "torch_npu": "torch_npu"}
 _REPORT_PATH = os.environ.get("_TALLYHEAP_RUN_REPORT", "")
 _OBSERVING = os.environ.get("_TALLYHEAP_OBSERVE", "")
 _IS_DRY_RUN = "_TALLYHEAP_DRY_RUN" in os.environ
@@ -109,6 +109,10 @@ def _take_over(framework: str) -> None:
         return
     if _OBSERVING:
         _attempt(lambda _: _observe(framework), consequence)
+        return
+    if framework == "torch_npu":
+        consequence = "torch_npu's memory stays on its own allocator"
+        _attempt(lambda package: package.torch.install("npu"), consequence)
         return
     if framework != "torch":
         _attempt(lambda package: getattr(package, framework).install(), consequence)

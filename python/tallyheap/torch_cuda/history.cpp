@@ -1,4 +1,5 @@
 // The library's events as PyTorch's trace entries. It listens only while somebody wants them.
+#include "../torch_heap.h"
 #include "shim.h"
 
 #include <c10/util/ScopeExit.h>
@@ -11,7 +12,6 @@ namespace {
 
 using caching::RecordContext;
 using caching::TraceEntry;
-using Contexts = std::unordered_map<uint64_t, Context>;
 
 struct Log {
     std::mutex switching; // taken before the library's locks
@@ -21,7 +21,7 @@ struct Log {
     Settings settings;
     std::vector<caching::AllocatorTraceTracker> trackers;
     std::array<std::deque<TraceEntry>, C10_COMPILE_TIME_MAX_GPUS> entries;
-    Contexts of_blocks, of_runs;
+    Stacks stacks;
     std::unordered_map<tally_private_pool, MempoolId_t> pool_names;
     c10::ApproximateClockToUnixTimeConverter clock;
 };
@@ -29,11 +29,6 @@ struct Log {
 std::atomic<RecordContext> wanted_stacks = RecordContext::NEVER;
 thread_local Context caller_context;
 thread_local bool has_stack_in_hand = false;
-
-template <typename Map> typename Map::mapped_type find_in(const Map &map, uint64_t key) {
-    const auto found = map.find(key);
-    return found != map.end() ? found->second : typename Map::mapped_type{};
-}
 
 // These three expect the log's mutex.
 
@@ -63,53 +58,16 @@ void record(Log &log, Action action, DeviceIndex device, const tally_piece &piec
 }
 
 void translate(Log &log, DeviceIndex device, const tally_event &event) {
-    const bool is_segment = (event.flags & TALLY_EVENT_IS_SEGMENT) != 0;
-    const bool is_spare = (event.flags & TALLY_EVENT_IS_SPARE) != 0;
-    const auto add = [&](Action action, uint64_t address, uint64_t size, Context context) {
+    const auto add = [&](Action action, uint64_t size, Context context) {
         tally_piece piece{};
-        piece.address = address;
+        piece.address = event.address;
         piece.size = size;
         piece.stream = event.stream;
         piece.private_pool = event.private_pool;
         record(log, action, device, piece, std::move(context));
     };
-    const auto add_free = [&](Action action) {
-        add(action, event.address, event.requested,
-            caller_context ? caller_context : find_in(log.of_blocks, event.address));
-    };
-    switch (event.kind) {
-    case TALLY_EVENT_ALLOC:
-        if (caller_context)
-            log.of_blocks[event.address] = caller_context;
-        return add(Action::ALLOC, event.address, event.requested, caller_context);
-    case TALLY_EVENT_FREE:
-        add_free(Action::FREE_REQUESTED);
-        if ((event.flags & TALLY_EVENT_IS_PENDING) != 0)
-            return;
-        [[fallthrough]];
-    case TALLY_EVENT_REUSABLE:
-        add_free(Action::FREE_COMPLETED);
-        log.of_blocks.erase(event.address);
-        return;
-    // PyTorch knows no memory with two addresses, so to its tools such memory moves.
-    case TALLY_EVENT_MAP:
-    case TALLY_EVENT_RESUME:
-        if (is_spare)
-            return;
-        if (caller_context && log.settings.when >= RecordContext::ALLOC)
-            log.of_runs[event.address] = caller_context;
-        return add(is_segment ? Action::SEGMENT_ALLOC : Action::SEGMENT_MAP, event.address,
-                   event.size, caller_context);
-    case TALLY_EVENT_UNMAP:
-    case TALLY_EVENT_SPARE:
-        log.of_runs.erase(event.address);
-        if (!is_spare)
-            add(is_segment ? Action::SEGMENT_FREE : Action::SEGMENT_UNMAP, event.address,
-                event.size, caller_context);
-        return;
-    default:
-        return;
-    }
+    log.stacks.translate<Action>(event, caller_context, log.settings.when >= RecordContext::ALLOC,
+                                 add);
 }
 
 void on_event(void *, const tally_event *event) noexcept {
@@ -139,8 +97,7 @@ template <typename Change> void change_listeners(Change change) {
     if (!is_wanted && log.subscription != nullptr) {
         check(tally_unsubscribe(std::exchange(log.subscription, nullptr)));
         lock.lock();
-        log.of_blocks.clear(); // nothing would tell of their frees
-        log.of_runs.clear();
+        log.stacks = {}; // nothing would tell of their frees
     }
 }
 
@@ -231,11 +188,11 @@ std::vector<TraceEntry> entries(DeviceIndex device) {
 }
 
 Context context_of_block(uint64_t address) {
-    return with_log([&](Log &log) { return find_in(log.of_blocks, address); });
+    return with_log([&](Log &log) { return find_in(log.stacks.of_blocks, address); });
 }
 
 Context context_of_run(uint64_t address) {
-    return with_log([&](Log &log) { return find_in(log.of_runs, address); });
+    return with_log([&](Log &log) { return find_in(log.stacks.of_runs, address); });
 }
 
 std::vector<std::string> &compile_contexts() {

@@ -1,4 +1,5 @@
 // A walk of the heap in PyTorch's terms. Each run is a segment, as with expandable segments.
+#include "../torch_heap.h"
 #include "shim.h"
 
 #include <map>
@@ -6,34 +7,11 @@
 namespace tallyheap::snapshots {
 namespace {
 
-bool has(const tally_piece &piece, uint32_t flag) {
-    return (piece.flags & flag) != 0;
-}
-
 caching::SegmentInfo start_segment(DeviceIndex device, const tally_piece &first) {
-    caching::SegmentInfo segment;
-    segment.device = device;
-    segment.address = first.address;
-    segment.stream = static_cast<cudaStream_t>(first.stream);
-    segment.is_large = !has(first, TALLY_PIECE_AMONG_SMALL);
-    segment.is_expandable = !has(first, TALLY_PIECE_IN_SEGMENT);
+    auto segment = segment_from<caching::SegmentInfo>(device, first);
     segment.owner_private_pool_id = history::pool_name(first.private_pool);
     segment.context_when_allocated = history::context_of_run(first.address);
     return segment;
-}
-
-void add_block(caching::SegmentInfo &segment, const tally_piece &piece) {
-    caching::BlockInfo &block = segment.blocks.emplace_back();
-    block.size = piece.size;
-    block.requested_size = piece.requested;
-    block.allocated = piece.state == TALLY_PIECE_LIVE;
-    block.active = piece.state != TALLY_PIECE_CACHED;
-    block.context_when_allocated =
-        block.active ? history::context_of_block(piece.address) : nullptr;
-    segment.total_size += piece.size;
-    segment.requested_size += piece.requested;
-    segment.allocated_size += block.allocated ? piece.size : 0;
-    segment.active_size += block.active ? piece.size : 0;
 }
 
 // PyTorch gives a large block a segment of its own. Within a run, that is as true of one which
@@ -52,7 +30,7 @@ std::vector<caching::SegmentInfo> segments_of(DeviceIndex device, bool divides_r
         if (has(piece, TALLY_PIECE_STARTS_RUN) ||
             (divides_runs && parts_from(segments.back().blocks.back(), piece)))
             segments.push_back(start_segment(device, piece));
-        add_block(segments.back(), piece);
+        add_block(segments.back(), piece, history::context_of_block);
     }
     return segments;
 }

@@ -23,6 +23,9 @@ enum class Splitting { ALWAYS, IF_WORTHWHILE, NEVER };
 // table with a cell for each MiB finds them in constant time.
 class BlockSizes {
   public:
+    // What the allocator adds to each request before all else.
+    size_t padding = 0;
+
     void add_segment(uint64_t address, size_t size) {
         Cell &cell = cell_of(address + size);
         cell.end = offset_of(address + size);
@@ -34,18 +37,18 @@ class BlockSizes {
     }
 
     void add_block(uint64_t address, size_t requested) {
-        if (requested > largest_small_block)
+        if (requested + padding > largest_small_block)
             cell_of(address).block = offset_of(address);
     }
 
     void remove_block(uint64_t address, size_t requested) {
-        if (requested > largest_small_block)
+        if (requested + padding > largest_small_block)
             cell_of(address).block = no_edge;
     }
 
     size_t allocate(uint64_t address, size_t requested, Splitting splitting) {
         add_block(address, requested);
-        const size_t size = rounded(requested);
+        const size_t size = rounded(requested + padding);
         if (splitting != Splitting::NEVER &&
             (splitting == Splitting::ALWAYS || size <= largest_small_block))
             return size;

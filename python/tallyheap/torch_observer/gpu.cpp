@@ -1,10 +1,12 @@
-// Watches PyTorch's caching allocator through its trace hook, which it calls under the device's
-// lock and whether or not the program records a history of its own.
+// Watches the caching allocator of PyTorch or torch_npu through its trace hook, which it calls
+// under the device's lock and whether or not the program records a history of its own.
 #include "block_sizes.h"
 
 #include <tallyheap/events.h>
 
-#ifdef USE_ROCM
+#ifdef TH_TORCH_NPU
+#include <torch_npu/csrc/core/npu/NPUCachingAllocator.h>
+#elif defined(USE_ROCM)
 #include <c10/hip/HIPCachingAllocator.h>
 #else
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -19,12 +21,16 @@
 namespace tallyheap::gpu_observer {
 namespace {
 
-#ifdef TH_HAS_HIP_NAMESPACE
+#ifdef TH_TORCH_NPU
+namespace caching = c10_npu::NPUCachingAllocator;
+#elif defined(TH_HAS_HIP_NAMESPACE)
 namespace caching = c10::hip::HIPCachingAllocator;
 #else
 namespace caching = c10::cuda::CUDACachingAllocator;
 #endif
-#ifdef USE_ROCM
+#ifdef TH_TORCH_NPU
+constexpr int32_t device_kind = TALLY_KIND_ASCEND;
+#elif defined(USE_ROCM)
 constexpr int32_t device_kind = TALLY_KIND_HIP;
 #else
 constexpr int32_t device_kind = TALLY_KIND_CUDA;
@@ -52,6 +58,19 @@ struct State {
 // Never destroyed: tensors are still freed while static destructors run.
 State &state = *new State;
 thread_local bool is_starting = false;
+// Set by an adapter that will try again, so that a failure is not yet the program's.
+thread_local bool is_first_try = false;
+
+// torch_npu reports a failure on the failing device's thread, with that device current.
+size_t capacity_of([[maybe_unused]] c10::DeviceIndex device) {
+#ifdef TH_TORCH_NPU
+    size_t device_free = 0, total = 0;
+    TORCH_CHECK(aclrtGetMemInfo(ACL_HBM_MEM, &device_free, &total) == ACL_SUCCESS);
+    return total;
+#else
+    return caching::get()->getMemoryInfo(device).second;
+#endif
+}
 
 // A device is opened at its first event, so that none gets a context for the observer's sake.
 tally_observer *observer_of(Device &device, c10::DeviceIndex index) {
@@ -97,7 +116,7 @@ void report_failure(tally_observer *observer, const TraceEntry &entry) {
     oom.largest_free_bytes = oom.limit_bytes = oom.device_total_bytes = TALLY_UNSET;
     oom.device_free_bytes = static_cast<int64_t>(entry.addr_);
     try {
-        const auto total = static_cast<double>(caching::get()->getMemoryInfo(entry.device_).second);
+        const auto total = static_cast<double>(capacity_of(entry.device_));
         const double fraction = caching::get()->getMemoryFraction(entry.device_);
         oom.device_total_bytes = static_cast<int64_t>(total);
         oom.limit_bytes = fraction < 1 ? std::llround(fraction * total) : TALLY_UNSET;
@@ -142,7 +161,8 @@ void take(Device &device, const TraceEntry &entry) {
         event = event_of(TALLY_EVENT_UNMAP, 0, address, size);
         break;
     case TraceEntry::OOM:
-        if (tally_observer *observer = observer_of(device, entry.device_))
+        if (tally_observer *observer = observer_of(device, entry.device_);
+            observer && !is_first_try)
             report_failure(observer, entry);
         return;
     default:
@@ -152,8 +172,16 @@ void take(Device &device, const TraceEntry &entry) {
         (void)tally_observer_report(observer, &event);
 }
 
+// A snapshot takes the devices in order, but torch_npu files each one's entry under device 0.
+size_t index_of(const TraceEntry &entry) {
+    static size_t snapshots_taken = 0;
+    const bool is_misfiled =
+        device_kind == TALLY_KIND_ASCEND && is_starting && entry.action_ == TraceEntry::SNAPSHOT;
+    return is_misfiled ? snapshots_taken++ : static_cast<size_t>(entry.device_);
+}
+
 void on_entry(const TraceEntry &entry) {
-    Device &device = state.devices[static_cast<size_t>(entry.device_)];
+    Device &device = state.devices[index_of(entry)];
     if (C10_LIKELY(device.is_current))
         return take(device, entry);
     const std::lock_guard lock(state.mutex);
@@ -193,20 +221,22 @@ void tell_earlier(const caching::SegmentInfo &segment) {
 }
 
 // A snapshot leaves an entry in the program's own history, so none is taken without need.
-std::vector<caching::SegmentInfo> earlier_segments(int device_count) {
+std::vector<caching::SegmentInfo> earlier_segments(auto *allocator, int device_count) {
     for (int index = 0; index < device_count; index++) {
-        const auto stats = caching::get()->getDeviceStats(static_cast<c10::DeviceIndex>(index));
+        const auto stats = allocator->getDeviceStats(static_cast<c10::DeviceIndex>(index));
         if (stats.reserved_bytes[0].current != 0)
-            return caching::get()->snapshot().segments;
+            return allocator->snapshot().segments;
     }
     return {};
 }
 
-void start(int device_count) {
+void start(auto *allocator, int device_count, size_t padding = 0) {
     state.devices = std::vector<Device>(static_cast<size_t>(device_count));
-    caching::get()->attachAllocatorTraceTracker(on_entry);
+    for (Device &device : state.devices)
+        device.sizes.padding = padding;
+    allocator->attachAllocatorTraceTracker(on_entry);
     is_starting = true;
-    const auto segments = earlier_segments(device_count);
+    const auto segments = earlier_segments(allocator, device_count);
     is_starting = false;
     const std::lock_guard lock(state.mutex);
     for (const auto &segment : segments)
@@ -224,7 +254,7 @@ void start(int device_count) {
 extern "C" TALLY_API const char *th_torch_observe_gpu(int device_count) {
     static std::string refusal;
     try {
-        start(device_count);
+        start(caching::get(), device_count);
         return nullptr;
     } catch (const c10::Error &error) {
         return (refusal = error.what_without_backtrace()).c_str();
