@@ -41,7 +41,7 @@ quiet += -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF
 endif
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: acl-headers check-dry-run bench-answers stress fuzz wheel check-torch-upstream
+.PHONY: check-torch-npu acl-headers check-dry-run bench-answers stress fuzz wheel check-torch-upstream
 .PHONY: build demo test test-c test-python test-asan test-tsan test-julia lint format bench peers \
 	bench-host bench-peers bench-docs clean checked-build bench-build frameworks tools promtool bench-totals \
 	bench-record bench-observe bench-dry-run check-gpu check-npu test-clang test-aarch64 api-baseline check-torch-cuda check-torch-cuda-oldest
@@ -80,6 +80,17 @@ check-torch-cuda-oldest: checked-build
 	$(VENV)-torch-oldest/bin/python -m pytest -q tests/torch_cuda \
 		tests/python/test_pluggable_hooks.py tests/python/test_privateuse1.py \
 		tests/dry_run/test_stand_in.py tests/dry_run/test_stand_in_headers.py
+
+# Not part of `make test` either: torch_npu needs a PyTorch that is not built for CUDA.
+check-torch-npu: checked-build $(CACHE)/torch-npu/bin/python
+	@PIP_NO_DEPS=1 scripts/make-venv $(CACHE)/torch-npu scripts/requirements-torch-npu.txt
+	$(CACHE)/torch-npu/bin/python -m pytest -q tests/torch_npu
+
+$(CACHE)/torch-npu/bin/python:
+	@command -v micromamba >/dev/null || \
+		{ echo "Install micromamba, to fetch PyTorch's CPU build from conda-forge." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(CACHE)/torch-npu --channel conda-forge \
+		python=3.11 pip pytorch-cpu=2.10 numpy pytest pyyaml
 
 # Not part of `make test`, since it fetches PyTorch's source package.
 check-torch-upstream: checked-build frameworks

@@ -29,3 +29,14 @@ add_library(standin_cudnn_search MODULE cudnn_search.c)
 set_target_properties(standin_cudnn_search PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/standins)
 add_dependencies(standin_cuda standin_cudnn_search)
+
+# For tests/torch_npu. A folder of its own, since the backend would take libascendcl for a driver.
+set(cann ${PROJECT_BINARY_DIR}/standins/cann)
+add_library(standin_cann SHARED ../torch_npu/cann.c)
+tallyheap_target_defaults(standin_cann)
+set_target_properties(standin_cann PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${cann} OUTPUT_NAME ascendcl)
+target_link_libraries(standin_cann PRIVATE standin_ascend ${CMAKE_DL_LIBS})
+file(MAKE_DIRECTORY ${cann})
+foreach(name hccl acl_op_compiler acl_tdt_channel ge_runner graph)
+  file(CREATE_LINK libascendcl.so ${cann}/lib${name}.so SYMBOLIC)
+endforeach()

@@ -309,8 +309,9 @@ static result ask_capture(void *stream, int *status) {
 }
 
 int aclmdlRICaptureGetInfo(void *stream, int *status, void **graph) {
-    *graph = NULL;
-    return DRIVER_CALL(STREAM_CALL, NULL, ask_capture(stream, status));
+    const int code = DRIVER_CALL(STREAM_CALL, NULL, ask_capture(stream, status));
+    *graph = code == 0 && *status == 1 ? standin_graph_of(stream) : NULL;
+    return code;
 }
 
 int aclmdlRICaptureBegin(void *stream, int mode) {
