@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tallyheap import _recording
 from tallyheap._library import Error, warn
+from tallyheap._memory_file import memory_file
 
 
 class Standby:
@@ -31,7 +32,7 @@ class Standby:
         try:
             if self._descriptor is not None and self._file() is not None:
                 os.close(self._descriptor)
-            self._descriptor = os.memfd_create("tallyheap")
+            self._descriptor = memory_file("tallyheap")
             self._inode = os.fstat(self._descriptor).st_ino
             _recording.begin(f"/proc/self/fd/{self._descriptor}".encode(), self._options)
             self.is_running = True

@@ -83,7 +83,7 @@ torch.npu.reset_accumulated_memory_stats()
 def run_job(folder, *options, first="torch", **variables):
     command = (TALLYHEAP, "run", *options, "--", sys.executable, "-c", JOB.format(first))
     done = run(*command, cwd=folder, **variables)
-    return done.stdout.strip(), done.stderr
+    return done.stdout.splitlines()[-1], done.stderr
 
 
 @pytest.mark.parametrize("first", ["torch", "torch_npu"])

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from tallyheap._memory_file import memory_file
+
 _MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
@@ -41,7 +43,7 @@ def repeat(tile: Tensor, shape: Sequence[int]) -> Tensor:
     tiles = -(-count // tile.numel())
     region = mmap.mmap(-1, tiles * tile.nbytes, mmap.MAP_PRIVATE | _MAP_NORESERVE)
     result = torch.frombuffer(region, dtype=tile.dtype, count=count)
-    with open(os.memfd_create("tallyheap-tile"), "wb") as file:
+    with open(memory_file("tallyheap-tile"), "wb") as file:
         file.write(bytes_of(tile))
         file.flush()
         access = mmap.PROT_READ | mmap.PROT_WRITE
