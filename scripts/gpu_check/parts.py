@@ -12,6 +12,7 @@ import machine
 import sanitizer
 from trial import Trial, require
 
+_ADVICE = "name another Python with PYTHON"
 _SUITE = "tests/torch_cuda"
 _GENERATED, _TRANSFORMERS = f"{_SUITE}/test_generated.py", f"{_SUITE}/test_transformers.py"
 
@@ -30,11 +31,14 @@ def _conformance(kind: str, trial: Trial) -> None:
         trial.run(program, backend, variables=builds.driver_path(trial))
 
 
+def _require_packages(*names: str) -> None:
+    for name in names:
+        require(machine.package_version(name), f"{sys.executable} lacks {name}; {_ADVICE}")
+
+
 def _prepare_pytorch(trial: Trial, *packages: str) -> dict[str, object]:
-    advice = "name another Python with PYTHON"
-    for name in ("torch", *packages):
-        require(machine.package_version(name), f"{sys.executable} lacks {name}; {advice}")
-    require(machine.torch_cuda_version(), f"this PyTorch is not built for CUDA; {advice}")
+    _require_packages("torch", *packages)
+    require(machine.torch_cuda_version(), f"this PyTorch is not built for CUDA; {_ADVICE}")
     builds.require_card(trial)
     build = builds.library(trial)
     # The cache is that of the suite, so that all parts share one build of the adapter.
@@ -45,15 +49,28 @@ def _path_with(folder: Path) -> str:
     return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
 
 
-def _pytest(arguments: list[str], trial: Trial) -> None:
-    variables = _prepare_pytorch(trial, "pytest")
+def _run_pytest(trial: Trial, arguments: list[str], variables: dict[str, object]) -> None:
     # Plugins that happen to be installed could reorder, repeat or cut short the tests.
     variables["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = 1
     variables["PYTHONPATH"] = _path_with(machine.CHECKOUT / "tests/gpu")
-    where = "stand-in" if trial.settings.on_standin else "gpu"
     options = ["-q", "-rN", "--tb=short", "-p", "no:cacheprovider", "-p", "pytest_machine"]
-    command = [sys.executable, "-m", "pytest", *options, f"--machine={where}", *arguments]
-    trial.run(*command, variables=variables)
+    trial.run(sys.executable, "-m", "pytest", *options, *arguments, variables=variables)
+
+
+def _pytest(arguments: list[str], trial: Trial) -> None:
+    where = "stand-in" if trial.settings.on_standin else "gpu"
+    _run_pytest(trial, [f"--machine={where}", *arguments], _prepare_pytorch(trial, "pytest"))
+
+
+def _torch_npu(trial: Trial) -> None:
+    _require_packages("torch_npu", "pytest")
+    builds.require_card(trial)
+    variables: dict[str, object] = {"TALLYHEAP_BUILD_DIR": builds.library(trial)}
+    if trial.settings.on_standin:
+        # The suite takes whichever AscendCL it finds.
+        standins = builds.library(trial) / "standins"
+        variables["LD_LIBRARY_PATH"] = f"{standins / 'cann'}:{standins}"
+    _run_pytest(trial, ["tests/torch_npu"], variables)
 
 
 def _scenarios(trial: Trial) -> None:
@@ -115,5 +132,6 @@ _NPU_PARTS: dict[str, Callable[[Trial], None]] = {
     "warm-speed": functools.partial(_program, "warm-speed"),
     "conformance": functools.partial(_conformance, "ascend"),
     "driver-calls": functools.partial(_program, "driver-calls"),
+    "torch-npu": _torch_npu,
 }
 PARTS = {"gpu": _GPU_PARTS, "npu": _NPU_PARTS}

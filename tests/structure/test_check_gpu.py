@@ -143,6 +143,7 @@ def test_the_rehearsal_for_an_npu(check_npu):
     assert (run.status, run.outcomes) == (0, dict.fromkeys(parts, PASSED)), run.printed
     assert "not a run on an NPU" in run.report.splitlines()[2]
     assert "    passed   pages move for another stream" in run.report
+    assert "| torch-npu | not run |" in run.report
     assert "tallyheap-check ascend-pinned" in run.report
     assert re.search(r"^\| aclrtMapMem \|( [\d.]+ \|){5} 0 of 35 \|", run.report, re.MULTILINE)
 
