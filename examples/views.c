@@ -24,9 +24,8 @@ int main(void) {
         return 1;
     }
     show("XLA", "bytes_in_use", xla.bytes_in_use);
-    if (xla.bytes_limit != TALLY_UNSET) {
+    if (xla.bytes_limit != TALLY_UNSET)
         show("XLA", "bytes_limit", xla.bytes_limit);
-    }
     show("PyTorch", "requested_bytes.all.current", torch.requested_bytes.all.current);
     show("PyTorch", "allocated_bytes.all.peak", torch.allocated_bytes.all.peak);
     show("Torch-FL", "reserved_bytes", torch_fl.reserved_bytes);

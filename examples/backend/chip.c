@@ -19,9 +19,8 @@ typedef struct chip {
 
 /* No room must be told from other errors: the allocator answers it by giving memory back. */
 static tally_status result_of(int failed) {
-    if (!failed) {
+    if (!failed)
         return TALLY_OK;
-    }
     return errno == ENOMEM ? TALLY_ERROR_OUT_OF_MEMORY
                            : tally_backend_error(errno, strerror(errno));
 }
@@ -29,9 +28,8 @@ static tally_status result_of(int failed) {
 static tally_status charge(chip *device, uint64_t size) {
     int64_t used = device->used_bytes;
     do {
-        if (size > (uint64_t)(CAPACITY - used)) {
+        if (size > (uint64_t)(CAPACITY - used))
             return TALLY_ERROR_OUT_OF_MEMORY;
-        }
     } while (!atomic_compare_exchange_weak(&device->used_bytes, &used, used + (int64_t)size));
     return TALLY_OK;
 }
@@ -45,9 +43,8 @@ static tally_status refund(chip *device, uint64_t size, int is_due, tally_status
 /* ---- Required: whole segments ---- */
 
 static tally_status chip_allocate(void *device, uint64_t size, uint64_t *address) {
-    if (charge(device, size) != TALLY_OK) {
+    if (charge(device, size) != TALLY_OK)
         return TALLY_ERROR_OUT_OF_MEMORY;
-    }
     void *start = mmap(NULL, size, READ_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     *address = (uintptr_t)start;
     /* A callback that fails must have changed nothing. */
@@ -82,14 +79,12 @@ static tally_status chip_unreserve(void *device, uint64_t address, uint64_t size
 }
 
 static tally_status chip_create(void *device, uint64_t size, uint64_t *extent) {
-    if (charge(device, size) != TALLY_OK) {
+    if (charge(device, size) != TALLY_OK)
         return TALLY_ERROR_OUT_OF_MEMORY;
-    }
     const int file = memfd_create("extent", MFD_CLOEXEC);
     const tally_status status = result_of(file < 0 || ftruncate(file, (off_t)size));
-    if (status != TALLY_OK && file >= 0) {
+    if (status != TALLY_OK && file >= 0)
         close(file);
-    }
     *extent = (uint64_t)file;
     return refund(device, size, status != TALLY_OK, status);
 }

@@ -26,18 +26,15 @@ bool th_card_enter(const th_card *card, th_capture_mode mode) {
 }
 
 static void end_visit(const th_card *card) {
-    if (visit.is_relaxed) {
+    if (visit.is_relaxed)
         (void)card->vendor->exchange_capture_mode(&visit.former_mode);
-    }
-    if (visit.entry_code == 0) {
+    if (visit.entry_code == 0)
         card->vendor->restore(card, visit.former_context);
-    }
 }
 
 static tally_status status_of(const th_vendor *vendor, int code) {
-    if (code == 0) {
+    if (code == 0)
         return TALLY_OK;
-    }
     char text[TH_MESSAGE_SIZE / 2];
     vendor->explain(code, text, sizeof text);
     return vendor->means_no_room(code) ? TALLY_ERROR_OUT_OF_MEMORY
@@ -55,9 +52,8 @@ tally_status th_card_leave(const th_card *card, int code) {
 size_t th_card_users(const th_card *card, int indices[TH_MAX_CARDS]) {
     size_t count = 0;
     indices[count++] = card->index;
-    for (uint64_t peers = atomic_load(&card->peers); peers != 0; peers &= peers - 1) {
+    for (uint64_t peers = atomic_load(&card->peers); peers != 0; peers &= peers - 1)
         indices[count++] = __builtin_ctzll(peers);
-    }
     return count;
 }
 
@@ -77,9 +73,8 @@ static tally_status record_behind(th_card *card, void *event, void *earlier, tal
     TH_TRY(kept == NULL ? table->stream_create(card, &relay) : TALLY_OK);
     tally_status status = table->stream_wait(card, relay, earlier);
     status = status == TALLY_OK ? table->event_record(card, event, relay) : status;
-    if (kept == NULL) {
+    if (kept == NULL)
         (void)table->stream_destroy(card, relay);
-    }
     return status;
 }
 
@@ -111,9 +106,8 @@ static note *find_note(th_card *card, uint64_t key) {
 
 static note *add_note(th_card *card, uint64_t key) {
     note *added = malloc(sizeof *added);
-    if (added == NULL) {
+    if (added == NULL)
         return NULL;
-    }
     added->key = key;
     if (tsearch(added, &card->notes, compare_notes) == NULL) {
         free(added);
@@ -126,9 +120,8 @@ tally_status th_card_note(th_card *card, uint64_t key, uint64_t value) {
     th_lock_acquire(&card->lock);
     note *found = find_note(card, key);
     found = found != NULL ? found : add_note(card, key);
-    if (found != NULL) {
+    if (found != NULL)
         found->value = value;
-    }
     // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the tree holds it
     const tally_status status = found != NULL ? TALLY_OK : TALLY_ERROR_HOST_MEMORY;
     th_lock_release(&card->lock);
@@ -146,9 +139,8 @@ uint64_t th_card_recall(th_card *card, uint64_t key) {
 void th_card_forget(th_card *card, uint64_t key) {
     th_lock_acquire(&card->lock);
     note *found = find_note(card, key);
-    if (found != NULL) {
+    if (found != NULL)
         (void)tdelete(found, &card->notes, compare_notes);
-    }
     th_lock_release(&card->lock);
     free(found);
 }
@@ -163,20 +155,17 @@ void th_card_set_uuid(th_card *card, const char *prefix, const unsigned char uui
 
 static void close_card(void *context) {
     th_card *card = context;
-    for (int i = 0; i < TH_MAX_CARDS; i++) {
-        if (card->relays[i] != NULL) {
+    for (int i = 0; i < TH_MAX_CARDS; i++)
+        if (card->relays[i] != NULL)
             (void)card->vendor->backend->stream_destroy(card, card->relays[i]);
-        }
-    }
     card->vendor->release(card);
     tdestroy(card->notes, free);
     free(card);
 }
 
 static tally_status check_opening(const th_vendor *vendor, int code) {
-    if (code == 0) {
+    if (code == 0)
         return TALLY_OK;
-    }
     char text[TH_MESSAGE_SIZE / 2];
     vendor->explain(code, text, sizeof text);
     return th_fail(TALLY_ERROR_DRIVER, "code %d, %s", code, text);
@@ -202,9 +191,8 @@ static tally_status attach(th_card *card, uint32_t index) {
     card->index = (int)index;
     TH_TRY(check_opening(vendor, vendor->retain(card)));
     const tally_status status = card->is_pinned ? TALLY_OK : describe(card);
-    if (status != TALLY_OK) {
+    if (status != TALLY_OK)
         vendor->release(card);
-    }
     return status;
 }
 
@@ -234,9 +222,8 @@ static void switch_to_pinned(const th_vendor *vendor, tally_backend *backend) {
 static tally_status open_card(const th_vendor *vendor, uint32_t index, bool is_pinned,
                               tally_backend *backend) {
     th_card *card = calloc(1, sizeof *card);
-    if (card == NULL) {
+    if (card == NULL)
         return th_fail_host_memory();
-    }
     card->vendor = vendor;
     card->is_pinned = is_pinned;
     const tally_status status = attach(card, index);
@@ -254,19 +241,16 @@ static tally_status open_card(const th_vendor *vendor, uint32_t index, bool is_p
     backend->granularity = card->granularity;
     backend->identity = card->identity[0] != '\0' ? card->identity : NULL;
     backend->max_reservation = card->max_reservation;
-    if (card->lacks_stream_waits) {
+    if (card->lacks_stream_waits)
         backend->stream_wait = NULL;
-    }
-    if (!card->has_virtual_memory) {
+    if (!card->has_virtual_memory)
         drop_virtual_memory(backend);
-    }
     if (!card->has_descriptors) {
         backend->export_extent = NULL;
         backend->import_extent = NULL;
     }
-    if (is_pinned) {
+    if (is_pinned)
         switch_to_pinned(vendor, backend);
-    }
     return TALLY_OK;
 }
 

@@ -19,9 +19,8 @@ tally_status tally_backend_error(int64_t code, const char *text) {
 }
 
 tally_status th_driver_result(const th_driver *driver, const char *callback, tally_status status) {
-    if (status == TALLY_OK) {
+    if (status == TALLY_OK)
         return TALLY_OK;
-    }
     const char *reason = driver_words[0] != '\0' ? driver_words : tally_status_name(status);
     th_set_message("%s: %s failed: %s", driver->name, callback, reason);
     driver_words[0] = '\0';
@@ -48,12 +47,10 @@ typedef struct callback {
 static tally_status check_group(const callback *group, size_t count, bool is_required) {
     const char *missing = NULL;
     const char *present = NULL;
-    for (size_t i = count; i-- > 0;) {
+    for (size_t i = count; i-- > 0;)
         *(group[i].is_set ? &present : &missing) = group[i].name;
-    }
-    if (missing != NULL && is_required) {
+    if (missing != NULL && is_required)
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "the backend lacks `%s`", missing);
-    }
     if (missing != NULL && present != NULL) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "the backend has `%s` but lacks `%s`", present,
                        missing);
@@ -187,9 +184,8 @@ tally_status th_driver_release(th_driver *driver, uint64_t extent, uint64_t size
 
 tally_status th_driver_reserve(th_driver *driver, uint64_t size, uint64_t *address) {
     const uint64_t largest = driver->table.max_reservation;
-    if (largest != 0 && size > largest) {
+    if (largest != 0 && size > largest)
         return TALLY_ERROR_OUT_OF_MEMORY;
-    }
     return taken(&driver->addresses, size,
                  admit(&driver->addresses, size, driver->table.max_addresses)
                      ? TH_DRIVER_CALL(driver, reserve, size, address)
@@ -206,9 +202,8 @@ bool th_driver_is_out_of_segments(const th_driver *driver) {
 }
 
 tally_status th_driver_synchronize(const th_driver *driver) {
-    if (driver->is_lost) {
+    if (driver->is_lost)
         return th_fail_forked(driver->name);
-    }
     th_callout_begin("a backend");
     return th_driver_result(
         driver, "synchronize_device",
@@ -221,24 +216,20 @@ static tally_status await_by_event(const th_driver *driver, tally_stream stream,
 }
 
 tally_status th_driver_await(th_driver *driver, tally_stream stream) {
-    if (!th_driver_has_events(driver)) {
+    if (!th_driver_has_events(driver))
         return TALLY_OK; /* its `free` waits by itself */
-    }
     TH_LOCK_CHECK(th_lock_check_none_held());
     int32_t is_capturing = 0;
-    if (driver->table.stream_is_capturing != NULL) {
+    if (driver->table.stream_is_capturing != NULL)
         TH_TRY(TH_DRIVER_CALL(driver, stream_is_capturing, stream, &is_capturing));
-    }
-    if (is_capturing) {
+    if (is_capturing)
         return th_fail(TALLY_ERROR_IN_USE, "cannot wait for stream %p: it is capturing", stream);
-    }
     void *event = atomic_exchange(&driver->spare_event, NULL);
     TH_TRY(event == NULL ? TH_DRIVER_CALL(driver, event_create, &event) : TALLY_OK);
     const tally_status status = await_by_event(driver, stream, event);
     const tally_status destroyed = TH_DRIVER_CALL(driver, event_destroy, event);
-    if (destroyed != TALLY_OK) {
+    if (destroyed != TALLY_OK)
         atomic_store(&driver->spare_event, event);
-    }
     return status != TALLY_OK ? status : destroyed;
 }
 

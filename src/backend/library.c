@@ -33,9 +33,8 @@ static tally_status load(const th_library *library) {
     const char *name = NULL;
     void *handle = open_first(library->names, RTLD_NOLOAD, &name);
     handle = handle != NULL ? handle : open_first(library->names, 0, &name);
-    if (handle == NULL) {
+    if (handle == NULL)
         return fail_not_found(library->names);
-    }
     for (const th_symbol *symbol = library->symbols; symbol->name != NULL; symbol++) {
         void *address = dlsym(handle, symbol->name);
         if (address == NULL && symbol->need == TH_REQUIRED) {

@@ -6,9 +6,8 @@
 #include <inttypes.h>
 
 static TH_COLD tally_status fail_unable(const tally_allocator *allocator, const char *operation) {
-    if (allocator == NULL) {
+    if (allocator == NULL)
         return th_fail_null("allocator");
-    }
     return th_fail(TALLY_ERROR_UNSUPPORTED, "a %s allocator does not support %s",
                    allocator->ops->name, operation);
 }
@@ -28,13 +27,11 @@ static bool is_valid_alignment(uint64_t alignment) {
 /* Every request that never reaches the allocator: the bad ones, and zero bytes. */
 static TH_COLD tally_status settle_request(const tally_allocator *allocator, uint64_t size,
                                            uint64_t alignment, void **pointer) {
-    if (pointer == NULL) {
+    if (pointer == NULL)
         return th_fail_null("pointer");
-    }
     *pointer = NULL;
-    if (allocator == NULL) {
+    if (allocator == NULL)
         return th_fail_null("allocator");
-    }
     if (!is_valid_alignment(alignment)) {
         return th_fail(TALLY_ERROR_BAD_ALIGNMENT,
                        "alignment %" PRIu64 " is not a power of two up to 1 GiB", alignment);
@@ -55,33 +52,28 @@ TH_INLINE const th_allocator_ops *ops_of(const tally_allocator *allocator) {
 tally_status tally_alloc(tally_allocator *allocator, uint64_t size, uint64_t alignment,
                          tally_stream stream, void **pointer) {
     if (TH_UNLIKELY(allocator == NULL || pointer == NULL || size - 1 >= TH_MAX_SIZE ||
-                    !is_valid_alignment(alignment))) {
+                    !is_valid_alignment(alignment)))
         return settle_request(allocator, size, alignment, pointer);
-    }
     *pointer = NULL;
     return ops_of(allocator)->alloc(allocator, size, alignment, stream, pointer);
 }
 
 tally_status tally_free(tally_allocator *allocator, void *pointer) {
-    if (TH_UNLIKELY(allocator == NULL)) {
+    if (TH_UNLIKELY(allocator == NULL))
         return fail_unable(allocator, "free");
-    }
     return TH_LIKELY(pointer != NULL) ? ops_of(allocator)->free(allocator, pointer) : TALLY_OK;
 }
 
 void *th_pointer_beneath(tally_allocator *allocator, void *pointer) {
-    for (; allocator != NULL; allocator = allocator->inner) {
-        if (allocator->ops->inner_pointer != NULL) {
+    for (; allocator != NULL; allocator = allocator->inner)
+        if (allocator->ops->inner_pointer != NULL)
             pointer = allocator->ops->inner_pointer(allocator, pointer);
-        }
-    }
     return pointer;
 }
 
 tally_status th_allocator_check_unheld(const tally_allocator *allocator) {
-    if (atomic_load(&allocator->overrides) > 0) {
+    if (atomic_load(&allocator->overrides) > 0)
         return th_fail(TALLY_ERROR_IN_USE, "the allocator is an override: replace it first");
-    }
     if (atomic_load(&allocator->wrappers) > 0) {
         return th_fail(TALLY_ERROR_IN_USE,
                        "the allocator has a wrapper over it: destroy the wrapper first");

@@ -6,9 +6,8 @@ static _Thread_local struct {
 } callout;
 
 void th_callout_begin(const char *callee) {
-    if (callout.depth++ == 0) {
+    if (callout.depth++ == 0)
         callout.callee = callee;
-    }
 }
 
 void th_callout_end(void) {

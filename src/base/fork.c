@@ -12,26 +12,22 @@ static struct {
 /* A driver may start a helper program from a callback. This thread then holds locks already, so the
  * fork takes none, and the child can only exec or exit. */
 static void before_fork(void) {
-    if (th_is_in_callout()) {
+    if (th_is_in_callout())
         return;
-    }
     for (int rank = 0; rank < TH_RANK_COUNT; rank++) {
         th_lock_acquire(&ranks[rank].lock);
-        TH_LIST_EACH(th_fork_guard, guard, &ranks[rank].guards) {
+        TH_LIST_EACH(th_fork_guard, guard, &ranks[rank].guards)
             th_lock_acquire_in_any_order(guard->lock);
-        }
     }
 }
 
 static void after_fork(bool is_child) {
-    if (th_is_in_callout()) {
+    if (th_is_in_callout())
         return;
-    }
     for (int rank = TH_RANK_COUNT - 1; rank >= 0; rank--) {
         TH_LIST_EACH(th_fork_guard, guard, &ranks[rank].guards) {
-            if (is_child && guard->in_child != NULL) {
+            if (is_child && guard->in_child != NULL)
                 guard->in_child(guard);
-            }
             th_lock_release(guard->lock);
         }
         th_lock_release(&ranks[rank].lock);
@@ -48,9 +44,8 @@ static void in_child_process(void) {
 
 static void install_handlers(void) {
     /* A rank's list comes just before the locks on it. */
-    for (unsigned rank = 0; rank < TH_RANK_COUNT; rank++) {
+    for (unsigned rank = 0; rank < TH_RANK_COUNT; rank++)
         TH_LOCK_CHECK(ranks[rank].lock.order = 2 * rank + 1);
-    }
     (void)pthread_atfork(before_fork, in_parent, in_child_process);
 }
 

@@ -21,12 +21,10 @@ static void relax(void) {
 /* Backing off lets the holder run several calls on a warm cache line. */
 static bool spin(th_lock *lock) {
     for (int backoff = FIRST_BACKOFF; backoff <= LAST_BACKOFF; backoff *= 2) {
-        for (int i = 0; i < backoff; i++) {
+        for (int i = 0; i < backoff; i++)
             relax();
-        }
-        if (atomic_load_explicit(&lock->held, memory_order_relaxed) == 0 && th_lock_try(lock)) {
+        if (atomic_load_explicit(&lock->held, memory_order_relaxed) == 0 && th_lock_try(lock))
             return true;
-        }
     }
     return false;
 }
@@ -36,17 +34,15 @@ void th_lock_contend(th_lock *lock) {
     while (!spin(lock)) {
         atomic_fetch_add(&lock->sleepers, 1);
         (void)syscall(SYS_futex, &lock->held, FUTEX_WAIT_PRIVATE, 1, &longest, NULL, 0);
-        if (th_lock_try(lock)) {
+        if (th_lock_try(lock))
             return;
-        }
     }
 }
 
 /* The waker clears the count, so that the calls after it make no system call. */
 void th_lock_wake(th_lock *lock) {
-    if (atomic_exchange(&lock->sleepers, 0) != 0) {
+    if (atomic_exchange(&lock->sleepers, 0) != 0)
         (void)syscall(SYS_futex, &lock->held, FUTEX_WAKE_PRIVATE, INT32_MAX, NULL, NULL, 0);
-    }
 }
 
 void th_pause(void) {

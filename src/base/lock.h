@@ -42,9 +42,8 @@ TH_INLINE bool th_lock_try(th_lock *lock) {
 
 /* Only a fork takes several locks of one rank. */
 TH_INLINE void th_lock_acquire_in_any_order(th_lock *lock) {
-    if (TH_UNLIKELY(!th_lock_try(lock))) {
+    if (TH_UNLIKELY(!th_lock_try(lock)))
         th_lock_contend(lock);
-    }
 }
 
 TH_INLINE void th_lock_acquire(th_lock *lock) {
@@ -58,9 +57,8 @@ TH_INLINE void th_lock_acquire(th_lock *lock) {
 TH_INLINE void th_lock_release(th_lock *lock) {
     TH_LOCK_CHECK(th_lock_check_released(lock));
     atomic_store_explicit(&lock->held, 0, memory_order_release);
-    if (TH_UNLIKELY(atomic_load_explicit(&lock->sleepers, memory_order_relaxed) != 0)) {
+    if (TH_UNLIKELY(atomic_load_explicit(&lock->sleepers, memory_order_relaxed) != 0))
         th_lock_wake(lock);
-    }
 }
 
 #endif

@@ -15,9 +15,8 @@ static void require(bool holds, const char *fault) {
 
 static th_lock **place_of(const th_lock *lock) {
     th_lock **place = &newest;
-    while (*place != NULL && *place != lock) {
+    while (*place != NULL && *place != lock)
         place = &(*place)->next_held;
-    }
     require(*place != NULL, "a lock that must be held is not");
     return place;
 }

@@ -39,9 +39,8 @@ static inline uint64_t th_hash_bytes(const void *bytes, size_t size) {
         hash = th_scatter(hash ^ word);
         hash ^= hash >> 32;
     }
-    for (word = 0; size > 0; size--) {
+    for (word = 0; size > 0; size--)
         word = word << 8 | next[size - 1];
-    }
     hash = th_scatter(hash ^ word);
     return hash ^ hash >> 32;
 }
@@ -54,9 +53,8 @@ TH_INLINE th_entry **th_lookup_bucket(const th_lookup *lookup, uint64_t key) {
 /* The slot that points to the entry, or that holds NULL if there is none. */
 TH_INLINE th_entry **th_lookup_slot(const th_lookup *lookup, uint64_t key) {
     th_entry **slot = th_lookup_bucket(lookup, key);
-    while (*slot != NULL && (*slot)->key != key) {
+    while (*slot != NULL && (*slot)->key != key)
         slot = &(*slot)->next;
-    }
     return slot;
 }
 
@@ -87,9 +85,8 @@ static inline bool th_lookup_grow(th_lookup *lookup) {
     enum { FIRST_BITS = 10 };
     th_lookup grown = {.shift = lookup->buckets != NULL ? lookup->shift - 1 : 64 - FIRST_BITS};
     grown.buckets = (th_entry **)calloc(UINT64_C(1) << (64 - grown.shift), sizeof(th_entry *));
-    if (grown.buckets == NULL) {
+    if (grown.buckets == NULL)
         return false;
-    }
     grown.room = th_lookup_entry_limit(&grown);
     for (uint64_t i = 0; i < th_lookup_bucket_count(lookup); i++) {
         while (lookup->buckets[i] != NULL) {
@@ -106,9 +103,8 @@ static inline bool th_lookup_grow(th_lookup *lookup) {
 /* The entry must be in the table. */
 TH_INLINE void th_lookup_remove_entry(th_lookup *lookup, const th_entry *entry) {
     th_entry **slot = th_lookup_bucket(lookup, entry->key);
-    while (*slot != entry) {
+    while (*slot != entry)
         slot = &(*slot)->next;
-    }
     th_lookup_remove(lookup, slot);
 }
 

@@ -28,9 +28,8 @@ const char *tally_oom_verdict_name(int64_t verdict) {
 }
 
 static void append_figure(const char *label, int64_t bytes) {
-    if (bytes != TALLY_UNSET) {
+    if (bytes != TALLY_UNSET)
         th_set_message("%s, %s %s", tally_last_error(), label, TH_SIZE(bytes));
-    }
 }
 
 tally_status th_fail_oom(const char *device_name, const tally_oom *oom) {
@@ -50,8 +49,7 @@ tally_status th_fail_oom(const char *device_name, const tally_oom *oom) {
 }
 
 tally_status tally_last_oom(tally_oom *oom) {
-    if (latest.struct_size == 0) {
+    if (latest.struct_size == 0)
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "this thread has not run out of memory");
-    }
     return th_sized_write(oom, &latest, sizeof latest, "oom");
 }

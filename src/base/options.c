@@ -9,12 +9,10 @@
 #include <strings.h>
 
 static char *trimmed(char *text) {
-    while (isspace((unsigned char)*text)) {
+    while (isspace((unsigned char)*text))
         text++;
-    }
-    for (size_t end = strlen(text); end > 0 && isspace((unsigned char)text[end - 1]); end--) {
+    for (size_t end = strlen(text); end > 0 && isspace((unsigned char)text[end - 1]); end--)
         text[end - 1] = '\0';
-    }
     return text;
 }
 
@@ -24,9 +22,8 @@ static bool parse_flag(const char *text, bool *flag) {
 }
 
 static bool parse_value(th_option_type type, const char *text, void *field) {
-    if (type == TH_OPTION_FLAG) {
+    if (type == TH_OPTION_FLAG)
         return parse_flag(text, field);
-    }
     if (type == TH_OPTION_NAME) {
         return text[0] != '\0' &&
                snprintf(field, TH_OPTION_NAME_SIZE, "%s", text) < TH_OPTION_NAME_SIZE;
@@ -35,9 +32,8 @@ static bool parse_value(th_option_type type, const char *text, void *field) {
         *(uint64_t *)field = TH_NO_BOUND;
         return true;
     }
-    if (type == TH_OPTION_COUNT && text[strspn(text, "0123456789")] != '\0') {
+    if (type == TH_OPTION_COUNT && text[strspn(text, "0123456789")] != '\0')
         return false;
-    }
     return th_parse_size(text, field);
 }
 
@@ -70,9 +66,8 @@ static tally_status parse_item(char *item, const char *source, const th_option *
     const char *key = trimmed(item);
     const char *value = trimmed(colon + 1);
     for (const th_option *option = table; option->key != NULL; option++) {
-        if (strcmp(option->key, key) != 0) {
+        if (strcmp(option->key, key) != 0)
             continue;
-        }
         if (!parse_value(option->type, value, (char *)target + option->offset)) {
             return th_fail(TALLY_ERROR_BAD_OPTION, "%s: bad value '%.80s' for %s; expected %s",
                            source, value, key, expected[option->type]);
@@ -84,19 +79,16 @@ static tally_status parse_item(char *item, const char *source, const th_option *
 
 tally_status th_options_parse(const char *text, const char *source, const th_option *table,
                               void *target) {
-    if (text == NULL) {
+    if (text == NULL)
         return TALLY_OK;
-    }
     char *copy = strdup(text);
-    if (copy == NULL) {
+    if (copy == NULL)
         return th_fail_host_memory();
-    }
     tally_status status = TALLY_OK;
     for (char *rest = copy; rest != NULL && status == TALLY_OK;) {
         char *item = trimmed(strsep(&rest, ","));
-        if (*item != '\0') {
+        if (*item != '\0')
             status = parse_item(item, source, table, target);
-        }
     }
     free(copy);
     return status;

@@ -8,9 +8,8 @@ enum { LARGEST_STRUCT = 1 << 16 };
 
 static tally_status shared_size(const void *theirs, size_t our_size, const char *name,
                                 size_t *shared) {
-    if (theirs == NULL) {
+    if (theirs == NULL)
         return th_fail_null(name);
-    }
     uint64_t their_size = 0;
     memcpy(&their_size, theirs, sizeof their_size);
     if (their_size < sizeof their_size || their_size > LARGEST_STRUCT) {
@@ -31,9 +30,8 @@ tally_status th_sized_write_filled(void *theirs, const void *ours, size_t our_si
     memcpy((char *)theirs + skip, (const char *)ours + skip, shared - skip);
     uint64_t their_size = 0;
     memcpy(&their_size, theirs, sizeof their_size);
-    for (size_t at = our_size; at + sizeof unknown <= their_size; at += sizeof unknown) {
+    for (size_t at = our_size; at + sizeof unknown <= their_size; at += sizeof unknown)
         memcpy((char *)theirs + at, &unknown, sizeof unknown);
-    }
     return TALLY_OK;
 }
 

@@ -6,9 +6,8 @@ size_t th_spans_seek(const th_spans *spans, uint64_t address) {
     size_t low = 0;
     size_t length = spans->count;
     /* No branch depends on the addresses, since none could be predicted. */
-    for (; length > 1; length -= length / 2) {
+    for (; length > 1; length -= length / 2)
         low += th_span_end(spans->items[low + length / 2 - 1]) <= address ? length / 2 : 0;
-    }
     return low + (length == 1 && th_span_end(spans->items[low]) <= address);
 }
 

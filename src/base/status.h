@@ -26,9 +26,8 @@ TH_COLD TH_PRINTF(1) void th_warn(const char *format, ...);
 #define TH_TRY(call)                                                                               \
     do {                                                                                           \
         const tally_status tried_status = (call);                                                  \
-        if (TH_UNLIKELY(tried_status != TALLY_OK)) {                                               \
+        if (TH_UNLIKELY(tried_status != TALLY_OK))                                                 \
             return tried_status;                                                                   \
-        }                                                                                          \
     } while (0)
 
 #endif

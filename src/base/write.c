@@ -7,12 +7,10 @@
 static int write_all(int descriptor, const char *bytes, size_t size) {
     while (size > 0) {
         const ssize_t written = write(descriptor, bytes, size);
-        if (written < 0 && errno == EINTR) {
+        if (written < 0 && errno == EINTR)
             continue;
-        }
-        if (written <= 0) {
+        if (written <= 0)
             return written < 0 ? errno : ENOSPC;
-        }
         bytes += written;
         size -= (size_t)written;
     }

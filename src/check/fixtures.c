@@ -21,9 +21,8 @@ typedef struct memory_info {
 
 static memory_info ask_memory_info(void) {
     memory_info info = {TALLY_UNSET, TALLY_UNSET};
-    if (th_can(TH_HAS_MEMORY_INFO)) {
+    if (th_can(TH_HAS_MEMORY_INFO))
         TH_CALL(memory_info, &info.free_bytes, &info.total_bytes);
-    }
     return info;
 }
 
@@ -37,12 +36,10 @@ int64_t th_total_bytes(void) {
 
 uint64_t th_fitting_size(uint64_t wanted) {
     const int64_t total = th_total_bytes();
-    if (total > 0) {
+    if (total > 0)
         wanted = th_min(wanted, (uint64_t)total / SHARES_OF_DEVICE);
-    }
-    if (th_tested.table.max_segment_size != 0) {
+    if (th_tested.table.max_segment_size != 0)
         wanted = th_min(wanted, th_tested.table.max_segment_size);
-    }
     return th_max(th_round_down(wanted, th_tested.page), th_tested.page);
 }
 
@@ -56,9 +53,8 @@ uint64_t th_more_than_the_device(void) {
 }
 
 void th_need_segments(uint64_t count) {
-    if (th_tested.table.max_segments != 0 && segment_count + count > th_tested.table.max_segments) {
+    if (th_tested.table.max_segments != 0 && segment_count + count > th_tested.table.max_segments)
         th_rule_skip("the device allows too few segments");
-    }
 }
 
 void th_require_aligned(const char *call, uint64_t address) {
@@ -77,20 +73,17 @@ void th_require_out_of_memory(const char *call, uint64_t size, tally_status stat
 /* Other processes move the figure too, so only a large loss in each of two runs counts. */
 void th_require_no_leak(void (*cycle)(uint64_t size), const char *call) {
     enum { RUNS = 2, CYCLES = 6 };
-    if (th_free_bytes() == TALLY_UNSET) {
+    if (th_free_bytes() == TALLY_UNSET)
         th_rule_skip("`memory_info` does not know the free memory");
-    }
     const uint64_t size = th_fitting_size(32 * TH_MIB);
     int64_t lost = 0;
     for (int run = 0; run < RUNS; run++) {
         const int64_t before = th_free_bytes();
-        for (int i = 0; i < CYCLES; i++) {
+        for (int i = 0; i < CYCLES; i++)
             cycle(size);
-        }
         lost = before - th_free_bytes();
-        if (lost < (int64_t)size * CYCLES / 2) {
+        if (lost < (int64_t)size * CYCLES / 2)
             return;
-        }
     }
     th_rule_fail("%" PRId64 " bytes were gone after %d calls of `%s` with %" PRIu64 " bytes", lost,
                  CYCLES, call, size);
@@ -114,16 +107,13 @@ void *th_make_event(void) {
 }
 
 void th_fixtures_release(void) {
-    for (size_t i = 0; i < stream_count; i++) {
+    for (size_t i = 0; i < stream_count; i++)
         th_settle(streams[i]);
-    }
     th_settle(NULL);
-    while (event_count > 0) {
+    while (event_count > 0)
         TH_CALL(event_destroy, events[--event_count]);
-    }
-    while (stream_count > 0) {
+    while (stream_count > 0)
         TH_CALL(stream_destroy, streams[--stream_count]);
-    }
     while (segment_count > 0) {
         segment_count--;
         TH_CALL(free, segments[segment_count].address, segments[segment_count].size);
@@ -131,9 +121,8 @@ void th_fixtures_release(void) {
 }
 
 void th_fill(tally_stream stream, th_range range, uint8_t byte) {
-    if (th_can(TH_HAS_WORK)) {
+    if (th_can(TH_HAS_WORK))
         TH_CALL(fill, stream, range.address, byte, range.size);
-    }
 }
 
 void th_copy(tally_stream stream, th_range target, th_range source) {
@@ -141,18 +130,16 @@ void th_copy(tally_stream stream, th_range target, th_range source) {
 }
 
 void th_expect(tally_stream stream, th_range range, uint8_t byte, const char *when) {
-    if (!th_can(TH_HAS_WORK)) {
+    if (!th_can(TH_HAS_WORK))
         return;
-    }
     uint8_t *seen = malloc(range.size);
     TH_REQUIRE(seen != NULL, "the host has no memory to read into");
     memset(seen, ~byte, range.size);
     TH_CALL(read, stream, seen, range.address, range.size);
     if (th_can(TH_HAS_BYTES) && (seen[0] != byte || memcmp(seen, seen + 1, range.size - 1) != 0)) {
         uint64_t at = 0;
-        while (seen[at] == byte) {
+        while (seen[at] == byte)
             at++;
-        }
         th_rule_fail("wrong data %s: byte %" PRIu64 " of %" PRIu64 " is 0x%02x, not 0x%02x", when,
                      at, range.size, seen[at], byte);
     }
@@ -162,15 +149,13 @@ void th_expect(tally_stream stream, th_range range, uint8_t byte, const char *wh
 /* It reads the byte after the ballast, so that the rules for events do not rest on events. */
 void th_settle(tally_stream stream) {
     uint8_t byte = 0;
-    if (ballast.size > 0) {
+    if (ballast.size > 0)
         TH_CALL(read, stream, &byte, ballast.address + ballast.size, 1);
-    }
 }
 
 void th_delay(tally_stream stream) {
-    for (unsigned i = 0; i < delay_fills; i++) {
+    for (unsigned i = 0; i < delay_fills; i++)
         th_fill(stream, ballast, (uint8_t)i);
-    }
 }
 
 static double time_a_delay(void) {
@@ -187,10 +172,8 @@ void th_prepare_delay(void) {
     ballast = th_part(segment, 0, segment.size - SPARE_BYTES);
     delay_fills = 1;
     (void)time_a_delay();
-    while (th_can(TH_HAS_BYTES) && delay_fills < MOST_DELAY_FILLS &&
-           time_a_delay() < DELAY_SECONDS) {
+    while (th_can(TH_HAS_BYTES) && delay_fills < MOST_DELAY_FILLS && time_a_delay() < DELAY_SECONDS)
         delay_fills *= 2;
-    }
 }
 
 typedef struct worker {
@@ -218,8 +201,7 @@ void th_on_threads(void (*work)(unsigned number, tally_stream stream)) {
         TH_REQUIRE(pthread_create(&workers[i].thread, NULL, run_worker, &workers[i]) == 0,
                    "the host cannot start a thread");
     }
-    for (unsigned i = 0; i < TH_THREAD_COUNT; i++) {
+    for (unsigned i = 0; i < TH_THREAD_COUNT; i++)
         pthread_join(workers[i].thread, NULL);
-    }
     pthread_barrier_destroy(&start);
 }

@@ -16,9 +16,8 @@ void th_check_print_result(const th_rule_result *result) {
     const bool was_skipped = result->outcome == TH_SKIPPED;
     printf("%-8s %-19s %s\n", th_outcome_name(result->outcome), result->name,
            was_skipped ? result->detail : result->statement);
-    if (!was_skipped && result->outcome != TH_PASSED) {
+    if (!was_skipped && result->outcome != TH_PASSED)
         printf("%28s %s\n", "=>", result->detail);
-    }
 }
 
 void th_check_print_totals(const th_check_report *report) {

@@ -6,21 +6,18 @@ enum { SEGMENT_COUNT = 6 };
 static size_t make_segments(th_range *segments) {
     const uint64_t most = th_tested.table.max_segments;
     const size_t count = most != 0 ? th_min(most, SEGMENT_COUNT) : SEGMENT_COUNT;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         segments[i] = th_make_segment((1 + i % 3) * th_tested.page);
-    }
     return count;
 }
 
 static void segments_are_aligned(void) {
-    if (th_has_handles()) {
+    if (th_has_handles())
         th_rule_skip("segments are handles");
-    }
     th_range segments[SEGMENT_COUNT];
     const size_t count = make_segments(segments);
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         th_require_aligned("allocate", segments[i].address);
-    }
 }
 
 static void require_apart(th_range a, th_range b) {
@@ -33,22 +30,18 @@ static void require_apart(th_range a, th_range b) {
 static void segments_are_apart(void) {
     th_range segments[SEGMENT_COUNT];
     const size_t count = make_segments(segments);
-    for (size_t i = 0; i < count; i++) {
-        for (size_t j = 0; j < i; j++) {
+    for (size_t i = 0; i < count; i++)
+        for (size_t j = 0; j < i; j++)
             require_apart(segments[i], segments[j]);
-        }
-    }
 }
 
 static void segments_hold_data(void) {
     th_range segments[SEGMENT_COUNT];
     const size_t count = make_segments(segments);
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         th_fill(NULL, segments[i], (uint8_t)(i + 1));
-    }
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         th_expect(NULL, segments[i], (uint8_t)(i + 1), "after several segments were filled");
-    }
 }
 
 static void work_is_exact(void) {
@@ -89,12 +82,10 @@ static tally_status ask_for_many(uint64_t size) {
         status = TH_ATTEMPT(allocate, size, &addresses[count]);
         count += status == TALLY_OK;
     }
-    if (status != TALLY_ERROR_OUT_OF_MEMORY) {
+    if (status != TALLY_ERROR_OUT_OF_MEMORY)
         th_require_ok("allocate", status);
-    }
-    while (count > 0) {
+    while (count > 0)
         TH_CALL(free, addresses[--count], size);
-    }
     return status;
 }
 
@@ -115,11 +106,10 @@ static void ask_for_too_much(void) {
 
 static void no_room_is_out_of_memory(void) {
     const uint64_t largest = th_round_down(th_tested.table.max_segment_size, th_tested.page);
-    if (largest == 0) {
+    if (largest == 0)
         ask_for_too_much();
-    } else if (ask_for_many(largest) == TALLY_OK) {
+    else if (ask_for_many(largest) == TALLY_OK)
         th_rule_skip("the device did not fill up within its bounds on segments");
-    }
     const th_range segment = th_make_segment(th_tested.page);
     th_fill(NULL, segment, 1);
     th_expect(NULL, segment, 1, "after running out of memory");

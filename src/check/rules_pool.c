@@ -13,9 +13,8 @@ static tally_allocator *open_pool(bool is_virtual, uint64_t limit) {
     char options[80];
     const int used = snprintf(options, sizeof options, "virtual_memory:%s",
                               is_virtual && th_can(TH_HAS_VIRTUAL_MEMORY) ? "True" : "False");
-    if (limit != NO_LIMIT) {
+    if (limit != NO_LIMIT)
         snprintf(options + used, sizeof options - (size_t)used, ",limit:%" PRIu64, limit);
-    }
     tally_allocator *pool = NULL;
     TH_API(tally_pool_create, th_tested.device, options, &pool);
     return pool;
@@ -104,9 +103,8 @@ static void pools_run_side_by_side(void) {
 }
 
 static void warm_pool_is_silent(void) {
-    if (th_can(TH_HAS_EVENTS) && (th_tested.table.flags & TALLY_BACKEND_HOST_ACCESS) != 0) {
+    if (th_can(TH_HAS_EVENTS) && (th_tested.table.flags & TALLY_BACKEND_HOST_ACCESS) != 0)
         th_rule_skip("with TALLY_BACKEND_HOST_ACCESS, each reuse needs an event");
-    }
     tally_allocator *pool = open_pool(true, NO_LIMIT);
     uint64_t calls_when_warm = 0;
     for (int round = 0; round < 10; round++) {

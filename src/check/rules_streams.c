@@ -85,9 +85,8 @@ static void latest_record_counts(void) {
     TH_CALL(event_synchronize, event);
     write_late(r.slow, r.data);
     TH_CALL(event_record, event, r.slow);
-    if (!is_done(event)) {
+    if (!is_done(event))
         TH_CALL(event_synchronize, event);
-    }
     th_expect(r.fast, r.data, NEW, "after waiting for an event's second record");
 }
 

@@ -47,14 +47,12 @@ static void memory_info_is_true(void) {
     const int64_t total = th_total_bytes();
     TH_REQUIRE(total == TALLY_UNSET || total > 0,
                "the total is %" PRId64 ": what is not known is TALLY_UNSET", total);
-    if (left == TALLY_UNSET) {
+    if (left == TALLY_UNSET)
         return;
-    }
     TH_REQUIRE(left >= 0 && (total == TALLY_UNSET || left <= total),
                "%" PRId64 " bytes are free, of %" PRId64, left, total);
-    for (int tries = 1; !free_memory_falls(); tries++) {
+    for (int tries = 1; !free_memory_falls(); tries++)
         TH_REQUIRE(tries < TRIES, "free memory did not fall with any of %d new segments", TRIES);
-    }
 }
 
 const th_rule th_table_rules[] = {

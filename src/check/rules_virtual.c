@@ -14,9 +14,8 @@ static uint64_t create(uint64_t size) {
 }
 
 static void grant_access(th_range range) {
-    if (th_tested.table.set_access != NULL) {
+    if (th_tested.table.set_access != NULL)
         TH_CALL(set_access, range.address, range.size);
-    }
 }
 
 static void map_for_use(th_range range, uint64_t extent) {
@@ -42,9 +41,8 @@ static void reservations_are_apart(void) {
                        !th_ranges_overlap(areas[i], areas[1 - i]),
                    "the reservation at 0x%" PRIx64 " overlaps other memory", areas[i].address);
     }
-    for (size_t i = 0; i < TH_COUNT(areas); i++) {
+    for (size_t i = 0; i < TH_COUNT(areas); i++)
         TH_CALL(unreserve, areas[i].address, areas[i].size);
-    }
 }
 
 static void mappings_join_and_part(void) {
@@ -74,9 +72,8 @@ static void mappings_join_and_part(void) {
 
     take_down(page_of(area, 0), extents[1]);
     extents[1] = replacement;
-    for (uint64_t i = 0; i < COUNT; i++) {
+    for (uint64_t i = 0; i < COUNT; i++)
         take_down(page_of(joined, i), extents[i]);
-    }
     TH_CALL(unreserve, area.address, area.size);
 }
 

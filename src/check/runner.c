@@ -24,9 +24,8 @@ double th_check_seconds(void) {
 
 /* Several threads may fail at once, and only one of them gets to say why. */
 static void claim_record(void) {
-    while (atomic_exchange(&th_check_record->is_claimed, true)) {
+    while (atomic_exchange(&th_check_record->is_claimed, true))
         pause();
-    }
 }
 
 static _Noreturn void end_rule(th_outcome outcome) {
@@ -77,9 +76,8 @@ static bool ends_in_time(pid_t child, uint64_t seconds, int *wait_status) {
     const struct timespec moment = {.tv_nsec = 1000000};
     const double deadline = th_check_seconds() + (double)seconds;
     while (th_check_seconds() < deadline) {
-        if (waitpid(child, wait_status, WNOHANG) == child) {
+        if (waitpid(child, wait_status, WNOHANG) == child)
             return true;
-        }
         nanosleep(&moment, NULL);
     }
     return false;
@@ -129,11 +127,9 @@ static void judge(pid_t child, uint64_t timeout_seconds, th_rule_result *result)
 
 /* A driver's text is in no known encoding. */
 static void make_printable(char *text) {
-    for (; *text != '\0'; text++) {
-        if (*text < ' ' || *text > '~') {
+    for (; *text != '\0'; text++)
+        if (*text < ' ' || *text > '~')
             *text = '?';
-        }
-    }
 }
 
 static bool run_rule(const th_check_request *request, const th_rule *rule, th_check_report *report,
@@ -146,9 +142,8 @@ static bool run_rule(const th_check_request *request, const th_rule *rule, th_ch
                  strerror(errno));
         return false;
     }
-    if (child == 0) {
+    if (child == 0)
         be_child(request->backend, rule);
-    }
     judge(child, request->timeout_seconds, result);
     /* A backend that opened once and will not open again has failed. */
     if (th_check_record->is_unavailable && rule == th_table_rules) {
@@ -163,21 +158,17 @@ static size_t list_rules(const th_rule **rules) {
     const th_rule *const lists[] = {th_table_rules, th_memory_rules, th_virtual_rules,
                                     th_stream_rules, th_pool_rules};
     size_t count = 0;
-    for (size_t i = 0; i < TH_COUNT(lists); i++) {
-        for (const th_rule *rule = lists[i]; rule->name != NULL; rule++) {
+    for (size_t i = 0; i < TH_COUNT(lists); i++)
+        for (const th_rule *rule = lists[i]; rule->name != NULL; rule++)
             rules[count++] = rule;
-        }
-    }
     return count;
 }
 
 static bool is_known_rule(const char *name, const th_rule **rules, size_t count,
                           th_check_report *report) {
-    for (size_t i = 0; i < count; i++) {
-        if (strcmp(name, rules[i]->name) == 0) {
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(name, rules[i]->name) == 0)
             return true;
-        }
-    }
     snprintf(report->error, sizeof report->error, "unknown rule '%.80s'; the rules are", name);
     for (size_t i = 0; i < count; i++) {
         const size_t used = strlen(report->error);
@@ -198,34 +189,29 @@ static bool run_rules(const th_check_request *request, th_check_report *report) 
     const th_rule *rules[TH_CHECK_MOST_RULES];
     const size_t count = list_rules(rules);
     const char *only = request->only_rule;
-    if (only != NULL && !is_known_rule(only, rules, count, report)) {
+    if (only != NULL && !is_known_rule(only, rules, count, report))
         return false;
-    }
     const char *why_stopped = NULL;
     for (size_t i = 0; i < count; i++) {
         const th_rule *rule = rules[i];
-        if (i > 0 && only != NULL && strcmp(only, rule->name) != 0) {
+        if (i > 0 && only != NULL && strcmp(only, rule->name) != 0)
             continue;
-        }
         th_rule_result *result = &report->results[report->count];
         *result = (th_rule_result){rule->name, rule->statement, TH_SKIPPED, ""};
         const char *why_skipped = why_stopped != NULL
                                       ? why_stopped
                                       : th_why_unable(rule->needs & ~th_check_record->abilities);
-        if (why_skipped != NULL) {
+        if (why_skipped != NULL)
             snprintf(result->detail, sizeof result->detail, "%s", why_skipped);
-        } else if (!run_rule(request, rule, report, result)) {
+        else if (!run_rule(request, rule, report, result))
             return false;
-        }
-        if (result->outcome == TH_HUNG) {
+        if (result->outcome == TH_HUNG)
             why_stopped = "not run, since the backend hung";
-        } else if (i == 0 && result->outcome != TH_PASSED) {
+        else if (i == 0 && result->outcome != TH_PASSED)
             why_stopped = "not run, since the table is not usable";
-        }
         count_result(report, result->outcome);
-        if (request->on_result != NULL) {
+        if (request->on_result != NULL)
             request->on_result(result);
-        }
     }
     return true;
 }

@@ -123,9 +123,8 @@ static void open_built_in(const char *name, tally_backend *table) {
 static uint32_t take_index(char *path) {
     char *colon = strrchr(path, ':');
     const size_t digits = colon != NULL ? strspn(colon + 1, "0123456789") : 0;
-    if (digits == 0 || digits > 9 || colon[1 + digits] != '\0') {
+    if (digits == 0 || digits > 9 || colon[1 + digits] != '\0')
         return 0;
-    }
     *colon = '\0';
     return (uint32_t)strtoul(colon + 1, NULL, 10);
 }
@@ -135,13 +134,11 @@ static void open_library(const char *name, tally_backend *table) {
     snprintf(path, sizeof path, "%s", name);
     const uint32_t index = take_index(path);
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    if (library == NULL) {
+    if (library == NULL)
         th_rule_unavailable("cannot load the backend: %s", dlerror());
-    }
     void *symbol = dlsym(library, "tally_backend_entry");
-    if (symbol == NULL) {
+    if (symbol == NULL)
         th_rule_unavailable("%s does not export tally_backend_entry", path);
-    }
     tally_status (*entry)(uint32_t, const tally_backend **) = NULL;
     memcpy(&entry, &symbol, sizeof entry);
     const tally_backend *theirs = NULL;
@@ -199,11 +196,9 @@ const char *th_why_unable(unsigned missing) {
         {TH_HAS_COPY, "no `copy`"},
         {TH_HAS_STREAM_CREATE, "no `stream_create`"},
     };
-    for (size_t i = 0; i < TH_COUNT(reasons); i++) {
-        if ((missing & reasons[i].ability) != 0) {
+    for (size_t i = 0; i < TH_COUNT(reasons); i++)
+        if ((missing & reasons[i].ability) != 0)
             return reasons[i].reason;
-        }
-    }
     return NULL;
 }
 
@@ -233,8 +228,7 @@ void th_subject_close(void) {
     }
     th_watch_enter("close");
     TH_API(tally_device_close, th_tested.device);
-    if (is_built_in) {
+    if (is_built_in)
         TH_API(tally_device_close, built_in);
-    }
     th_watch_leave();
 }

@@ -9,9 +9,8 @@ static _Atomic int64_t holdings;
 static _Atomic(const char *) *this_threads_call(void) {
     static _Atomic size_t thread_count;
     static _Thread_local _Atomic(const char *) *slot;
-    if (slot == NULL) {
+    if (slot == NULL)
         slot = &th_check_record->running_calls[thread_count++ % (1 + TH_THREAD_COUNT)];
-    }
     return slot;
 }
 

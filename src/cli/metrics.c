@@ -123,10 +123,9 @@ static bool write_metrics(FILE *out, const json_t *census) {
     const json_t *processes = json_object_get(census, "processes");
     write_heading(out, "processes", "Live processes of this user that use tallyheap.");
     fprintf(out, "tallyheap_processes %zu\n", json_array_size(processes));
-    for (size_t i = 0; i < TH_COUNT(families); i++) {
+    for (size_t i = 0; i < TH_COUNT(families); i++)
         if (!write_family(out, &families[i], processes))
             return false;
-    }
     return write_ranks(out, processes) && !ferror(out);
 }
 

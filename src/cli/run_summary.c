@@ -44,12 +44,11 @@ static void add_process(summary *total, char *text) {
         return; /* cut short by a full disk */
     total->ended++;
     bool is_largest = figures[PEAK_REQUESTED] > total->figures[PEAK_REQUESTED];
-    for (int i = 0; i < FIGURE_COUNT; i++) {
+    for (int i = 0; i < FIGURE_COUNT; i++)
         if (i >= ALLOCATIONS && i <= OOMS)
             total->figures[i] += figures[i];
         else if (is_largest)
             total->figures[i] = figures[i];
-    }
 }
 
 static int by_value(const void *a, const void *b) {

@@ -28,10 +28,9 @@ static void draw(const char *table) {
     size_t columns = th_terminal_columns();
     size_t lines = 0;
     fputs(CURSOR_HOME ERASE_SCREEN, stdout);
-    for (const char *end; (end = strchr(table, '\n')); table = end + 1) {
+    for (const char *end; (end = strchr(table, '\n')); table = end + 1)
         if (lines++ < room)
             printf("%.*s\n", th_length_that_fits(table, (size_t)(end - table), columns), table);
-    }
     if (lines > room)
         printf("(%zu more: see 'tallyheap ps')\n", lines - room);
 }

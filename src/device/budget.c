@@ -29,12 +29,10 @@ static tally_status add_up(th_device *device, bool driver_sees_all, tally_budget
     budget->worker_bytes = budget->other_bytes = TALLY_UNSET;
 
     tally_status status = th_board_check();
-    if (status == TALLY_OK) {
+    if (status == TALLY_OK)
         status = th_board_visit(TALLY_RELATION_WORKERS | TALLY_RELATION_OTHERS, add_holder, &all);
-    }
-    if (status != TALLY_OK) {
+    if (status != TALLY_OK)
         return status == TALLY_ERROR_UNSUPPORTED && driver_sees_all ? TALLY_OK : status;
-    }
     budget->worker_bytes = all.workers.footprint_bytes;
     budget->other_bytes = all.others.footprint_bytes;
     budget->footprint_bytes =
@@ -62,9 +60,8 @@ tally_status tally_get_budget(tally_device id, int64_t capacity, int64_t headroo
                           .device_free_bytes = free_bytes,
                           .unexplained_bytes = TALLY_UNSET};
     const bool reports_use = free_bytes >= 0 && total >= free_bytes;
-    if (reports_use && whole.capacity_bytes > total) {
+    if (reports_use && whole.capacity_bytes > total)
         whole.capacity_bytes = total;
-    }
     TH_TRY(add_up(device, reports_use, &whole));
     int64_t used = whole.footprint_bytes;
     if (reports_use) {

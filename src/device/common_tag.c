@@ -18,9 +18,8 @@ static bool tell_pool(th_pool *pool, void *context) {
 static tally_status tell_pools(const char *name) {
     news self = {.name = name};
     th_device *device = th_devices_ever_opened();
-    while (device != NULL && !th_device_visit_pools(device, tell_pool, &self)) {
+    while (device != NULL && !th_device_visit_pools(device, tell_pool, &self))
         device = device->next_ever_opened;
-    }
     return self.status;
 }
 

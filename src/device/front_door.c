@@ -31,9 +31,8 @@ static TH_NOINLINE tally_status alloc_from_default(tally_device device, uint64_t
                                                    void **pointer, tally_allocator **allocator) {
     tally_status status = TALLY_OK;
     do {
-        if (pointer != NULL) {
+        if (pointer != NULL)
             *pointer = NULL;
-        }
         TH_TRY(get_default(device, allocator));
         status = tally_alloc(*allocator, size, alignment, stream, pointer);
     } while (status != TALLY_OK && th_allocator_has(*allocator, TH_MARK_DESTROYED));
@@ -50,9 +49,8 @@ tally_status tally_default_alloc(tally_device id, uint64_t size, uint64_t alignm
                                  tally_stream stream, void **pointer) {
     th_device *device = th_device_slot(id);
     tally_allocator *allocator = device != NULL ? th_device_default(device) : NULL;
-    if (TH_UNLIKELY(allocator == NULL || th_is_tracker(allocator))) {
+    if (TH_UNLIKELY(allocator == NULL || th_is_tracker(allocator)))
         return alloc_slowly(id, size, alignment, stream, pointer);
-    }
     return tally_alloc(allocator, size, alignment, stream, pointer);
 }
 
@@ -73,18 +71,16 @@ typedef struct inquiry {
 
 static bool answers(th_pool *pool, void *context) {
     inquiry *self = context;
-    if (th_allocator_has(th_pool_allocator(pool), self->mark)) {
+    if (th_allocator_has(th_pool_allocator(pool), self->mark))
         self->status = self->ask(pool, self->argument);
-    }
     return self->status != TALLY_ERROR_UNKNOWN_POINTER;
 }
 
 static tally_status ask_pools(uint32_t mark, pool_question ask, void *argument) {
     inquiry self = {mark, ask, argument, TALLY_ERROR_UNKNOWN_POINTER};
     th_device *device = th_devices_ever_opened();
-    while (device != NULL && !th_device_visit_pools(device, answers, &self)) {
+    while (device != NULL && !th_device_visit_pools(device, answers, &self))
         device = device->next_ever_opened;
-    }
     return self.status;
 }
 
@@ -105,9 +101,8 @@ static tally_status fail_unknown(const void *pointer, const char *whose) {
 static TH_NOINLINE tally_status free_on_any_device(void *pointer) {
     TH_TRY(th_check_not_in_callout());
     tally_status status = ask_pools(TH_MARK_DEFAULT, free_quietly, pointer);
-    if (status == TALLY_ERROR_UNKNOWN_POINTER) {
+    if (status == TALLY_ERROR_UNKNOWN_POINTER)
         status = ask_pools(TH_MARK_DEFAULT, free_or_explain, pointer);
-    }
     return status == TALLY_ERROR_UNKNOWN_POINTER ? fail_unknown(pointer, "any default allocator")
                                                  : status;
 }
@@ -127,9 +122,8 @@ static TH_NOINLINE tally_status free_to_outermost(void *pointer) {
 }
 
 tally_status tally_default_free(void *pointer) {
-    if (pointer == NULL) {
+    if (pointer == NULL)
         return TALLY_OK;
-    }
     return TH_UNLIKELY(trackers_exist()) ? free_to_outermost(pointer) : free_to_pool(pointer);
 }
 
@@ -139,9 +133,8 @@ tally_status tally_default_free(void *pointer) {
  * anonymous mapping, so the memory of any other allocator is written in full. */
 
 tally_status tally_host_alloc_zeroed(uint64_t count, uint64_t size, void **pointer) {
-    if (pointer == NULL) {
+    if (pointer == NULL)
         return th_fail_null("pointer");
-    }
     uint64_t bytes = 0;
     if (__builtin_mul_overflow(count, size, &bytes)) {
         *pointer = NULL;
@@ -150,11 +143,10 @@ tally_status tally_host_alloc_zeroed(uint64_t count, uint64_t size, void **point
     }
     tally_allocator *maker = NULL;
     TH_TRY(alloc_from_default(TALLY_CPU, bytes, 0, NULL, pointer, &maker));
-    if (*pointer != NULL && th_allocator_has(maker, TH_MARK_HOST_PAGES)) {
+    if (*pointer != NULL && th_allocator_has(maker, TH_MARK_HOST_PAGES))
         th_pool_zero(th_pool_beneath(maker), *pointer, bytes);
-    } else if (*pointer != NULL) {
+    else if (*pointer != NULL)
         memset(*pointer, 0, bytes);
-    }
     return TALLY_OK;
 }
 
@@ -175,9 +167,8 @@ static tally_status resize_in_pool(th_pool *pool, void *argument) {
 }
 
 static bool is_host_memory(const tally_allocator *allocator) {
-    while (allocator != NULL && !th_allocator_has(allocator, TH_MARK_CPU_DEFAULT)) {
+    while (allocator != NULL && !th_allocator_has(allocator, TH_MARK_CPU_DEFAULT))
         allocator = allocator->inner;
-    }
     return allocator != NULL;
 }
 
@@ -189,14 +180,12 @@ static tally_status begin_resize(resizing *job) {
     const tally_allocator *tracker =
         trackers_exist() ? th_outermost_tracker(job->pointer, &job->former_size) : NULL;
     tally_status status = TALLY_ERROR_UNKNOWN_POINTER;
-    if (tracker == NULL) {
+    if (tracker == NULL)
         status = resize_in_pool(cpu->built_in, job);
-    } else if (is_host_memory(tracker)) {
+    else if (is_host_memory(tracker))
         status = TALLY_OK;
-    }
-    if (tracker == NULL && status == TALLY_ERROR_UNKNOWN_POINTER) {
+    if (tracker == NULL && status == TALLY_ERROR_UNKNOWN_POINTER)
         status = ask_pools(TH_MARK_CPU_DEFAULT, resize_in_pool, job);
-    }
     return status == TALLY_ERROR_UNKNOWN_POINTER
                ? fail_unknown(job->pointer, "a default allocator of cpu")
                : status;
@@ -205,33 +194,29 @@ static tally_status begin_resize(resizing *job) {
 /* A wrapper's free may fail, and the old block must then still have its bytes. */
 static void copy(const resizing *job, tally_allocator *maker, void *target) {
     const uint64_t size = th_min(job->size, job->former_size);
-    if (!th_allocator_has(maker, TH_MARK_HOST_PAGES)) {
+    if (!th_allocator_has(maker, TH_MARK_HOST_PAGES))
         memcpy(target, job->pointer, size);
-    } else if (trackers_exist()) {
+    else if (trackers_exist())
         th_host_copy(target, job->pointer, size);
-    } else {
+    else
         th_pool_move_out(th_pool_beneath(maker), target, job->pointer, size);
-    }
 }
 
 tally_status tally_host_resize(void **pointer, uint64_t size) {
-    if (pointer == NULL || *pointer == NULL) {
+    if (pointer == NULL || *pointer == NULL)
         return tally_default_alloc(TALLY_CPU, size, 0, NULL, pointer);
-    }
     resizing job = {.pointer = *pointer, .size = size};
     const th_site former = th_site_enter(__builtin_return_address(0));
     const tally_status begun = begin_resize(&job);
     th_site_leave(former);
     TH_TRY(begun);
-    if (job.is_done) {
+    if (job.is_done)
         return TALLY_OK;
-    }
     void *moved = NULL;
     tally_allocator *maker = NULL;
     TH_TRY(alloc_from_default(TALLY_CPU, size, 0, NULL, &moved, &maker));
-    if (moved != NULL) {
+    if (moved != NULL)
         copy(&job, maker, moved);
-    }
     const tally_status status = tally_default_free(*pointer);
     if (status != TALLY_OK) {
         char reason[TH_MESSAGE_SIZE];

@@ -6,9 +6,8 @@
 #include <string.h>
 
 tally_status tally_ipc_open(tally_device device, const tally_ipc_handle *handle, void **pointer) {
-    if (handle == NULL || pointer == NULL) {
+    if (handle == NULL || pointer == NULL)
         return th_fail_null(handle == NULL ? "handle" : "pointer");
-    }
     *pointer = NULL;
     th_export_handle contents;
     memcpy(&contents, handle->bytes, sizeof contents);

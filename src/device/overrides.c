@@ -18,9 +18,8 @@ static bool can_branch(tally_allocator *allocator, uint32_t kind) {
     tally_allocator *beneath = th_beneath_counting(allocator);
     for (size_t index = 0; index < TH_DEVICES_PER_KIND && beneath != allocator; index++) {
         th_pool *built_in = th_devices[kind][index].built_in;
-        if (built_in != NULL && th_pool_allocator(built_in) == beneath) {
+        if (built_in != NULL && th_pool_allocator(built_in) == beneath)
             return true;
-        }
     }
     return false;
 }
@@ -67,9 +66,8 @@ static bool is_same(th_pool *pool, void *other) {
 static const th_device *home_of(tally_allocator *allocator) {
     th_pool *pool = th_pool_beneath(allocator);
     th_device *device = pool != NULL ? th_devices_ever_opened() : NULL;
-    while (device != NULL && !th_device_visit_pools(device, is_same, pool)) {
+    while (device != NULL && !th_device_visit_pools(device, is_same, pool))
         device = device->next_ever_opened;
-    }
     return device;
 }
 
@@ -77,9 +75,8 @@ static const th_device *home_of(tally_allocator *allocator) {
 static bool can_serve(const th_device *home, uint32_t kind, const th_device *device) {
     const char *identity = home->driver.identity;
     const bool is_host_memory = strcmp(identity, "cpu") == 0;
-    if (kind == TALLY_KIND_CPU) {
+    if (kind == TALLY_KIND_CPU)
         return is_host_memory;
-    }
     return device == home ||
            (device != NULL && kind_of(home) != kind && !is_host_memory && identity[0] != '\0' &&
             strcmp(identity, device->driver.identity) == 0);
@@ -87,9 +84,8 @@ static bool can_serve(const th_device *home, uint32_t kind, const th_device *dev
 
 /* `device` is NULL for a whole kind. */
 static tally_status check_fit(const th_device *home, uint32_t kind, const th_device *device) {
-    if (home == NULL || can_serve(home, kind, device)) {
+    if (home == NULL || can_serve(home, kind, device))
         return TALLY_OK;
-    }
     return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
                    "the allocator hands out memory of %s, so it cannot serve %s", home->name,
                    device != NULL
@@ -99,9 +95,8 @@ static tally_status check_fit(const th_device *home, uint32_t kind, const th_dev
 
 static bool passes_through_callbacks(tally_allocator *allocator) {
     while (allocator != NULL &&
-           (!th_is_tracker(allocator) || th_tracker_from(allocator)->source->is_inner)) {
+           (!th_is_tracker(allocator) || th_tracker_from(allocator)->source->is_inner))
         allocator = allocator->inner;
-    }
     return allocator != NULL;
 }
 
@@ -121,9 +116,8 @@ static tally_status admit(tally_allocator *allocator, uint32_t kind, const th_de
     TH_TRY(device == NULL && can_branch(allocator, kind) ? branch_out(allocator, kind)
                                                          : check_fit(home, kind, device));
     atomic_fetch_add(&allocator->overrides, 1);
-    if (home == th_device_slot(TALLY_CPU) && !passes_through_callbacks(allocator)) {
+    if (home == th_device_slot(TALLY_CPU) && !passes_through_callbacks(allocator))
         th_allocator_mark(allocator, TH_MARK_HOST_PAGES);
-    }
     for (tally_allocator *layer = allocator; layer != NULL; layer = layer->inner) {
         th_allocator_mark(layer,
                           TH_MARK_DEFAULT | (kind == TALLY_KIND_CPU ? TH_MARK_CPU_DEFAULT : 0));
@@ -133,24 +127,19 @@ static tally_status admit(tally_allocator *allocator, uint32_t kind, const th_de
 
 static tally_status replace(uint32_t kind, th_device *device, tally_allocator *allocator,
                             tally_allocator **previous) {
-    if (device != NULL && device->built_in == NULL) {
+    if (device != NULL && device->built_in == NULL)
         return th_fail(TALLY_ERROR_UNKNOWN_DEVICE, "%s has just been closed", device->name);
-    }
     TH_TRY(allocator != NULL ? admit(allocator, kind, device) : TALLY_OK);
     tally_allocator **slot = device != NULL ? &device->override : &kind_overrides[kind];
     tally_allocator *replaced = *slot;
     *slot = allocator;
-    for (size_t index = 0; index < TH_DEVICES_PER_KIND; index++) {
-        if (th_devices[kind][index].built_in != NULL) {
+    for (size_t index = 0; index < TH_DEVICES_PER_KIND; index++)
+        if (th_devices[kind][index].built_in != NULL)
             (void)th_device_publish_default(&th_devices[kind][index]);
-        }
-    }
-    if (replaced != NULL) {
+    if (replaced != NULL)
         atomic_fetch_sub(&replaced->overrides, 1);
-    }
-    if (previous != NULL) {
+    if (previous != NULL)
         *previous = replaced;
-    }
     return TALLY_OK;
 }
 

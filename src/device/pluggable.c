@@ -12,9 +12,8 @@
 
 /* PyTorch ignores a NULL block, and the job would die later of an illegal address, unexplained. */
 static void report(tally_status status, const char *action) {
-    if (status != TALLY_OK) {
+    if (status != TALLY_OK)
         th_warn("cannot %s: %s", action, tally_last_error());
-    }
 }
 
 /* ---- Freeing ---- */
@@ -43,11 +42,10 @@ static void retry_late_frees(void) {
     while (next != NULL) {
         late_free *late = next;
         next = late->next;
-        if (is_transient(tally_default_free(late->pointer))) {
+        if (is_transient(tally_default_free(late->pointer)))
             put_off(late);
-        } else {
+        else
             free(late);
-        }
     }
 }
 
@@ -111,16 +109,13 @@ static tally_status alloc_on(tally_device id, uint64_t size, tally_stream stream
     TH_TRY(th_device_get(id, &device));
     tally_allocator *allocator = th_device_default(device);
     th_pool *pool = th_pool_beneath(allocator);
-    if (pool != NULL && th_kind_of(id) == TALLY_KIND_ASCEND && has_task_queue()) {
+    if (pool != NULL && th_kind_of(id) == TALLY_KIND_ASCEND && has_task_queue())
         th_pool_expect_host_queue(pool, (th_host_queue){drain_npu});
-    }
-    if (pool != NULL) {
+    if (pool != NULL)
         th_pool_expect_undeclared_uses(pool);
-    }
     int32_t is_capturing = 0;
-    if (pool != NULL && stream != NULL && device->driver.table.stream_is_capturing != NULL) {
+    if (pool != NULL && stream != NULL && device->driver.table.stream_is_capturing != NULL)
         TH_TRY(TH_DRIVER_CALL(&device->driver, stream_is_capturing, stream, &is_capturing));
-    }
     return is_capturing ? alloc_for_graph(device, allocator, size, stream, pointer)
                         : tally_alloc(allocator, size, 0, stream, pointer);
 }
@@ -148,17 +143,15 @@ static void trim_all(uint32_t kind) {
 }
 
 static tally_status limit_to(tally_device id, double fraction) {
-    if (!(fraction >= 0 && fraction <= 1)) {
+    if (!(fraction >= 0 && fraction <= 1))
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "%g is not from 0 to 1", fraction);
-    }
     th_device *device = NULL;
     TH_TRY(th_device_get(id, &device));
     int64_t free_bytes = 0;
     int64_t total = 0;
     th_driver_memory_info(&device->driver, &free_bytes, &total);
-    if (total == TALLY_UNSET) {
+    if (total == TALLY_UNSET)
         return th_fail(TALLY_ERROR_DRIVER, "%s does not tell its size", device->name);
-    }
     char option[TH_NAME_SIZE];
     (void)snprintf(option, sizeof option, "limit:%" PRId64, (int64_t)(fraction * (double)total));
     return tally_configure(th_device_default(device), option);
@@ -171,9 +164,8 @@ static tally_status declare_use(void *pointer, tally_stream stream) {
         const tally_status status = allocator != NULL
                                         ? tally_declare_use(allocator, pointer, stream)
                                         : TALLY_ERROR_UNKNOWN_POINTER;
-        if (status != TALLY_ERROR_UNKNOWN_POINTER) {
+        if (status != TALLY_ERROR_UNKNOWN_POINTER)
             return status;
-        }
     }
     /* PyTorch also passes the memory of tensors that it did not allocate. */
     return TALLY_OK;
@@ -230,9 +222,8 @@ static tally_quantity known_part(tally_quantity quantity) {
     for (size_t i = 0; i < TH_COUNT(gauges); i++) {
         tally_gauge *gauge = gauges[i];
         int64_t *const figures[] = {&gauge->current, &gauge->peak, &gauge->added, &gauge->removed};
-        for (size_t j = 0; j < TH_COUNT(figures); j++) {
+        for (size_t j = 0; j < TH_COUNT(figures); j++)
             *figures[j] = *figures[j] != TALLY_UNSET ? *figures[j] : 0;
-        }
     }
     return quantity;
 }
@@ -281,9 +272,8 @@ static tally_status npu_pool(int device, th_pool **pool) {
 }
 
 tally_status tally_torch_npu_take_mark(int device, uint64_t *mark) {
-    if (mark == NULL) {
+    if (mark == NULL)
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "%s needs a place for the mark", __func__);
-    }
     th_pool *pool = NULL;
     TH_TRY(npu_pool(device, &pool));
     *mark = pool != NULL ? th_pool_mark_host_queue(pool) : 0;

@@ -83,9 +83,8 @@ static tally_status destroy(void *context, th_pool *pool) {
     TH_TRY(th_pool_empty(pool));
     th_lock_acquire(&device->lock);
     th_member *member = TH_LIST_FIRST(th_member, &device->members);
-    while (member->pool != pool) {
+    while (member->pool != pool)
         member = TH_LIST_ITEM(th_member, member->link.next);
-    }
     return unlock(device, remove_member(device, member));
 }
 
@@ -93,9 +92,8 @@ static tally_status add_member(th_device *device, const char *options, th_pool *
     const th_pool_owner owner = {device,  device->name, &device->account,
                                  relieve, destroy,      device->id};
     th_member *member = calloc(1, sizeof *member);
-    if (member == NULL) {
+    if (member == NULL)
         return th_fail_host_memory();
-    }
     const tally_status status = th_pool_create(&device->driver, &owner, options, &member->pool);
     if (status != TALLY_OK) {
         free(member);
@@ -109,9 +107,8 @@ static tally_status add_member(th_device *device, const char *options, th_pool *
 tally_status th_device_check_closable(th_device *device) {
     TH_TRY(th_device_check_unheld(device));
     size_t further = 0;
-    TH_LIST_EACH(th_member, member, &device->members) {
+    TH_LIST_EACH(th_member, member, &device->members)
         further += member->pool != device->built_in;
-    }
     if (further > 0) {
         return th_fail(TALLY_ERROR_IN_USE, "cannot close %s: destroy its %zu further pool(s) first",
                        device->name, further);
@@ -133,9 +130,8 @@ tally_status th_device_open_pools(th_device *device) {
     TH_TRY(add_member(device, NULL, &device->built_in));
     th_account_open(&device->account, device->name, device->driver.identity);
     const tally_status status = th_device_publish_default(device);
-    if (status != TALLY_OK) {
+    if (status != TALLY_OK)
         (void)close_pools(device);
-    }
     return status;
 }
 
@@ -145,9 +141,8 @@ tally_status th_device_close_pools(th_device *device) {
 }
 
 tally_status tally_pool_create(tally_device id, const char *options, tally_allocator **pool) {
-    if (pool == NULL) {
+    if (pool == NULL)
         return th_fail_null("pool");
-    }
     *pool = NULL;
     th_device *device = NULL;
     th_pool *created = NULL;

@@ -84,9 +84,8 @@ static tally_status open_device(tally_device id, th_backend_maker make, const vo
     tally_backend backend;
     th_callout_begin("a backend");
     TH_TRY(th_driver_returned(make(argument, th_index_of(id), &backend)));
-    if (!device->was_ever_opened) {
+    if (!device->was_ever_opened)
         enlist(device, id);
-    }
     th_lock_acquire(&device->lock);
     tally_status status = th_driver_init(&device->driver, &backend);
     if (status == TALLY_OK) {
@@ -97,32 +96,28 @@ static tally_status open_device(tally_device id, th_backend_maker make, const vo
     }
     th_lock_release(&device->lock);
     /* A caller's backend stays the caller's until it is open. */
-    if (status != TALLY_OK && th_kind_of(id) != TALLY_KIND_CUSTOM && backend.close != NULL) {
+    if (status != TALLY_OK && th_kind_of(id) != TALLY_KIND_CUSTOM && backend.close != NULL)
         backend.close(backend.context);
-    }
     return status;
 }
 
 tally_status th_device_add(uint32_t kind, th_backend_maker make, const void *argument,
                            tally_device *id) {
     TH_TRY(th_check_not_in_callout());
-    if (id == NULL) {
+    if (id == NULL)
         return th_fail_null("device");
-    }
     th_registry_lock();
     uint32_t index = 0;
-    while (index < TH_DEVICES_PER_KIND && th_device_default(&th_devices[kind][index]) != NULL) {
+    while (index < TH_DEVICES_PER_KIND && th_device_default(&th_devices[kind][index]) != NULL)
         index++;
-    }
     const tally_status status =
         index < TH_DEVICES_PER_KIND
             ? open_device(TALLY_DEVICE(kind, index), make, argument)
             : th_fail(TALLY_ERROR_IN_USE, "all %d devices of kind %s are open", TH_DEVICES_PER_KIND,
                       kinds[kind].name);
     th_registry_unlock();
-    if (status == TALLY_OK) {
+    if (status == TALLY_OK)
         *id = TALLY_DEVICE(kind, index);
-    }
     return status;
 }
 
@@ -139,13 +134,11 @@ tally_status th_device_get(tally_device id, th_device **device) {
                        "unknown device: kind %" PRId32 " or index %" PRId32 " is out of range",
                        (int32_t)th_kind_of(id), (int32_t)th_index_of(id));
     }
-    if (th_device_default(*device) != NULL) {
+    if (th_device_default(*device) != NULL)
         return TALLY_OK;
-    }
     const th_backend_maker make = kinds[th_kind_of(id)].make;
-    if (make == NULL) {
+    if (make == NULL)
         return fail_not_open(id);
-    }
     th_registry_lock();
     const tally_status status = th_device_default(*device) == NULL
                                     ? open_device(id, make, kinds[th_kind_of(id)].argument)
@@ -178,9 +171,8 @@ tally_status tally_device_close(tally_device id) {
     TH_TRY(status);
     th_registry_lock();
     status = th_device_default(device) != NULL ? th_device_close_pools(device) : fail_not_open(id);
-    if (status == TALLY_OK) {
+    if (status == TALLY_OK)
         th_driver_close(&device->driver);
-    }
     th_registry_unlock();
     return status;
 }
@@ -194,9 +186,8 @@ static bool parse_index(const char *text, uint32_t *index) {
 }
 
 tally_status tally_device_find(const char *name, tally_device *id) {
-    if (name == NULL || id == NULL) {
+    if (name == NULL || id == NULL)
         return th_fail_null(name == NULL ? "name" : "device");
-    }
     for (uint32_t kind = 0; kind < TH_KIND_COUNT; kind++) {
         const size_t length = strlen(kinds[kind].name);
         uint32_t index = 0;
@@ -208,8 +199,7 @@ tally_status tally_device_find(const char *name, tally_device *id) {
         }
     }
     th_set_message("unknown device '%.80s': write KIND or KIND:INDEX; the kinds are", name);
-    for (uint32_t kind = 0; kind < TH_KIND_COUNT; kind++) {
+    for (uint32_t kind = 0; kind < TH_KIND_COUNT; kind++)
         th_set_message("%s%s %s", tally_last_error(), kind > 0 ? "," : "", kinds[kind].name);
-    }
     return TALLY_ERROR_UNKNOWN_DEVICE;
 }

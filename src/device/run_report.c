@@ -14,9 +14,8 @@ enum { MOST_TRIES = 1000 };
 static _Atomic pid_t reporter;
 
 void th_run_report_note_open(void) {
-    if (reporter == 0 && secure_getenv(TH_RUN_REPORT_VARIABLE) != NULL) {
+    if (reporter == 0 && secure_getenv(TH_RUN_REPORT_VARIABLE) != NULL)
         reporter = getpid();
-    }
 }
 
 /* A signal handler may call exit on a thread that holds the lock, so the wait for it is bounded. */
@@ -36,9 +35,8 @@ static bool read_books(th_device *device, tally_stats *stats) {
 __attribute__((destructor)) static void report_at_exit(void) {
     const char *path = reporter == getpid() ? secure_getenv(TH_RUN_REPORT_VARIABLE) : NULL;
     const int file = path != NULL ? open(path, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
-    if (file < 0) {
+    if (file < 0)
         return;
-    }
     for (th_device *device = th_devices_ever_opened(); device != NULL;
          device = device->next_ever_opened) {
         tally_stats stats = {.struct_size = sizeof stats};

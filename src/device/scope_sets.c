@@ -23,9 +23,8 @@ static bool has_part(const tally_scope_set *set, const part *fresh) {
         const part *other = &set->parts.items[i];
         if (fresh->scope != NULL && other->scope != NULL
                 ? th_scopes_share_books(fresh->scope, other->scope)
-                : fresh->scope == other->scope && fresh->device == other->device) {
+                : fresh->scope == other->scope && fresh->device == other->device)
             return true;
-        }
     }
     return false;
 }
@@ -33,38 +32,33 @@ static bool has_part(const tally_scope_set *set, const part *fresh) {
 static void cover(tally_scope_set *set, const th_device *device, tally_allocator *allocator) {
     part fresh = {.device = device};
     if (TH_ARRAY_RESERVE(&set->parts, set->parts.count + 1) != TALLY_OK ||
-        tally_scope_open(allocator, &fresh.scope) == TALLY_ERROR_HOST_MEMORY) {
+        tally_scope_open(allocator, &fresh.scope) == TALLY_ERROR_HOST_MEMORY)
         set->has_missed_one = true;
-    } else if (!has_part(set, &fresh)) {
+    else if (!has_part(set, &fresh))
         set->parts.items[set->parts.count++] = fresh;
-    } else if (fresh.scope != NULL) {
+    else if (fresh.scope != NULL)
         (void)tally_scope_close(fresh.scope, NULL);
-    }
 }
 
 void th_scope_sets_cover(const th_device *device, tally_allocator *allocator) {
-    TH_LIST_EACH(tally_scope_set, set, &open_sets) {
+    TH_LIST_EACH(tally_scope_set, set, &open_sets)
         cover(set, device, allocator);
-    }
 }
 
 tally_status tally_scope_set_open(tally_scope_set **set) {
-    if (set == NULL) {
+    if (set == NULL)
         return th_fail_null("set");
-    }
     *set = NULL;
     TH_TRY(th_check_not_in_callout());
     tally_scope_set *opened = calloc(1, sizeof *opened);
-    if (opened == NULL) {
+    if (opened == NULL)
         return th_fail_host_memory();
-    }
     th_registry_lock();
     for (size_t kind = 0; kind < TH_KIND_COUNT; kind++) {
         for (size_t index = 0; index < TH_DEVICES_PER_KIND; index++) {
             th_device *device = &th_devices[kind][index];
-            if (device->built_in != NULL) {
+            if (device->built_in != NULL)
                 cover(opened, device, th_device_default(device));
-            }
         }
     }
     th_list_append(&open_sets, &opened->link);
@@ -76,9 +70,8 @@ tally_status tally_scope_set_open(tally_scope_set **set) {
 tally_status tally_scope_set_close(tally_scope_set *set, tally_scope_visitor visitor,
                                    void *context) {
     TH_TRY(th_check_not_in_callout());
-    if (set == NULL) {
+    if (set == NULL)
         return th_fail_null("set");
-    }
     /* Under this lock no device can close, and take its books along. */
     th_registry_lock();
     th_list_remove(&open_sets, &set->link);

@@ -14,9 +14,8 @@ tally_status tally_sim_open(const char *options, tally_device *device) {
 static tally_status find_sim(tally_device id, th_sim **sim) {
     th_device *device = NULL;
     TH_TRY(th_device_get(id, &device));
-    if (th_kind_of(id) != TALLY_KIND_SIM) {
+    if (th_kind_of(id) != TALLY_KIND_SIM)
         return th_fail(TALLY_ERROR_UNKNOWN_DEVICE, "%s is not a simulated device", device->name);
-    }
     *sim = device->driver.table.context;
     return TALLY_OK;
 }

@@ -19,9 +19,8 @@ struct th_named_arena {
 };
 
 tally_status tally_get_committed(tally_allocator *allocator, int64_t *bytes) {
-    if (bytes == NULL) {
+    if (bytes == NULL)
         return th_fail_null("bytes");
-    }
     tally_stats stats = TALLY_INIT(tally_stats);
     TH_TRY(tally_get_stats(allocator, &stats));
     *bytes = stats.committed.all.current;
@@ -46,9 +45,8 @@ tally_status tally_reset_total_peaks(tally_device id) {
 static tally_status lock_for_term(tally_device id, const char *name, uint64_t bytes,
                                   th_device **device) {
     const size_t longest = sizeof((tally_term *)0)->name - 1;
-    if (name == NULL) {
+    if (name == NULL)
         return th_fail_null("name");
-    }
     if (name[0] == '\0' || strlen(name) > longest) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "a term's name has 1 to %zu bytes, not %zu",
                        longest, strlen(name));
@@ -75,9 +73,8 @@ tally_status tally_declare_external(tally_device id, const char *name, uint64_t 
 }
 
 tally_status tally_observer_create(tally_device id, const char *name, tally_observer **observer) {
-    if (observer == NULL) {
+    if (observer == NULL)
         return th_fail_null("observer");
-    }
     *observer = NULL;
     th_device *device = NULL;
     TH_TRY(lock_for_term(id, name, 0, &device));
@@ -109,27 +106,23 @@ static tally_status take_from_driver(th_device *device, uint64_t size, uint64_t 
     }
     const uint64_t awaited[] = {0, size, UINT64_MAX};
     tally_status status = th_driver_allocate(&device->driver, size, address);
-    for (size_t i = 0; i < TH_COUNT(awaited) && status == TALLY_ERROR_OUT_OF_MEMORY; i++) {
-        if (th_device_relieve(device, NULL, awaited[i])) {
+    for (size_t i = 0; i < TH_COUNT(awaited) && status == TALLY_ERROR_OUT_OF_MEMORY; i++)
+        if (th_device_relieve(device, NULL, awaited[i]))
             status = th_driver_allocate(&device->driver, size, address);
-        }
-    }
     return status == TALLY_ERROR_OUT_OF_MEMORY ? fail_no_room(device, size) : status;
 }
 
 static th_named_arena *find_arena(const th_device *device, const char *name) {
     th_named_arena *arena = device->newest_arena;
-    while (arena != NULL && (arena->is_with_driver || strcmp(arena->name, name) != 0)) {
+    while (arena != NULL && (arena->is_with_driver || strcmp(arena->name, name) != 0))
         arena = arena->older;
-    }
     return arena;
 }
 
 static void forget_arena(th_device *device, th_named_arena *arena) {
     th_named_arena **place = &device->newest_arena;
-    while (*place != arena) {
+    while (*place != arena)
         place = &(*place)->older;
-    }
     *place = arena->older;
     free(arena);
 }
@@ -138,9 +131,8 @@ static tally_status commit_arena(th_device *device, const char *name, uint64_t s
                                  uint64_t *address) {
     TH_TRY(th_account_admits(&device->account, TALLY_TERM_ARENA, name));
     th_named_arena *arena = calloc(1, sizeof *arena);
-    if (arena == NULL) {
+    if (arena == NULL)
         return th_fail_host_memory();
-    }
     *arena = (th_named_arena){
         .older = device->newest_arena,
         .size = th_round_up(size + device->driver.table.padding, device->driver.page),
@@ -168,13 +160,11 @@ static tally_status commit_arena(th_device *device, const char *name, uint64_t s
 
 tally_status tally_arena_commit(tally_device id, const char *name, uint64_t size,
                                 uint64_t *address) {
-    if (address == NULL) {
+    if (address == NULL)
         return th_fail_null("address");
-    }
     *address = 0;
-    if (size == 0) {
+    if (size == 0)
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "an arena cannot have 0 bytes");
-    }
     th_device *device = NULL;
     TH_TRY(lock_for_term(id, name, size, &device));
     return unlock(device, commit_arena(device, name, size, address));

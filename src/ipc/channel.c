@@ -90,11 +90,9 @@ bool th_channel_receive(int channel, void *message, size_t size, int *descriptor
     errno = received < 0 ? errno : (received == 0 ? ECONNRESET : EPROTO);
     int carried = TH_NO_DESCRIPTOR;
     if (attached.header.cmsg_type == SCM_RIGHTS &&
-        attached.header.cmsg_len == CMSG_LEN(sizeof carried)) {
+        attached.header.cmsg_len == CMSG_LEN(sizeof carried))
         memcpy(&carried, attached.bytes + CMSG_LEN(0), sizeof carried);
-    }
-    if (descriptor != NULL) {
+    if (descriptor != NULL)
         *descriptor = keep_if(received == (ssize_t)size, carried);
-    }
     return received == (ssize_t)size;
 }

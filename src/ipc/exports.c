@@ -58,9 +58,8 @@ th_export *th_export_find(uint64_t key) {
 bool th_export_withdraw_if_unheld(th_export *self) {
     th_lock_acquire(&table.lock);
     const bool is_unheld = self->importers == 0;
-    if (is_unheld) {
+    if (is_unheld)
         th_lookup_remove_entry(&table.exports, &self->entry);
-    }
     th_lock_release(&table.lock);
     return is_unheld;
 }
@@ -70,9 +69,8 @@ tally_status th_export_hold(const th_export_name *name, th_export **held) {
     th_export *self = *held = (th_export *)*slot_of(name->key);
     const bool is_found = self != NULL && ((self->secret[0] ^ name->secret[0]) |
                                            (self->secret[1] ^ name->secret[1])) == 0;
-    if (is_found) {
+    if (is_found)
         self->importers++;
-    }
     th_lock_release(&table.lock);
     return is_found ? TALLY_OK
                     : th_fail(TALLY_ERROR_UNKNOWN_POINTER, "the exporter has freed the block");
@@ -96,9 +94,8 @@ tally_status th_export_describe(const th_export *held, th_export_answer *answer)
 
 tally_status th_export_extent(const th_export *held, uint64_t index, th_export_answer *answer,
                               int *descriptor) {
-    if (index >= held->extent_count) {
+    if (index >= held->extent_count)
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "the block has no such extent");
-    }
     answer->size = held->extents[index].size;
     return TH_DRIVER_CALL(held->driver, export_extent, held->extents[index].handle, descriptor);
 }

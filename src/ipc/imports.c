@@ -49,9 +49,8 @@ static void after_fork_in_child(th_fork_guard *guard) {
         (void)close(each->channel);
         each->channel = TH_NO_DESCRIPTOR;
     }
-    TH_LIST_EACH(import, each, &all.imports) {
+    TH_LIST_EACH(import, each, &all.imports)
         each->calls = 0; /* their threads are gone */
-    }
 }
 
 static void guard_imports(void) {
@@ -80,9 +79,8 @@ static tally_status reach(uint64_t name, exporter **found) {
         }
     }
     const int channel = th_channel_connect(name);
-    if (channel == TH_NO_DESCRIPTOR) {
+    if (channel == TH_NO_DESCRIPTOR)
         return fail_to_reach();
-    }
     *found = malloc(sizeof **found);
     if (*found == NULL) {
         (void)close(channel);
@@ -101,9 +99,8 @@ static bool converse(const import *self, uint64_t kind, th_export_answer *answer
 
 static tally_status ask(const import *self, uint64_t kind, th_export_answer *answer,
                         int *descriptor) {
-    if (!converse(self, kind, answer, descriptor)) {
+    if (!converse(self, kind, answer, descriptor))
         return fail_to_reach();
-    }
     return answer->status == TALLY_OK ? TALLY_OK
                                       : th_fail(answer->status, "cannot import: %.*s",
                                                 (int)sizeof answer->message, answer->message);
@@ -114,9 +111,8 @@ static tally_status map_next_extent(import *self, uint64_t *address) {
     int descriptor = TH_NO_DESCRIPTOR;
     TH_TRY(TH_ARRAY_RESERVE(&self->extents, self->extents.count + 1));
     TH_TRY(ask(self, TH_ASK_EXTENT, &answer, &descriptor));
-    if (descriptor == TH_NO_DESCRIPTOR) {
+    if (descriptor == TH_NO_DESCRIPTOR)
         return th_fail(TALLY_ERROR_UNSUPPORTED, "cannot import: too many files are open");
-    }
     extent *next = &self->extents.items[self->extents.count];
     const tally_status status =
         TH_DRIVER_CALL(self->driver, import_extent, descriptor, &next->handle);
@@ -167,9 +163,8 @@ static tally_status attach(import *self, const th_export_handle *handle) {
     TH_TRY(self->is_segment ? TH_DRIVER_CALL(driver, import_segment, answer.segment, &address)
                             : th_driver_reserve(driver, self->size, &address));
     self->base = address;
-    while (self->extents.count < answer.extent_count) {
+    while (self->extents.count < answer.extent_count)
         TH_TRY(map_next_extent(self, &address));
-    }
     TH_TRY(open_to_device(self));
     self->pointer = th_pointer_to(self->base + answer.offset + handle->lead);
     return TALLY_OK;
@@ -180,17 +175,15 @@ static tally_status give_back_memory(import *self) {
     for (; self->extents.count > 0; self->extents.count--) {
         extent *last = &self->extents.items[self->extents.count - 1];
         uint64_t address = self->base;
-        for (const extent *earlier = self->extents.items; earlier != last; earlier++) {
+        for (const extent *earlier = self->extents.items; earlier != last; earlier++)
             address += earlier->size;
-        }
         TH_TRY(last->is_mapped ? TH_DRIVER_CALL(self->driver, unmap, address, last->size)
                                : TALLY_OK);
         last->is_mapped = false;
         TH_TRY(TH_DRIVER_CALL(self->driver, release, last->handle, last->size));
     }
-    if (self->base == 0) {
+    if (self->base == 0)
         return TALLY_OK;
-    }
     return self->is_segment ? TH_DRIVER_CALL(self->driver, close_segment, self->base)
                             : th_driver_unreserve(self->driver, self->base, self->size);
 }
@@ -209,9 +202,8 @@ static tally_status close_memory(import *self) {
 
 static void forget(import *self) {
     th_export_answer answer;
-    if (self->is_held) {
+    if (self->is_held)
         (void)converse(self, TH_ASK_CLOSE, &answer, NULL); /* the exporter may have ended */
-    }
     if (self->exporter != NULL && --self->exporter->imports == 0) {
         (void)close(self->exporter->channel);
         th_list_remove(&all.exporters, &self->exporter->link);
@@ -224,9 +216,8 @@ static void forget(import *self) {
 
 static tally_status open_import(th_driver *driver, const th_export_handle *handle, void **pointer) {
     import *self = calloc(1, sizeof *self);
-    if (self == NULL) {
+    if (self == NULL)
         return th_fail_host_memory();
-    }
     self->driver = driver;
     self->name = handle->name;
     th_list_append(&all.imports, &self->link);

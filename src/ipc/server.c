@@ -36,9 +36,8 @@ static struct {
 } server;
 
 static void dismiss(importer *self) {
-    for (size_t i = 0; i < self->holds.count; i++) {
+    for (size_t i = 0; i < self->holds.count; i++)
         th_export_drop(self->holds.items[i].export);
-    }
     (void)close(self->channel);
     th_list_remove(&server.importers, &self->link);
     free(self->holds.items);
@@ -53,9 +52,8 @@ static bool watch(int descriptor, importer *owner) {
 /* False if the process lacks descriptors or memory, so that trying again at once is futile. */
 static bool admit(void) {
     const int channel = th_channel_accept(server.listener);
-    if (channel == TH_NO_DESCRIPTOR) {
+    if (channel == TH_NO_DESCRIPTOR)
         return errno == EAGAIN || errno == EACCES;
-    }
     importer *self = calloc(1, sizeof *self);
     if (self == NULL || !watch(channel, self)) {
         (void)close(channel);
@@ -73,27 +71,23 @@ static tally_status open_block(importer *self, const th_export_name *name,
     TH_TRY(TH_ARRAY_RESERVE(&self->holds, self->holds.count + 1));
     TH_TRY(th_export_hold(name, &held));
     const tally_status status = th_export_describe(held, answer);
-    if (status == TALLY_OK) {
+    if (status == TALLY_OK)
         self->holds.items[self->holds.count++] = (hold){name->key, held};
-    } else {
+    else
         th_export_drop(held);
-    }
     return status;
 }
 
 static tally_status work_out(importer *self, const th_export_question *question,
                              th_export_answer *answer, int *descriptor) {
-    if (question->kind == TH_ASK_OPEN) {
+    if (question->kind == TH_ASK_OPEN)
         return open_block(self, &question->name, answer);
-    }
     for (size_t i = self->holds.count; i-- > 0;) {
         hold *found = &self->holds.items[i];
-        if (found->key != question->name.key) {
+        if (found->key != question->name.key)
             continue;
-        }
-        if (question->kind == TH_ASK_EXTENT) {
+        if (question->kind == TH_ASK_EXTENT)
             return th_export_extent(found->export, question->extent, answer, descriptor);
-        }
         th_export_drop(found->export);
         *found = self->holds.items[--self->holds.count];
         return TALLY_OK;
@@ -104,9 +98,8 @@ static tally_status work_out(importer *self, const th_export_question *question,
 /* False if the importer has gone, or does not keep to the protocol. */
 static bool answer_one(importer *self) {
     th_export_question question;
-    if (!th_channel_receive(self->channel, &question, sizeof question, NULL)) {
+    if (!th_channel_receive(self->channel, &question, sizeof question, NULL))
         return errno == EAGAIN;
-    }
     th_export_answer answer = {0};
     int descriptor = TH_NO_DESCRIPTOR;
     answer.status = work_out(self, &question, &answer, &descriptor);
@@ -115,16 +108,14 @@ static bool answer_one(importer *self) {
         descriptor = TH_NO_DESCRIPTOR;
     }
     const bool is_sent = th_channel_send(self->channel, &answer, sizeof answer, descriptor);
-    if (descriptor != TH_NO_DESCRIPTOR) {
+    if (descriptor != TH_NO_DESCRIPTOR)
         (void)close(descriptor);
-    }
     return is_sent;
 }
 
 static bool attend(importer *self) {
-    if (self == NULL) {
+    if (self == NULL)
         return admit();
-    }
     if (!answer_one(self)) {
         /* Closing is not enough while a child that is about to exec holds a copy. */
         (void)epoll_ctl(server.poller, EPOLL_CTL_DEL, self->channel, NULL);
@@ -140,9 +131,8 @@ static void *serve(void *unused) {
         th_lock_acquire(&server.lock);
         const bool may_go_on = count == 0 || attend(ready.data.ptr);
         th_lock_release(&server.lock);
-        if (!may_go_on) {
+        if (!may_go_on)
             (void)usleep(PAUSE_MICROSECONDS);
-        }
     }
     return unused;
 }
@@ -173,9 +163,8 @@ static tally_status start(void) {
     server.poller = epoll_create1(EPOLL_CLOEXEC);
     server.listener = server.poller >= 0 ? th_channel_listen(server.name) : TH_NO_DESCRIPTOR;
     server.is_running = server.listener >= 0 && watch(server.listener, NULL) && start_thread();
-    if (server.is_running) {
+    if (server.is_running)
         return TALLY_OK;
-    }
     const int cause = errno;
     close_descriptors();
     return th_fail(TALLY_ERROR_UNSUPPORTED, "cannot export: cannot listen for importers: %s",
@@ -185,12 +174,10 @@ static tally_status start(void) {
 /* The importers are the parent's, and so is the thread. */
 static void after_fork_in_child(th_fork_guard *guard) {
     (void)guard;
-    TH_LIST_EACH(importer, each, &server.importers) {
+    TH_LIST_EACH(importer, each, &server.importers)
         dismiss(each);
-    }
-    if (server.is_running) {
+    if (server.is_running)
         close_descriptors();
-    }
     server.is_running = false;
 }
 

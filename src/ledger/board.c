@@ -43,9 +43,8 @@ static void after_fork_in_child(th_fork_guard *guard) {
     board.has_failed = false;
     TH_LIST_EACH(th_account, account, &board.accounts) {
         clear_terms(&account->record);
-        TH_LIST_EACH(th_live, live, &account->live_counts) {
+        TH_LIST_EACH(th_live, live, &account->live_counts)
             th_live_restart(live);
-        }
     }
 }
 
@@ -68,14 +67,11 @@ static tally_status unlock_board(tally_status status) {
 
 /* A former file stays mapped for as long as an allocator counts in it. */
 static void unmap_if_unused(th_slot *file) {
-    if (file == NULL || file == board.file.slots) {
+    if (file == NULL || file == board.file.slots)
         return;
-    }
-    TH_LIST_EACH(th_account, account, &board.accounts) {
-        if (th_live_is_any_in(&account->live_counts, file)) {
+    TH_LIST_EACH(th_account, account, &board.accounts)
+        if (th_live_is_any_in(&account->live_counts, file))
             return;
-        }
-    }
     th_board_unmap(file);
 }
 
@@ -117,9 +113,8 @@ static tally_status write_everything(void) {
     /* A file that cannot grow would understate the totals, so a new one replaces it. */
     if (th_board_file_is_lost(&board.file) ||
         (board.file.slots != NULL && board.file.slot_count < slot_count &&
-         th_board_file_grow(&board.file, slot_count) != TALLY_OK)) {
+         th_board_file_grow(&board.file, slot_count) != TALLY_OK))
         unmap_if_unused(th_board_file_unlink(&board.file));
-    }
     if (board.file.slots == NULL) {
         (void)th_board_files_visit(NULL, NULL);
         TH_TRY(th_board_file_create(&board.file, slot_count));
@@ -135,12 +130,10 @@ static tally_status write_everything(void) {
 }
 
 static void keep_notice(bool is_needed) {
-    if (!is_needed || th_board_file_is_lost(&board.notice)) {
+    if (!is_needed || th_board_file_is_lost(&board.notice))
         unmap_if_unused(th_board_file_unlink(&board.notice));
-    }
-    if (is_needed && board.notice.slots == NULL) {
+    if (is_needed && board.notice.slots == NULL)
         (void)th_board_file_create(&board.notice, 0);
-    }
 }
 
 static tally_status publish_everything(void) {
@@ -170,17 +163,14 @@ static TH_COLD void publish_everything_quietly(void) {
 static void publish(th_account *account, bool checks_file) {
     th_device_record *record = &account->record;
     const th_sums sums = th_device_record_sums(record);
-    if (sums.committed > record->peak_committed) {
+    if (sums.committed > record->peak_committed)
         record->peak_committed = sums.committed;
-    }
-    if (sums.committed + sums.external > record->peak_footprint) {
+    if (sums.committed + sums.external > record->peak_footprint)
         record->peak_footprint = sums.committed + sums.external;
-    }
-    if (board.file.slots != NULL && !(checks_file && th_board_file_is_lost(&board.file))) {
+    if (board.file.slots != NULL && !(checks_file && th_board_file_is_lost(&board.file)))
         write_account(account);
-    } else if (!board.has_failed || time(NULL) != board.failed_at) {
+    else if (!board.has_failed || time(NULL) != board.failed_at)
         publish_everything_quietly();
-    }
 }
 
 static void publish_change(th_account *account) {
@@ -239,9 +229,8 @@ void th_account_move(th_account *account, th_live *live, int64_t pools_change,
 /* term_count if there is none. */
 static size_t index_of(const th_device_record *record, const char *name) {
     size_t index = 0;
-    while (index < record->term_count && strcmp(record->terms[index].name, name) != 0) {
+    while (index < record->term_count && strcmp(record->terms[index].name, name) != 0)
         index++;
-    }
     return index;
 }
 
@@ -307,9 +296,8 @@ static void update_observed(th_account *account, const char *name, uint64_t byte
 tally_status th_account_begin(th_account *account, const char *name) {
     lock_board();
     const tally_status status = admit(&account->record, TALLY_TERM_POOLS, name);
-    if (status == TALLY_OK) {
+    if (status == TALLY_OK)
         update_observed(account, name, 0);
-    }
     return unlock_board(status);
 }
 
@@ -362,9 +350,8 @@ static tally_status read_own(th_own_entry *entry) {
     entry->process = board.process;
     memcpy(entry->file_name, board.file.name, sizeof entry->file_name);
     TH_TRY(TH_ARRAY_RESERVE(&entry->devices, board.account_count));
-    TH_LIST_EACH(th_account, account, &board.accounts) {
+    TH_LIST_EACH(th_account, account, &board.accounts)
         read_account(account, &entry->devices.items[entry->devices.count++]);
-    }
     return TALLY_OK;
 }
 

@@ -59,9 +59,8 @@ int64_t th_board_notice_pid(const char *name) {
 
 uint64_t th_unique_number(void) {
     uint64_t number = 0;
-    if (getrandom(&number, sizeof number, GRND_NONBLOCK) == sizeof number) {
+    if (getrandom(&number, sizeof number, GRND_NONBLOCK) == sizeof number)
         return number;
-    }
     struct timespec now = {0};
     (void)clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)getpid() << 42 ^ (uint64_t)now.tv_sec << 30 ^ (uint64_t)now.tv_nsec;
@@ -73,9 +72,8 @@ static int make_room(int descriptor, size_t slot_count) {
     const size_t size = slot_count * sizeof(th_slot);
     struct rlimit limit;
     if (slot_count > TH_MAX_SLOTS ||
-        (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size)) {
+        (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size))
         return EFBIG; /* the kernel would say so with SIGXFSZ */
-    }
     int error = 0;
     do {
         error = size > 0 ? posix_fallocate(descriptor, 0, (off_t)size) : 0;
@@ -87,17 +85,14 @@ static int make_room(int descriptor, size_t slot_count) {
 static int lock_and_map(int descriptor, size_t slot_count, th_slot **slots) {
     struct stat facts;
     if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 || fchmod(descriptor, PRIVATE_MODE) != 0 ||
-        fstat(descriptor, &facts) != 0) {
+        fstat(descriptor, &facts) != 0)
         return errno;
-    }
     int error = facts.st_nlink > 0 ? make_room(descriptor, slot_count) : EWOULDBLOCK;
-    if (error != 0) {
+    if (error != 0)
         return error;
-    }
     void *mapped = mmap(NULL, MAPPED_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
-    if (mapped == MAP_FAILED) {
+    if (mapped == MAP_FAILED)
         return errno;
-    }
     if (madvise(mapped, MAPPED_SIZE, MADV_DONTFORK) != 0) {
         error = errno;
         (void)munmap(mapped, MAPPED_SIZE);
@@ -113,13 +108,11 @@ static int try_to_create(th_board_file *file, const char *folder, size_t slot_co
                    th_unique_number(), slot_count > 0 ? SUFFIX : NOTICE_SUFFIX);
     (void)snprintf(file->path, sizeof file->path, "%s/%s", folder, file->name);
     const int descriptor = open(file->path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, PRIVATE_MODE);
-    if (descriptor < 0) {
+    if (descriptor < 0)
         return errno;
-    }
     const int error = lock_and_map(descriptor, slot_count, &file->slots);
-    if (error != 0) {
+    if (error != 0)
         (void)unlink(file->path);
-    }
     (void)close(descriptor);
     return error;
 }
@@ -128,28 +121,24 @@ tally_status th_board_file_create(th_board_file *file, size_t slot_count) {
     const char *folder = NULL;
     TH_TRY(find_folder(&folder));
     int error = EWOULDBLOCK;
-    for (int i = 0; i < CREATE_ATTEMPTS && (error == EWOULDBLOCK || error == EEXIST); i++) {
+    for (int i = 0; i < CREATE_ATTEMPTS && (error == EWOULDBLOCK || error == EEXIST); i++)
         error = try_to_create(file, folder, slot_count);
-    }
-    if (error != 0) {
+    if (error != 0)
         return fail_to("create a file in", folder, error);
-    }
     file->slot_count = slot_count;
     return TALLY_OK;
 }
 
 tally_status th_board_file_grow(th_board_file *file, size_t slot_count) {
     const int descriptor = open(file->path, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    if (descriptor < 0) {
+    if (descriptor < 0)
         return fail_to("open", file->path, errno);
-    }
     struct stat facts;
     const bool is_ours = fstat(descriptor, &facts) == 0 && facts.st_uid == geteuid();
     const int error = is_ours ? make_room(descriptor, slot_count) : EPERM;
     (void)close(descriptor);
-    if (error != 0) {
+    if (error != 0)
         return fail_to("extend", file->path, error);
-    }
     file->slot_count = slot_count;
     return TALLY_OK;
 }
@@ -203,18 +192,15 @@ tally_status th_board_files_visit(th_file_visitor visit, void *context) {
     const char *path = NULL;
     TH_TRY(find_folder(&path));
     DIR *folder = opendir(path);
-    if (folder == NULL) {
+    if (folder == NULL)
         return fail_to("read", path, errno);
-    }
     char prefix[TH_BOARD_NAME_SIZE];
     const size_t prefix_length = write_own_prefix(prefix);
     tally_status status = TALLY_OK;
-    for (const struct dirent *entry; status == TALLY_OK && (entry = readdir(folder)) != NULL;) {
+    for (const struct dirent *entry; status == TALLY_OK && (entry = readdir(folder)) != NULL;)
         if (strncmp(entry->d_name, prefix, prefix_length) == 0 &&
-            (has_suffix(entry->d_name, SUFFIX) || has_suffix(entry->d_name, NOTICE_SUFFIX))) {
+            (has_suffix(entry->d_name, SUFFIX) || has_suffix(entry->d_name, NOTICE_SUFFIX)))
             status = visit_file(dirfd(folder), entry->d_name, visit, context);
-        }
-    }
     (void)closedir(folder);
     return status;
 }

@@ -43,17 +43,15 @@ th_record *th_slot_newest(th_slot *slot) {
 
 bool th_device_record_check(th_device_record *record) {
     if (record->term_count > TALLY_MAX_TERMS || record->peak_committed < 0 ||
-        record->peak_footprint < 0) {
+        record->peak_footprint < 0)
         return false;
-    }
     record->device[sizeof record->device - 1] = '\0';
     record->identity[sizeof record->identity - 1] = '\0';
     for (size_t i = 0; i < record->term_count; i++) {
         tally_term *term = &record->terms[i];
         term->name[sizeof term->name - 1] = '\0';
-        if ((uint64_t)term->kind >= TH_TERM_KIND_COUNT || (uint64_t)term->bytes > TH_MAX_SIZE) {
+        if ((uint64_t)term->kind >= TH_TERM_KIND_COUNT || (uint64_t)term->bytes > TH_MAX_SIZE)
             return false;
-        }
     }
     return true;
 }
@@ -74,9 +72,8 @@ bool th_record_marks_live(const th_record *record) {
 int64_t th_live_table_read(const th_live_table *table) {
     uint64_t sum = 0;
     for (size_t i = 0; i < TH_LIVE_CELLS; i++) {
-        if (table->cells[i].bytes > TH_MAX_SIZE) {
+        if (table->cells[i].bytes > TH_MAX_SIZE)
             return TALLY_UNSET;
-        }
         sum += table->cells[i].bytes;
     }
     return table->is_whole == 1 ? (int64_t)sum : TALLY_UNSET;

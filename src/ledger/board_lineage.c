@@ -22,26 +22,22 @@ typedef struct process_facts {
 static void read_facts(const char *path, process_facts *facts) {
     char text[512] = "";
     const int file = open(path, O_RDONLY | O_CLOEXEC);
-    if (file < 0) {
+    if (file < 0)
         return;
-    }
     const ssize_t length = read(file, text, sizeof text - 1);
     (void)close(file);
     /* The name may itself hold spaces and brackets. */
     const char *name = strchr(text, '(');
     const char *at = strrchr(text, ')');
-    if (length <= 0 || name == NULL || at == NULL || at < name) {
+    if (length <= 0 || name == NULL || at == NULL || at < name)
         return;
-    }
     memset(facts->name, 0, sizeof facts->name);
     memcpy(facts->name, name + 1, th_min((uint64_t)(at - name - 1), sizeof facts->name - 1));
-    for (int field = NAME_FIELD + 1; (at = strchr(at + 1, ' ')) != NULL; field++) {
-        if (field == PARENT_FIELD) {
+    for (int field = NAME_FIELD + 1; (at = strchr(at + 1, ' ')) != NULL; field++)
+        if (field == PARENT_FIELD)
             facts->parent = strtoll(at, NULL, 10);
-        } else if (field == START_TIME_FIELD) {
+        else if (field == START_TIME_FIELD)
             facts->start_time = strtoull(at, NULL, 10);
-        }
-    }
 }
 
 static th_process_key own_key(void) {
@@ -82,11 +78,9 @@ void th_lineage_descend(th_lineage *lineage) {
 }
 
 uint64_t th_lineage_depth(const th_lineage *lineage, const th_process_key *ancestor) {
-    for (uint64_t depth = 1; depth < th_min(lineage->count, TH_MAX_LINEAGE); depth++) {
-        if (memcmp(&lineage->keys[depth], ancestor, sizeof *ancestor) == 0) {
+    for (uint64_t depth = 1; depth < th_min(lineage->count, TH_MAX_LINEAGE); depth++)
+        if (memcmp(&lineage->keys[depth], ancestor, sizeof *ancestor) == 0)
             return depth;
-        }
-    }
     return 0;
 }
 

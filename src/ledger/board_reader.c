@@ -28,9 +28,8 @@ static bool read_slots(int descriptor, th_slot *slots, size_t first, size_t coun
 static th_record *whole_record(int descriptor, th_slot *slots, size_t index) {
     th_record *record = th_slot_newest(&slots[index]);
     for (int i = 1; record == NULL && i < READ_ATTEMPTS && read_slots(descriptor, slots, index, 1);
-         i++) {
+         i++)
         record = th_slot_newest(&slots[index]);
-    }
     return record;
 }
 
@@ -38,9 +37,8 @@ static void heed_notice(reader *self, int64_t pid) {
     const th_process_key *own = &self->own.process.lineage.keys[0];
     const uint64_t relation =
         th_is_descendant(pid, own) ? TALLY_RELATION_WORKERS : TALLY_RELATION_OTHERS;
-    if (pid != own->pid && (relation & self->relations) != 0) {
+    if (pid != own->pid && (relation & self->relations) != 0)
         self->silent_pid = pid;
-    }
 }
 
 static tally_status read_file(void *context, const char *name, int descriptor, size_t slot_count) {
@@ -50,17 +48,15 @@ static tally_status read_file(void *context, const char *name, int descriptor, s
         heed_notice(self, silent_pid);
         return TALLY_OK;
     }
-    if (slot_count == 0 || strcmp(name, self->own.file_name) == 0) {
+    if (slot_count == 0 || strcmp(name, self->own.file_name) == 0)
         return TALLY_OK;
-    }
     TH_TRY(TH_ARRAY_RESERVE(&self->slots, slot_count));
     TH_TRY(TH_ARRAY_RESERVE(&self->devices, slot_count));
     th_slot *slots = self->slots.items;
     th_record *first =
         read_slots(descriptor, slots, 0, slot_count) ? whole_record(descriptor, slots, 0) : NULL;
-    if (first == NULL) {
+    if (first == NULL)
         return TALLY_OK;
-    }
     first->process.name[sizeof first->process.name - 1] = '\0';
     first->process.command[sizeof first->process.command - 1] = '\0';
     th_board_entry entry = {
@@ -68,15 +64,13 @@ static tally_status read_file(void *context, const char *name, int descriptor, s
         .depth = th_lineage_depth(&first->process.lineage, &self->own.process.lineage.keys[0]),
         .devices = self->devices.items};
     entry.relation = entry.depth > 0 ? TALLY_RELATION_WORKERS : TALLY_RELATION_OTHERS;
-    if ((entry.relation & self->relations) == 0) {
+    if ((entry.relation & self->relations) == 0)
         return TALLY_OK;
-    }
     tally_totals *device = NULL; /* that of the slot before */
     for (size_t index = 1; index < slot_count; index++) {
         th_record *record = whole_record(descriptor, slots, index);
-        if (record != NULL && device != NULL && th_record_marks_live(record)) {
+        if (record != NULL && device != NULL && th_record_marks_live(record))
             device->live_bytes = th_live_table_read(th_slot_live(&slots[index]));
-        }
         device = NULL;
         if (record != NULL && th_device_record_check(&record->device)) {
             device = &self->devices.items[entry.device_count++];
@@ -134,20 +128,17 @@ static tally_status show_process(void *context, const th_board_entry *entry) {
                              .devices = self->open_devices.items,
                              .rank = rank <= INT32_MAX ? (int64_t)rank : TALLY_UNSET,
                              .command = entry->process->command};
-    for (size_t i = 0; i < entry->device_count; i++) {
-        if (entry->devices[i].process_count > 0) {
+    for (size_t i = 0; i < entry->device_count; i++)
+        if (entry->devices[i].process_count > 0)
             self->open_devices.items[process.device_count++] = &entry->devices[i];
-        }
-    }
     self->visit(self->context, &process);
     return TALLY_OK;
 }
 
 tally_status tally_visit_processes(uint64_t relations, tally_process_visitor visitor,
                                    void *context) {
-    if (visitor == NULL) {
+    if (visitor == NULL)
         return th_fail_null("visitor");
-    }
     if (relations == 0 ||
         relations > (TALLY_RELATION_SELF | TALLY_RELATION_WORKERS | TALLY_RELATION_OTHERS)) {
         return th_fail(

@@ -75,14 +75,12 @@ static tally_status consider(void *context, const th_board_entry *entry) {
     th_sum_start(&alone, self->sum.identity);
     const matches found = add_matches(&alone, entry);
     self->is_device_known |= found.is_known;
-    if (entry->relation != TALLY_RELATION_WORKERS) {
+    if (entry->relation != TALLY_RELATION_WORKERS)
         return TALLY_OK;
-    }
     self->worker_count++;
     th_sum_add(&self->sum, entry);
-    if (entry->process->worker_id != self->worker_id) {
+    if (entry->process->worker_id != self->worker_id)
         return TALLY_OK;
-    }
     const int64_t pid = entry->process->lineage.keys[0].pid;
     if (entry->depth == self->chosen_depth) {
         self->rival_pid = pid;
@@ -102,16 +100,14 @@ static tally_status fail_no_workers(void) {
 }
 
 static tally_status ask(query *self, const char *identity) {
-    if (identity == NULL) {
+    if (identity == NULL)
         return th_fail_null("identity");
-    }
     th_sum_start(&self->sum, identity);
     self->is_device_known = strcmp(identity, "cpu") == 0;
     TH_TRY(th_board_check());
     TH_TRY(th_board_visit(TALLY_RELATION_SELF | TALLY_RELATION_WORKERS, consider, self));
-    if (self->worker_count == 0) {
+    if (self->worker_count == 0)
         return fail_no_workers();
-    }
     if (!self->is_device_known) {
         return th_fail(TALLY_ERROR_UNKNOWN_DEVICE,
                        "unknown device identity '%.80s': neither this process nor a worker has "
@@ -154,9 +150,8 @@ typedef struct chip_sums {
 
 static tally_status list_chip(chip_sums *self, const char *identity) {
     size_t at = 0;
-    while (at < self->chips.count && strcmp(self->chips.items[at].identity, identity) < 0) {
+    while (at < self->chips.count && strcmp(self->chips.items[at].identity, identity) < 0)
         at++;
-    }
     if (at == self->chips.count || strcmp(self->chips.items[at].identity, identity) != 0) {
         TH_TRY(TH_ARRAY_RESERVE(&self->chips, self->chips.count + 1));
         tally_totals *chip = &self->chips.items[at];
@@ -177,9 +172,8 @@ static tally_status add_to_chips(void *context, const th_board_entry *entry) {
             has_chip = true;
         }
     }
-    for (size_t i = 0; i < self->chips.count; i++) {
+    for (size_t i = 0; i < self->chips.count; i++)
         th_sum_add(&self->chips.items[i], entry);
-    }
     self->all.process_count += has_chip;
     self->worker_count++;
     return TALLY_OK;
@@ -196,9 +190,8 @@ static tally_status sum_chips(chip_sums *self, tally_totals *sum) {
 tally_status tally_sum_worker_chips(tally_totals *sum, tally_chip_visitor visitor, void *context) {
     chip_sums self = {0};
     const tally_status status = sum_chips(&self, sum);
-    for (size_t i = 0; status == TALLY_OK && visitor != NULL && i < self.chips.count; i++) {
+    for (size_t i = 0; status == TALLY_OK && visitor != NULL && i < self.chips.count; i++)
         visitor(context, &self.chips.items[i]);
-    }
     free(self.chips.items);
     return status;
 }

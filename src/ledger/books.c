@@ -84,22 +84,19 @@ static void reset_sums(th_column *column, th_quantity quantity) {
 }
 
 static void raise_peaks(int64_t *peaks, const int64_t *reached) {
-    for (th_quantity quantity = 0; quantity < TH_QUANTITY_COUNT; quantity++) {
+    for (th_quantity quantity = 0; quantity < TH_QUANTITY_COUNT; quantity++)
         peaks[quantity] = reached[quantity] > peaks[quantity] ? reached[quantity] : peaks[quantity];
-    }
 }
 
 /* Hands the running peaks to all who need them, and starts them afresh. */
 static void restart_peaks(th_books *books) {
     th_watch *youngest = TH_LIST_ITEM(th_watch, books->watches.last);
-    if (youngest != NULL) {
+    if (youngest != NULL)
         raise_peaks(youngest->peak, books->all.peak);
-    }
     raise_peaks(books->earlier_peak, books->all.peak);
     books->earlier_high_water = th_books_high_water(books);
-    for (th_quantity quantity = 0; quantity < TH_QUANTITY_COUNT; quantity++) {
+    for (th_quantity quantity = 0; quantity < TH_QUANTITY_COUNT; quantity++)
         reset_peak(&books->all, quantity);
-    }
 }
 
 void th_books_reset_peaks(th_books *books) {
@@ -109,9 +106,8 @@ void th_books_reset_peaks(th_books *books) {
 }
 
 void th_books_reset_cumulative(th_books *books) {
-    for (th_total total = 0; total < TH_TOTAL_COUNT; total++) {
+    for (th_total total = 0; total < TH_TOTAL_COUNT; total++)
         books->earlier_totals[total] = th_books_total(books, total);
-    }
     books->earlier_bytes_allocated = th_books_ever_allocated(books);
     for_each_gauge(books, reset_sums);
     books->counts = (th_counts){0};
@@ -125,17 +121,15 @@ void th_watch_open(th_books *books, th_watch *watch) {
 
 void th_watch_close(th_books *books, th_watch *watch) {
     th_watch *older = TH_LIST_ITEM(th_watch, watch->link.previous);
-    if (older != NULL) {
+    if (older != NULL)
         raise_peaks(older->peak, watch->peak);
-    }
     th_list_remove(&books->watches, &watch->link);
 }
 
 int64_t th_watch_peak(const th_books *books, const th_watch *watch, th_quantity quantity) {
     int64_t peak = books->all.peak[quantity];
-    for (; watch != NULL; watch = TH_LIST_ITEM(th_watch, watch->link.next)) {
+    for (; watch != NULL; watch = TH_LIST_ITEM(th_watch, watch->link.next))
         peak = watch->peak[quantity] > peak ? watch->peak[quantity] : peak;
-    }
     return peak;
 }
 

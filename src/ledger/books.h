@@ -94,11 +94,10 @@ TH_INLINE void th_books_fall(th_books *books, th_column *column, th_quantity qua
 
 TH_INLINE void th_books_move(th_books *books, th_column *column, th_quantity quantity,
                              uint64_t amount, bool rises) {
-    if (rises) {
+    if (rises)
         th_books_rise(books, column, quantity, amount);
-    } else {
+    else
         th_books_fall(books, column, quantity, amount);
-    }
 }
 
 TH_INLINE uint64_t th_column_current(const th_column *column, th_quantity quantity) {

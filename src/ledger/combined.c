@@ -28,18 +28,16 @@ void th_combined_alloc(th_combined *combined, th_amount block) {
     books->counts.misses += combined->has_grown;
     combined->has_grown = false;
     combined->has_vague_classes |= (int64_t)th_column_current(column, TH_CACHED) < 0;
-    if (th_torch_has_pending(&combined->torch)) {
+    if (th_torch_has_pending(&combined->torch))
         th_torch_raise_peaks(&combined->torch, books);
-    }
 }
 
 void th_combined_free(th_combined *combined, th_amount block, bool is_pending) {
     th_books *books = &combined->books;
     th_books_free(books, &books->classes[block.size_class], block.requested, block.size,
                   is_pending ? TH_PENDING : TH_CACHED);
-    if (is_pending) {
+    if (is_pending)
         th_torch_count_pending(&combined->torch, block.size_class, 1, block.requested, block.size);
-    }
 }
 
 void th_combined_reuse(th_combined *combined, th_amount block) {

@@ -31,9 +31,8 @@ bool th_common_tag_is_in_use(void) {
 tally_status th_common_tag_set(const char *name) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     (void)pthread_once(&once, make_key);
-    if (!has_key) {
+    if (!has_key)
         return th_fail(TALLY_ERROR_HOST_MEMORY, "the process has no thread-specific key left");
-    }
     void *former = pthread_getspecific(key);
     char *copy = name != NULL ? strdup(name) : NULL;
     if ((name != NULL && copy == NULL) || pthread_setspecific(key, copy) != 0) {

@@ -4,12 +4,10 @@ void th_scope_open(th_books *books, th_scope *scope) {
     scope->books = books;
     th_list_append(&books->scopes, &scope->link);
     th_watch_open(books, &scope->watch);
-    for (th_quantity quantity = 0; quantity < TH_QUANTITY_COUNT; quantity++) {
+    for (th_quantity quantity = 0; quantity < TH_QUANTITY_COUNT; quantity++)
         scope->start[quantity] = (int64_t)th_books_current(books, quantity);
-    }
-    for (th_total total = 0; total < TH_TOTAL_COUNT; total++) {
+    for (th_total total = 0; total < TH_TOTAL_COUNT; total++)
         scope->start_totals[total] = th_books_total(books, total);
-    }
 }
 
 void th_scope_close(th_scope *scope) {
@@ -32,9 +30,8 @@ static int64_t count(const th_books *books, const th_scope *scope, th_total tota
 
 tally_scope_stats th_scope_read(const th_scope *scope) {
     const th_books *books = scope->books;
-    if (books == NULL) {
+    if (books == NULL)
         return scope->last;
-    }
     return (tally_scope_stats){
         .blocks = gauge(books, scope, TH_BLOCKS),
         .requested = gauge(books, scope, TH_REQUESTED),
@@ -56,9 +53,8 @@ void th_scopes_move(th_books *from, th_books *to) {
     *to = *from;
     to->watches = to->scopes = (th_list){0};
     TH_LIST_EACH(th_scope, scope, &from->scopes) {
-        for (th_quantity quantity = 0; quantity < TH_QUANTITY_COUNT; quantity++) {
+        for (th_quantity quantity = 0; quantity < TH_QUANTITY_COUNT; quantity++)
             scope->watch.peak[quantity] = th_watch_peak(from, &scope->watch, quantity);
-        }
         th_scope_close(scope);
         th_list_append(&to->scopes, &scope->link);
         th_list_append(&to->watches, &scope->watch.link);

@@ -24,19 +24,16 @@ static tally_status add(th_tags *tags, const char *name) {
     }
     TH_TRY(TH_ARRAY_RESERVE(tags, tags->count + 1));
     char *copy = strdup(name);
-    if (copy == NULL) {
+    if (copy == NULL)
         return th_fail_host_memory();
-    }
     tags->items[tags->count++] = (tally_tag_stats){.name = copy};
     return TALLY_OK;
 }
 
 tally_status th_tags_intern(th_tags *tags, const char *name, uint32_t *number) {
-    for (*number = 0; *number <= tags->count; ++*number) {
-        if (name == NULL || strcmp(name, th_tags_name(tags, *number)) == 0) {
+    for (*number = 0; *number <= tags->count; ++*number)
+        if (name == NULL || strcmp(name, th_tags_name(tags, *number)) == 0)
             return TALLY_OK;
-        }
-    }
     return add(tags, name);
 }
 
@@ -58,9 +55,8 @@ const char *th_tags_name(const th_tags *tags, uint32_t number) {
 }
 
 tally_tag_stats th_tags_read(const th_tags *tags, const th_books *books, uint32_t number) {
-    if (number != 0) {
+    if (number != 0)
         return tags->items[number - 1];
-    }
     tally_tag_stats rest = {.name = TALLY_UNTAGGED,
                             .blocks = (int64_t)th_books_current(books, TH_BLOCKS),
                             .requested_bytes = (int64_t)th_books_current(books, TH_REQUESTED),
@@ -83,8 +79,7 @@ void th_tags_reset_peaks(th_tags *tags) {
 }
 
 void th_tags_destroy(th_tags *tags) {
-    for (size_t i = 0; i < tags->count; i++) {
+    for (size_t i = 0; i < tags->count; i++)
         free((void *)tags->items[i].name);
-    }
     free(tags->items);
 }

@@ -17,9 +17,8 @@ static void update_active_peaks(th_torch_notes *notes, const th_books *books, bo
             th_active *active = &notes->active[i][quantity];
             const int64_t now =
                 (int64_t)th_column_current(column, (th_quantity)quantity) + active->pending;
-            if (may_lower || now > active->active_peak) {
+            if (may_lower || now > active->active_peak)
                 active->active_peak = now;
-            }
         }
     }
 }
@@ -37,11 +36,9 @@ void th_torch_reset_peaks(th_torch_notes *notes, const th_books *books) {
 void th_torch_reset_cumulative(th_torch_notes *notes) {
     th_books_reset_cumulative(&notes->segments);
     th_books_reset_cumulative(&notes->pieces);
-    for (size_t i = 0; i <= TH_ACTIVE_ALL; i++) {
-        for (size_t quantity = 0; quantity < TH_ACTIVE_QUANTITIES; quantity++) {
+    for (size_t i = 0; i <= TH_ACTIVE_ALL; i++)
+        for (size_t quantity = 0; quantity < TH_ACTIVE_QUANTITIES; quantity++)
             notes->active[i][quantity].pending_at_reset = notes->active[i][quantity].pending;
-        }
-    }
 }
 
 tally_torch_stats th_torch_from_stats(const tally_stats *stats) {

@@ -21,17 +21,15 @@ tally_xla_stats th_xla_read(const th_xla_notes *notes, const th_books *books) {
     tally_xla_stats view = th_xla_from_stats(&stats);
     view.num_allocs -= notes->cleared_allocs;
     view.largest_alloc_size = (int64_t)notes->largest_block;
-    if (notes->is_watching) {
+    if (notes->is_watching)
         view.peak_bytes_in_use = th_watch_peak(books, &notes->watch, TH_ALLOCATED);
-    }
     return view;
 }
 
 void th_xla_bound(tally_xla_stats *stats, uint64_t bound) {
     if (bound <= INT64_MAX &&
-        (stats->bytes_limit == TALLY_UNSET || (int64_t)bound < stats->bytes_limit)) {
+        (stats->bytes_limit == TALLY_UNSET || (int64_t)bound < stats->bytes_limit))
         stats->bytes_limit = (int64_t)bound;
-    }
 }
 
 void th_xla_clear(th_xla_notes *notes, th_books *books) {
@@ -58,9 +56,8 @@ void th_xla_reset_count(th_xla_notes *notes) {
 enum { PJRT_BYTES_IN_USE = 24, PJRT_FIRST_PAIR = 32, PJRT_PAIR_SIZE = 16 };
 
 tally_status th_pjrt_write(const tally_xla_stats *stats, void *args) {
-    if (args == NULL) {
+    if (args == NULL)
         return th_fail_null("args");
-    }
     uint64_t size = 0;
     memcpy(&size, args, sizeof size);
     if (size < PJRT_FIRST_PAIR) {

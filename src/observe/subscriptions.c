@@ -20,9 +20,8 @@ static bool is_for(const th_sink *sink, const th_emitter *emitter) {
 static void after_fork_in_child(th_fork_guard *guard) {
     (void)guard;
     TH_LIST_EACH(th_sink, sink, &subscriptions.sinks) {
-        if (sink->after_fork == NULL) {
+        if (sink->after_fork == NULL)
             continue;
-        }
         sink->after_fork(sink->context);
         TH_LIST_EACH(th_emitter, emitter, &subscriptions.emitters) {
             th_lock_acquire(emitter->lock);
@@ -51,11 +50,9 @@ void th_emitter_attach(th_emitter *emitter, const th_sink *sink) {
 
 void th_emitter_detach(th_emitter *emitter, const th_sink *sink) {
     size_t kept = 0;
-    for (size_t i = 0; i < emitter->sink_count; i++) {
-        if (emitter->sinks[i] != sink) {
+    for (size_t i = 0; i < emitter->sink_count; i++)
+        if (emitter->sinks[i] != sink)
             emitter->sinks[kept++] = emitter->sinks[i];
-        }
-    }
     emitter->sink_count = kept;
     emitter->on_sinks_changed(emitter);
 }
@@ -74,9 +71,8 @@ void th_subscriptions_add_emitter(th_emitter *emitter) {
     emitter->blank.struct_size = sizeof emitter->blank;
     emitter->blank.pool = ++subscriptions.pools_ever;
     th_list_append(&subscriptions.emitters, &emitter->link);
-    TH_LIST_EACH(th_sink, sink, &subscriptions.sinks) {
+    TH_LIST_EACH(th_sink, sink, &subscriptions.sinks)
         change(emitter, sink, th_emitter_attach);
-    }
     th_lock_release(&subscriptions.lock);
 }
 
@@ -105,9 +101,8 @@ tally_status th_subscriptions_add_sink(th_sink *sink) {
     if (has_room) {
         subscriptions.sink_count++;
         th_list_append(&subscriptions.sinks, &sink->link);
-        TH_LIST_EACH(th_emitter, emitter, &subscriptions.emitters) {
+        TH_LIST_EACH(th_emitter, emitter, &subscriptions.emitters)
             change(emitter, sink, th_emitter_attach);
-        }
     }
     th_lock_release(&subscriptions.lock);
     return has_room ? TALLY_OK
@@ -118,15 +113,13 @@ tally_status th_subscriptions_add_sink(th_sink *sink) {
 bool th_subscriptions_remove_sink(const th_sink *sink) {
     th_sink *found = NULL;
     lock_subscriptions();
-    TH_LIST_EACH(th_sink, known, &subscriptions.sinks) {
+    TH_LIST_EACH(th_sink, known, &subscriptions.sinks)
         found = known == sink ? known : found;
-    }
     if (found != NULL) {
         subscriptions.sink_count--;
         th_list_remove(&subscriptions.sinks, &found->link);
-        TH_LIST_EACH(th_emitter, emitter, &subscriptions.emitters) {
+        TH_LIST_EACH(th_emitter, emitter, &subscriptions.emitters)
             change(emitter, sink, th_emitter_detach);
-        }
     }
     th_lock_release(&subscriptions.lock);
     return found != NULL;
@@ -138,18 +131,15 @@ void th_subscriptions_follow_steps(void (*on_step)(void)) {
 
 tally_status tally_step(uint32_t flags) {
     TH_TRY(th_check_not_in_callout());
-    if ((flags & ~(uint32_t)TALLY_EVENT_IS_AUTOMATIC) != 0) {
+    if ((flags & ~(uint32_t)TALLY_EVENT_IS_AUTOMATIC) != 0)
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "a step has no flags 0x%x", flags);
-    }
     const tally_event event = {
         .struct_size = sizeof event, .kind = TALLY_EVENT_STEP, .flags = flags};
     lock_subscriptions();
-    TH_LIST_EACH(th_sink, sink, &subscriptions.sinks) {
+    TH_LIST_EACH(th_sink, sink, &subscriptions.sinks)
         th_sink_send(sink, &event);
-    }
-    if (subscriptions.on_step != NULL && (flags & TALLY_EVENT_IS_AUTOMATIC) == 0) {
+    if (subscriptions.on_step != NULL && (flags & TALLY_EVENT_IS_AUTOMATIC) == 0)
         subscriptions.on_step();
-    }
     th_lock_release(&subscriptions.lock);
     return TALLY_OK;
 }

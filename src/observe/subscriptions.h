@@ -50,16 +50,14 @@ static inline void th_sink_send(const th_sink *sink, const tally_event *event) {
 }
 
 static inline void th_emitter_send(const th_emitter *emitter, const tally_event *event) {
-    for (size_t i = 0; i < emitter->sink_count; i++) {
+    for (size_t i = 0; i < emitter->sink_count; i++)
         th_sink_send(emitter->sinks[i], event);
-    }
 }
 
 static inline bool th_emitter_wants_sites(const th_emitter *emitter) {
     bool wants_sites = false;
-    for (size_t i = 0; i < emitter->sink_count; i++) {
+    for (size_t i = 0; i < emitter->sink_count; i++)
         wants_sites |= emitter->sinks[i]->wants_sites;
-    }
     return wants_sites;
 }
 

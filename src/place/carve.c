@@ -52,8 +52,7 @@ th_block *th_merge_stamped(th_index *index, th_records *records, th_block *block
 th_block *th_fit_aligned(const th_index *index, uint64_t size, uint64_t alignment, uint64_t unit) {
     th_block *block = th_index_fit(index, size);
     if (block == NULL ||
-        th_round_up(block->address, alignment) - block->address <= block->size - size) {
+        th_round_up(block->address, alignment) - block->address <= block->size - size)
         return block;
-    }
     return th_index_fit(index, size + alignment - unit);
 }

@@ -10,9 +10,8 @@ static uint64_t rank(const th_block *block) {
 }
 
 static bool precedes(const th_block *a, const th_block *b) {
-    if (a->size != b->size) {
+    if (a->size != b->size)
         return a->size < b->size;
-    }
     return a->region != b->region && rank(a) != rank(b) ? rank(a) < rank(b)
                                                         : a->address < b->address;
 }
@@ -24,9 +23,8 @@ static void attach(th_block **slot, th_block *block) {
 
 void th_treap_insert(th_block **root, th_block *block) {
     th_block **slot = root;
-    while (*slot != NULL && priority(*slot) > priority(block)) {
+    while (*slot != NULL && priority(*slot) > priority(block))
         slot = precedes(block, *slot) ? &(*slot)->free.left : &(*slot)->free.right;
-    }
     th_block *rest = *slot;
     attach(slot, block);
     th_block **lower = &block->free.left;
@@ -62,9 +60,8 @@ void th_treap_remove(th_block *block) {
     }
     th_block *rest = lower != NULL ? lower : higher;
     *slot = rest;
-    if (rest != NULL) {
+    if (rest != NULL)
         rest->slot = slot;
-    }
 }
 
 static unsigned highest_bit(uint64_t bits) {
@@ -77,16 +74,14 @@ static uint64_t bits_below(uint64_t bits, unsigned position) {
 
 static th_block *largest_in(const th_index *index, unsigned level, uint64_t bins) {
     th_block *block = index->bins[level * TH_BINS_PER_LEVEL + highest_bit(bins)];
-    while (block->free.right != NULL) {
+    while (block->free.right != NULL)
         block = block->free.right;
-    }
     return block;
 }
 
 static th_block *largest_of_levels(const th_index *index, uint64_t levels) {
-    if (levels == 0) {
+    if (levels == 0)
         return NULL;
-    }
     const unsigned level = highest_bit(levels);
     return largest_in(index, level, index->filled_bins[level]);
 }
@@ -102,9 +97,8 @@ th_block *th_index_smaller(const th_index *index, const th_block *block) {
         best = is_smaller ? node : best;
         node = is_smaller ? node->free.right : node->free.left;
     }
-    if (best != NULL) {
+    if (best != NULL)
         return best;
-    }
     const unsigned level = block->bin / TH_BINS_PER_LEVEL;
     const uint64_t bins = bits_below(index->filled_bins[level], block->bin % TH_BINS_PER_LEVEL);
     return bins != 0 ? largest_in(index, level, bins)

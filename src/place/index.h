@@ -82,16 +82,14 @@ TH_INLINE th_block *th_index_first_above(const th_index *index, unsigned bin) {
     uint64_t bins = index->filled_bins[level] & (~UINT64_C(1) << (bin % TH_BINS_PER_LEVEL));
     if (bins == 0) {
         const uint64_t levels = index->filled_levels & (~UINT64_C(1) << level);
-        if (levels == 0) {
+        if (levels == 0)
             return NULL;
-        }
         level = (unsigned)__builtin_ctzll(levels);
         bins = index->filled_bins[level];
     }
     th_block *best = index->bins[level * TH_BINS_PER_LEVEL + (unsigned)__builtin_ctzll(bins)];
-    while (best->free.left != NULL) {
+    while (best->free.left != NULL)
         best = best->free.left;
-    }
     return best;
 }
 

@@ -46,9 +46,8 @@ static tally_status ascend(tally_status status) {
 
 static tally_status result_of(const th_tracker *tracker, const char *callback,
                               tally_status status) {
-    if (status == TALLY_OK) {
+    if (status == TALLY_OK)
         return TALLY_OK;
-    }
     if (nesting.is_endless) {
         return th_fail(status, "`%s` of %s calls itself through the library without end", callback,
                        tracker->name);
@@ -72,9 +71,8 @@ static void report(const th_tracker *self, uint32_t kind, const void *pointer, u
                                .size = size,
                                .requested = size,
                                .stream = stream};
-    if (callbacks_of(self)->observer != NULL) {
+    if (callbacks_of(self)->observer != NULL)
         (void)tally_observer_report(callbacks_of(self)->observer, &event);
-    }
 }
 
 /* The reading that began last covers every call that had ended by then, so no other replaces it. */
@@ -83,11 +81,10 @@ static void report_committed(th_tracker *self, uint64_t reading, uint64_t commit
     th_owners_lock();
     if (reading > state->latest_reading) {
         state->latest_reading = reading;
-        if (committed > state->committed) {
+        if (committed > state->committed)
             report(self, TALLY_EVENT_COMMIT, NULL, committed - state->committed, NULL);
-        } else if (committed < state->committed) {
+        else if (committed < state->committed)
             report(self, TALLY_EVENT_RELEASE, NULL, state->committed - committed, NULL);
-        }
         state->committed = committed;
     }
     th_owners_unlock();
@@ -96,17 +93,15 @@ static void report_committed(th_tracker *self, uint64_t reading, uint64_t commit
 /* The call's own status and message stand, whatever `get_stats` does. */
 static tally_status follow_cache(th_tracker *self, tally_status status) {
     foreign *state = self->source_state;
-    if (state->callbacks.observer == NULL || !self->has_cache) {
+    if (state->callbacks.observer == NULL || !self->has_cache)
         return status;
-    }
     char message[TH_MESSAGE_SIZE];
     (void)snprintf(message, sizeof message, "%s", tally_last_error());
     const uint64_t reading = ++state->readings;
     tally_stats stats = TALLY_INIT(tally_stats);
     if (get_stats(self, &stats) == TALLY_OK &&
-        (uint64_t)stats.committed.all.current < TH_MAX_SIZE / 2) {
+        (uint64_t)stats.committed.all.current < TH_MAX_SIZE / 2)
         report_committed(self, reading, (uint64_t)stats.committed.all.current);
-    }
     th_set_message("%s", message);
     return status;
 }
@@ -116,9 +111,8 @@ static tally_status give_back(th_tracker *self, void *pointer, uint64_t size, ta
     report(self, TALLY_EVENT_FREE, pointer, size, stream);
     const tally_status status =
         CALL(self, free, callbacks_of(self)->context, pointer, size, stream);
-    if (status != TALLY_OK) {
+    if (status != TALLY_OK)
         report(self, TALLY_EVENT_ALLOC, pointer, size, stream);
-    }
     return follow_cache(self, status);
 }
 
@@ -132,9 +126,8 @@ static tally_status obtain(th_tracker *self, uint64_t size, uint64_t alignment, 
         return is_passed_on ? status : th_tracker_fail_oom(self, size, 0);
     }
     TH_TRY(result_of(self, "alloc", status));
-    if (*pointer == NULL) {
+    if (*pointer == NULL)
         return th_fail(TALLY_ERROR_CORRUPT, "`alloc` of %s succeeded, but gave NULL", self->name);
-    }
     report(self, TALLY_EVENT_ALLOC, *pointer, size, stream);
     if (alignment != 0 && th_address_of(*pointer) % alignment != 0) {
         (void)give_back(self, *pointer, size, stream);
@@ -147,9 +140,8 @@ static tally_status obtain(th_tracker *self, uint64_t size, uint64_t alignment, 
 
 static void close_source(th_tracker *self) {
     const tally_allocator_callbacks *callbacks = callbacks_of(self);
-    if (callbacks->close != NULL) {
+    if (callbacks->close != NULL)
         callbacks->close(callbacks->context);
-    }
     report_committed(self, UINT64_MAX, 0);
     th_owners_lock();
     th_scopes_detach(self->books);
@@ -163,9 +155,8 @@ static tally_status fail_unable(const th_tracker *tracker, const char *operation
 
 static tally_status declare_use(th_tracker *self, void *pointer, tally_stream stream) {
     TH_TRY(th_tracker_check_block(self, pointer));
-    if (callbacks_of(self)->declare_use != NULL) {
+    if (callbacks_of(self)->declare_use != NULL)
         return CALL(self, declare_use, callbacks_of(self)->context, pointer, stream);
-    }
     tally_allocator *inner = self->allocator.inner;
     return inner != NULL ? tally_declare_use(inner, pointer, stream)
                          : fail_unable(self, "declare_use");
@@ -192,15 +183,13 @@ static void unset_what_a_cache_changes(tally_stats *stats) {
 
 static tally_status get_stats(th_tracker *self, tally_stats *stats) {
     const tally_allocator_callbacks *callbacks = callbacks_of(self);
-    if (callbacks->get_stats == NULL && self->allocator.inner != NULL) {
+    if (callbacks->get_stats == NULL && self->allocator.inner != NULL)
         return tally_get_stats(self->allocator.inner, stats);
-    }
     th_owners_lock();
     th_books_read(self->books, stats);
     th_owners_unlock();
-    if (callbacks->get_stats == NULL) {
+    if (callbacks->get_stats == NULL)
         return TALLY_OK;
-    }
     unset_what_a_cache_changes(stats);
     return CALL(self, get_stats, callbacks->context, stats);
 }
@@ -277,23 +266,20 @@ static const th_allocator_ops foreign_ops = {
 
 tally_status tally_allocator_create(const tally_allocator_callbacks *callbacks,
                                     tally_allocator **allocator) {
-    if (allocator == NULL) {
+    if (allocator == NULL)
         return th_fail_null("allocator");
-    }
     *allocator = NULL;
     tally_allocator_callbacks copy;
     TH_TRY(th_sized_read(&copy, sizeof copy, callbacks, "callbacks"));
-    if (copy.alloc == NULL || copy.free == NULL) {
+    if (copy.alloc == NULL || copy.free == NULL)
         return th_fail_null(copy.alloc == NULL ? "callbacks->alloc" : "callbacks->free");
-    }
     if (copy.observer != NULL && copy.inner != NULL) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
                        "a wrapper cannot have an observer: its blocks would count twice");
     }
     foreign *state = calloc(1, sizeof *state);
-    if (state == NULL) {
+    if (state == NULL)
         return th_fail_host_memory();
-    }
     state->callbacks = copy;
     th_tracker model = {.allocator = {.ops = &foreign_ops, .inner = copy.inner},
                         .source = &callback_source,

@@ -32,9 +32,8 @@ typedef struct guarded {
 
 static tally_status fill(const guard *self, tally_stream stream, uint64_t address, uint8_t byte,
                          uint64_t size) {
-    if (!self->is_host) {
+    if (!self->is_host)
         return TH_DRIVER_CALL(self->driver, fill, stream, address, byte, size);
-    }
     memset(th_pointer_to(address), byte, size);
     return TALLY_OK;
 }
@@ -42,9 +41,8 @@ static tally_status fill(const guard *self, tally_stream stream, uint64_t addres
 /* Waits for the stream first. */
 static tally_status read_zone(const guard *self, tally_stream stream, uint64_t address,
                               uint8_t zone[ZONE_SIZE]) {
-    if (!self->is_host) {
+    if (!self->is_host)
         return TH_DRIVER_CALL(self->driver, read, stream, zone, address, ZONE_SIZE);
-    }
     memcpy(zone, th_pointer_to(address), ZONE_SIZE);
     return TALLY_OK;
 }
@@ -61,11 +59,9 @@ static tally_stream shared_handle(const guard *self, tally_stream stream) {
 
 /* A capture would take our work into its graph, and a retired stream may no longer exist. */
 static bool may_use_streams(const guard *self, const guarded *block) {
-    for (size_t i = 0; i < block->streams.count && th_driver_has_events(self->driver); i++) {
-        if (!th_pool_may_queue_on(self->pool, block->streams.items[i])) {
+    for (size_t i = 0; i < block->streams.count && th_driver_has_events(self->driver); i++)
+        if (!th_pool_may_queue_on(self->pool, block->streams.items[i]))
             return false;
-        }
-    }
     return true;
 }
 
@@ -97,9 +93,8 @@ static tally_status check_zone(const guard *self, const guarded *block, uint64_t
 /* The poison is in place before the free returns, so a late reader meets it on every run. */
 static tally_status check_and_poison(const guard *self, const guarded *block) {
     tally_stream own = block->streams.items[0];
-    for (size_t i = 1; i < block->streams.count; i++) {
+    for (size_t i = 1; i < block->streams.count; i++)
         TH_TRY(wait_for(self, block, block->streams.items[i]));
-    }
     TH_TRY(check_zone(self, block, block->back_zone));
     TH_TRY(check_zone(self, block, block->entry.key - ZONE_SIZE));
     TH_TRY(fill(self, own, block->entry.key, POISON_BYTE, block->size));
@@ -115,11 +110,9 @@ static void discard(guarded *block) {
 
 static tally_status add_stream(const guard *self, guarded *block, tally_stream stream) {
     stream = shared_handle(self, stream);
-    for (size_t i = 0; i < block->streams.count; i++) {
-        if (block->streams.items[i] == stream) {
+    for (size_t i = 0; i < block->streams.count; i++)
+        if (block->streams.items[i] == stream)
             return TALLY_OK;
-        }
-    }
     TH_TRY(TH_ARRAY_RESERVE(&block->streams, block->streams.count + 1));
     block->streams.items[block->streams.count++] = stream;
     return TALLY_OK;
@@ -128,9 +121,8 @@ static tally_status add_stream(const guard *self, guarded *block, tally_stream s
 static tally_status enlist(guard *self, guarded *block) {
     th_owners_lock();
     const tally_status status = th_lookup_reserve(&self->blocks);
-    if (status == TALLY_OK) {
+    if (status == TALLY_OK)
         th_lookup_insert(&self->blocks, &block->entry);
-    }
     th_owners_unlock();
     return status;
 }
@@ -150,9 +142,8 @@ static tally_status obtain(th_tracker *tracker, uint64_t size, uint64_t alignmen
     const uint64_t padding = self->driver->table.padding;
     const uint64_t reach = padding > 0 ? (size + 2 * padding - 1) / padding * padding : size;
     guarded *block = calloc(1, sizeof *block);
-    if (block == NULL) {
+    if (block == NULL)
         return th_fail_host_memory();
-    }
     tally_status status = tally_alloc(tracker->allocator.inner, front + reach + ZONE_SIZE,
                                       alignment, stream, &block->inner);
     if (status == TALLY_OK) {
@@ -165,9 +156,8 @@ static tally_status obtain(th_tracker *tracker, uint64_t size, uint64_t alignmen
         *pointer = th_pointer_to(block->entry.key);
         return TALLY_OK;
     }
-    if (block->inner != NULL) {
+    if (block->inner != NULL)
         (void)tally_free(tracker->allocator.inner, block->inner);
-    }
     discard(block);
     return status;
 }
@@ -189,11 +179,10 @@ static tally_status give_back(th_tracker *tracker, void *pointer, uint64_t size,
 
     th_owners_lock();
     self->blocks.room++;
-    if (status == TALLY_OK) {
+    if (status == TALLY_OK)
         discard(block);
-    } else {
+    else
         th_lookup_insert(&self->blocks, &block->entry);
-    }
     th_owners_unlock();
     return status;
 }
@@ -242,9 +231,8 @@ tally_status tally_guard_create(tally_allocator *inner, tally_allocator **wrappe
                                      .close = on_close,
                                      .inner_pointer = inner_pointer,
                                      .note_use = note_use};
-    if (wrapper == NULL) {
+    if (wrapper == NULL)
         return th_fail_null("wrapper");
-    }
     *wrapper = NULL;
     th_pool *pool = NULL;
     TH_TRY(th_pool_find(inner, __func__, &pool));
@@ -259,8 +247,7 @@ tally_status tally_guard_create(tally_allocator *inner, tally_allocator **wrappe
     self->is_host = th_pool_owner_of(pool)->device == TALLY_CPU;
     const th_tracker details = {.source = &source, .source_state = self, .limit = TH_NO_LIMIT};
     const tally_status status = th_wrapper_create(inner, "the guard", &details, wrapper);
-    if (status != TALLY_OK) {
+    if (status != TALLY_OK)
         destroy(self);
-    }
     return status;
 }

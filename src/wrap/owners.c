@@ -50,9 +50,8 @@ tally_status th_owners_add(th_tracker *owner, const void *pointer, uint64_t size
 
 void th_owners_remove(th_ownership *record) {
     th_entry **slot = th_lookup_bucket(&table, record->entry.key);
-    while (*slot != &record->entry) {
+    while (*slot != &record->entry)
         slot = &(*slot)->next;
-    }
     th_lookup_remove(&table, slot);
     th_records_give(&records, record);
 }
@@ -64,9 +63,8 @@ th_ownership *th_owners_find(const th_tracker *owner, const void *pointer) {
          entry != NULL; entry = entry->next) {
         th_ownership *record = record_of(entry);
         if (entry->key == key && !record->is_leaving && (owner == NULL || record->owner == owner) &&
-            (latest == NULL || record->serial > latest->serial)) {
+            (latest == NULL || record->serial > latest->serial))
             latest = record;
-        }
     }
     return latest;
 }

@@ -28,14 +28,12 @@ tally_status th_tracker_create(const th_tracker *model, tally_allocator **create
     tally_allocator *inner = model->allocator.inner;
     TH_TRY(inner != NULL ? th_allocator_check_alive(inner) : TALLY_OK);
     th_tracker *tracker = malloc(sizeof *tracker);
-    if (tracker == NULL) {
+    if (tracker == NULL)
         return th_fail_host_memory();
-    }
     *tracker = *model;
     th_owners_prepare();
-    if (inner != NULL) {
+    if (inner != NULL)
         atomic_fetch_add(&inner->wrappers, 1);
-    }
     atomic_fetch_add(&th_tracker_count, 1);
     *created = &tracker->allocator;
     return TALLY_OK;
@@ -61,16 +59,13 @@ static tally_status check_idle(const th_tracker *tracker) {
 
 static void finish(th_tracker *tracker) {
     const bool stays = th_allocator_has(&tracker->allocator, TH_MARK_DEFAULT);
-    if (tracker->source->close != NULL) {
+    if (tracker->source->close != NULL)
         tracker->source->close(tracker);
-    }
-    if (tracker->allocator.inner != NULL) {
+    if (tracker->allocator.inner != NULL)
         atomic_fetch_sub(&tracker->allocator.inner->wrappers, 1);
-    }
     atomic_fetch_sub(&th_tracker_count, 1);
-    if (!stays) {
+    if (!stays)
         free(tracker);
-    }
 }
 
 tally_status th_tracker_destroy(tally_allocator *self) {
@@ -116,9 +111,8 @@ tally_status th_tracker_leave(th_tracker *tracker, tally_status status) {
 static void book(th_books *books, uint64_t size, bool is_alloc) {
     static const th_quantity moved[] = {TH_BLOCKS, TH_REQUESTED, TH_ALLOCATED, TH_COMMITTED};
     th_column *column = &books->classes[th_class_of(size)];
-    for (size_t i = 0; i < TH_COUNT(moved); i++) {
+    for (size_t i = 0; i < TH_COUNT(moved); i++)
         th_books_move(books, column, moved[i], moved[i] == TH_BLOCKS ? 1 : size, is_alloc);
-    }
     books->counts.misses += is_alloc;
     books->counts.driver_allocs += is_alloc;
     books->counts.driver_frees += !is_alloc;
@@ -128,9 +122,8 @@ static void forget(th_ownership *record) {
     th_tracker *tracker = record->owner;
     counts_of(tracker)->num_frees++;
     counts_of(tracker)->requested_bytes -= (int64_t)record->size;
-    if (tracker->books != NULL) {
+    if (tracker->books != NULL)
         book(tracker->books, record->size, false);
-    }
     th_owners_remove(record);
 }
 
@@ -141,27 +134,23 @@ static tally_status remember(th_tracker *tracker, const void *pointer, uint64_t 
         return th_fail(TALLY_ERROR_CORRUPT, "%s handed out %p, which is still live", tracker->name,
                        pointer);
     }
-    if (earlier != NULL) {
+    if (earlier != NULL)
         forget(earlier); /* it was freed straight to the inner allocator */
-    }
     TH_TRY(th_owners_add(tracker, pointer, size, stream));
     tally_counts *counts = counts_of(tracker);
     counts->num_allocs++;
     counts->requested_bytes += (int64_t)size;
-    if (counts->requested_bytes > counts->peak_requested_bytes) {
+    if (counts->requested_bytes > counts->peak_requested_bytes)
         counts->peak_requested_bytes = counts->requested_bytes;
-    }
-    if (tracker->books != NULL) {
+    if (tracker->books != NULL)
         book(tracker->books, size, true);
-    }
     return TALLY_OK;
 }
 
 tally_status tally_get_counts(tally_allocator *allocator, tally_counts *counts) {
     TH_TRY(th_check_not_in_callout());
-    if (allocator == NULL) {
+    if (allocator == NULL)
         return th_fail_null("allocator");
-    }
     if (!th_is_tracker(allocator)) {
         return th_fail(TALLY_ERROR_UNSUPPORTED,
                        "a %s allocator keeps no counts: wrap it with tally_counting_create",
@@ -177,9 +166,8 @@ static tally_status recount(const th_tracker *tracker) {
     TH_TRY(th_allocator_check_alive(&tracker->allocator));
     uint64_t blocks = 0;
     uint64_t bytes = 0;
-    for (const th_tracker *each = tracker; each != NULL; each = each->next_branch) {
+    for (const th_tracker *each = tracker; each != NULL; each = each->next_branch)
         th_owners_recount(each, &blocks, &bytes);
-    }
     if (blocks != live_blocks(tracker) || bytes != (uint64_t)tracker->counts.requested_bytes) {
         return th_fail(TALLY_ERROR_CORRUPT,
                        "%s counts %" PRIu64 " blocks and %" PRId64
@@ -219,10 +207,8 @@ tally_status th_tracker_fail_oom(th_tracker *tracker, uint64_t size, int64_t ver
 /* Bytes are promised before the source is asked, so that racing requests cannot pass the limit. */
 static tally_status promise(th_tracker *tracker, uint64_t size) {
     TH_TRY(th_allocator_check_alive(&tracker->allocator));
-    if ((uint64_t)tracker->counts.requested_bytes + tracker->promised_bytes + size >
-        tracker->limit) {
+    if ((uint64_t)tracker->counts.requested_bytes + tracker->promised_bytes + size > tracker->limit)
         return TALLY_ERROR_OUT_OF_MEMORY;
-    }
     tracker->promised_bytes += size;
     tracker->calls_in_progress++;
     return TALLY_OK;
@@ -234,9 +220,8 @@ static tally_status attempt(th_tracker *tracker, uint64_t size, uint64_t alignme
     th_owners_lock();
     tally_status status = unlock(promise(tracker, size));
     *ran_out_here = status == TALLY_ERROR_OUT_OF_MEMORY;
-    if (status != TALLY_OK) {
+    if (status != TALLY_OK)
         return *ran_out_here ? th_tracker_fail_oom(tracker, size, TALLY_OOM_OVER_LIMIT) : status;
-    }
     void *block = NULL;
     status = tracker->source->obtain(tracker, size, alignment, stream, &block);
     *ran_out_here = status == TALLY_ERROR_OUT_OF_MEMORY && tracker->allocator.inner == NULL;
@@ -267,9 +252,8 @@ static TH_COLD bool relieve(th_tracker *tracker, int64_t *fewest_bytes) {
     void *context = tracker->pressure_context;
     th_owners_unlock();
     if (callback == NULL || is_in_callback || tally_last_oom(&oom) != TALLY_OK ||
-        oom.allocated_bytes >= *fewest_bytes || th_tracker_enter(tracker) != TALLY_OK) {
+        oom.allocated_bytes >= *fewest_bytes || th_tracker_enter(tracker) != TALLY_OK)
         return false;
-    }
     *fewest_bytes = oom.allocated_bytes;
     is_in_callback = true;
     const bool freed = th_run_pressure_callback(callback, context, &oom);
@@ -281,9 +265,8 @@ static TH_COLD bool relieve(th_tracker *tracker, int64_t *fewest_bytes) {
 
 static TH_COLD void count_oom(th_tracker *tracker) {
     th_owners_lock();
-    if (tracker->books != NULL && !th_allocator_has(&tracker->allocator, TH_MARK_DESTROYED)) {
+    if (tracker->books != NULL && !th_allocator_has(&tracker->allocator, TH_MARK_DESTROYED))
         tracker->books->counts.ooms++;
-    }
     th_owners_unlock();
 }
 
@@ -297,9 +280,8 @@ tally_status th_tracker_alloc(tally_allocator *self, uint64_t size, uint64_t ali
     do {
         status = attempt(tracker, size, alignment, stream, pointer, &ran_out_here);
     } while (ran_out_here && relieve(tracker, &fewest_bytes));
-    if (status == TALLY_ERROR_OUT_OF_MEMORY) {
+    if (status == TALLY_ERROR_OUT_OF_MEMORY)
         count_oom(tracker);
-    }
     return status;
 }
 
@@ -339,9 +321,8 @@ tally_status th_tracker_free(tally_allocator *self, void *pointer) {
     th_ownership *record = NULL;
     th_owners_lock();
     tally_status status = find(tracker, pointer, &record);
-    if (status == TALLY_OK) {
+    if (status == TALLY_OK)
         record->is_leaving = true;
-    }
     TH_TRY(unlock(status));
 
     status = tracker->source->give_back(tracker, pointer, record->size, record->stream);
@@ -350,9 +331,8 @@ tally_status th_tracker_free(tally_allocator *self, void *pointer) {
                                                         status == TALLY_ERROR_UNKNOWN_POINTER);
     th_owners_lock();
     record->is_leaving = false;
-    if (status == TALLY_OK || was_gone) {
+    if (status == TALLY_OK || was_gone)
         forget(record);
-    }
     th_owners_unlock();
     if (status == TALLY_ERROR_UNKNOWN_POINTER) {
         /* That status tells an adapter to hand the block to its framework's own allocator. */

@@ -8,9 +8,8 @@
 
 tally_status tally_get_xla_stats(tally_allocator *allocator, tally_xla_stats *stats) {
     TH_TRY(th_check_not_in_callout());
-    if (stats == NULL) {
+    if (stats == NULL)
         return th_fail_null("stats");
-    }
     th_pool *pool = th_pool_beneath(allocator);
     if (pool != NULL && !th_pool_is_combined(pool)) {
         *stats = th_pool_xla_stats(pool);
@@ -19,11 +18,9 @@ tally_status tally_get_xla_stats(tally_allocator *allocator, tally_xla_stats *st
         TH_TRY(tally_get_stats(allocator, &books));
         *stats = th_xla_from_stats(&books);
     }
-    for (; allocator != NULL; allocator = allocator->inner) {
-        if (th_is_tracker(allocator)) {
+    for (; allocator != NULL; allocator = allocator->inner)
+        if (th_is_tracker(allocator))
             th_xla_bound(stats, th_tracker_from(allocator)->limit);
-        }
-    }
     return TALLY_OK;
 }
 

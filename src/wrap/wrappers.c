@@ -80,13 +80,11 @@ tally_status th_wrapper_create(tally_allocator *inner, const char *name, const t
 
 static tally_status wrap(tally_allocator *inner, const char *name, uint64_t limit,
                          tally_allocator **wrapper) {
-    if (wrapper == NULL) {
+    if (wrapper == NULL)
         return th_fail_null("wrapper");
-    }
     *wrapper = NULL;
-    if (inner == NULL) {
+    if (inner == NULL)
         return th_fail_null("inner");
-    }
     const th_tracker details = {.source = &inner_source, .limit = limit};
     return th_wrapper_create(inner, name, &details, wrapper);
 }
@@ -101,9 +99,8 @@ tally_status tally_limit_create(tally_allocator *inner, uint64_t limit, tally_al
 
 tally_allocator *th_beneath_counting(tally_allocator *allocator) {
     while (th_is_tracker(allocator) && th_tracker_from(allocator)->source == &inner_source &&
-           th_tracker_from(allocator)->limit == TH_NO_LIMIT) {
+           th_tracker_from(allocator)->limit == TH_NO_LIMIT)
         allocator = allocator->inner;
-    }
     return allocator;
 }
 
@@ -111,13 +108,11 @@ static tally_status branch_over(th_tracker *wrapper, tally_allocator *inner,
                                 tally_allocator **branch) {
     th_tracker *trunk = wrapper->trunk != NULL ? wrapper->trunk : wrapper;
     th_tracker *last = trunk;
-    while (last->allocator.inner != inner && last->next_branch != NULL) {
+    while (last->allocator.inner != inner && last->next_branch != NULL)
         last = last->next_branch;
-    }
     *branch = &last->allocator;
-    if (last->allocator.inner == inner) {
+    if (last->allocator.inner == inner)
         return TALLY_OK;
-    }
     const th_tracker details = {.source = &inner_source, .limit = TH_NO_LIMIT, .trunk = trunk};
     TH_TRY(th_wrapper_create(inner, trunk->name, &details, branch));
     /* A branch that outlasts its end still points here. */
@@ -132,9 +127,8 @@ tally_status th_counting_branch(tally_allocator *stack, tally_allocator *pool,
     *branch = pool;
     for (tally_allocator *done = th_beneath_counting(stack); done != stack;) {
         tally_allocator *layer = stack;
-        while (layer->inner != done) {
+        while (layer->inner != done)
             layer = layer->inner;
-        }
         TH_TRY(branch_over(th_tracker_from(layer), *branch, branch));
         done = layer;
     }

@@ -34,13 +34,11 @@ static tally_status system_result(bool succeeded) {
 }
 
 static tally_status charge(uint64_t size, const char *misreporting_trait) {
-    if (atomic_fetch_add(&used, (int64_t)size) + (int64_t)size <= CAPACITY) {
+    if (atomic_fetch_add(&used, (int64_t)size) + (int64_t)size <= CAPACITY)
         return TALLY_OK;
-    }
     used -= (int64_t)size;
-    if (has("raw-error-code")) {
+    if (has("raw-error-code"))
         return DRIVER_NO_ROOM;
-    }
     return has(misreporting_trait) ? tally_backend_error(DRIVER_NO_ROOM, "no room \xff")
                                    : TALLY_ERROR_OUT_OF_MEMORY;
 }
@@ -57,9 +55,8 @@ static uint64_t misalignment(const char *trait) {
 
 static tally_status on_allocate(void *context, uint64_t size, uint64_t *address) {
     (void)context;
-    if (has("bound-to-thread") && !pthread_equal(pthread_self(), opening_thread)) {
+    if (has("bound-to-thread") && !pthread_equal(pthread_self(), opening_thread))
         return tally_backend_error(201, "no context on this thread");
-    }
     tally_status status = charge(size, "allocate-hides-oom");
     if (status == TALLY_OK) {
         status = map_anywhere(has("short-segments") ? size / 2 : size, WRITABLE, address);
@@ -70,20 +67,16 @@ static tally_status on_allocate(void *context, uint64_t size, uint64_t *address)
 
 static tally_status on_free(void *context, uint64_t address, uint64_t size) {
     (void)context;
-    if (has("crash-in-free")) {
+    if (has("crash-in-free"))
         raise(SIGABRT);
-    }
-    if (has("exit-in-free")) {
+    if (has("exit-in-free"))
         _exit(0);
-    }
-    if (has("no-events") && !has("hasty-free")) {
+    if (has("no-events") && !has("hasty-free"))
         late_run_to(late_end_of(NULL));
-    }
     used -= has("leaky-free") ? 0 : (int64_t)size;
     char *start = POINTER(address - misalignment("misaligned-segments"));
-    if (has("hasty-free") || has("short-segments")) {
+    if (has("hasty-free") || has("short-segments"))
         return system_result(madvise(start, size / 2, MADV_DONTNEED) == 0);
-    }
     return system_result(munmap(start, size) == 0);
 }
 
@@ -91,11 +84,9 @@ static _Atomic bool handle_is_taken[MOST_HANDLES];
 
 static tally_status on_allocate_handle(void *context, uint64_t size, uint64_t *handle) {
     (void)context, (void)size;
-    for (*handle = 0; *handle < MOST_HANDLES; ++*handle) {
-        if (!atomic_exchange(&handle_is_taken[*handle], true)) {
+    for (*handle = 0; *handle < MOST_HANDLES; ++*handle)
+        if (!atomic_exchange(&handle_is_taken[*handle], true))
             return TALLY_OK;
-        }
-    }
     return TALLY_ERROR_OUT_OF_MEMORY;
 }
 
@@ -127,9 +118,8 @@ static tally_status on_unreserve(void *context, uint64_t address, uint64_t size)
 static tally_status on_create(void *context, uint64_t size, uint64_t *extent) {
     (void)context;
     const tally_status status = charge(size, "create-hides-oom");
-    if (status != TALLY_OK) {
+    if (status != TALLY_OK)
         return status;
-    }
     const int file = memfd_create("extent", 0);
     *extent = (uint64_t)file;
     return system_result(file >= 0 && ftruncate(file, (off_t)size) == 0);
@@ -150,9 +140,8 @@ static tally_status on_map(void *context, uint64_t address, uint64_t size, uint6
 
 static tally_status on_unmap(void *context, uint64_t address, uint64_t size) {
     (void)context;
-    if (has("unmap-spills")) {
+    if (has("unmap-spills"))
         memset(POINTER(address + size), 0, 1);
-    }
     return system_result(mmap(POINTER(address), size, PROT_NONE, ANONYMOUS | MAP_FIXED, -1, 0) !=
                          MAP_FAILED);
 }
@@ -180,12 +169,10 @@ static tally_status on_destroy(void *context, void *object) {
 static tally_status on_event_record(void *context, void *event, tally_stream stream) {
     (void)context;
     late_mark *mark = event;
-    if (stream == NULL && !has("unordered-default")) {
+    if (stream == NULL && !has("unordered-default"))
         late_submit_wait(NULL, late_end_of(per_thread_queue));
-    }
-    if (mark->queue == NULL || !has("one-shot-events")) {
+    if (mark->queue == NULL || !has("one-shot-events"))
         *mark = late_end_of(has("record-ignores-stream") ? NULL : stream);
-    }
     return TALLY_OK;
 }
 
@@ -197,32 +184,28 @@ static tally_status on_event_query(void *context, void *event, int32_t *done) {
 
 static tally_status on_event_synchronize(void *context, void *event) {
     (void)context;
-    while (has("hang-in-synchronize")) {
+    while (has("hang-in-synchronize"))
         pause();
-    }
-    if (!has("idle-synchronize")) {
+    if (!has("idle-synchronize"))
         late_run_to(*(late_mark *)event);
-    }
     return TALLY_OK;
 }
 
 static tally_status on_synchronize_device(void *context) {
     (void)context;
-    if (has("device-wait-on-default")) {
+    if (has("device-wait-on-default"))
         late_run_to(late_end_of(NULL));
-    } else {
+    else
         late_run_all();
-    }
     return TALLY_OK;
 }
 
 static tally_status on_stream_wait(void *context, tally_stream stream, void *event) {
     (void)context;
-    if (has("wait-follows-event")) {
+    if (has("wait-follows-event"))
         late_submit(stream, (late_work){.after = event});
-    } else if (!has("idle-wait")) {
+    else if (!has("idle-wait"))
         late_submit_wait(stream, *(late_mark *)event);
-    }
     return TALLY_OK;
 }
 
@@ -240,9 +223,8 @@ static tally_status on_stream_create(void *context, tally_stream *stream) {
 
 static tally_status submit(tally_stream stream, late_work work, bool waits) {
     late_submit(stream, work);
-    if (waits || has("works-at-once")) {
+    if (waits || has("works-at-once"))
         late_run_to(late_end_of(stream));
-    }
     return TALLY_OK;
 }
 
@@ -326,12 +308,10 @@ static void reshape(void) {
 
 tally_status tally_backend_entry(uint32_t index, const tally_backend **backend) {
     static char identity[32];
-    if (index > 1) {
+    if (index > 1)
         return tally_backend_error(101, "no such device");
-    }
-    if (has("crash-in-entry")) {
+    if (has("crash-in-entry"))
         raise(SIGABRT);
-    }
     puts("A driver's greeting on standard output");
     snprintf(identity, sizeof identity, "flawed-%d", has("identity-by-pid") ? getpid() : 0);
     table.identity = identity;

@@ -22,9 +22,8 @@ static _Atomic size_t queue_count = 1;
 
 late_queue *late_queue_create(void) {
     const size_t index = queue_count++;
-    if (index >= MOST_QUEUES) {
+    if (index >= MOST_QUEUES)
         abort();
-    }
     return &queues[index];
 }
 
@@ -32,20 +31,18 @@ static void run_to(late_mark mark) {
     while (mark.queue != NULL && mark.queue->done < mark.position) {
         const entry *next = &mark.queue->ring[mark.queue->done++ % MOST_WAITING];
         run_to(next->work.after != NULL ? *next->work.after : next->after);
-        if (next->work.source != NULL) {
+        if (next->work.source != NULL)
             memcpy(next->work.target, next->work.source, next->work.size);
-        } else if (next->work.size > 0) {
+        else if (next->work.size > 0)
             memset(next->work.target, next->work.byte, next->work.size);
-        }
     }
 }
 
 static void submit(late_queue *queue, entry item) {
     queue = queue != NULL ? queue : queues;
     pthread_mutex_lock(&lock);
-    if (queue->submitted - queue->done == MOST_WAITING) {
+    if (queue->submitted - queue->done == MOST_WAITING)
         run_to((late_mark){queue, queue->done + 1});
-    }
     queue->ring[queue->submitted++ % MOST_WAITING] = item;
     pthread_mutex_unlock(&lock);
 }
@@ -80,7 +77,6 @@ void late_run_to(late_mark mark) {
 }
 
 void late_run_all(void) {
-    for (size_t i = 0; i < queue_count; i++) {
+    for (size_t i = 0; i < queue_count; i++)
         late_run_to(late_end_of(&queues[i]));
-    }
 }

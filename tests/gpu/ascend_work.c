@@ -58,9 +58,8 @@ void require_driver_success(int code, const char *call) {
 
 static void find(void *library, th_need need, const char *name, void *function) {
     void *address = dlsym(library, name);
-    if (address == NULL && need == TH_REQUIRED) {
+    if (address == NULL && need == TH_REQUIRED)
         exit(conclude(name, "AscendCL does not have it"));
-    }
     memcpy(function, &address, sizeof address);
 }
 
@@ -103,9 +102,8 @@ bool work_start(char *text, size_t size) {
     ACL(aclrtSetDevice, 0);
     ACL(aclrtMallocHost, (void **)&queued.pinned, (size_t)MOST_SAMPLES * SAMPLE_SIZE);
     ACL(aclrtMallocAlign32, (void **)&ballast.memory, 2 * ballast.half, TH_ACL_MALLOC_HUGE_FIRST);
-    if (standin_set == NULL) {
+    if (standin_set == NULL)
         weigh_ballast();
-    }
     const char *chip = acl.aclrtGetSocName();
     snprintf(text, size, "%s",
              standin_set != NULL ? "the stand-in driver, whose times say nothing about hardware"
@@ -157,9 +155,8 @@ void work_write(void *stream, pattern target) {
 }
 
 static void queue_sample(void *stream, comparison *self, const char *source) {
-    if (queued.bytes == (size_t)MOST_SAMPLES * SAMPLE_SIZE) {
+    if (queued.bytes == (size_t)MOST_SAMPLES * SAMPLE_SIZE)
         exit(conclude("the check itself", "it has no room for another sample"));
-    }
     unsigned char *target = memset(queued.pinned + queued.bytes, 0, SAMPLE_SIZE);
     ACL(aclrtMemcpyAsync, target, SAMPLE_SIZE, source, SAMPLE_SIZE, TH_ACL_MEMCPY_DEVICE_TO_HOST,
         stream);
@@ -168,16 +165,14 @@ static void queue_sample(void *stream, comparison *self, const char *source) {
 }
 
 void work_compare(void *stream, pattern expected) {
-    if (queued.count == MOST_COMPARISONS) {
+    if (queued.count == MOST_COMPARISONS)
         exit(conclude("the check itself", "it has no room for another comparison"));
-    }
     comparison *self = &queued.list[queued.count++];
     *self = (comparison){queued.pinned + queued.bytes, 0, byte_of(expected), queued.is_capturing};
     const char *start = (const char *)expected.start;
     const size_t last = (expected.words * sizeof(uint32_t) / SAMPLE_SIZE - 1) * SAMPLE_SIZE;
-    for (size_t offset = 0; offset < last; offset += PAGE) {
+    for (size_t offset = 0; offset < last; offset += PAGE)
         queue_sample(stream, self, start + offset);
-    }
     queue_sample(stream, self, start + last);
 }
 
@@ -186,9 +181,8 @@ static void judge(bool is_captured) {
     for (const comparison *each = queued.list; each < queued.list + queued.count; each++) {
         if (each->is_captured == is_captured) {
             const uint32_t word = each->expected * 0x01010101U;
-            for (size_t at = 0; at < each->size; at += sizeof word) {
+            for (size_t at = 0; at < each->size; at += sizeof word)
                 queued.sums.wrong_words += memcmp(each->samples + at, &word, sizeof word) != 0;
-            }
             memset(each->samples, 0, each->size);
             queued.sums.blocks++;
         }

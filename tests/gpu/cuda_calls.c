@@ -20,9 +20,8 @@ void require_driver_success(int code, const char *call) {
 
 static void find(void *library, const char *name, void *function) {
     void *address = library != NULL ? dlsym(library, name) : NULL;
-    if (address == NULL) {
+    if (address == NULL)
         exit(conclude(name, "libcuda.so.1 does not have it"));
-    }
     memcpy(function, &address, sizeof address);
 }
 
@@ -45,9 +44,8 @@ static th_cu_properties kind_of_extent(void) {
     th_cu_properties kind = {.type = TH_CU_MEM_ALLOCATION_TYPE_PINNED,
                              .location.type = TH_CU_MEM_LOCATION_TYPE_DEVICE};
     kind.is_rdma_capable = card_has(TH_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
-    if (card_has(TH_CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)) {
+    if (card_has(TH_CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
         kind.requested_handle_types = TH_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-    }
     return kind;
 }
 

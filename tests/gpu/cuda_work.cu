@@ -51,23 +51,19 @@ __device__ uint64_t nanoseconds() {
 
 __device__ void write_share(pattern target) {
     const size_t stride = size_t{gridDim.x} * THREADS;
-    for (size_t i = blockIdx.x * THREADS + threadIdx.x; i < target.words; i += stride) {
+    for (size_t i = blockIdx.x * THREADS + threadIdx.x; i < target.words; i += stride)
         target.start[i] = target.seed * PATTERN_STRIDE + static_cast<uint32_t>(i);
-    }
 }
 
 __device__ void compare_share(pattern expected) {
     const size_t first = blockIdx.x * THREADS + threadIdx.x, stride = size_t{gridDim.x} * THREADS;
     unsigned long long wrong = 0;
-    for (size_t i = first; i < expected.words; i += stride) {
+    for (size_t i = first; i < expected.words; i += stride)
         wrong += expected.start[i] != expected.seed * PATTERN_STRIDE + static_cast<uint32_t>(i);
-    }
-    if (wrong > 0) {
+    if (wrong > 0)
         atomicAdd(&counts.wrong_words, wrong);
-    }
-    if (first == 0) {
+    if (first == 0)
         atomicAdd(&counts.blocks, 1ULL);
-    }
 }
 
 __global__ void write_words(pattern target) {
@@ -99,9 +95,8 @@ __global__ void primary(block_list blocks, uint64_t patience) {
     if (threadIdx.x == 0) {
         const uint64_t start = nanoseconds();
         bool has_company = false;
-        while (!has_company && nanoseconds() - start < patience) {
+        while (!has_company && nanoseconds() - start < patience)
             has_company = atomicAdd(&dependents_arrived, 0U) == PAIRED_BLOCKS;
-        }
         atomicAdd(&primaries_overlapped, has_company ? 1U : 0U);
         __threadfence();
     }
@@ -119,15 +114,13 @@ __global__ void dependent(pattern target, bool synchronize) {
         __threadfence();
     }
     __syncthreads();
-    if (threadIdx.x == 0) {
+    if (threadIdx.x == 0)
         atomicAdd(&dependents_arrived, 1U);
-    }
 #if __CUDA_ARCH__ >= 900
     cudaGridDependencySynchronize();
 #endif
-    if (synchronize) {
+    if (synchronize)
         write_share(target);
-    }
 }
 
 // Gives the old value. Nothing may be running that touches it.
@@ -318,9 +311,8 @@ size_t work_list_peers(contender *peers) {
     peers[0] = {"cudaMalloc", cycle_plain};
     int has_pools = 0;
     CUDA(cudaDeviceGetAttribute(&has_pools, cudaDevAttrMemoryPoolsSupported, 0));
-    if (!has_pools) {
+    if (!has_pools)
         return 1;
-    }
     // By default the driver's pool empties itself at each synchronisation, which would be unfair.
     cudaMemPool_t pool = nullptr;
     uint64_t keep_all = UINT64_MAX;

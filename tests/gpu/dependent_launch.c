@@ -12,9 +12,8 @@ static bool overlap_on_a_stitch(uint32_t seed, bool synchronize) {
     const comb row = take_comb(seed);
     work_launch_primary(producer, row.freed, HOLES);
     comparisons_queued += HOLES;
-    for (size_t i = 0; i < HOLES; i++) {
+    for (size_t i = 0; i < HOLES; i++)
         give(row.freed[i]);
-    }
     const pattern large = take(producer, HOLES * BLOCK, seed + 2 * HOLES);
     work_launch_dependent(producer, large, synchronize);
     compare(producer, large);
@@ -32,9 +31,8 @@ static bool overlap_on_a_stitch(uint32_t seed, bool synchronize) {
 static const char *repeat(bool synchronize) {
     enum { ROUNDS = 3, SEEDS_PER_ROUND = 100 };
     bool was_tried = false;
-    for (uint32_t round = 0; round < ROUNDS; round++) {
+    for (uint32_t round = 0; round < ROUNDS; round++)
         was_tried |= overlap_on_a_stitch(round * SEEDS_PER_ROUND, synchronize);
-    }
     return was_tried ? NULL : inconclusive("the grids never overlapped on stitched memory");
 }
 

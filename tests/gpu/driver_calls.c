@@ -36,20 +36,17 @@ static void *busy_stream, *other_stream;
 static pattern scratch;
 
 static row *row_named(table *figures, const char *name) {
-    for (size_t i = 0; i < figures->count; i++) {
-        if (strcmp(figures->rows[i].name, name) == 0) {
+    for (size_t i = 0; i < figures->count; i++)
+        if (strcmp(figures->rows[i].name, name) == 0)
             return &figures->rows[i];
-        }
-    }
     figures->rows[figures->count].name = name;
     return &figures->rows[figures->count++];
 }
 
 /* Each call gets a load of its own, so that none runs out during a call that did not wait. */
 void begin_sample(void) {
-    if (next.figures->is_busy) {
+    if (next.figures->is_busy)
         work_load(busy_stream, scratch);
-    }
     next.started = seconds_now();
 }
 
@@ -71,9 +68,8 @@ static void fill(table *figures, bool has_extents) {
     next.figures = figures;
     for (next.size = 0; next.size < SIZES; next.size++) {
         for (next.repeat = 0; next.repeat < REPEATS; next.repeat++) {
-            if (has_extents) {
+            if (has_extents)
                 sample_an_extent(sizes_in_mib[next.size] * MIB);
-            }
             sample_a_segment(sizes_in_mib[next.size] * MIB);
             sample_an_event(busy_stream, other_stream);
             SAMPLE_AS(no_call, 0);
@@ -84,9 +80,8 @@ static void fill(table *figures, bool has_extents) {
 
 static unsigned waits_of(const row *line) {
     unsigned waits = 0;
-    for (size_t i = 0; i < SIZES; i++) {
+    for (size_t i = 0; i < SIZES; i++)
         waits += line->waits[i];
-    }
     return waits;
 }
 
@@ -94,31 +89,26 @@ static void print_row(row *line, bool is_busy) {
     printf("| %s |", line->name);
     for (size_t i = 0; i < SIZES; i++) {
         /* The time of a call that waited is the load's. */
-        if (2 * line->waits[i] > REPEATS) {
+        if (2 * line->waits[i] > REPEATS)
             printf(" waited |");
-        } else {
+        else
             printf(" %.1f |", median_of(line->seconds[i], REPEATS) * 1e6);
-        }
     }
-    if (is_busy) {
+    if (is_busy)
         printf(" %u of %zu |", waits_of(line), SIZES * REPEATS);
-    }
     putchar('\n');
 }
 
 static void print_table(table *figures) {
     printf("\n| %s card, microseconds |", figures->is_busy ? "Busy" : "Idle");
-    for (size_t i = 0; i < SIZES; i++) {
+    for (size_t i = 0; i < SIZES; i++)
         printf(" %u MiB |", sizes_in_mib[i]);
-    }
     printf("%s\n|", figures->is_busy ? " Waited for the card |" : "");
-    for (size_t i = 0; i < 1 + SIZES + figures->is_busy; i++) {
+    for (size_t i = 0; i < 1 + SIZES + figures->is_busy; i++)
         printf(" --- |");
-    }
     putchar('\n');
-    for (size_t i = 0; i < figures->count; i++) {
+    for (size_t i = 0; i < figures->count; i++)
         print_row(&figures->rows[i], figures->is_busy);
-    }
     putchar('\n');
 }
 
@@ -126,9 +116,8 @@ int time_driver_calls(void) {
     static table idle, busy = {.is_busy = true};
     load_driver();
     const bool has_extents = card_backend().reserve != NULL;
-    if (!has_extents) {
+    if (!has_extents)
         printf("skipped  the calls for extents: the card has no virtual memory\n");
-    }
     busy_stream = work_create_stream();
     other_stream = work_create_stream();
     tally_allocator *pool = NULL;

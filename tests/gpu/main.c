@@ -21,17 +21,15 @@ static const struct {
     {"driver-calls", time_driver_calls}};
 
 void must_succeed(tally_status status, const char *call) {
-    if (status != TALLY_OK) {
+    if (status != TALLY_OK)
         exit(conclude(call, tally_last_error()));
-    }
 }
 
 int conclude(const char *check, const char *trouble) {
-    if (trouble == NULL) {
+    if (trouble == NULL)
         printf("passed   %s\n", check);
-    } else {
+    else
         printf("failed   %s: %s\n", check, trouble);
-    }
     return trouble != NULL;
 }
 

@@ -58,12 +58,10 @@ const char *inconclusive(const char *reason) {
 }
 
 static const char *trouble_with(comparisons found, bool must_corrupt) {
-    if (found.blocks != comparisons_queued) {
+    if (found.blocks != comparisons_queued)
         return "not every comparison ran";
-    }
-    if (must_corrupt) {
+    if (must_corrupt)
         return found.wrong_words > 0 || why_inconclusive != NULL ? NULL : "the work did not race";
-    }
     return found.wrong_words > 0 ? "data was corrupted" : NULL;
 }
 
@@ -92,8 +90,7 @@ int run_scenarios(const scenario *scenarios, size_t count) {
     producer = work_create_stream();
     consumer = work_create_stream();
     outsider = work_create_stream();
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         failed += run_scenario(&scenarios[i]);
-    }
     return failed;
 }

@@ -43,9 +43,8 @@ static const char *race_for_a_block(void (*give_back)(pattern), bool is_reused) 
     work_release();
     work_finish(consumer);
     give(second);
-    if (was_running && is_reused != (first.start == second.start)) {
+    if (was_running && is_reused != (first.start == second.start))
         return is_reused ? "the block was not reused at once" : "a pending block was reused";
-    }
     return was_running ? NULL : waited;
 }
 
@@ -58,9 +57,8 @@ static const char *declared_use(void) {
 }
 
 static const char *free_after_event(void) {
-    if (card_backend().stream_wait == NULL) {
+    if (card_backend().stream_wait == NULL)
         return inconclusive("on this chip the host waits for the event");
-    }
     return race_for_a_block(give_after_consumer, true);
 }
 
@@ -93,9 +91,8 @@ static const char *late_wait_when_short(void) {
 static const char *heavy_reuse(void) {
     enum { STEPS = 300, STEPS_PER_STALL = 100 };
     for (uint32_t step = 0; step < STEPS; step++) {
-        if (step % STEPS_PER_STALL == 0) {
+        if (step % STEPS_PER_STALL == 0)
             work_stall(consumer);
-        }
         const uint64_t size = (UINT64_C(4096) << step * 7 % 12) + 4 * step;
         const pattern block = take_written(producer, size, step);
         compare_on_consumer(block);
@@ -106,9 +103,8 @@ static const char *heavy_reuse(void) {
 
 static const char *graph_capture(void) {
     enum { LAUNCHES = 3, TEMPORARIES = 2 };
-    if (!work_can_capture(producer)) {
+    if (!work_can_capture(producer))
         return inconclusive("this chip cannot capture");
-    }
     tally_private_pool private_pool = 0;
     MUST(tally_private_pool_create(pool, &private_pool));
     MUST(tally_private_pool_enter(pool, private_pool, producer, TALLY_ENTER_TO_CAPTURE));
@@ -144,9 +140,8 @@ static bool maps_twice(void) {
 
 /* A device that cannot map an extent twice moves it, which has to wait for the earlier work. */
 static const char *stitch_for(void *stream) {
-    if (card_backend().reserve == NULL) {
+    if (card_backend().reserve == NULL)
         return inconclusive("the device has no virtual memory");
-    }
     const comb row = take_comb(0);
     work_stall(producer);
     for (size_t i = 0; i < HOLES; i++) {
@@ -164,12 +159,10 @@ static const char *stitch_for(void *stream) {
     work_finish(stream);
     give(large);
     give_rest_of(&row);
-    if (growth >= (int64_t)(HOLES * BLOCK)) {
+    if (growth >= (int64_t)(HOLES * BLOCK))
         return "the pool grew instead";
-    }
-    if (!maps_twice()) {
+    if (!maps_twice())
         return had_work ? NULL : inconclusive("the earlier work ended before the allocation");
-    }
     return was_running ? NULL : waited;
 }
 

@@ -56,17 +56,15 @@ void work_release(void) {}
 
 static void write_words(void *memory, uint64_t size, const void *seed) {
     const uint32_t first = *(const uint32_t *)seed * PATTERN_STRIDE;
-    for (uint32_t i = 0; i < size / sizeof i; i++) {
+    for (uint32_t i = 0; i < size / sizeof i; i++)
         ((uint32_t *)memory)[i] = first + i;
-    }
 }
 
 static void compare_words(void *memory, uint64_t size, const void *seed) {
     const uint32_t first = *(const uint32_t *)seed * PATTERN_STRIDE;
     unsigned long long wrong = 0;
-    for (uint32_t i = 0; i < size / sizeof i; i++) {
+    for (uint32_t i = 0; i < size / sizeof i; i++)
         wrong += ((const uint32_t *)memory)[i] != first + i;
-    }
     counts.blocks++;
     counts.wrong_words += wrong;
 }
@@ -143,9 +141,8 @@ void work_launch_dependent(void *stream, pattern target, bool synchronize) {
     did_overlap = work_is_running(stream);
     void *runner = synchronize ? stream : work_create_stream();
     work_write(runner, target);
-    if (!synchronize) {
+    if (!synchronize)
         work_finish(runner);
-    }
 }
 
 bool work_did_overlap(void *stream) {

@@ -18,9 +18,8 @@ static void cycle_tallyheap(size_t size, void *stream) {
 
 static double time_batch(const contender *who, size_t size, void *stream, int cycles) {
     const double start = seconds_now();
-    for (int i = 0; i < cycles; i++) {
+    for (int i = 0; i < cycles; i++)
         who->cycle(size, stream);
-    }
     const double seconds = seconds_now() - start;
     work_finish(stream);
     return seconds;
@@ -29,13 +28,11 @@ static double time_batch(const contender *who, size_t size, void *stream, int cy
 static double median_nanoseconds(const contender *who, size_t size, void *stream) {
     int cycles = 1;
     (void)time_batch(who, size, stream, cycles); /* fills the cache */
-    while (cycles < MOST_CYCLES && time_batch(who, size, stream, cycles) < BATCH_SECONDS) {
+    while (cycles < MOST_CYCLES && time_batch(who, size, stream, cycles) < BATCH_SECONDS)
         cycles *= 2;
-    }
     double batches[BATCHES];
-    for (int i = 0; i < BATCHES; i++) {
+    for (int i = 0; i < BATCHES; i++)
         batches[i] = time_batch(who, size, stream, cycles);
-    }
     return median_of(batches, BATCHES) / cycles * 1e9;
 }
 
@@ -48,9 +45,8 @@ int time_warm_operations(void) {
     printf("\n| Allocation and free, ns | 4 KiB | 1 MiB | 64 MiB |\n| --- | --- | --- | --- |\n");
     for (size_t i = 0; i < count; i++) {
         printf("| %s |", contenders[i].name);
-        for (size_t j = 0; j < COUNT_OF(sizes); j++) {
+        for (size_t j = 0; j < COUNT_OF(sizes); j++)
             printf(" %.0f |", median_nanoseconds(&contenders[i], sizes[j], stream));
-        }
         putchar('\n');
     }
     putchar('\n');

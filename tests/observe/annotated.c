@@ -38,14 +38,12 @@ static int64_t unmapped_bytes(const rig *r) {
     int64_t bytes = 0;
     const th_pool *pool = th_pool_beneath(r->pool);
     TH_LIST_EACH(th_region, region, &pool->memory.regions) {
-        TH_MAPPINGS_EACH(mapping, region, region->span) {
+        TH_MAPPINGS_EACH(mapping, region, region->span)
             if (mapping->extent->active_mapping == mapping && !mapping->is_accessible)
                 bytes += (int64_t)mapping->span.size;
-        }
     }
-    TH_LIST_EACH(th_extent, extent, &pool->memory.unmapped_extents) {
+    TH_LIST_EACH(th_extent, extent, &pool->memory.unmapped_extents)
         bytes += (int64_t)extent->size;
-    }
     return bytes;
 }
 

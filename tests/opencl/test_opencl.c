@@ -153,9 +153,8 @@ static void churn(const char *options) {
             *chosen = is_ending ? *chosen : (slot){take_written(&b, queue, words, step), queue};
             continue;
         }
-        if (queue != chosen->owner) {
+        if (queue != chosen->owner)
             follow(&b.shop, queue, chosen->owner);
-        }
         slot next = {.owner = queue};
         if (is_ending || random_below(&random, 3) == 0) {
             queue_compare(&b.shop, queue, chosen->content);

@@ -15,10 +15,9 @@ static int64_t tagged_blocks(tally_allocator *pool, const char *name) {
     tally_tag_stats tags[8] = {TALLY_INIT(tally_tag_stats)};
     uint64_t count = 0;
     require_ok(tally_get_tag_stats(pool, tags, COUNT_OF(tags), &count));
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         if (strcmp(tags[i].name, name) == 0)
             return tags[i].blocks;
-    }
     return 0;
 }
 

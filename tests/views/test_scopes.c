@@ -75,11 +75,10 @@ static void expect_as_modelled(watched *self, const tally_stats *twin) {
 }
 
 static void toggle_block(const rig *r, void **block, int64_t size) {
-    if (*block == NULL) {
+    if (*block == NULL)
         *block = must_alloc(r->pool, size);
-    } else {
+    else
         free_all(r->pool, block, 1);
-    }
 }
 
 /* The second pool has no scopes and no reset of its sums, and is otherwise treated alike. */
@@ -93,13 +92,11 @@ static void random_scopes_match_a_model_and_leave_the_books_alone(void **state) 
         const uint64_t choice = random_below(&seed, 100);
         const uint64_t slot = random_below(&seed, BLOCKS);
         const int64_t size = random_size(&seed, 25);
-        for (size_t i = 0; i < 2 && choice < 80; i++) {
-            if (choice < 75) {
+        for (size_t i = 0; i < 2 && choice < 80; i++)
+            if (choice < 75)
                 toggle_block(&rigs[i], &blocks[i][slot], size);
-            } else {
+            else
                 assert_ok(choice < 79 ? tally_reset_peaks(rigs[i].pool) : tally_trim(rigs[i].pool));
-            }
-        }
         const tally_stats twin = stats_of(rigs[1].pool);
         watched *chosen = &scopes[slot % SCOPES];
         if (choice >= 97) {
@@ -110,19 +107,17 @@ static void random_scopes_match_a_model_and_leave_the_books_alone(void **state) 
             assert_ok(tally_scope_close(chosen->scope, NULL));
             chosen->scope = NULL;
         }
-        for (size_t i = 0; i < SCOPES; i++) {
+        for (size_t i = 0; i < SCOPES; i++)
             if (scopes[i].scope != NULL)
                 expect_as_modelled(&scopes[i], &twin);
-        }
         const tally_stats books = stats_of(rigs[0].pool);
         assert_is(books.allocated.all.peak, twin.allocated.all.peak);
         assert_is(books.allocated.small.peak, twin.allocated.small.peak);
         assert_is(books.committed.all.peak, twin.committed.all.peak);
     }
-    for (size_t i = 0; i < SCOPES; i++) {
+    for (size_t i = 0; i < SCOPES; i++)
         if (scopes[i].scope != NULL)
             close_scope(scopes[i].scope);
-    }
     for (size_t i = 0; i < 2; i++) {
         free_all(rigs[i].pool, blocks[i], BLOCKS);
         rig_close(&rigs[i]);

@@ -102,12 +102,11 @@ struct Allocator final : caching::CUDAAllocator {
     void emptyCache(MempoolId_t id) override {
         const history::Caller caller(RecordContext::ALL);
         native_pools::empty_cache(id);
-        for (const DeviceIndex device : devices::all_open()) {
+        for (const DeviceIndex device : devices::all_open())
             if (id == MempoolId_t{})
                 pools::empty_cache(device);
             else
                 pools::drain_unused(device, id);
-        }
     }
 
     void cacheInfo(DeviceIndex device, size_t *largest) override {

@@ -16,14 +16,13 @@ static void skip_padding(th_csv *csv) {
 }
 
 static void skip_quoted(th_csv *csv) {
-    while (csv->rest.size) {
+    while (csv->rest.size)
         if (skip_line_end(&csv->rest))
             csv->lines_read++;
         else if (!th_slice_skip(&csv->rest, TH_SLICE("\"")))
             csv->rest = th_slice_after(csv->rest, 1);
         else if (!th_slice_skip(&csv->rest, TH_SLICE("\"")))
             return;
-    }
     csv->has_open_quote = true;
 }
 

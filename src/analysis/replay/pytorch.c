@@ -258,12 +258,11 @@ static void release_lane(model *m, lane *l) {
     block_list idle = {0};
     TH_INDEX_EACH(block, &l->cached, page_of(l) / 2)
         add_to(&idle, block);
-    for (size_t i = 0; i < idle.count; i++) {
+    for (size_t i = 0; i < idle.count; i++)
         if (m->is_expandable)
             unmap(m, l, idle.items[i]);
         else if (th_block_fills_region(idle.items[i]))
             free_segment(m, l, idle.items[i]);
-    }
     free((void *)idle.items);
     tidy_gaps(m, l);
 }

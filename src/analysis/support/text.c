@@ -21,7 +21,7 @@ static bool is_blank(char c) {
 
 th_slice th_slice_trim(th_slice slice) {
     const th_slice no_break = TH_SLICE("\xc2\xa0");
-    while (slice.size) {
+    while (slice.size)
         if (is_blank(slice.data[0]))
             slice = th_slice_after(slice, 1);
         else if (is_blank(slice.data[slice.size - 1]))
@@ -31,7 +31,6 @@ th_slice th_slice_trim(th_slice slice) {
             slice.size -= 2;
         else if (!th_slice_skip(&slice, no_break))
             break;
-    }
     return slice;
 }
 

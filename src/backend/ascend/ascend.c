@@ -29,9 +29,8 @@ static bool means_no_room(int code) {
 static int start(int *card_count) {
     uint32_t count = 0;
     int code = api.aclInit(NULL);
-    if (code == 0 || code == TH_ACL_ERROR_REPEAT_INITIALIZE) {
+    if (code == 0 || code == TH_ACL_ERROR_REPEAT_INITIALIZE)
         code = api.aclrtGetDeviceCount(&count);
-    }
     *card_count = (int)count;
     return code;
 }
@@ -48,9 +47,8 @@ static int make_current(const th_card *card, void **former) {
 
 /* A thread that had no context keeps ours, since AscendCL cannot take one away. */
 static void restore(const th_card *card, void *former) {
-    if (former != NULL && former != card->context) {
+    if (former != NULL && former != card->context)
         (void)api.aclrtSetCurrentContext(former);
-    }
 }
 
 static int ask_uuid(const th_card *card, th_acl_uuid *uuid) {
@@ -69,13 +67,11 @@ static bool may_ignore_waits(const th_card *card) {
 static int retain(th_card *card) {
     void *former = current_context();
     int code = api.aclrtSetDevice(card->index);
-    if (code != 0) {
+    if (code != 0)
         return code;
-    }
     code = api.aclrtGetCurrentContext(&card->context);
-    if (code != 0) {
+    if (code != 0)
         (void)api.aclrtResetDevice(card->index);
-    }
     card->lacks_stream_waits = may_ignore_waits(card);
     restore(card, former);
     return code;
@@ -103,9 +99,8 @@ static bool probe_virtual_memory(th_card *card) {
     void *range = NULL;
     if (api.aclrtMemGetAllocationGranularity != NULL &&
         api.aclrtMemGetAllocationGranularity(&properties, TH_ACL_GRANULARITY_MINIMUM,
-                                             &granularity) == 0) {
+                                             &granularity) == 0)
         card->granularity = granularity;
-    }
     return api.aclrtReserveMemAddress(&range, th_card_page(card), 0, NULL, 0) == 0 &&
            api.aclrtReleaseMemAddress(range) == 0;
 }
@@ -115,12 +110,11 @@ static bool probe_virtual_memory(th_card *card) {
 static void identify(th_card *card) {
     th_acl_uuid uuid;
     int32_t physical = 0;
-    if (ask_uuid(card, &uuid) == 0) {
+    if (ask_uuid(card, &uuid) == 0)
         th_card_set_uuid(card, "NPU", uuid.bytes);
-    } else if (api.aclrtGetPhyDevIdByLogicDevId != NULL &&
-               api.aclrtGetPhyDevIdByLogicDevId(card->index, &physical) == 0) {
+    else if (api.aclrtGetPhyDevIdByLogicDevId != NULL &&
+             api.aclrtGetPhyDevIdByLogicDevId(card->index, &physical) == 0)
         (void)snprintf(card->identity, sizeof card->identity, "NPU-physical-%d", (int)physical);
-    }
 }
 
 /* The driver bounds a reservation on the Ascend 310 and 910, none of which has more memory. */
@@ -216,16 +210,14 @@ static tally_status release(void *card, uint64_t extent, uint64_t size) {
  * of each. */
 
 static tally_status map(void *card, uint64_t address, uint64_t size, uint64_t extent) {
-    if (th_card_recall(card, address) != 0) {
+    if (th_card_recall(card, address) != 0)
         return tally_backend_error(0, "already mapped");
-    }
     TH_TRY(th_card_note(card, address, size));
     const tally_status status =
         TH_ON_CARD(card, TH_RELAXED,
                    api.aclrtMapMem(th_pointer_to(address), size, 0, th_pointer_to(extent), 0));
-    if (status != TALLY_OK) {
+    if (status != TALLY_OK)
         th_card_forget(card, address);
-    }
     return status;
 }
 
@@ -254,20 +246,16 @@ static int grant(uint64_t address, uint64_t size, int peer) {
 static tally_status set_access(void *card, uint64_t address, uint64_t size) {
     int users[TH_MAX_CARDS];
     const size_t count = th_card_users(card, users);
-    if (count == 1 || api.aclrtMemSetAccess == NULL) {
+    if (count == 1 || api.aclrtMemSetAccess == NULL)
         return TALLY_OK;
-    }
-    if (api.aclrtGetLogicDevIdByUserDevId == NULL) {
+    if (api.aclrtGetLogicDevIdByUserDevId == NULL)
         return tally_backend_error(0, "peers need aclrtGetLogicDevIdByUserDevId");
-    }
     for (const uint64_t end = address + size; address < end;) {
         const uint64_t mapped = th_card_recall(card, address);
-        if (mapped == 0) {
+        if (mapped == 0)
             return tally_backend_error(0, "the range is not made of whole mappings");
-        }
-        for (size_t i = 1; i < count; i++) {
+        for (size_t i = 1; i < count; i++)
             TH_TRY(TH_ON_CARD(card, TH_RELAXED, grant(address, mapped, users[i])));
-        }
         address += mapped;
     }
     return TALLY_OK;
@@ -369,9 +357,8 @@ static tally_status read_back(void *context, tally_stream stream, void *target, 
 static tally_status copy(void *context, tally_stream stream, uint64_t target, uint64_t source,
                          uint64_t size) {
     const th_card *card = context;
-    if (card->is_pinned) {
+    if (card->is_pinned)
         return read_back(context, stream, th_pointer_to(target), source, size);
-    }
     return TH_ON_CARD(card, TH_CALLERS_MODE,
                       api.aclrtMemcpyAsync(th_pointer_to(target), size, th_pointer_to(source), size,
                                            TH_ACL_MEMCPY_DEVICE_TO_DEVICE, stream));

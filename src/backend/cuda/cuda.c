@@ -34,9 +34,8 @@ static bool means_no_room(int code) {
 
 static int start(int *card_count) {
     const int code = api.cuInit(0);
-    if (code == TH_CUDA_ERROR_NO_DEVICE) {
+    if (code == TH_CUDA_ERROR_NO_DEVICE)
         return 0;
-    }
     return code != 0 ? code : api.cuDeviceGetCount(card_count);
 }
 
@@ -67,15 +66,13 @@ static th_cu_properties properties_of(const th_card *card) {
 static int describe(th_card *card) {
     th_cu_uuid uuid;
     const int code = api.cuDeviceGetUuid_v2(&uuid, card->index);
-    if (code != 0) {
+    if (code != 0)
         return code;
-    }
     th_card_set_uuid(card, "GPU", uuid.bytes);
     card->has_virtual_memory =
         has(card, TH_CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
-    if (!card->has_virtual_memory) {
+    if (!card->has_virtual_memory)
         return 0;
-    }
     card->has_remote_access =
         has(card, TH_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
     card->has_descriptors =

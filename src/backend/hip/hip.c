@@ -17,9 +17,8 @@ static th_library library = {.names = names, .symbols = symbols};
 
 /* HIP keeps each thread's last error, where a framework would take ours for its next kernel's. */
 static int forgive(int code, int harmless) {
-    if (code != harmless) {
+    if (code != harmless)
         return code;
-    }
     (void)api.hipGetLastError();
     return 0;
 }
@@ -89,9 +88,8 @@ static int make_current(const th_card *card, void **former) {
 }
 
 static void restore(const th_card *card, void *former) {
-    if (former != card->context) {
+    if (former != card->context)
         (void)api.hipSetDevice((int)th_address_of(former));
-    }
 }
 
 static int exchange_capture_mode(int *mode) {
@@ -207,9 +205,8 @@ static tally_status event_destroy(void *card, void *event) {
  * event reads the stream that recorded it. */
 static tally_status relay_for(th_card *card, int index, tally_stream *relay) {
     *relay = atomic_load(&card->relays[index]);
-    if (*relay != NULL) {
+    if (*relay != NULL)
         return TALLY_OK;
-    }
     tally_stream made = NULL;
     TH_TRY(stream_create(card, &made));
     if (atomic_compare_exchange_strong(&card->relays[index], relay, made)) {
@@ -241,9 +238,8 @@ static bool is_held_by_capture(th_card *card, void *event) {
     tally_stream recorder = th_pointer_to(th_card_recall(card, th_address_of(event)));
     int status = TH_HIP_CAPTURE_STATUS_NONE;
     if (recorder != NULL && api.hipGetStreamDeviceId(recorder) >= 0 &&
-        api.hipStreamIsCapturing(recorder, &status) != 0) {
+        api.hipStreamIsCapturing(recorder, &status) != 0)
         (void)api.hipGetLastError();
-    }
     return status != TH_HIP_CAPTURE_STATUS_NONE;
 }
 

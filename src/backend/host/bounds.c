@@ -63,14 +63,12 @@ bool th_host_would_map(uint64_t size) {
 bool th_host_resident_bytes(uint64_t *bytes) {
     char line[128];
     FILE *file = fopen("/proc/self/statm", "rce");
-    if (file == NULL) {
+    if (file == NULL)
         return false;
-    }
     char *rest = fgets(line, sizeof line, file);
     (void)fclose(file);
-    if (rest == NULL) {
+    if (rest == NULL)
         return false;
-    }
     (void)strtoull(rest, &rest, 10);
     const uint64_t resident = strtoull(rest, &rest, 10);
     const uint64_t in_files = strtoull(rest, NULL, 10);

@@ -17,14 +17,12 @@ typedef struct search {
 static void read_lines(const char *folder, const char *name, void (*take)(search *self, char *line),
                        search *self) {
     char *path = NULL;
-    if (asprintf(&path, "%s/%s", folder, name) < 0) {
+    if (asprintf(&path, "%s/%s", folder, name) < 0)
         return;
-    }
     FILE *file = fopen(path, "rce");
     free(path);
-    if (file == NULL) {
+    if (file == NULL)
         return;
-    }
     char *line = NULL;
     for (size_t room = 0; getline(&line, &room, file) > 0;) {
         line[strcspn(line, "\n")] = '\0';
@@ -35,11 +33,9 @@ static void read_lines(const char *folder, const char *name, void (*take)(search
 }
 
 static bool lists_memory(char *names) {
-    for (const char *name; (name = strsep(&names, ",")) != NULL;) {
-        if (strcmp(name, "memory") == 0) {
+    for (const char *name; (name = strsep(&names, ",")) != NULL;)
+        if (strcmp(name, "memory") == 0)
             return true;
-        }
-    }
     return false;
 }
 
@@ -47,9 +43,8 @@ static bool lists_memory(char *names) {
 static void take_group(search *self, char *line) {
     (void)strsep(&line, ":");
     char *controllers = strsep(&line, ":");
-    if (line == NULL || self->version == 1 || strlen(line) >= sizeof self->group) {
+    if (line == NULL || self->version == 1 || strlen(line) >= sizeof self->group)
         return;
-    }
     const int version = controllers[0] == '\0' ? 2 : lists_memory(controllers) ? 1 : 0;
     if (version != 0) {
         self->version = version;
@@ -59,9 +54,8 @@ static void take_group(search *self, char *line) {
 
 /* No limit is "max" in version 2, and a huge number in version 1. */
 static void lower(uint64_t *bound, const char *text) {
-    if (isdigit((unsigned char)text[0])) {
+    if (isdigit((unsigned char)text[0]))
         *bound = th_min(*bound, strtoull(text, NULL, 10));
-    }
 }
 
 static void take_limit(search *self, char *line) {
@@ -76,18 +70,16 @@ static void read_limit(search *self, const char *folder, const char *name, uint6
 /* These two cover the ancestors that a container cannot see. Version 2 has nothing like them. */
 static void take_statistic(search *self, char *line) {
     const char *name = strsep(&line, " ");
-    if (line != NULL && strcmp(name, "hierarchical_memory_limit") == 0) {
+    if (line != NULL && strcmp(name, "hierarchical_memory_limit") == 0)
         lower(&self->ram, line);
-    } else if (line != NULL && strcmp(name, "hierarchical_memsw_limit") == 0) {
+    else if (line != NULL && strcmp(name, "hierarchical_memsw_limit") == 0)
         lower(&self->both, line);
-    }
 }
 
 /* A group is bound by each of its ancestors too, up to the first `top` characters of its folder. */
 static void read_groups(search *self, char *folder, size_t top) {
-    if (self->version == 1) {
+    if (self->version == 1)
         read_lines(folder, "memory.stat", take_statistic, self);
-    }
     for (char *end = folder + strlen(folder); end != NULL; end = strrchr(folder + top, '/')) {
         *end = '\0';
         if (self->version == 1) {
@@ -117,9 +109,8 @@ static char *unescape(char *text) {
  * Both start with "/.." where they lie outside the process's cgroup namespace. */
 static const char *path_below(const char *root, const char *group) {
     const size_t length = strcmp(root, "/") == 0 ? 0 : strlen(root);
-    if (strncmp(group, root, length) != 0) {
+    if (strncmp(group, root, length) != 0)
         return NULL;
-    }
     const char *rest = group + length;
     const bool leads_up = strncmp(rest, "/..", 3) == 0 && (rest[3] == '/' || rest[3] == '\0');
     return (rest[0] == '/' || rest[0] == '\0') && !leads_up ? rest : NULL;
@@ -130,19 +121,16 @@ static void take_mount(search *self, char *line) {
     enum { ROOT = 3, POINT, FIELDS };
     char *kind = strstr(line, " - ");
     char *fields[FIELDS];
-    for (size_t i = 0; i < FIELDS; i++) {
+    for (size_t i = 0; i < FIELDS; i++)
         fields[i] = strsep(&line, " ");
-    }
-    if (kind == NULL || line == NULL || line > kind) {
+    if (kind == NULL || line == NULL || line > kind)
         return;
-    }
     kind += strlen(" - ");
     const char *type = strsep(&kind, " ");
     (void)strsep(&kind, " ");
     if (self->version == 1 ? strcmp(type, "cgroup") != 0 || !lists_memory(kind)
-                           : strcmp(type, "cgroup2") != 0) {
+                           : strcmp(type, "cgroup2") != 0)
         return;
-    }
     const char *rest = path_below(unescape(fields[ROOT]), self->group);
     const char *point = unescape(fields[POINT]);
     char *folder = NULL;
@@ -155,8 +143,7 @@ static void take_mount(search *self, char *line) {
 uint64_t th_cgroup_capacity(const char *process, th_memory_size machine) {
     search self = {.ram = machine.ram, .swap = machine.swap, .both = UINT64_MAX};
     read_lines(process, "cgroup", take_group, &self);
-    if (self.version != 0) {
+    if (self.version != 0)
         read_lines(process, "mountinfo", take_mount, &self);
-    }
     return th_min(self.ram + self.swap, self.both);
 }

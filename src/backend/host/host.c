@@ -21,14 +21,12 @@ static tally_status system_failure(int code) {
 /* Huge pages need aligned addresses, which mmap does not promise. */
 static tally_status map_aligned(uint64_t size, int protection, uint64_t *address) {
     char *start = mmap(NULL, size + TH_HUGE_PAGE, protection, ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED) {
+    if (start == MAP_FAILED)
         return system_failure(errno);
-    }
     *address = th_round_up(th_address_of(start), TH_HUGE_PAGE);
     const uint64_t skipped = *address - th_address_of(start);
-    if (skipped > 0) {
+    if (skipped > 0)
         (void)munmap(start, skipped);
-    }
     (void)munmap(start + skipped + size, TH_HUGE_PAGE - skipped);
     return TALLY_OK;
 }
@@ -50,9 +48,8 @@ static tally_status host_reserve(void *context, uint64_t size, uint64_t *address
 }
 
 static tally_status host_unreserve(void *context, uint64_t address, uint64_t size) {
-    if (!th_zone_holds(address)) {
+    if (!th_zone_holds(address))
         return host_free(context, address, size);
-    }
     th_zone_release(address);
     return TALLY_OK;
 }
@@ -83,9 +80,8 @@ static tally_status host_set_access(void *context, uint64_t address, uint64_t si
 
 /* In a reservation, a new mapping over the old gives back the pages and their commit charge. */
 static tally_status host_unmap(void *context, uint64_t address, uint64_t size) {
-    if (th_zone_holds(address)) {
+    if (th_zone_holds(address))
         return host_free(context, address, size);
-    }
     return mmap(th_pointer_to(address), size, PROT_NONE, ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED
                ? TALLY_OK
                : system_failure(errno);

@@ -31,12 +31,10 @@ uint64_t th_host_resident_in(th_span range) {
     for (uint64_t at = 0; at < pages.size; at += PAGES_PER_QUERY * page) {
         unsigned char resident[PAGES_PER_QUERY];
         const uint64_t count = th_min(PAGES_PER_QUERY, (pages.size - at) / page);
-        if (mincore(th_pointer_to(pages.address + at), count * page, resident) != 0) {
+        if (mincore(th_pointer_to(pages.address + at), count * page, resident) != 0)
             return pages.size;
-        }
-        for (uint64_t i = 0; i < count; i++) {
+        for (uint64_t i = 0; i < count; i++)
             found += resident[i] & 1U;
-        }
     }
     return found * page;
 }
@@ -57,17 +55,15 @@ static bool is_zero(const char *start, uint64_t size) {
 static void clear_dirty(char *start, uint64_t size) {
     for (uint64_t at = 0; at < size; at += STRIDE) {
         const uint64_t length = th_min(STRIDE, size - at);
-        if (!is_zero(start + at, length)) {
+        if (!is_zero(start + at, length))
             memset(start + at, 0, length);
-        }
     }
 }
 
 /* A page that is not resident may be in swap, so it is dropped rather than trusted. */
 static void clear_run(char *start, uint64_t size, bool is_resident) {
-    if (is_resident || !th_host_drop((th_span){th_address_of(start), size})) {
+    if (is_resident || !th_host_drop((th_span){th_address_of(start), size}))
         clear_dirty(start, size);
-    }
 }
 
 static void clear_pages(char *start, uint64_t count, uint64_t page) {
@@ -100,9 +96,8 @@ void th_host_zero(void *start, uint64_t size, bool drops) {
     }
     const th_span block = {th_address_of(start), size};
     const th_span pages = whole_pages(block);
-    if (!drops || !th_host_drop(pages)) {
+    if (!drops || !th_host_drop(pages))
         clear_in_place(pages);
-    }
     clear_dirty(start, pages.address - block.address);
     clear_dirty(th_pointer_to(th_span_end(&pages)), th_span_end(&block) - th_span_end(&pages));
 }

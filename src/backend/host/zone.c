@@ -26,9 +26,8 @@ static struct {
 /* Where the kernel would put a page that is wanted at `hint`, or 0. */
 static uint64_t probe(uint64_t hint) {
     void *page = mmap(th_pointer_to(hint), 1, PROT_NONE, ANONYMOUS, -1, 0);
-    if (page == MAP_FAILED) {
+    if (page == MAP_FAILED)
         return 0;
-    }
     (void)munmap(page, 1);
     return th_address_of(page);
 }
@@ -38,9 +37,8 @@ static uint64_t probe(uint64_t hint) {
 static void lay_out(void) {
     const uint64_t quarter = th_round_down(probe(0) / 4, TH_GIB);
     zone.slot_size = SMALLEST_SLOT;
-    while (zone.slot_size < th_min(2 * th_host_machine_bytes(), LARGEST_SLOT)) {
+    while (zone.slot_size < th_min(2 * th_host_machine_bytes(), LARGEST_SLOT))
         zone.slot_size *= 2;
-    }
     const uint64_t count = th_min(quarter / zone.slot_size, MOST_SLOTS);
     const uint64_t last_page = 2 * quarter - TH_MIB;
     if (count >= FEWEST_SLOTS && probe(last_page) == last_page) {
@@ -74,9 +72,8 @@ uint64_t th_zone_claim(uint64_t size) {
         if (change(address, VACANT, CLAIMED)) {
             /* A second copy of the library in this process has the same zone. */
             const uint64_t placed = probe(address);
-            if (placed == address || placed == 0) {
+            if (placed == address || placed == 0)
                 return address;
-            }
             th_zone_release(address);
         }
     }
@@ -90,14 +87,12 @@ void th_zone_release(uint64_t address) {
 int th_zone_map(uint64_t address, uint64_t size) {
     void *wanted = th_pointer_to(address);
     void *start = mmap(wanted, size, PROT_NONE, ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
-    if (start == wanted) {
+    if (start == wanted)
         return 0;
-    }
-    if (start != MAP_FAILED) {
+    if (start != MAP_FAILED)
         (void)munmap(start, size);
-    } else if (errno != EEXIST) {
+    else if (errno != EEXIST)
         return errno;
-    }
     atomic_store(slot_of(address), SPOILED);
     atomic_fetch_add(&zone.collisions, 1);
     return EEXIST;

@@ -31,9 +31,8 @@ static const char *error_name(int32_t code) {
 }
 
 tally_status th_cl_result(const char *function, int32_t code) {
-    if (code == 0) {
+    if (code == 0)
         return TALLY_OK;
-    }
     char text[128];
     (void)snprintf(text, sizeof text, "%s from %s", error_name(code), function);
     (void)tally_backend_error(code, text);
@@ -82,9 +81,8 @@ static tally_status list_devices(device_list *devices) {
     uint32_t platform_count = 0;
     int32_t code = th_cl.clGetPlatformIDs(MOST_PLATFORMS, platforms, &platform_count);
     devices->count = 0;
-    if (code == TH_CL_PLATFORM_NOT_FOUND_KHR) {
+    if (code == TH_CL_PLATFORM_NOT_FOUND_KHR)
         return TALLY_OK;
-    }
     TH_TRY(th_cl_result("clGetPlatformIDs", code));
     for (uint32_t i = 0; i < th_min(platform_count, MOST_PLATFORMS); i++) {
         const uint32_t room = MOST_DEVICES - devices->count;
@@ -102,9 +100,8 @@ static tally_status require_shared_memory(th_cl_device device) {
     /* Before OpenCL 2.0 the question itself is an error. */
     (void)th_cl.clGetDeviceInfo(device, TH_CL_DEVICE_SVM_CAPABILITIES, sizeof abilities, &abilities,
                                 NULL);
-    if ((abilities & TH_CL_DEVICE_SVM_COARSE_GRAIN_BUFFER) != 0) {
+    if ((abilities & TH_CL_DEVICE_SVM_COARSE_GRAIN_BUFFER) != 0)
         return TALLY_OK;
-    }
     char name[256] = "";
     (void)th_cl.clGetDeviceInfo(device, TH_CL_DEVICE_NAME, sizeof name - 1, name, NULL);
     return th_fail(TALLY_ERROR_UNSUPPORTED, "the OpenCL device '%s' has no shared virtual memory",
@@ -117,30 +114,25 @@ static void find_identity(th_opencl *self) {
     unsigned char uuid[TH_CL_UUID_SIZE_KHR];
     if (th_cl.clGetDeviceInfo(self->device, TH_CL_DEVICE_UUID_KHR, sizeof uuid, uuid, NULL) == 0) {
         char *end = self->identity + snprintf(self->identity, sizeof self->identity, "opencl-");
-        for (size_t i = 0; i < sizeof uuid; i++) {
+        for (size_t i = 0; i < sizeof uuid; i++)
             end += snprintf(end, sizeof "ff", "%02x", uuid[i]);
-        }
         return;
     }
     device_list devices;
     (void)list_devices(&devices);
-    for (uint32_t i = 0; i < devices.count; i++) {
-        if (devices.items[i] == self->device) {
+    for (uint32_t i = 0; i < devices.count; i++)
+        if (devices.items[i] == self->device)
             (void)snprintf(self->identity, sizeof self->identity, "opencl-%" PRIu32, i);
-        }
-    }
 }
 
 /* ---- Opening and closing ---- */
 
 static void close_device(void *context) {
     th_opencl *self = context;
-    if (self->default_queue != NULL) {
+    if (self->default_queue != NULL)
         (void)th_cl.clReleaseCommandQueue(self->default_queue);
-    }
-    if (self->context != NULL) {
+    if (self->context != NULL)
         (void)th_cl.clReleaseContext(self->context);
-    }
     free(self);
 }
 
@@ -202,16 +194,13 @@ static tally_status fill_table(th_opencl *self, tally_backend *backend) {
 static tally_status open_device(th_cl_queue queue, uint32_t index, tally_backend *backend) {
     TH_TRY(th_library_load(&library));
     th_opencl *self = calloc(1, sizeof *self);
-    if (self == NULL) {
+    if (self == NULL)
         return th_fail_host_memory();
-    }
     tally_status status = queue != NULL ? join_context(self, queue) : create_context(self, index);
-    if (status == TALLY_OK) {
+    if (status == TALLY_OK)
         status = fill_table(self, backend);
-    }
-    if (status != TALLY_OK) {
+    if (status != TALLY_OK)
         close_device(self);
-    }
     return status;
 }
 

@@ -27,18 +27,16 @@ static th_cl_queue queue_of(void *context, tally_stream stream) {
 static tally_status event_create(void *context, void **event) {
     (void)context;
     marker_slot *slot = malloc(sizeof *slot);
-    if (slot == NULL) {
+    if (slot == NULL)
         return TALLY_ERROR_HOST_MEMORY;
-    }
     *slot = (marker_slot){.tag = &slot_tag};
     *event = slot;
     return TALLY_OK;
 }
 
 static void replace_marker(marker_slot *slot, th_cl_event marker) {
-    if (slot->marker != NULL) {
+    if (slot->marker != NULL)
         (void)th_cl.clReleaseEvent(slot->marker);
-    }
     slot->marker = marker;
 }
 
@@ -55,11 +53,10 @@ static tally_status event_record(void *context, void *event, tally_stream stream
     th_cl_event marker = NULL;
     TH_TRY(TH_CL(clEnqueueMarkerWithWaitList, queue, 0, NULL, &marker));
     const tally_status status = TH_CL(clFlush, queue);
-    if (status == TALLY_OK) {
+    if (status == TALLY_OK)
         replace_marker(event, marker);
-    } else {
+    else
         (void)th_cl.clReleaseEvent(marker);
-    }
     return status;
 }
 
@@ -67,9 +64,8 @@ static tally_status event_query(void *context, void *event, int32_t *done) {
     (void)context;
     th_cl_event marker = marker_of(event);
     int32_t state = TH_CL_COMPLETE;
-    if (marker != NULL) {
+    if (marker != NULL)
         TH_TRY(TH_CL_GET(clGetEventInfo, marker, TH_CL_EVENT_COMMAND_EXECUTION_STATUS, &state));
-    }
     *done = state == TH_CL_COMPLETE;
     return state < 0 ? th_cl_result("a queued command", state) : TALLY_OK;
 }
@@ -86,17 +82,15 @@ static tally_status flush_source_of(th_cl_event event) {
     th_cl_queue source = NULL;
     TH_TRY(TH_CL_GET(clGetEventInfo, event, TH_CL_EVENT_COMMAND_EXECUTION_STATUS, &state));
     /* Only a command that is still queued keeps its queue alive. */
-    if (state == TH_CL_QUEUED) {
+    if (state == TH_CL_QUEUED)
         TH_TRY(TH_CL_GET(clGetEventInfo, event, TH_CL_EVENT_COMMAND_QUEUE, &source));
-    }
     return source != NULL ? TH_CL(clFlush, source) : TALLY_OK;
 }
 
 static tally_status stream_wait(void *context, tally_stream stream, void *event) {
     th_cl_event marker = marker_of(event);
-    if (marker == NULL) {
+    if (marker == NULL)
         return TALLY_OK;
-    }
     TH_TRY(flush_source_of(marker));
     return TH_CL(clEnqueueBarrierWithWaitList, queue_of(context, stream), 1, &marker, NULL);
 }

@@ -18,9 +18,8 @@ tally_status th_sim_misuse(th_sim *sim, const char *format, ...) {
     va_start(arguments, format);
     (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    if (sim->report.misuses++ == 0) {
+    if (sim->report.misuses++ == 0)
         memcpy(sim->report.first_misuse, text, sizeof text);
-    }
     return tally_backend_error(MISUSE_CODE, text);
 }
 
@@ -39,9 +38,8 @@ void th_sim_record_drop(th_spans *set, th_span *record) {
 }
 
 static tally_status planned_failure(th_sim *sim) {
-    if (sim->failures_left == 0) {
+    if (sim->failures_left == 0)
         return TALLY_OK;
-    }
     if (sim->calls_until_failure > 0) {
         sim->calls_until_failure--;
         return TALLY_OK;
@@ -88,9 +86,8 @@ CALLBACK(on_wait, device_waits, th_sim_stream_wait, (tally_stream on, void *even
 static tally_status host_wait(th_sim *sim, void *const *event) {
     th_lock_acquire(&sim->lock);
     tally_status status = planned_failure(sim);
-    if (status == TALLY_OK) {
+    if (status == TALLY_OK)
         status = event != NULL ? th_sim_event_synchronize(sim, *event) : th_sim_synchronize(sim);
-    }
     th_lock_release(&sim->lock);
     return status;
 }
@@ -118,9 +115,8 @@ static void on_close(void *context) {
     th_sim_streams_destroy(sim);
     th_spans *sets[] = {&sim->areas, &sim->extents, &sim->mappings, &sim->events};
     for (size_t i = 0; i < TH_COUNT(sets); i++) {
-        for (size_t j = 0; j < sets[i]->count; j++) {
+        for (size_t j = 0; j < sets[i]->count; j++)
             free(sets[i]->items[j]);
-        }
         free(sets[i]->items);
     }
     free(sim);
@@ -173,9 +169,8 @@ tally_status th_sim_create(const char *options, uint32_t index, tally_backend *b
                              .aliasing = true};
     TH_TRY(th_options_parse(options, "sim options", table, &chosen));
     th_sim *sim = calloc(1, sizeof *sim);
-    if (sim == NULL) {
+    if (sim == NULL)
         return th_fail_host_memory();
-    }
     sim->options = chosen;
     sim->first_address = FIRST_ADDRESS + index * TH_SIM_ADDRESS_SPACE;
     th_fork_guard_add(&sim->fork_guard, &sim->lock, TH_RANK_BACKEND, NULL);

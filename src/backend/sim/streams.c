@@ -17,9 +17,8 @@ static tally_status history_widen(th_sim_history *history, size_t count) {
 
 static tally_status history_join(th_sim_history *history, const th_sim_history *other) {
     TH_TRY(history_widen(history, other->count));
-    for (size_t i = 0; i < other->count; i++) {
+    for (size_t i = 0; i < other->count; i++)
         history->items[i] = th_max(history->items[i], other->items[i]);
-    }
     return TALLY_OK;
 }
 
@@ -28,11 +27,9 @@ static bool is_done(const th_sim *sim, const th_sim_stream *stream, uint64_t tim
 }
 
 static bool history_is_done(const th_sim *sim, const th_sim_history *history) {
-    for (size_t i = 0; i < history->count; i++) {
-        if (!is_done(sim, &sim->streams.items[i], history->items[i])) {
+    for (size_t i = 0; i < history->count; i++)
+        if (!is_done(sim, &sim->streams.items[i], history->items[i]))
             return false;
-        }
-    }
     return true;
 }
 
@@ -44,11 +41,9 @@ static void history_finish(th_sim *sim, const th_sim_history *history) {
 }
 
 static tally_status find_stream(th_sim *sim, tally_stream handle, size_t *position) {
-    for (*position = 0; *position < sim->streams.count; ++*position) {
-        if (sim->streams.items[*position].handle == handle) {
+    for (*position = 0; *position < sim->streams.count; ++*position)
+        if (sim->streams.items[*position].handle == handle)
             return TALLY_OK;
-        }
-    }
     TH_TRY(TH_ARRAY_RESERVE(&sim->streams, sim->streams.count + 1));
     sim->streams.items[sim->streams.count++].handle = handle;
     return TALLY_OK;
@@ -56,9 +51,8 @@ static tally_status find_stream(th_sim *sim, tally_stream handle, size_t *positi
 
 static void retire_finished(const th_sim *sim, th_sim_stream *stream) {
     while (stream->first_running < stream->queue.count &&
-           is_done(sim, stream, stream->queue.items[stream->first_running].time)) {
+           is_done(sim, stream, stream->queue.items[stream->first_running].time))
         stream->first_running++;
-    }
     if (stream->first_running * 2 > stream->queue.count) {
         stream->queue.count -= stream->first_running;
         memmove(stream->queue.items, stream->queue.items + stream->first_running,
@@ -73,49 +67,41 @@ static bool clashes(const th_sim *sim, th_sim_stream *stream, uint64_t after, th
     retire_finished(sim, stream);
     for (size_t i = stream->queue.count; i-- > stream->first_running;) {
         const th_sim_operation *operation = &stream->queue.items[i];
-        if (operation->time <= after) {
+        if (operation->time <= after)
             break;
-        }
-        if ((writes || operation->writes) && th_span_overlaps(operation->range, range)) {
+        if ((writes || operation->writes) && th_span_overlaps(operation->range, range))
             return true;
-        }
     }
     return false;
 }
 
 bool th_sim_is_in_use(th_sim *sim, th_span range) {
-    for (size_t i = 0; i < sim->streams.count; i++) {
-        if (clashes(sim, &sim->streams.items[i], 0, range, true)) {
+    for (size_t i = 0; i < sim->streams.count; i++)
+        if (clashes(sim, &sim->streams.items[i], 0, range, true))
             return true;
-        }
-    }
     return false;
 }
 
 static bool races_at(th_sim *sim, size_t position, th_span range, bool writes) {
     const th_sim_history *history = &sim->streams.items[position].history;
-    for (size_t i = 0; i < sim->streams.count; i++) {
+    for (size_t i = 0; i < sim->streams.count; i++)
         if (i != position &&
-            clashes(sim, &sim->streams.items[i], history_at(history, i), range, writes)) {
+            clashes(sim, &sim->streams.items[i], history_at(history, i), range, writes))
             return true;
-        }
-    }
     return false;
 }
 
 /* The same bytes may be in use at another address of their extent. */
 static bool races(th_sim *sim, size_t position, th_span range, bool writes) {
-    if (sim->streams.count == 1) {
+    if (sim->streams.count == 1)
         return false;
-    }
     TH_SPANS_EACH(th_sim_mapping, mapping, &sim->mappings, range) {
         const uint64_t start = th_max(range.address, mapping->span.address);
         const uint64_t size = th_min(th_span_end(&range), th_span_end(&mapping->span)) - start;
         TH_LIST_EACH(th_sim_mapping, alias, &mapping->extent->mappings) {
             const th_span there = {alias->span.address + (start - mapping->span.address), size};
-            if (alias != mapping && races_at(sim, position, there, writes)) {
+            if (alias != mapping && races_at(sim, position, there, writes))
                 return true;
-            }
         }
     }
     return races_at(sim, position, range, writes);
@@ -125,11 +111,10 @@ static tally_status launch(th_sim *sim, tally_stream handle, bool writes, th_spa
     size_t position = 0;
     TH_TRY(find_stream(sim, handle, &position));
     const char *broken = NULL;
-    if (range.size > 0 && !th_sim_is_accessible(sim, range)) {
+    if (range.size > 0 && !th_sim_is_accessible(sim, range))
         broken = "not mapped";
-    } else if (range.size > 0 && races(sim, position, range, writes)) {
+    else if (range.size > 0 && races(sim, position, range, writes))
         broken = "a race with another stream";
-    }
     if (broken != NULL) {
         return th_sim_misuse(sim, "%s of %" PRIu64 " bytes at 0x%" PRIx64 ": %s",
                              writes ? "write" : "read", range.size, range.address, broken);
@@ -139,9 +124,8 @@ static tally_status launch(th_sim *sim, tally_stream handle, bool writes, th_spa
     TH_TRY(history_widen(&stream->history, position + 1));
     TH_TRY(TH_ARRAY_RESERVE(&stream->queue, stream->queue.count + 1));
     stream->history.items[position] = ++sim->now;
-    if (range.size > 0) {
+    if (range.size > 0)
         stream->queue.items[stream->queue.count++] = (th_sim_operation){range, sim->now, writes};
-    }
     return TALLY_OK;
 }
 
@@ -172,9 +156,8 @@ tally_status th_sim_finish(th_sim *sim, tally_stream stream) {
     th_lock_acquire(&sim->lock);
     size_t position = 0;
     const tally_status status = find_stream(sim, stream, &position);
-    if (status == TALLY_OK) {
+    if (status == TALLY_OK)
         history_finish(sim, &sim->streams.items[position].history);
-    }
     th_lock_release(&sim->lock);
     return status;
 }
@@ -190,9 +173,8 @@ static tally_status find_event(th_sim *sim, void *handle, th_sim_event **event) 
 
 tally_status th_sim_event_create(th_sim *sim, void **handle) {
     const th_span name = {++sim->last_handle, 1};
-    if (th_sim_record_add(&sim->events, sizeof(th_sim_event), name) == NULL) {
+    if (th_sim_record_add(&sim->events, sizeof(th_sim_event), name) == NULL)
         return TALLY_ERROR_HOST_MEMORY;
-    }
     *handle = th_pointer_to(name.address);
     return TALLY_OK;
 }
@@ -212,9 +194,8 @@ tally_status th_sim_event_record(th_sim *sim, void *handle, tally_stream stream)
     TH_TRY(find_stream(sim, stream, &position));
     const th_sim_history *history = &sim->streams.items[position].history;
     TH_TRY(history_widen(&event->history, history->count));
-    for (size_t i = 0; i < event->history.count; i++) {
+    for (size_t i = 0; i < event->history.count; i++)
         event->history.items[i] = history_at(history, i);
-    }
     return TALLY_OK;
 }
 
@@ -258,7 +239,6 @@ void th_sim_streams_destroy(th_sim *sim) {
         free(sim->streams.items[i].queue.items);
     }
     free(sim->streams.items);
-    for (size_t i = 0; i < sim->events.count; i++) {
+    for (size_t i = 0; i < sim->events.count; i++)
         free(((th_sim_event *)sim->events.items[i])->history.items);
-    }
 }

@@ -54,9 +54,8 @@ TH_INLINE void copy(th_record *to, const th_record *from) {
 static bool begin(th_flight *flight, const th_record *record) {
     if ((flight->lookup.room == 0 && th_lookup_reserve(&flight->lookup) != TALLY_OK) ||
         (!th_records_has_spare(&flight->store) &&
-         th_records_reserve(&flight->store, sizeof(lasting), 1) != TALLY_OK)) {
+         th_records_reserve(&flight->store, sizeof(lasting), 1) != TALLY_OK))
         return false;
-    }
     lasting *begun = th_records_take(&flight->store);
     begun->entry.key = key_of(record, record->kind);
     copy(&begun->record, record);
@@ -67,22 +66,19 @@ static bool begin(th_flight *flight, const th_record *record) {
 
 static bool change_committed(th_flight *flight, const th_record *record) {
     lasting *total = (lasting *)*slot_of(flight, record, TH_RECORD_COMMIT);
-    if (total == NULL) {
+    if (total == NULL)
         return begin(flight, record);
-    }
     const uint64_t size = record->fields[TH_FIELD_COMMIT_SIZE];
     total->record.fields[TH_FIELD_COMMIT_SIZE] += record->kind == TH_RECORD_COMMIT ? size : -size;
-    if (total->record.fields[TH_FIELD_COMMIT_SIZE] == 0) {
+    if (total->record.fields[TH_FIELD_COMMIT_SIZE] == 0)
         end(flight, record, TH_RECORD_COMMIT);
-    }
     return true;
 }
 
 static void retag(th_flight *flight, const th_record *record) {
     lasting *block = (lasting *)*slot_of(flight, record, TH_RECORD_ALLOC);
-    if (block != NULL) {
+    if (block != NULL)
         block->record.fields[TH_FIELD_ALLOC_TAG] = record->fields[TH_FIELD_NEW_TAG];
-    }
 }
 
 /* Folds a record into the starting state. */
@@ -101,12 +97,10 @@ static bool absorb(th_flight *flight, const th_record *record) {
         end(flight, record, TH_RECORD_LABEL);
         return begin(flight, record);
     case TH_RECORD_FREE:
-        if (flight->has_labels) {
+        if (flight->has_labels)
             end(flight, record, TH_RECORD_LABEL);
-        }
-        if ((record->fields[TH_FIELD_FREE_FLAGS] & TH_RECORD_IS_PENDING) != 0) {
+        if ((record->fields[TH_FIELD_FREE_FLAGS] & TH_RECORD_IS_PENDING) != 0)
             return begin(flight, record);
-        }
         end(flight, record, TH_RECORD_ALLOC);
         break;
     case TH_RECORD_REUSABLE:
@@ -132,17 +126,15 @@ static bool absorb(th_flight *flight, const th_record *record) {
 }
 
 bool th_flight_add(th_flight *flight, const th_record *record, bool is_earlier) {
-    if (is_earlier) {
+    if (is_earlier)
         return absorb(flight, record);
-    }
     th_record *slot = &flight->ring[flight->next];
-    if (flight->count < flight->length) {
+    if (flight->count < flight->length)
         flight->count++;
-    } else if (absorb(flight, slot)) {
+    else if (absorb(flight, slot))
         flight->dropped++;
-    } else {
+    else
         return false;
-    }
     copy(slot, record);
     flight->next = flight->next + 1 < flight->length ? flight->next + 1 : 0;
     return true;
@@ -165,8 +157,7 @@ bool th_flight_replay(const th_flight *flight, bool (*put)(const th_record *reco
         }
         is_done = is_done && put(&record);
     }
-    for (uint64_t i = 0; i < flight->count && is_done; i++) {
+    for (uint64_t i = 0; i < flight->count && is_done; i++)
         is_done = put(&flight->ring[(oldest + i) % flight->length]);
-    }
     return is_done;
 }

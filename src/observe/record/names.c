@@ -15,9 +15,8 @@ static uint64_t find(const th_name_table *table, uint64_t hash, const void *byte
     const th_entry *entry = table->all.count > 0 ? *th_lookup_bucket(&table->lookup, hash) : NULL;
     for (; entry != NULL; entry = entry->next) {
         const th_name *name = (const th_name *)entry;
-        if (entry->key == hash && name->size == size && memcmp(name->bytes, bytes, size) == 0) {
+        if (entry->key == hash && name->size == size && memcmp(name->bytes, bytes, size) == 0)
             return name->id;
-        }
     }
     return 0;
 }
@@ -30,9 +29,8 @@ static uint64_t add(th_names *names, th_name_table *table, const void *bytes, si
         th_lookup_reserve(&table->lookup) == TALLY_OK &&
         TH_ARRAY_RESERVE(&table->all, table->all.count + 1) == TALLY_OK;
     th_name *name = has_room ? malloc(sizeof *name + size + 1) : NULL;
-    if (name == NULL) {
+    if (name == NULL)
         return 0;
-    }
     name->entry.key = th_hash_bytes(bytes, size);
     name->id = id;
     name->size = size;
@@ -66,18 +64,16 @@ typedef struct known_text {
 } known_text;
 
 static bool is_file(const th_names *names, uint64_t id, const char *text, known_text *known) {
-    if ((text != known->text || id != known->id) && !is_text(names, id, text)) {
+    if ((text != known->text || id != known->id) && !is_text(names, id, text))
         return false;
-    }
     *known = (known_text){text, id};
     return true;
 }
 
 static bool is_stack(const th_names *names, uint64_t id, uint64_t caller, const th_frame *frame,
                      known_text *file) {
-    if (id == 0) {
+    if (id == 0)
         return false;
-    }
     stack_key key;
     memcpy(&key, names->stacks.all.items[id - 1]->bytes, sizeof key);
     return key.caller == caller && key.line == frame->source.line && key.offset == frame->offset &&
@@ -97,13 +93,11 @@ uint64_t th_names_stack(th_names *names, const th_frame *frames, size_t count) {
     known_text file = {0};
     for (size_t depth = 0; depth < count; depth++) {
         const th_frame *frame = &frames[count - 1 - depth];
-        if (!is_stack(names, names->latest[depth], stack, frame, &file)) {
+        if (!is_stack(names, names->latest[depth], stack, frame, &file))
             names->latest[depth] = intern_stack(names, stack, frame);
-        }
         stack = names->latest[depth];
-        if (stack == 0) {
+        if (stack == 0)
             break;
-        }
     }
     return stack;
 }
@@ -114,9 +108,8 @@ uint64_t th_names_recall(const th_names *names, void *const *returns, size_t cou
 }
 
 void th_names_remember(th_names *names, void *const *returns, size_t count, uint64_t stack) {
-    if (stack != 0) {
+    if (stack != 0)
         (void)add(names, &names->returns, returns, count * sizeof *returns, stack);
-    }
 }
 
 bool th_names_define(th_names *names, th_chunks *chunks) {
@@ -137,9 +130,8 @@ bool th_names_define(th_names *names, th_chunks *chunks) {
 }
 
 static void destroy_table(th_name_table *table) {
-    for (size_t i = 0; i < table->all.count; i++) {
+    for (size_t i = 0; i < table->all.count; i++)
         free(table->all.items[i]);
-    }
     free(table->all.items);
     th_lookup_destroy(&table->lookup);
 }

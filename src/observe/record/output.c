@@ -16,9 +16,8 @@ enum { MOST_NAMESAKES = 10000 };
 
 int th_output_name(th_output *output, const char *path) {
     char folder[PATH_MAX] = "";
-    if (path[0] != '/' && getcwd(folder, sizeof folder) == NULL) {
+    if (path[0] != '/' && getcwd(folder, sizeof folder) == NULL)
         return errno;
-    }
     const int size =
         snprintf(output->named, PATH_MAX, "%s%s%s", folder, path[0] != '/' ? "/" : "", path);
     (void)snprintf(output->path, sizeof output->path, "%s", output->named);
@@ -26,9 +25,8 @@ int th_output_name(th_output *output, const char *path) {
 }
 
 static int adopt(th_output *output, int descriptor) {
-    if (descriptor < 0) {
+    if (descriptor < 0)
         return errno;
-    }
     /* A program that has closed its standard output would otherwise print into the trace. */
     const int kept = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     struct stat file = {0};
@@ -56,14 +54,12 @@ static int open_beside(th_output *output) {
 
 bool th_output_holds_other_data(const th_output *output) {
     struct stat file;
-    if (stat(output->named, &file) != 0 || !S_ISREG(file.st_mode)) {
+    if (stat(output->named, &file) != 0 || !S_ISREG(file.st_mode))
         return false;
-    }
     char start[TH_FILE_MAGIC_SIZE];
     const int descriptor = open(output->named, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0) {
+    if (descriptor < 0)
         return file.st_size > 0;
-    }
     /* Another rank may be writing its header just now, so any part of the magic will do. */
     const ssize_t size = read(descriptor, start, sizeof start);
     (void)close(descriptor);
@@ -76,13 +72,11 @@ bool th_output_is_pipe(const th_output *output) {
 }
 
 int th_output_open(th_output *output, th_claim claim) {
-    if (claim == TH_CLAIM_BESIDE) {
+    if (claim == TH_CLAIM_BESIDE)
         return open_beside(output);
-    }
     const int error = adopt(output, open(output->named, FLAGS, MODE));
-    if (error != 0) {
+    if (error != 0)
         return error;
-    }
     /* /dev/null has room for everyone. */
     const bool is_taken = !output->is_device && flock(output->descriptor, LOCK_EX | LOCK_NB) != 0 &&
                           errno == EWOULDBLOCK;
@@ -101,27 +95,23 @@ static bool is_still_ours(const th_output *output) {
 }
 
 int th_output_rewind(th_output *output) {
-    if (!is_still_ours(output)) {
+    if (!is_still_ours(output))
         return EBADF;
-    }
     /* A pipe or a device cannot be cut, and says EINVAL. */
-    if (output->size > 0 && ftruncate(output->descriptor, 0) != 0 && errno != EINVAL) {
+    if (output->size > 0 && ftruncate(output->descriptor, 0) != 0 && errno != EINVAL)
         return errno;
-    }
     output->size = 0;
     return 0;
 }
 
 int th_output_write(th_output *output, const void *bytes, size_t size) {
-    if (!is_still_ours(output)) {
+    if (!is_still_ours(output))
         return EBADF;
-    }
     const int error = th_write_quietly(output->descriptor, bytes, size);
-    if (error == 0) {
+    if (error == 0)
         output->size += (off_t)size;
-    } else if (ftruncate(output->descriptor, output->size) != 0) {
+    else if (ftruncate(output->descriptor, output->size) != 0)
         return error; /* readers stop at a chunk that is cut short */
-    }
     return error;
 }
 

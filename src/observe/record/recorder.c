@@ -67,9 +67,8 @@ TH_INLINE uint64_t event_time(void) {
 #ifdef __x86_64__
     enum { CYCLES_PER_READING = 4096 };
     const uint64_t cycles = __builtin_ia32_rdtsc();
-    if (cycles - recorder.cycles < CYCLES_PER_READING) {
+    if (cycles - recorder.cycles < CYCLES_PER_READING)
         return recorder.time;
-    }
     recorder.cycles = cycles;
 #endif
     recorder.time = now() - recorder.began_at;
@@ -112,9 +111,8 @@ static TH_NOINLINE bool flush(void) {
 TH_INLINE bool put(const th_record *record) {
     if ((!th_names_are_defined(&recorder.names) &&
          !th_names_define(&recorder.names, &recorder.chunks)) ||
-        !th_chunks_put(&recorder.chunks, record)) {
+        !th_chunks_put(&recorder.chunks, record))
         return give_up(ENOMEM);
-    }
     return !th_chunks_are_full(&recorder.chunks) || !recorder.is_awake || flush();
 }
 
@@ -163,19 +161,17 @@ static bool is_worth_flushing(const th_record *record) {
 
 /* For a record that is no reason to write the file. */
 static void add_quietly(const th_record *record) {
-    if (recorder.settings.last == 0) {
+    if (recorder.settings.last == 0)
         (void)put(record);
-    } else if (!th_flight_add(&recorder.flight, record, false)) {
+    else if (!th_flight_add(&recorder.flight, record, false))
         (void)give_up(ENOMEM);
-    }
 }
 
 /* An allocation ends a note too: memory that was not recorded may have had the address. */
 static TH_NOINLINE void end_note(const tally_event *event) {
     th_note *note = th_notes_find(&recorder.notes, event->address);
-    if (note == NULL) {
+    if (note == NULL)
         return;
-    }
     if (note->keeper != 0 && recorder.settings.last > 0 && event->kind == TALLY_EVENT_FREE) {
         const th_record record = keeper_record(note);
         add_quietly(&record);
@@ -190,21 +186,18 @@ static void take(const tally_event *event) {
                           recorder.sink.wants_sites && !is_earlier &&
                           current_site.recording == recorder.number;
     th_record record;
-    if (!th_record_event(&record, event, has_site ? &current_site : &nowhere, &recorder.names)) {
+    if (!th_record_event(&record, event, has_site ? &current_site : &nowhere, &recorder.names))
         return;
-    }
     if (recorder.notes.count > 0 &&
-        (event->kind == TALLY_EVENT_ALLOC || event->kind == TALLY_EVENT_FREE)) {
+        (event->kind == TALLY_EVENT_ALLOC || event->kind == TALLY_EVENT_FREE))
         end_note(event);
-    }
     record.time = event_time();
     recorder.is_awake |= !is_earlier && event->kind != TALLY_EVENT_STEP;
     if (recorder.settings.last > 0) {
-        if (!th_flight_add(&recorder.flight, &record, is_earlier)) {
+        if (!th_flight_add(&recorder.flight, &record, is_earlier))
             (void)give_up(ENOMEM);
-        } else if (event->kind == TALLY_EVENT_OOM) {
+        else if (event->kind == TALLY_EVENT_OOM)
             (void)save_flight(TH_END_OUT_OF_MEMORY);
-        }
     } else if (put(&record) && recorder.is_awake && !is_earlier && is_worth_flushing(&record)) {
         recorder.flushed_at = record.time;
         (void)flush();
@@ -214,9 +207,8 @@ static void take(const tally_event *event) {
 static void on_event(void *context, const tally_event *event) {
     (void)context;
     th_lock_acquire(&recorder.lock);
-    if (recorder.takes_events) {
+    if (recorder.takes_events)
         take(event);
-    }
     th_lock_release(&recorder.lock);
 }
 
@@ -228,12 +220,10 @@ static uint64_t native_stack(const void *caller, uint64_t recording, th_frame *f
     th_lock_acquire(&recorder.lock);
     uint64_t stack = th_names_recall(&recorder.names, returns, count);
     th_lock_release(&recorder.lock);
-    if (stack != 0) {
+    if (stack != 0)
         return stack;
-    }
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         frames[i] = th_stack_locate(returns[i]);
-    }
     th_lock_acquire(&recorder.lock);
     if (recorder.takes_events && recorder.number == recording) {
         stack = th_names_stack(&recorder.names, frames, count);
@@ -245,19 +235,16 @@ static uint64_t native_stack(const void *caller, uint64_t recording, th_frame *f
 
 static th_site find_site(const void *caller, uint64_t stacks, tally_label_callback ask_label) {
     tally_label label = {0};
-    if (ask_label != NULL) {
+    if (ask_label != NULL)
         ask_label(&label);
-    }
     th_site site = {.recording = recorder.number, .kind = label.kind, .phase = label.phase};
     th_frame frames[TH_MAX_FRAMES];
     size_t count = 0;
     if (stacks == TH_STACKS_NATIVE ||
-        (stacks == TH_STACKS_AUTO && !th_stack_from_runtime(frames, &count))) {
+        (stacks == TH_STACKS_AUTO && !th_stack_from_runtime(frames, &count)))
         site.stack = native_stack(caller, site.recording, frames);
-    }
-    if (count == 0 && label.module == NULL) {
+    if (count == 0 && label.module == NULL)
         return site;
-    }
     th_lock_acquire(&recorder.lock);
     if (recorder.takes_events) {
         site.stack = count > 0 ? th_names_stack(&recorder.names, frames, count) : site.stack;
@@ -315,9 +302,8 @@ static void begin_in_child(void *context) {
 }
 
 static void finish_file(uint64_t reason) {
-    if (recorder.takes_events && recorder.is_awake && !recorder.has_saved_oom) {
+    if (recorder.takes_events && recorder.is_awake && !recorder.has_saved_oom)
         (void)(recorder.settings.last > 0 ? save_flight(reason) : put_end(reason));
-    }
     recorder.takes_events = false;
     const int error = th_output_close(&recorder.output);
     (void)(error == 0 || give_up(error));
@@ -360,9 +346,8 @@ static tally_status read_settings(const char *text, settings *chosen) {
                                       {"last", TH_OPTION_COUNT, offsetof(struct given, last)},
                                       {0}};
     TH_TRY(th_options_parse(text, "recording options", table, &given));
-    if (given.last > LONGEST_FLIGHT) {
+    if (given.last > LONGEST_FLIGHT)
         return th_fail(TALLY_ERROR_BAD_OPTION, "recording options: last is at most 2^30 events");
-    }
     for (uint64_t mode = 0; mode < TH_COUNT(modes); mode++) {
         if (strcmp(given.stacks, modes[mode]) == 0) {
             *chosen = (settings){mode, given.last};
@@ -377,11 +362,10 @@ static tally_status read_settings(const char *text, settings *chosen) {
 static tally_status check_file(settings chosen) {
     const char *obstacle = NULL;
     /* `--record train.py`, with the trace's name forgotten, must not cost the script. */
-    if (th_output_holds_other_data(&recorder.output)) {
+    if (th_output_holds_other_data(&recorder.output))
         obstacle = "it exists and is not a trace, so it is not replaced";
-    } else if (chosen.last > 0 && th_output_is_pipe(&recorder.output)) {
+    else if (chosen.last > 0 && th_output_is_pipe(&recorder.output))
         obstacle = "a flight recorder rewrites its file, which a pipe does not allow";
-    }
     return obstacle == NULL ? TALLY_OK
                             : th_fail(TALLY_ERROR_FILE, "cannot record to %s: %s",
                                       recorder.output.path, obstacle);
@@ -394,9 +378,8 @@ static tally_status prepare(const char *path, settings chosen, th_claim claim) {
     }
     recorder.has_file = false;
     const int error = th_output_name(&recorder.output, path);
-    if (error != 0) {
+    if (error != 0)
         return report(error);
-    }
     TH_TRY(claim == TH_CLAIM_REPLACE ? check_file(chosen) : TALLY_OK);
     recorder.phase = CHANGING;
     recorder.number++;
@@ -407,9 +390,8 @@ static tally_status prepare(const char *path, settings chosen, th_claim claim) {
                               .wants_sites = chosen.stacks != TH_STACKS_NONE ||
                                              recorder.label_callback != NULL};
     /* A caller who names the file learns at once whether it can be written. */
-    if (!begin(claim) || (claim == TH_CLAIM_REPLACE && !flush())) {
+    if (!begin(claim) || (claim == TH_CLAIM_REPLACE && !flush()))
         return clear_away(TH_END_STOPPED);
-    }
     recorder.is_awake = claim == TH_CLAIM_REPLACE;
     return TALLY_OK;
 }
@@ -423,11 +405,10 @@ static tally_status start(const char *path, const char *options, th_claim claim)
     const bool has_failed = status != TALLY_OK;
     lock();
     recorder.phase = RUNNING;
-    if (has_failed) {
+    if (has_failed)
         (void)clear_away(TH_END_STOPPED);
-    } else if (recorder.takes_events && recorder.is_awake && chosen.last == 0) {
+    else if (recorder.takes_events && recorder.is_awake && chosen.last == 0)
         (void)flush();
-    }
     return unlock(status);
 }
 
@@ -440,9 +421,8 @@ tally_status tally_record_start(const char *path, const char *options) {
 tally_status tally_record_stop(void) {
     TH_TRY(th_check_not_in_callout());
     lock();
-    if (recorder.phase != RUNNING) {
+    if (recorder.phase != RUNNING)
         return unlock(th_fail(TALLY_ERROR_INVALID_ARGUMENT, "this process is not recording"));
-    }
     recorder.phase = CHANGING;
     th_lock_release(&recorder.lock);
     (void)th_subscriptions_remove_sink(&recorder.sink);
@@ -452,17 +432,14 @@ tally_status tally_record_stop(void) {
 
 tally_status tally_record_get_path(char *path, uint64_t capacity) {
     TH_TRY(th_check_not_in_callout());
-    if (path == NULL) {
+    if (path == NULL)
         return th_fail_null("path");
-    }
     lock();
-    if (!recorder.has_file) {
+    if (!recorder.has_file)
         return unlock(th_fail(TALLY_ERROR_FILE, "this process has written no recording"));
-    }
     const size_t size = strlen(recorder.output.path) + 1;
-    if (size > capacity) {
+    if (size > capacity)
         return unlock(th_fail(TALLY_ERROR_INVALID_ARGUMENT, "the path needs %zu bytes", size));
-    }
     memcpy(path, recorder.output.path, size);
     return unlock(TALLY_OK);
 }
@@ -483,12 +460,10 @@ static th_note *lock_note(const void *pointer) {
 tally_status tally_record_label(const void *pointer, uint32_t kind, const char *module,
                                 uint64_t size, const char *device_name) {
     TH_TRY(th_check_not_in_callout());
-    if (pointer == NULL) {
+    if (pointer == NULL)
         return th_fail_null("pointer");
-    }
-    if (kind < TALLY_MEMORY_WEIGHTS || kind > TALLY_MEMORY_OTHER) {
+    if (kind < TALLY_MEMORY_WEIGHTS || kind > TALLY_MEMORY_OTHER)
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "%u is no kind of memory", kind);
-    }
     th_note *note = lock_note(pointer);
     const uint64_t name = note != NULL ? th_names_string(&recorder.names, module) : 0;
     if (note != NULL && (note->kind != kind || note->module != name)) {
@@ -503,9 +478,8 @@ tally_status tally_record_label(const void *pointer, uint32_t kind, const char *
 
 tally_status tally_record_keeper(const void *pointer, const char *description) {
     TH_TRY(th_check_not_in_callout());
-    if (pointer == NULL || description == NULL) {
+    if (pointer == NULL || description == NULL)
         return th_fail_null(pointer == NULL ? "pointer" : "description");
-    }
     th_note *note = lock_note(pointer);
     const uint64_t keeper = note != NULL ? th_names_string(&recorder.names, description) : 0;
     if (keeper != 0 && note->keeper != keeper) {
@@ -522,9 +496,8 @@ tally_status tally_record_keeper(const void *pointer, const char *description) {
 __attribute__((destructor)) static void finish_at_exit(void) {
     for (int tries = 0; tries < 1000 && recorder.number > 0; tries++) {
         if (th_lock_try(&recorder.lock)) {
-            if (recorder.phase != IDLE && recorder.pid == getpid()) {
+            if (recorder.phase != IDLE && recorder.pid == getpid())
                 finish_file(TH_END_EXIT);
-            }
             th_lock_release(&recorder.lock);
             return;
         }
@@ -540,10 +513,8 @@ static void start_as_told(void) {
     const char *options = strsep(&path, ";");
     if (runner != NULL && path != NULL) {
         const bool is_the_program = strtol(runner, NULL, 10) == getppid();
-        if (start(path, options, is_the_program ? TH_CLAIM_IF_EMPTY : TH_CLAIM_BESIDE) !=
-            TALLY_OK) {
+        if (start(path, options, is_the_program ? TH_CLAIM_IF_EMPTY : TH_CLAIM_BESIDE) != TALLY_OK)
             th_warn("%s", tally_last_error());
-        }
     }
     free(copy);
 }

@@ -21,14 +21,12 @@ tally_status tally_set_stack_callback(tally_stack_callback callback) {
 
 bool th_stack_from_runtime(th_frame frames[TH_MAX_FRAMES], size_t *count) {
     const tally_stack_callback callback = atomic_load(&runtime_callback);
-    if (callback == NULL) {
+    if (callback == NULL)
         return false;
-    }
     tally_frame sources[TH_MAX_FRAMES];
     *count = th_min(callback(sources, TH_MAX_FRAMES), TH_MAX_FRAMES);
-    for (size_t i = 0; i < *count; i++) {
+    for (size_t i = 0; i < *count; i++)
         frames[i] = (th_frame){.source = sources[i]};
-    }
     return true;
 }
 
@@ -48,9 +46,8 @@ size_t th_stack_returns(void *returns[TH_MAX_FRAMES], const void *caller) {
 static char program[PATH_MAX];
 
 static void find_program(void) {
-    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0) {
+    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
         program[0] = '\0';
-    }
 }
 
 th_frame th_stack_locate(const void *return_address) {
@@ -60,9 +57,8 @@ th_frame th_stack_locate(const void *return_address) {
     const uint64_t call = th_address_of(return_address) - 1;
     Dl_info symbol;
     struct link_map *module = NULL;
-    if (dladdr1(th_pointer_to(call), &symbol, (void **)&module, RTLD_DL_LINKMAP) == 0) {
+    if (dladdr1(th_pointer_to(call), &symbol, (void **)&module, RTLD_DL_LINKMAP) == 0)
         return (th_frame){.offset = call};
-    }
     return (th_frame){{module->l_name[0] != '\0' ? module->l_name : program, symbol.dli_sname, 0},
                       call - module->l_addr};
 }

@@ -45,9 +45,8 @@ bool th_record_event(th_record *record, const tally_event *event, const th_site 
         [TALLY_EVENT_REUSABLE] = TH_RECORD_REUSABLE, [TALLY_EVENT_USE] = TH_RECORD_USE,
         [TALLY_EVENT_TAG] = TH_RECORD_TAG,           [TALLY_EVENT_OOM] = TH_RECORD_OOM,
         [TALLY_EVENT_STEP] = TH_RECORD_STEP};
-    if (event->kind >= TH_COUNT(kinds)) {
+    if (event->kind >= TH_COUNT(kinds))
         return false;
-    }
     const uint64_t block_flags = event->flags & (TH_RECORD_IS_EARLIER | TH_RECORD_IS_PENDING);
     record->kind = kinds[event->kind];
     switch (event->kind) {

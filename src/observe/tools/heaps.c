@@ -8,9 +8,8 @@ typedef struct heap {
 } heap;
 
 static void add(th_heaps *heaps, tally_device device, uint64_t start, uint64_t end) {
-    if (start >= end || heaps->has_failed) {
+    if (start >= end || heaps->has_failed)
         return;
-    }
     heap *added = th_spans_reserve(&heaps->spans) == TALLY_OK ? malloc(sizeof *added) : NULL;
     if (added == NULL) {
         heaps->has_failed = true;
@@ -28,9 +27,8 @@ static void cut_out(th_heaps *heaps, tally_device device, th_span range) {
     for (;;) {
         const size_t first = th_spans_seek(&heaps->spans, range.address);
         heap *old = (heap *)th_spans_before(&heaps->spans, first, end);
-        if (old == NULL) {
+        if (old == NULL)
             return;
-        }
         heaps->calls->remove_heap(old->handle);
         th_spans_remove(&heaps->spans, &old->span);
         add(heaps, device, old->span.address, range.address);
@@ -47,9 +45,8 @@ static void add_block(th_heaps *heaps, const tally_event *block, th_span span) {
         add(heaps, block->device, span.address, th_span_end(&span));
         home = (heap *)th_spans_find(&heaps->spans, span.address);
     }
-    if (home != NULL) {
+    if (home != NULL)
         heaps->calls->add_region(home->handle, block);
-    }
 }
 
 void th_heaps_follow(void *context, const tally_event *event) {
@@ -58,9 +55,8 @@ void th_heaps_follow(void *context, const tally_event *event) {
     switch (heaps->has_failed ? 0 : event->kind) {
     case TALLY_EVENT_MAP:
     case TALLY_EVENT_RESUME:
-        if ((event->flags & TALLY_EVENT_IS_SPARE) == 0) {
+        if ((event->flags & TALLY_EVENT_IS_SPARE) == 0)
             add(heaps, event->device, span.address, th_span_end(&span));
-        }
         break;
     case TALLY_EVENT_UNMAP:
     case TALLY_EVENT_SPARE:
@@ -78,8 +74,7 @@ void th_heaps_follow(void *context, const tally_event *event) {
 }
 
 void th_heaps_destroy(th_heaps *heaps) {
-    for (size_t i = 0; i < heaps->spans.count; i++) {
+    for (size_t i = 0; i < heaps->spans.count; i++)
         free(heaps->spans.items[i]);
-    }
     free(heaps->spans.items);
 }

@@ -19,18 +19,14 @@ typedef struct th_slots {
 
 static inline bool th_slots_show(th_slots *slots, int module, th_function ***table,
                                  unsigned *size) {
-    if (module < 1 || module >= TH_SLOT_MODULES) {
+    if (module < 1 || module >= TH_SLOT_MODULES)
         return false;
-    }
-    for (int id = 1; id < TH_SLOTS_PER_MODULE; id++) {
+    for (int id = 1; id < TH_SLOTS_PER_MODULE; id++)
         slots->tables[module][id] = &slots->functions[module][id];
-    }
-    if (table != NULL) {
+    if (table != NULL)
         *table = slots->tables[module];
-    }
-    if (size != NULL) {
+    if (size != NULL)
         *size = TH_SLOTS_PER_MODULE;
-    }
     return true;
 }
 

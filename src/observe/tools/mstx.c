@@ -39,16 +39,14 @@ static void *register_heap(void *domain, tally_device device, th_span span) {
 static void register_region(void *domain, void *heap, const tally_event *block) {
     const th_mstx_range range = range_of(block->device, (th_span){block->address, block->size});
     void *handle = NULL;
-    if (mstx->regions_register != NULL) {
+    if (mstx->regions_register != NULL)
         mstx->regions_register(domain, &(th_mstx_new_regions){heap, 0, 0, 1, &range, &handle});
-    }
 }
 
 static void unregister_region(void *domain, const tally_event *block) {
     const th_mstx_reference reference = {.pointer = th_pointer_to(block->address)};
-    if (mstx->regions_unregister != NULL) {
+    if (mstx->regions_unregister != NULL)
         mstx->regions_unregister(domain, &(th_mstx_old_regions){1, &reference});
-    }
 }
 
 /* ---- By the contract ---- */
@@ -58,9 +56,8 @@ static void *add_heap(tally_device device, th_span span) {
 }
 
 static void remove_heap(void *heap) {
-    if (mstx->heap_unregister != NULL) {
+    if (mstx->heap_unregister != NULL)
         mstx->heap_unregister(heaps_domain, heap);
-    }
 }
 
 static void add_region(void *heap, const tally_event *block) {
@@ -78,9 +75,8 @@ static void start_heaps(void) {
 bool th_mstx_open(th_annotation *annotation, bool is_asked_for) {
     static const th_heap_calls calls = {add_heap, remove_heap, add_region, remove_region};
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if ((!is_asked_for && !th_mstx_tool_is_attached()) || th_mstx_load(!is_asked_for) == NULL) {
+    if ((!is_asked_for && !th_mstx_tool_is_attached()) || th_mstx_load(!is_asked_for) == NULL)
         return false;
-    }
     (void)pthread_once(&once, start_heaps);
     annotation->heaps.calls = &calls;
     annotation->sink = (th_sink){.callback = th_heaps_follow, .context = &annotation->heaps};
@@ -108,11 +104,10 @@ static void *tell_total(int domain, const tally_event *event) {
 
 static void tell_block(int domain, const tally_event *block, bool is_taken) {
     void *heap = tell_total(domain, block);
-    if (is_taken) {
+    if (is_taken)
         register_region(domains[domain], heap, block);
-    } else {
+    else
         unregister_region(domains[domain], block);
-    }
 }
 
 static int64_t signed_size(const tally_event *event, bool is_added) {
@@ -144,9 +139,8 @@ static void follow_workspace(const tally_event *block, th_workspace_change chang
 }
 
 static void create_domains(void) {
-    for (int domain = 0; domain < DOMAIN_COUNT; domain++) {
+    for (int domain = 0; domain < DOMAIN_COUNT; domain++)
         domains[domain] = create_domain(DOMAIN_NAMES[domain]);
-    }
 }
 
 static bool msmemscope_is_preloaded(void) {
@@ -157,9 +151,8 @@ static bool msmemscope_is_preloaded(void) {
 
 bool th_msmemscope_open(th_annotation *annotation, bool is_asked_for) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if ((!is_asked_for && !msmemscope_is_preloaded()) || th_mstx_load(false) == NULL) {
+    if ((!is_asked_for && !msmemscope_is_preloaded()) || th_mstx_load(false) == NULL)
         return false;
-    }
     (void)pthread_once(&once, create_domains);
     annotation->sink.callback = follow_pool;
     annotation->follow_workspace = follow_workspace;
@@ -188,9 +181,8 @@ static void start_steps(void) {
 
 bool th_msmemscope_steps_open(th_annotation *annotation, bool is_asked_for) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (!is_asked_for || !th_msmemscope_open(annotation, true)) {
+    if (!is_asked_for || !th_msmemscope_open(annotation, true))
         return false;
-    }
     (void)pthread_once(&once, start_steps);
     return true;
 }

@@ -41,9 +41,8 @@ static void *open_library(void) {
     const char *home = secure_getenv("ASCEND_HOME_PATH");
     char path[PATH_MAX];
     if (library == NULL && home != NULL &&
-        snprintf(path, sizeof path, "%s/lib64/" LIBRARY, home) < PATH_MAX) {
+        snprintf(path, sizeof path, "%s/lib64/" LIBRARY, home) < PATH_MAX)
         library = dlopen(path, RTLD_LAZY);
-    }
     return library != NULL ? library : dlopen(LIBRARY, RTLD_LAZY);
 }
 
@@ -75,14 +74,11 @@ static void look_up(void) {
 }
 
 static void warn_of_gaps(void) {
-    if (!is_found) {
+    if (!is_found)
         th_warn("no mstx annotations: neither " LIBRARY " nor a tool was found");
-    }
-    for (size_t i = 0; i < TH_COUNT(functions); i++) {
-        if (is_missing[i]) {
+    for (size_t i = 0; i < TH_COUNT(functions); i++)
+        if (is_missing[i])
             th_warn("mstx lacks %s, so its annotations are incomplete", functions[i].name);
-        }
-    }
 }
 
 const th_mstx *th_mstx_load(bool is_quiet) {
@@ -90,8 +86,7 @@ const th_mstx *th_mstx_load(bool is_quiet) {
     static pthread_once_t warned = PTHREAD_ONCE_INIT;
     (void)pthread_once(&looked_up, look_up);
     const bool is_useful = mstx.heap_register != NULL || mstx.regions_register != NULL;
-    if (is_useful || !is_quiet) {
+    if (is_useful || !is_quiet)
         (void)pthread_once(&warned, warn_of_gaps);
-    }
     return is_useful ? &mstx : NULL;
 }

@@ -113,9 +113,8 @@ static const void *export_table(uint32_t id) {
         uint32_t version, reserved;
         void (*hear)(uint32_t version);
     } version = {sizeof version, NVTX_VERSION, 0, hear_version};
-    if (id == TABLE_CALLBACKS) {
+    if (id == TABLE_CALLBACKS)
         return &callbacks;
-    }
     return id == TABLE_VERSION ? &version : NULL;
 }
 
@@ -123,9 +122,8 @@ static const void *export_table(uint32_t id) {
 static const char *shake_hands(void) {
     const char *path = secure_getenv(TOOL_VARIABLE);
     void *tool = path != NULL && path[0] != '\0' ? dlopen(path, RTLD_LAZY) : NULL;
-    if (tool == NULL) {
+    if (tool == NULL)
         return TOOL_VARIABLE " names no library that loads";
-    }
     const th_function start_core = th_function_named(tool, "InitializeInjectionNvtx2");
     const th_function start_extension = th_function_named(tool, "InitializeInjectionNvtxExtension");
     extension_segment segment = {1, MEMORY_SLOTS, memory};
@@ -137,17 +135,14 @@ static const char *shake_hands(void) {
                         .segments = &segment};
     if (start_core == NULL || start_extension == NULL ||
         ((int (*)(const void *(*)(uint32_t)))start_core)(export_table) == 0 ||
-        ((int (*)(extension *))start_extension)(&module) == 0) {
+        ((int (*)(extension *))start_extension)(&module) == 0)
         return "the tool has no memory extension";
-    }
     /* A tool may write 1 into a slot, which means that it is switched off. */
     static const int needed[] = {HEAP_REGISTER, HEAP_UNREGISTER, REGIONS_REGISTER,
                                  REGIONS_UNREGISTER};
-    for (size_t i = 0; i < TH_COUNT(needed); i++) {
-        if ((uintptr_t)memory[needed[i]] <= 1) {
+    for (size_t i = 0; i < TH_COUNT(needed); i++)
+        if ((uintptr_t)memory[needed[i]] <= 1)
             return "the tool does not follow heaps and regions";
-        }
-    }
     const th_function create_domain = core.functions[MODULE_CORE2][DOMAIN_CREATE];
     domain = create_domain != NULL ? ((void *(*)(const char *))create_domain)("tallyheap") : NULL;
     return NULL;
@@ -155,9 +150,8 @@ static const char *shake_hands(void) {
 
 static void load(void) {
     obstacle = shake_hands();
-    if (obstacle != NULL) {
+    if (obstacle != NULL)
         th_warn("no NVTX annotations: %s", obstacle);
-    }
 }
 
 bool th_nvtx_open(th_annotation *annotation, bool is_asked_for) {
@@ -165,9 +159,8 @@ bool th_nvtx_open(th_annotation *annotation, bool is_asked_for) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     /* Profilers attach in the same way, and they should measure the pool as it usually is. */
     const char *path = secure_getenv(TOOL_VARIABLE);
-    if (!is_asked_for && (path == NULL || strstr(basename(path), "sanitizer") == NULL)) {
+    if (!is_asked_for && (path == NULL || strstr(basename(path), "sanitizer") == NULL))
         return false;
-    }
     (void)pthread_once(&once, load);
     if (obstacle == NULL) {
         annotation->heaps.calls = &calls;

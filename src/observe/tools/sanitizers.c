@@ -28,21 +28,19 @@ static void tell_asan(void *context, const tally_event *event) {
 
 static void tell_memcheck(void *context, const tally_event *event) {
     (void)context;
-    if (event->kind == TALLY_EVENT_MAP) {
+    if (event->kind == TALLY_EVENT_MAP)
         (void)th_memcheck_request(TH_MEMCHECK_NO_ACCESS, event->address, event->size, 0);
-    } else if (event->kind == TALLY_EVENT_ALLOC) {
+    else if (event->kind == TALLY_EVENT_ALLOC)
         (void)th_memcheck_request(TH_MEMCHECK_ALLOCATED, event->address, event->requested, 0);
-    } else if (event->kind == TALLY_EVENT_FREE) {
+    else if (event->kind == TALLY_EVENT_FREE)
         (void)th_memcheck_request(TH_MEMCHECK_FREED, event->address, 0, 0);
-    }
 }
 
 bool th_sanitizers_open(th_annotation *annotation) {
-    if (__asan_poison_memory_region != NULL && __asan_unpoison_memory_region != NULL) {
+    if (__asan_poison_memory_region != NULL && __asan_unpoison_memory_region != NULL)
         annotation->sink.callback = tell_asan;
-    } else if (th_memcheck_is_running()) {
+    else if (th_memcheck_is_running())
         annotation->sink.callback = tell_memcheck;
-    }
     annotation->checks_bounds = annotation->pins_sizes = annotation->sink.callback != NULL;
     return annotation->checks_bounds;
 }

@@ -13,9 +13,8 @@ static const struct {
 
 tally_status th_annotation_check(const char *choice) {
     bool is_known = strcmp(choice, "auto") == 0 || strcmp(choice, "none") == 0;
-    for (size_t i = 0; i < TH_COUNT(device_tools); i++) {
+    for (size_t i = 0; i < TH_COUNT(device_tools); i++)
         is_known |= strcmp(choice, device_tools[i].name) == 0;
-    }
     return is_known ? TALLY_OK
                     : th_fail(TALLY_ERROR_BAD_OPTION,
                               "bad value '%s' for annotate; expected auto, none, nvtx, mstx, "
@@ -26,19 +25,16 @@ tally_status th_annotation_check(const char *choice) {
 void th_annotation_open(th_annotation *annotation, const char *choice, tally_device device,
                         bool is_host_memory) {
     *annotation = (th_annotation){0};
-    if (strcmp(choice, "none") == 0) {
+    if (strcmp(choice, "none") == 0)
         return;
-    }
-    if (device == TALLY_CPU) {
+    if (device == TALLY_CPU)
         (void)th_sanitizers_open(annotation);
-    }
     /* A device's tool would add host memory to the totals of the device with the same index. */
     for (size_t i = 0; i < TH_COUNT(device_tools) && !is_host_memory; i++) {
         const bool is_asked_for = strcmp(choice, device_tools[i].name) == 0;
         if ((is_asked_for || strcmp(choice, "auto") == 0) &&
-            device_tools[i].open(annotation, is_asked_for)) {
+            device_tools[i].open(annotation, is_asked_for))
             return;
-        }
     }
 }
 

@@ -12,9 +12,8 @@ TH_INLINE bool th_is_own_block(const th_pool *pool, const th_block *block) {
 TH_INLINE void th_book_alloc(th_pool *pool, th_column *column, uint64_t requested, uint64_t size) {
     th_books_alloc(&pool->account.books, column, requested, size);
     th_live_rise(&pool->account.live, size);
-    if (TH_UNLIKELY(size > pool->account.view_counters.xla.largest_block)) {
+    if (TH_UNLIKELY(size > pool->account.view_counters.xla.largest_block))
         pool->account.view_counters.xla.largest_block = size;
-    }
 }
 
 /* `into` is TH_CACHED or TH_PENDING. */
@@ -22,9 +21,8 @@ TH_INLINE void th_book_free(th_pool *pool, th_column *column, const th_block *bl
                             th_quantity into) {
     const bool is_own = th_is_own_block(pool, block);
     th_books_free(&pool->account.books, column, block->used.requested, size, into);
-    if (TH_LIKELY(is_own)) {
+    if (TH_LIKELY(is_own))
         th_live_fall(&pool->account.live, size);
-    }
 }
 
 static inline void th_book_reusable(th_pool *pool, th_column *column, uint64_t size) {

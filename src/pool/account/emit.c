@@ -20,9 +20,8 @@ TH_INLINE tally_event range_event(const th_pool *pool, uint32_t kind, const th_r
 TH_INLINE tally_event block_event(const th_pool *pool, uint32_t kind, const th_block *block) {
     tally_event event = range_event(pool, kind, block->region, th_block_span(block));
     event.requested = block->used.requested;
-    if ((block->flags & TH_BLOCK_TAGGED) != 0) {
+    if ((block->flags & TH_BLOCK_TAGGED) != 0)
         event.tag = th_tags_name(&pool->account.view_counters.tags, block->tag);
-    }
     return event;
 }
 
@@ -52,11 +51,9 @@ void th_emit_workspace(th_pool *pool, const th_block *block, th_workspace_change
 
 static TH_COLD void send_apart(th_pool *pool, const th_block *workspace, const tally_event *event) {
     const th_emitter *emitter = &pool->api.emitter;
-    for (size_t i = 0; i < emitter->sink_count; i++) {
-        if (emitter->sinks[i] != &pool->api.annotation.sink) {
+    for (size_t i = 0; i < emitter->sink_count; i++)
+        if (emitter->sinks[i] != &pool->api.annotation.sink)
             th_sink_send(emitter->sinks[i], event);
-        }
-    }
     if (event->kind == TALLY_EVENT_ALLOC || event->kind == TALLY_EVENT_FREE) {
         th_emit_workspace(pool, workspace,
                           event->kind == TALLY_EVENT_ALLOC ? TH_WORKSPACE_MADE
@@ -67,11 +64,10 @@ static TH_COLD void send_apart(th_pool *pool, const th_block *workspace, const t
 void th_emit_block(th_pool *pool, uint32_t kind, uint32_t flags, const th_block *block) {
     tally_event event = block_event(pool, kind, block);
     event.flags |= flags;
-    if (TH_UNLIKELY(is_told_apart(pool, block))) {
+    if (TH_UNLIKELY(is_told_apart(pool, block)))
         send_apart(pool, block, &event);
-    } else {
+    else
         th_emitter_send(&pool->api.emitter, &event);
-    }
 }
 
 void th_emit_resize(th_pool *pool, const th_block *block, uint64_t former_size, uint64_t size,
@@ -96,22 +92,19 @@ void th_emit_memory(th_pool *pool, uint32_t kind, uint64_t size) {
 }
 
 void th_emit_mapping(th_pool *pool, uint32_t kind, const th_mapping *mapping) {
-    if (mapping->is_accessible) {
+    if (mapping->is_accessible)
         send(pool, mapping_event(pool, kind, mapping));
-    }
 }
 
 void th_emit_region(th_pool *pool, const th_region *region, bool is_added) {
-    if (is_added) {
+    if (is_added)
         send(pool, range_event(pool, TALLY_EVENT_RESERVE, region, region->span));
-    }
     if (region->is_segment) {
         const uint32_t kind = is_added ? TALLY_EVENT_MAP : TALLY_EVENT_UNMAP;
         send(pool, range_event(pool, kind, region, region->span));
     }
-    if (!is_added) {
+    if (!is_added)
         send(pool, range_event(pool, TALLY_EVENT_UNRESERVE, region, region->span));
-    }
 }
 
 void th_emit_oom(th_pool *pool, tally_stream stream, const tally_oom *oom) {
@@ -128,9 +121,8 @@ static void replay_state(const th_sink *sink, tally_event event) {
 }
 
 static void describe_block(const th_pool *pool, const th_sink *sink, const th_block *block) {
-    if (block->state == TH_BLOCK_LIVE || block->state == TH_BLOCK_PENDING) {
+    if (block->state == TH_BLOCK_LIVE || block->state == TH_BLOCK_PENDING)
         replay_state(sink, block_event(pool, TALLY_EVENT_ALLOC, block));
-    }
     if (block->state == TH_BLOCK_PENDING) {
         tally_event event = block_event(pool, TALLY_EVENT_FREE, block);
         event.flags |= TALLY_EVENT_IS_PENDING;
@@ -140,29 +132,22 @@ static void describe_block(const th_pool *pool, const th_sink *sink, const th_bl
 
 static void describe_region(const th_pool *pool, const th_sink *sink, const th_region *region) {
     replay_state(sink, range_event(pool, TALLY_EVENT_RESERVE, region, region->span));
-    if (region->is_segment) {
+    if (region->is_segment)
         replay_state(sink, range_event(pool, TALLY_EVENT_MAP, region, region->span));
-    }
-    TH_MAPPINGS_EACH(mapping, region, region->span) {
-        if (mapping->is_accessible) {
+    TH_MAPPINGS_EACH(mapping, region, region->span)
+        if (mapping->is_accessible)
             replay_state(sink, mapping_event(pool, TALLY_EVENT_MAP, mapping));
-        }
-    }
-    for (const th_block *block = region->edge.after; block != &region->edge; block = block->after) {
+    for (const th_block *block = region->edge.after; block != &region->edge; block = block->after)
         describe_block(pool, sink, block);
-    }
 }
 
 void th_emit_state(th_emitter *emitter, const th_sink *sink) {
     const th_pool *pool = TH_CONTAINER(emitter, th_pool, api.emitter);
     const th_span committed = {0, th_current(pool, TH_COMMITTED)};
     replay_state(sink, range_event(pool, TALLY_EVENT_OPEN, NULL, (th_span){0}));
-    if (committed.size > 0) {
+    if (committed.size > 0)
         replay_state(sink, range_event(pool, TALLY_EVENT_COMMIT, NULL, committed));
-    }
-    TH_LIST_EACH(th_region, region, &pool->memory.regions) {
-        if (!region->is_leaving) {
+    TH_LIST_EACH(th_region, region, &pool->memory.regions)
+        if (!region->is_leaving)
             describe_region(pool, sink, region);
-        }
-    }
 }

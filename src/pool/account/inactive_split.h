@@ -9,9 +9,8 @@
  */
 TH_INLINE void th_count_inactive_split(th_pool *pool, const th_block *block, bool is_freed) {
     const th_region *region = block->region;
-    if (!region->is_segment) {
+    if (!region->is_segment)
         return;
-    }
     th_books *pieces = &pool->account.view_counters.torch.pieces;
     th_column *column = &pieces->classes[region->arena->size_class];
     uint64_t neighbours = 0;
@@ -31,9 +30,8 @@ TH_INLINE void th_count_inactive_split(th_pool *pool, const th_block *block, boo
         return;
     }
     th_books_move(pieces, column, TH_CACHED, block->size, is_freed);
-    if (neighbours != 1) {
+    if (neighbours != 1)
         th_books_move(pieces, column, TH_BLOCKS, 1, (neighbours == 0) == is_freed);
-    }
 }
 
 #endif

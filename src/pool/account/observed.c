@@ -85,18 +85,16 @@ void th_observed_describe(th_emitter *emitter, const th_sink *sink) {
     tally_event opening = span_event(observer, TALLY_EVENT_OPEN, 0, (th_span){0});
     opening.tag = observer->name;
     tell(sink, opening);
-    if (observer->reported > 0) {
+    if (observer->reported > 0)
         tell(sink, span_event(observer, TALLY_EVENT_COMMIT, 0, (th_span){0, observer->reported}));
-    }
     for (size_t i = 0; i < observer->ranges.count; i++) {
         const range *each = (const range *)observer->ranges.items[i];
         tell(sink, span_event(observer, TALLY_EVENT_MAP, each->flags, each->span));
     }
     EACH_BLOCK(block, observer) {
         tell(sink, block_event(observer, TALLY_EVENT_ALLOC, 0, block));
-        if (block->is_pending) {
+        if (block->is_pending)
             tell(sink, block_event(observer, TALLY_EVENT_FREE, TALLY_EVENT_IS_PENDING, block));
-        }
     }
 }
 
@@ -107,9 +105,8 @@ static TH_NOINLINE void recommit(tally_observer *observer, th_size_class size_cl
     th_combined *combined = combined_of(observer);
     const uint64_t committed = th_max(observer->reported, observer->held);
     const int64_t change = (int64_t)(committed - observer->committed);
-    if (change == 0) {
+    if (change == 0)
         return;
-    }
     th_combined_commit(combined, size_class, change);
     if (observer->reported == 0) {
         *(change > 0 ? &combined->books.counts.driver_allocs
@@ -151,9 +148,8 @@ static void change_reported(tally_observer *observer, th_size_class size_class, 
 
 static uint64_t mapped_bytes(const tally_observer *observer) {
     uint64_t bytes = 0;
-    for (size_t i = 0; i < observer->ranges.count; i++) {
+    for (size_t i = 0; i < observer->ranges.count; i++)
         bytes += observer->ranges.items[i]->size;
-    }
     return bytes;
 }
 
@@ -186,9 +182,8 @@ static tally_status map(tally_observer *observer, const tally_event *event) {
                        observer->name, span.address);
     }
     range *added = new_range(observer);
-    if (added == NULL) {
+    if (added == NULL)
         return th_fail_host_memory();
-    }
     /* PyTorch takes memory for small blocks 2 MiB at a time, and more for large ones. */
     *added = (range){span, event->flags & TALLY_EVENT_IS_SEGMENT,
                      span.size <= 2 * TH_MIB ? TH_SMALL : TH_LARGE};
@@ -201,13 +196,11 @@ static tally_status map(tally_observer *observer, const tally_event *event) {
 /* Subscribers know an UNMAP by its MAP, so a range is first told again as two. */
 static tally_status split_at(tally_observer *observer, uint64_t address) {
     range *low = (range *)th_spans_find(&observer->ranges, address);
-    if (low == NULL || low->span.address == address) {
+    if (low == NULL || low->span.address == address)
         return TALLY_OK;
-    }
     range *high = new_range(observer);
-    if (high == NULL) {
+    if (high == NULL)
         return th_fail_host_memory();
-    }
     emit_span(observer, TALLY_EVENT_UNMAP, low->flags, low->span);
     *high = (range){{address, th_span_end(&low->span) - address}, low->flags, low->size_class};
     low->span.size -= high->span.size;
@@ -241,9 +234,8 @@ static tally_status unmap(tally_observer *observer, th_span span) {
 
 TH_INLINE void count_tag(const tally_observer *observer, const th_observed_block *block,
                          int64_t sign) {
-    if (block->tag != 0) {
+    if (block->tag != 0)
         th_tags_count(tags_of(observer), block->tag, sign, block->requested, block->size);
-    }
 }
 
 TH_INLINE void end_life(tally_observer *observer, th_observed_block *block, bool is_pending) {
@@ -263,9 +255,8 @@ TH_INLINE void drop(tally_observer *observer, th_entry **slot) {
     } else {
         end_life(observer, block, false);
     }
-    if (TH_UNLIKELY(block->generation != observer->generation && observer->reported == 0)) {
+    if (TH_UNLIKELY(block->generation != observer->generation && observer->reported == 0))
         observer->inherited -= th_min(observer->inherited, block->size);
-    }
     hold(observer, -(int64_t)block->size, block->requested);
     th_lookup_remove(&observer->blocks, slot);
     th_records_give(&observer->spare_blocks, block);
@@ -278,9 +269,8 @@ TH_INLINE tally_status allocate(tally_observer *observer, const tally_event *eve
     }
     /* The address was handed out again, so its block has gone, reported or not. */
     th_entry **slot = th_lookup_slot(&observer->blocks, event->address);
-    if (TH_UNLIKELY(*slot != NULL)) {
+    if (TH_UNLIKELY(*slot != NULL))
         drop(observer, slot);
-    }
     const uint32_t earlier = event->flags & TALLY_EVENT_IS_EARLIER;
     th_observed_block *block = th_records_take(&observer->spare_blocks);
     *block = (th_observed_block){.entry.key = event->address,
@@ -308,11 +298,10 @@ TH_INLINE tally_status give_back(tally_observer *observer, const tally_event *ev
         return th_fail(TALLY_ERROR_UNKNOWN_POINTER, "'%s' has no %s block at 0x%" PRIx64,
                        observer->name, is_free ? "live" : "pending", event->address);
     }
-    if (is_free && (event->flags & TALLY_EVENT_IS_PENDING) != 0) {
+    if (is_free && (event->flags & TALLY_EVENT_IS_PENDING) != 0)
         end_life(observer, block, true);
-    } else {
+    else
         drop(observer, slot);
-    }
     return TALLY_OK;
 }
 
@@ -408,9 +397,8 @@ tally_status th_observed_take(tally_observer *observer, const tally_event *event
 tally_status th_observed_join(tally_observer *observer) {
     th_pool *pool = observer->pool;
     th_combined *combined = pool->account.combined == NULL ? malloc(sizeof *combined) : NULL;
-    if (pool->account.combined == NULL && combined == NULL) {
+    if (pool->account.combined == NULL && combined == NULL)
         return th_fail_host_memory();
-    }
     const tally_status status = th_account_begin(pool->owner.account, observer->name);
     if (status != TALLY_OK) {
         free(combined);
@@ -433,14 +421,11 @@ void th_observed_leave(tally_observer *observer) {
 }
 
 void th_observed_clear(tally_observer *observer) {
-    for (uint64_t bucket = 0; bucket < th_lookup_bucket_count(&observer->blocks); bucket++) {
-        while (observer->blocks.buckets[bucket] != NULL) {
+    for (uint64_t bucket = 0; bucket < th_lookup_bucket_count(&observer->blocks); bucket++)
+        while (observer->blocks.buckets[bucket] != NULL)
             drop(observer, &observer->blocks.buckets[bucket]);
-        }
-    }
-    if (observer->ranges.count > 0) {
+    if (observer->ranges.count > 0)
         (void)unmap(observer, (th_span){0, UINT64_MAX});
-    }
     if (observer->reported > 0) {
         (void)commit(observer,
                      &(tally_event){.kind = TALLY_EVENT_RELEASE, .size = observer->reported});

@@ -28,9 +28,8 @@ void th_tagging_add(th_pool *pool, th_block *block, uint32_t tag) {
 
 uint32_t th_tagging_of_thread(th_pool *pool) {
     const tagger *thread = this_thread(pool);
-    if (thread != NULL) {
+    if (thread != NULL)
         return thread->tag;
-    }
     const char *common = th_common_tag();
     uint32_t tag = 0;
     const bool has_common =
@@ -41,9 +40,8 @@ uint32_t th_tagging_of_thread(th_pool *pool) {
 
 void th_tagging_apply(th_pool *pool, th_block *block) {
     const uint32_t tag = th_tagging_of_thread(pool);
-    if (tag != 0) {
+    if (tag != 0)
         th_tagging_add(pool, block, tag);
-    }
 }
 
 void th_tagging_remove(th_pool *pool, const th_block *block) {
@@ -58,15 +56,12 @@ static void drop_tagger(th_pool *pool, tagger *thread) {
 }
 
 static void drop_if_held(th_emitter *emitter, void *record) {
-    if (emitter->describe != th_emit_state) {
+    if (emitter->describe != th_emit_state)
         return; /* an observer's */
-    }
     th_pool *pool = TH_CONTAINER(emitter, th_pool, api.emitter);
-    TH_LIST_EACH(tagger, thread, &pool->account.view_counters.taggers) {
-        if (thread == record && thread->serial == th_thread_serial()) {
+    TH_LIST_EACH(tagger, thread, &pool->account.view_counters.taggers)
+        if (thread == record && thread->serial == th_thread_serial())
             drop_tagger(pool, thread);
-        }
-    }
 }
 
 /* Another thread may be destroying the pool, and the record with it, so it is looked for. */
@@ -76,10 +71,8 @@ static void on_thread_exit(void *record) {
 
 static tally_status add_tagger(th_pool *pool, uint32_t tag) {
     th_view_counters *counters = &pool->account.view_counters;
-    if (!counters->has_tagger_key &&
-        pthread_key_create(&counters->tagger_key, on_thread_exit) != 0) {
+    if (!counters->has_tagger_key && pthread_key_create(&counters->tagger_key, on_thread_exit) != 0)
         return th_fail(TALLY_ERROR_HOST_MEMORY, "the process has no thread-specific key left");
-    }
     counters->has_tagger_key = true;
     tagger *thread = malloc(sizeof *thread);
     if (thread == NULL || pthread_setspecific(counters->tagger_key, thread) != 0) {
@@ -93,12 +86,10 @@ static tally_status add_tagger(th_pool *pool, uint32_t tag) {
 }
 
 void th_tagging_close(th_pool *pool) {
-    if (pool->account.view_counters.has_tagger_key) {
+    if (pool->account.view_counters.has_tagger_key)
         pthread_key_delete(pool->account.view_counters.tagger_key);
-    }
-    TH_LIST_EACH(tagger, thread, &pool->account.view_counters.taggers) {
+    TH_LIST_EACH(tagger, thread, &pool->account.view_counters.taggers)
         free(thread);
-    }
     th_tags_destroy(&pool->account.view_counters.tags);
 }
 
@@ -119,8 +110,7 @@ tally_status th_tagging_set_thread(th_pool *pool, const char *name, const char *
         pthread_setspecific(pool->account.view_counters.tagger_key, NULL);
         drop_tagger(pool, thread);
     }
-    if (previous != NULL) {
+    if (previous != NULL)
         *previous = had_common ? NULL : th_tags_name(&pool->account.view_counters.tags, former);
-    }
     return TALLY_OK;
 }

@@ -28,23 +28,19 @@ static void count_pending(th_pool *pool, const th_block *block, int64_t sign) {
 void th_count_handed_out(th_pool *pool, th_block *block) {
     th_view_counters *counters = &pool->account.view_counters;
     th_count_inactive_split(pool, block, false);
-    if (th_torch_has_pending(&counters->torch)) {
+    if (th_torch_has_pending(&counters->torch))
         th_torch_raise_peaks(&counters->torch, &pool->account.books);
-    }
-    if (counters->taggers.first != NULL || th_common_tag_is_in_use()) {
+    if (counters->taggers.first != NULL || th_common_tag_is_in_use())
         th_tagging_apply(pool, block);
-    }
     TH_EMIT(block, pool, TALLY_EVENT_ALLOC, 0, block);
 }
 
 void th_count_freed(th_pool *pool, const th_block *block, bool becomes_pending) {
     TH_EMIT(block, pool, TALLY_EVENT_FREE, becomes_pending ? TALLY_EVENT_IS_PENDING : 0, block);
-    if ((block->flags & TH_BLOCK_TAGGED) != 0) {
+    if ((block->flags & TH_BLOCK_TAGGED) != 0)
         th_tagging_remove(pool, block);
-    }
-    if (becomes_pending) {
+    if (becomes_pending)
         count_pending(pool, block, 1);
-    }
 }
 
 void th_count_reusable(th_pool *pool, const th_block *block) {
@@ -76,9 +72,8 @@ typedef struct recount {
 } recount;
 
 static void recount_block(const th_pool *pool, const th_block *block, recount *count) {
-    if (block->state == TH_BLOCK_LIVE && th_is_own_block(pool, block)) {
+    if (block->state == TH_BLOCK_LIVE && th_is_own_block(pool, block))
         count->own_bytes += (int64_t)block->size;
-    }
     if (block->state == TH_BLOCK_PENDING) {
         count->pending_blocks++;
         count->pending_requested += (int64_t)block->used.requested;
@@ -122,9 +117,8 @@ tally_status th_view_counters_verify(th_pool *pool) {
     recount count = {0};
     TH_LIST_EACH(th_region, region, &pool->memory.regions) {
         count.segments += region->is_segment;
-        for (th_block *block = region->edge.after; block != &region->edge; block = block->after) {
+        for (th_block *block = region->edge.after; block != &region->edge; block = block->after)
             recount_block(pool, block, &count);
-        }
     }
     const th_torch_notes *torch = &pool->account.view_counters.torch;
     const th_active *active = torch->active[TH_ACTIVE_ALL];
@@ -139,9 +133,8 @@ tally_status th_view_counters_verify(th_pool *pool) {
     TH_TRY(expect_noted("split bytes", noted_now(&torch->pieces, TH_CACHED), count.piece_bytes));
     TH_TRY(expect_noted("pending blocks", active[TH_BLOCKS].pending, count.pending_blocks));
     TH_TRY(expect_noted("pending requests", active[TH_REQUESTED].pending, count.pending_requested));
-    if (!pool->account.live.is_unknown) {
+    if (!pool->account.live.is_unknown)
         TH_TRY(expect_noted("live bytes", (int64_t)*pool->account.live.cell, count.own_bytes));
-    }
     TH_TRY(expect_noted("untagged blocks", untagged.blocks, count.untagged_blocks));
     return expect_noted("untagged bytes", untagged.allocated_bytes, count.untagged_bytes);
 }
@@ -151,16 +144,14 @@ void th_reset_peaks(th_pool *pool) {
     th_torch_reset_peaks(&pool->account.view_counters.torch, &pool->account.books);
     th_xla_reset_peak(&pool->account.view_counters.xla, &pool->account.books);
     th_tags_reset_peaks(&pool->account.view_counters.tags);
-    if (pool->account.combined != NULL) {
+    if (pool->account.combined != NULL)
         th_combined_reset_peaks(pool->account.combined);
-    }
 }
 
 void th_reset_cumulative(th_pool *pool) {
     th_books_reset_cumulative(&pool->account.books);
     th_torch_reset_cumulative(&pool->account.view_counters.torch);
     th_xla_reset_count(&pool->account.view_counters.xla);
-    if (pool->account.combined != NULL) {
+    if (pool->account.combined != NULL)
         th_combined_reset_cumulative(pool->account.combined);
-    }
 }

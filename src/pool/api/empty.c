@@ -12,20 +12,15 @@ static tally_status refuse(const th_pool *pool, const char *purpose, const char 
 }
 
 static tally_status check_unheld(const th_pool *pool, const char *purpose) {
-    if (pool->account.observers.first != NULL) {
+    if (pool->account.observers.first != NULL)
         return refuse(pool, purpose, "it still has an observer");
-    }
-    if (th_lookup_count(&pool->memory.pins) > 0) {
+    if (th_lookup_count(&pool->memory.pins) > 0)
         return refuse(pool, purpose, "a range is still pinned");
-    }
-    if (pool->cache.held_pools.first != NULL) {
+    if (pool->cache.held_pools.first != NULL)
         return refuse(pool, purpose, "a private pool still has references");
-    }
-    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        if (lane->requests > 0) {
+    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes)
+        if (lane->requests > 0)
             return refuse(pool, purpose, "a call on it is in progress");
-        }
-    }
     return th_is_capturing(pool) ? refuse(pool, purpose, "a graph is being captured") : TALLY_OK;
 }
 
@@ -49,9 +44,8 @@ tally_status th_check_empty(const th_pool *pool, const char *purpose) {
     TH_TRY(check_unheld(pool, purpose));
     TH_TRY(check_no_block(pool, purpose));
     if (pool->memory.regions.first == NULL && th_lookup_count(&pool->cache.private_pools) == 0 &&
-        th_current(pool, TH_COMMITTED) == 0) {
+        th_current(pool, TH_COMMITTED) == 0)
         return TALLY_OK;
-    }
     return refuse(pool, purpose,
                   pool->order.submitted < pool->order.clock ? "work may still wait in a host queue"
                   : pool->cache.freed_exports.first != NULL

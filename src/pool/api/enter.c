@@ -7,17 +7,15 @@ tally_allocator *th_pool_allocator(th_pool *pool) {
 }
 
 th_pool *th_pool_beneath(tally_allocator *allocator) {
-    while (allocator != NULL && allocator->ops->free != th_pool_free) {
+    while (allocator != NULL && allocator->ops->free != th_pool_free)
         allocator = allocator->inner;
-    }
     return allocator != NULL ? th_pool_from(allocator) : NULL;
 }
 
 tally_status th_pool_find(tally_allocator *allocator, const char *call, th_pool **pool) {
     TH_TRY(th_check_not_in_callout());
-    if (allocator == NULL) {
+    if (allocator == NULL)
         return th_fail_null("allocator");
-    }
     *pool = th_pool_beneath(allocator);
     if (*pool == NULL) {
         return th_fail(TALLY_ERROR_UNSUPPORTED,

@@ -14,9 +14,8 @@ static tally_status export_block(th_pool *pool, void *pointer, th_export_name *n
 }
 
 tally_status tally_ipc_export(tally_allocator *allocator, void *pointer, tally_ipc_handle *handle) {
-    if (handle == NULL) {
+    if (handle == NULL)
         return th_fail_null("handle");
-    }
     th_exports_prepare();
     void *block = th_pointer_beneath(allocator, pointer);
     th_export_handle made = {.magic = TH_EXPORT_MAGIC,

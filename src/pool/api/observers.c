@@ -29,9 +29,8 @@ static void discard(tally_observer *observer) {
 
 tally_status th_pool_add_observer(th_pool *pool, const char *name, tally_observer **created) {
     tally_observer *observer = calloc(1, sizeof *observer);
-    if (observer == NULL) {
+    if (observer == NULL)
         return th_fail_host_memory();
-    }
     observer->pool = pool;
     observer->emitter = (th_emitter){
         .lock = &pool->lock,
@@ -60,9 +59,8 @@ TH_INLINE tally_status take(tally_observer *observer, const tally_event *event) 
 
 tally_status tally_observer_report(tally_observer *observer, const tally_event *event) {
     TH_TRY(th_check_not_in_callout());
-    if (TH_UNLIKELY(observer == NULL || event == NULL)) {
+    if (TH_UNLIKELY(observer == NULL || event == NULL))
         return th_fail_null(observer == NULL ? "observer" : "event");
-    }
     tally_event whole;
     tally_oom oom;
     if (TH_UNLIKELY(event->struct_size != sizeof whole || event->kind == TALLY_EVENT_OOM)) {
@@ -74,9 +72,8 @@ tally_status tally_observer_report(tally_observer *observer, const tally_event *
         event = &whole;
     }
     if ((event->kind != TALLY_EVENT_ALLOC && event->kind != TALLY_EVENT_OOM) ||
-        !atomic_load_explicit(&observer->wants_sites, memory_order_relaxed)) {
+        !atomic_load_explicit(&observer->wants_sites, memory_order_relaxed))
         return take(observer, event);
-    }
     const th_site former = th_site_enter(__builtin_return_address(0));
     const tally_status status = take(observer, event);
     th_site_leave(former);
@@ -85,9 +82,8 @@ tally_status tally_observer_report(tally_observer *observer, const tally_event *
 
 tally_status tally_observer_destroy(tally_observer *observer) {
     TH_TRY(th_check_not_in_callout());
-    if (observer == NULL) {
+    if (observer == NULL)
         return th_fail_null("observer");
-    }
     th_pool *pool = observer->pool;
     th_lock_acquire(&pool->lock);
     th_observed_clear(observer);

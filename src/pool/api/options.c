@@ -48,9 +48,8 @@ void th_options_adopt(th_pool *pool, const th_pool_options *options) {
     const bool was_virtual = th_uses_virtual_memory(pool);
     pool->options = *options;
     th_forget_warm_lanes(pool);
-    if (th_uses_virtual_memory(pool) != was_virtual) {
+    if (th_uses_virtual_memory(pool) != was_virtual)
         th_lanes_switch(pool);
-    }
     th_cache_limit_set(pool, th_cache_bound(pool));
 }
 
@@ -88,9 +87,8 @@ static tally_status parse(const th_pool *pool, const char *text, th_pool_options
 
 static tally_status make_room_for(th_pool *pool, const th_pool_options *options) {
     const char *purpose = needs_empty_pool(pool, options);
-    if (purpose != NULL) {
+    if (purpose != NULL)
         return th_empty_out(pool, purpose);
-    }
     /* A cache of the other kind of memory would serve no request. */
     const bool leaves_cache =
         options->virtual_memory != pool->options.virtual_memory && th_current(pool, TH_BLOCKS) == 0;
@@ -110,9 +108,8 @@ static tally_status configure(th_pool *pool, const char *text) {
         options.limit < pool->options.limit || options.cache_limit < pool->options.cache_limit;
     th_options_adopt(pool, &options);
     const th_wait_mode wait_mode = lowers_a_limit ? th_allowed_wait_mode(pool) : TH_SKIP_BUSY;
-    if (annotates) {
+    if (annotates)
         th_events_annotate(pool);
-    }
     /* The options hold from here on. What the driver will not take back now goes later. */
     const uint64_t committed = th_current(pool, TH_COMMITTED);
     (void)th_shrink(pool, (th_selection){0}, committed - th_min(committed, options.limit),

@@ -83,9 +83,8 @@ tally_status th_pool_reopen(th_pool *pool) {
 
 static size_t count_regions(const th_pool *pool) {
     size_t count = 0;
-    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
+    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes)
         count += lane->region_count;
-    }
     return count;
 }
 
@@ -93,11 +92,10 @@ bool th_pool_relieve(th_pool *pool, uint64_t awaited) {
     th_lock_acquire(&pool->lock);
     const uint64_t committed = th_current(pool, TH_COMMITTED);
     const size_t regions = count_regions(pool);
-    if (awaited == 0 || awaited == UINT64_MAX) {
+    if (awaited == 0 || awaited == UINT64_MAX)
         (void)th_trim(pool, awaited == 0 ? TH_SKIP_BUSY : th_allowed_wait_mode(pool));
-    } else {
+    else
         (void)th_shrink(pool, (th_selection){0}, awaited, th_allowed_wait_mode(pool));
-    }
     const bool gave = th_current(pool, TH_COMMITTED) < committed || count_regions(pool) < regions;
     th_lock_release(&pool->lock);
     return gave;
@@ -118,9 +116,8 @@ static void after_fork_in_child(th_fork_guard *guard) {
         lane->requests = th_pressure_depth() > 0 ? lane->requests : 0;
     }
     /* A lost driver's cache is still the parent's to write to. */
-    if (th_driver_is_synchronous(pool->driver) || pool->driver->is_lost_at_fork) {
+    if (th_driver_is_synchronous(pool->driver) || pool->driver->is_lost_at_fork)
         th_streams_inherit(pool);
-    }
     th_book_shared_regions(pool);
 }
 
@@ -142,9 +139,8 @@ tally_status th_pool_create(th_driver *driver, const th_pool_owner *owner, const
     th_pool_options chosen;
     TH_TRY(th_options_choose(driver, options, &chosen));
     th_pool *pool = calloc(1, sizeof *pool);
-    if (pool == NULL) {
+    if (pool == NULL)
         return th_fail_host_memory();
-    }
     pool->owner = *owner;
     if (th_lookup_init(&pool->cache.live) != TALLY_OK ||
         th_lookup_init(&pool->cache.private_pools) != TALLY_OK ||

@@ -29,9 +29,8 @@ tally_status tally_private_pool_enter(tally_allocator *allocator, tally_private_
     th_pool *owner = NULL;
     TH_TRY(th_pool_enter(allocator, __func__, &owner));
     TH_TRY(th_pool_unlock(owner, th_private_pool_enter(owner, pool, stream, flags)));
-    if (flags != 0) {
+    if (flags != 0)
         th_await_capture_start();
-    }
     return TALLY_OK;
 }
 

@@ -4,9 +4,8 @@
 
 static tally_status alloc_routed(tally_allocator *allocator, th_route route, uint64_t size,
                                  uint64_t alignment, tally_stream stream, void **pointer) {
-    if (pointer != NULL) {
+    if (pointer != NULL)
         *pointer = NULL;
-    }
     TH_TRY(th_pool_enter(allocator, "allocating from a private pool", &route.pool));
     th_route outer = {0};
     TH_TRY(th_pool_unlock(route.pool, th_route_begin(route, &outer)));
@@ -25,9 +24,8 @@ tally_status tally_private_pool_alloc(tally_allocator *allocator, tally_private_
 
 tally_status tally_private_pool_alloc_at(tally_allocator *allocator, tally_private_pool pool,
                                          uint64_t size, tally_stream stream, void *address) {
-    if (address == NULL || size == 0) {
+    if (address == NULL || size == 0)
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "neither `address` nor `size` may be 0");
-    }
     const th_route chosen = {.private_pool = pool, .address = th_address_of(address)};
     void *given = NULL;
     TH_TRY(alloc_routed(allocator, chosen, size, 0, stream, &given));

@@ -4,11 +4,10 @@
 
 tally_status th_pool_get_stats(tally_allocator *self, tally_stats *stats) {
     th_pool *pool = th_pool_lock(self);
-    if (pool->account.combined != NULL) {
+    if (pool->account.combined != NULL)
         th_combined_read(pool->account.combined, stats);
-    } else {
+    else
         th_books_read(&pool->account.books, stats);
-    }
     return th_pool_unlock(pool, TALLY_OK);
 }
 

@@ -16,9 +16,8 @@ static tally_status next_owner_stream(th_pool *pool, th_block *block, th_stream 
     const th_use *use = (block->flags & TH_BLOCK_HAS_USES) != 0 ? block->used.uses : NULL;
     const bool is_borrowed = use != NULL && (block->flags & TH_BLOCK_OWNER_STREAM_UNUSED) != 0;
     *stream = is_borrowed ? use->stream : th_region_stream(block->region);
-    for (; use != NULL && (*stream)->state != TH_STREAM_OPEN; use = use->next_of_block) {
+    for (; use != NULL && (*stream)->state != TH_STREAM_OPEN; use = use->next_of_block)
         *stream = use->stream;
-    }
     if ((*stream)->state != TH_STREAM_OPEN) {
         TH_TRY(th_use_reserve(pool));
         TH_TRY(th_stream_open(pool, NULL, stream));
@@ -30,9 +29,8 @@ static tally_status next_owner_stream(th_pool *pool, th_block *block, th_stream 
 static tally_status order_after(th_pool *pool, void *pointer, void *event) {
     th_block *block = NULL;
     TH_TRY(th_block_find(pool, pointer, &block));
-    if (!th_driver_has_events(pool->driver)) {
+    if (!th_driver_has_events(pool->driver))
         return th_fail(TALLY_ERROR_UNSUPPORTED, "%s has no events", pool->driver->name);
-    }
     if (pool->driver->table.stream_wait == NULL) {
         TH_TRY(th_check_may_wait(pool));
         return TH_UNLOCKED(pool, TH_DRIVER_CALL(pool->driver, event_synchronize, event));
@@ -52,9 +50,8 @@ tally_status tally_free_after(tally_allocator *allocator, void *pointer, void *e
 
 static tally_status retire(th_pool *pool, tally_stream handle) {
     th_stream *stream = th_stream_find(pool, handle);
-    if (stream == NULL || !th_driver_has_events(pool->driver)) {
+    if (stream == NULL || !th_driver_has_events(pool->driver))
         return TALLY_OK;
-    }
     th_lane *lane = stream->own_lane;
     if (stream->entered_lane != NULL || th_holds_workspace(pool, stream)) {
         return th_fail(TALLY_ERROR_IN_USE, "cannot retire stream %p: %s", handle,
@@ -64,12 +61,10 @@ static tally_status retire(th_pool *pool, tally_stream handle) {
     /* This event also stands for every free that is yet to come. */
     TH_TRY(th_stream_fence_now(pool, stream, UINT64_MAX));
     const th_fence *last = TH_LIST_ITEM(th_fence, stream->fences.last);
-    if (last == NULL || last->clock != UINT64_MAX) {
+    if (last == NULL || last->clock != UINT64_MAX)
         return th_fail(TALLY_ERROR_IN_USE, "cannot retire stream %p: it is capturing", handle);
-    }
-    if (lane != NULL) {
+    if (lane != NULL)
         th_workspace_drop(pool, lane);
-    }
     th_stream_close(pool, stream, TH_STREAM_RETIRED);
     th_forget_warm_lanes(pool);
     th_cache_limit_after_free(pool, NULL);

@@ -39,13 +39,11 @@ void th_events_annotate(th_pool *pool) {
     th_annotation_close(annotation);
     th_annotation_open(annotation, pool->options.annotate, pool->owner.device,
                        strcmp(pool->driver->identity, "cpu") == 0);
-    if (annotation->sink.callback != NULL) {
+    if (annotation->sink.callback != NULL)
         th_emitter_attach(&pool->api.emitter, &annotation->sink);
-    }
     uint64_t red_zone = pool->options.red_zone;
-    if (red_zone == TH_NO_BOUND) {
+    if (red_zone == TH_NO_BOUND)
         red_zone = annotation->checks_bounds ? USUAL_RED_ZONE : 0;
-    }
     pool->round_up_by = pool->driver->table.padding + red_zone + pool->alignment - 1;
 }
 
@@ -76,9 +74,8 @@ struct tally_subscription {
 
 tally_status tally_subscribe(tally_allocator *allocator, tally_event_callback callback,
                              void *context, tally_subscription **subscription) {
-    if (callback == NULL || subscription == NULL) {
+    if (callback == NULL || subscription == NULL)
         return th_fail_null(callback == NULL ? "callback" : "subscription");
-    }
     *subscription = NULL;
     TH_TRY(th_check_not_in_callout());
     th_sink sink = {.callback = callback, .context = context};
@@ -89,9 +86,8 @@ tally_status tally_subscribe(tally_allocator *allocator, tally_event_callback ca
         th_lock_release(&pool->lock);
     }
     tally_subscription *created = malloc(sizeof *created);
-    if (created == NULL) {
+    if (created == NULL)
         return th_fail_host_memory();
-    }
     created->sink = sink;
     const tally_status status = th_subscriptions_add_sink(&created->sink);
     if (status != TALLY_OK) {
@@ -104,12 +100,10 @@ tally_status tally_subscribe(tally_allocator *allocator, tally_event_callback ca
 
 tally_status tally_unsubscribe(tally_subscription *subscription) {
     TH_TRY(th_check_not_in_callout());
-    if (subscription == NULL) {
+    if (subscription == NULL)
         return th_fail_null("subscription");
-    }
-    if (!th_subscriptions_remove_sink(&subscription->sink)) {
+    if (!th_subscriptions_remove_sink(&subscription->sink))
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "the subscription has ended already");
-    }
     free(subscription);
     return TALLY_OK;
 }

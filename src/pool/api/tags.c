@@ -40,9 +40,8 @@ static tally_status set_block_tag(th_pool *pool, const void *pointer, const char
         th_tagging_remove(pool, block);
         block->flags &= (uint8_t)~TH_BLOCK_TAGGED;
     }
-    if (tag != 0) {
+    if (tag != 0)
         th_tagging_add(pool, block, tag);
-    }
     TH_EMIT(block, pool, TALLY_EVENT_TAG, 0, block);
     return TALLY_OK;
 }
@@ -72,9 +71,8 @@ static tally_status write_tags(th_pool *pool, char *next, uint64_t count) {
 
 tally_status tally_get_tag_stats(tally_allocator *allocator, tally_tag_stats *tags,
                                  uint64_t capacity, uint64_t *count) {
-    if (count == NULL) {
+    if (count == NULL)
         return th_fail_null("count");
-    }
     th_pool *pool = NULL;
     TH_TRY(th_pool_enter(allocator, __func__, &pool));
     *count = pool->account.view_counters.tags.count + 1;

@@ -57,15 +57,13 @@ static tally_status check_used(const th_pool *pool, const th_block *block, uint6
 static tally_status check_users(const th_region *region) {
     const th_block *first = region->edge.after;
     TH_MAPPINGS_EACH(mapping, region, region->span) {
-        while (first->address + first->size <= mapping->span.address) {
+        while (first->address + first->size <= mapping->span.address)
             first = first->after;
-        }
         uint32_t users = 0;
         for (const th_block *block = first;
              block != &region->edge && block->address < th_span_end(&mapping->span);
-             block = block->after) {
+             block = block->after)
             users += block->state != TH_BLOCK_FREE;
-        }
 
         TH_TRY(expect(mapping->counts_users ? mapping->users == users : !th_has_rival(mapping),
                       mapping->span.address, "the users of a shared extent are miscounted"));
@@ -111,11 +109,9 @@ static tally_status check_memory(const th_region *region, uint64_t *totals) {
 static uint64_t count_indexed(const th_pool *pool) {
     uint64_t indexed = 0;
     TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++) {
-            TH_INDEX_EACH(block, &lane->arenas[size_class].index, 1) {
+        for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++)
+            TH_INDEX_EACH(block, &lane->arenas[size_class].index, 1)
                 indexed++;
-            }
-        }
     }
     return indexed;
 }
@@ -146,9 +142,8 @@ static tally_status verify(th_pool *pool) {
         TH_TRY(check_blocks(pool, region, &count));
         TH_TRY(check_users(region));
     }
-    TH_LIST_EACH(th_extent, extent, &pool->memory.unmapped_extents) {
+    TH_LIST_EACH(th_extent, extent, &pool->memory.unmapped_extents)
         count.totals[extent->size_class][TH_COMMITTED] += extent->size;
-    }
     TH_TRY(check_books(pool, &count));
     return th_view_counters_verify(pool);
 }

@@ -27,18 +27,16 @@ static void show(walk *self, uint32_t state, th_span span, uint64_t requested) {
 static void show_cached(walk *self, th_span whole, th_span backed) {
     const uint64_t start = th_max(whole.address, backed.address);
     const uint64_t end = th_min(th_span_end(&whole), th_span_end(&backed));
-    if (end > start) {
+    if (end > start)
         show(self, TALLY_PIECE_CACHED, (th_span){start, end - start}, 0);
-    }
 }
 
 static void show_free(walk *self, const th_block *block) {
     const th_span whole = th_block_span(block);
     th_span backed = block->region->is_segment ? whole : (th_span){0};
     TH_MAPPINGS_EACH(mapping, block->region, whole) {
-        if (mapping->extent->active_mapping != mapping) {
+        if (mapping->extent->active_mapping != mapping)
             continue;
-        }
         if (mapping->span.address != th_span_end(&backed)) {
             show_cached(self, whole, backed);
             backed = (th_span){mapping->span.address, 0};
@@ -69,19 +67,16 @@ static void show_region(walk *self, const th_region *region) {
 static tally_status show_all(const th_pool *pool, tally_private_pool id, walk *self) {
     th_private_pool *only = NULL;
     TH_TRY(id != 0 ? th_private_pool_find(pool, id, &only) : TALLY_OK);
-    TH_LIST_EACH(th_region, region, &pool->memory.regions) {
-        if (only == NULL || region->arena->lane->private_pool == only) {
+    TH_LIST_EACH(th_region, region, &pool->memory.regions)
+        if (only == NULL || region->arena->lane->private_pool == only)
             show_region(self, region);
-        }
-    }
     return TALLY_OK;
 }
 
 tally_status tally_heap_walk(tally_allocator *allocator, tally_private_pool private_pool,
                              tally_piece_visitor callback, void *context) {
-    if (callback == NULL) {
+    if (callback == NULL)
         return th_fail_null("callback");
-    }
     th_pool *pool = NULL;
     TH_TRY(th_pool_enter(allocator, __func__, &pool));
     walk self = {.callback = callback, .context = context};

@@ -41,51 +41,44 @@ static tally_status acquire(th_pool *pool, tally_stream stream, uint64_t size, v
         return th_fail(TALLY_ERROR_SIZE_OVERFLOW,
                        "a workspace of %" PRIu64 " bytes overflows the largest request", size);
     }
-    if (th_has_flag(pool, TALLY_BACKEND_HOST_ACCESS)) {
+    if (th_has_flag(pool, TALLY_BACKEND_HOST_ACCESS))
         return th_fail(TALLY_ERROR_UNSUPPORTED, "%s has no workspaces", pool->driver->name);
-    }
     th_lane *lane = NULL;
     TH_TRY(th_stream_catch_up(pool, stream));
     TH_TRY(th_lane_open(pool, stream, &lane));
-    if (lane->workspace.is_held) {
+    if (lane->workspace.is_held)
         return fail_held(stream);
-    }
 
     const bool grows =
         lane->workspace.block == NULL || lane->workspace.block->used.requested < size;
-    if (grows) {
+    if (grows)
         TH_TRY(grow(pool, stream, th_max(size, 1), &lane));
-    }
     lane->workspace.is_held = true;
     TH_EMIT(workspace, pool, lane->workspace.block, TH_WORKSPACE_ACQUIRED);
     *pointer = th_pointer_to(lane->workspace.block->address);
-    if (grows) {
+    if (grows)
         th_cache_limit_after_free(pool, NULL);
-    }
     return TALLY_OK;
 }
 
 tally_status tally_workspace_acquire(tally_allocator *allocator, tally_stream stream, uint64_t size,
                                      void **pointer) {
-    if (pointer == NULL) {
+    if (pointer == NULL)
         return th_fail_null("pointer");
-    }
     *pointer = NULL;
     const th_site former = th_site_enter(__builtin_return_address(0));
     th_pool *pool = NULL;
     tally_status status = th_pool_enter(allocator, __func__, &pool);
-    if (status == TALLY_OK) {
+    if (status == TALLY_OK)
         status = th_pool_unlock(pool, acquire(pool, stream, size, pointer));
-    }
     th_site_leave(former);
     return status;
 }
 
 static tally_status release(th_pool *pool, tally_stream handle) {
     th_lane *lane = th_workspace_holder(pool, th_stream_find(pool, handle));
-    if (lane == NULL) {
+    if (lane == NULL)
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "stream %p holds no workspace", handle);
-    }
     lane->workspace.released_at = th_clock_tick(pool);
     const th_block *block = lane->workspace.block;
     TH_TRY(th_block_record(pool, block, pool->order.clock));

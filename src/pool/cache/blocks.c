@@ -37,17 +37,14 @@ th_block *th_block_end(th_pool *pool, th_block *block, uint64_t freed_at) {
 }
 
 tally_status th_block_record(th_pool *pool, const th_block *block, uint64_t freed_at) {
-    if ((block->flags & TH_BLOCK_RECORDS_EVENT) == 0 || pool->driver->is_lost) {
+    if ((block->flags & TH_BLOCK_RECORDS_EVENT) == 0 || pool->driver->is_lost)
         return TALLY_OK;
-    }
     th_stream *own = th_region_stream(block->region);
-    if (th_records_at_free(pool, own) && (block->flags & TH_BLOCK_OWNER_STREAM_UNUSED) == 0) {
+    if (th_records_at_free(pool, own) && (block->flags & TH_BLOCK_OWNER_STREAM_UNUSED) == 0)
         TH_TRY(th_stream_fence_now(pool, own, freed_at));
-    }
     const th_use *use = (block->flags & TH_BLOCK_HAS_USES) != 0 ? block->used.uses : NULL;
-    for (; use != NULL; use = use->next_of_block) {
+    for (; use != NULL; use = use->next_of_block)
         TH_TRY(th_stream_fence_now(pool, use->stream, freed_at));
-    }
     return TALLY_OK;
 }
 
@@ -56,9 +53,8 @@ th_block *th_block_around(const th_pool *pool, uint64_t address) {
         if (!region->is_leaving && address >= region->span.address &&
             address < region->backed_end) {
             th_block *block = region->edge.after;
-            while (block->address + block->size <= address) {
+            while (block->address + block->size <= address)
                 block = block->after;
-            }
             return block;
         }
     }
@@ -68,18 +64,16 @@ th_block *th_block_around(const th_pool *pool, uint64_t address) {
 tally_status th_block_find(th_pool *pool, const void *pointer, th_block **block) {
     const uint64_t address = th_address_of(pointer);
     *block = (th_block *)*th_lookup_slot(&pool->cache.live, address);
-    if (*block != NULL) {
+    if (*block != NULL)
         return TALLY_OK;
-    }
     const th_block *around = th_block_around(pool, address);
     if (around != NULL && around->state == TH_BLOCK_LIVE) {
         return th_fail(TALLY_ERROR_UNKNOWN_POINTER,
                        "unknown pointer %p: it lies %" PRIu64 " bytes into a live block", pointer,
                        address - around->address);
     }
-    if (around != NULL && address % pool->alignment == 0) {
+    if (around != NULL && address % pool->alignment == 0)
         return th_fail(TALLY_ERROR_DOUBLE_FREE, "double free: %p has already been freed", pointer);
-    }
     return th_fail(TALLY_ERROR_UNKNOWN_POINTER,
                    "unknown pointer %p: it is not a block of this allocator on %s", pointer,
                    pool->owner.device_name);

@@ -16,13 +16,11 @@ static tally_status create(const th_pool *pool, const th_block *block, th_export
                                           : "virtual memory: try the option virtual_memory:False");
     }
     size_t count = 0;
-    TH_MAPPINGS_EACH(mapping, region, th_block_span(block)) {
+    TH_MAPPINGS_EACH(mapping, region, th_block_span(block))
         count++;
-    }
     th_export *self = *created = calloc(1, sizeof *self + count * sizeof(th_shared_extent));
-    if (self == NULL) {
+    if (self == NULL)
         return th_fail_host_memory();
-    }
     self->entry.key = th_address_of(block);
     self->driver = pool->driver;
     self->memory = region->is_segment ? region->span : (th_span){0};

@@ -36,9 +36,8 @@ void th_lane_put_first(th_pool *pool, th_lane *lane) {
 tally_status th_lane_add(th_pool *pool, th_stream *stream, th_private_pool *private_pool,
                          th_lane **lane) {
     *lane = calloc(1, sizeof **lane);
-    if (*lane == NULL) {
+    if (*lane == NULL)
         return th_fail_host_memory();
-    }
     (*lane)->stream = stream;
     (*lane)->is_virtual = th_uses_virtual_memory(pool);
     stream->references++;
@@ -50,24 +49,20 @@ tally_status th_lane_add(th_pool *pool, th_stream *stream, th_private_pool *priv
     }
     th_list_append(&pool->cache.lanes, &(*lane)->link);
     (*lane)->private_pool = private_pool;
-    if (private_pool != NULL) {
+    if (private_pool != NULL)
         th_list_append(&private_pool->lanes, &(*lane)->in_group);
-    } else {
+    else
         join_public_lanes(pool, *lane);
-    }
     return TALLY_OK;
 }
 
 static void detach(th_lane *lane) {
-    if (lane->stream->own_lane == lane) {
+    if (lane->stream->own_lane == lane)
         lane->stream->own_lane = NULL;
-    }
-    if (lane->stream->other_lane == lane) {
+    if (lane->stream->other_lane == lane)
         lane->stream->other_lane = NULL;
-    }
-    if (lane->stream->closed_lane == lane) {
+    if (lane->stream->closed_lane == lane)
         lane->stream->closed_lane = NULL;
-    }
     lane->stream->references--;
 }
 
@@ -78,9 +73,8 @@ static bool is_in_use(const th_lane *lane) {
 /* Whether nobody is likely to allocate from the lane again. `last_use` is its latest stamp. */
 static bool is_abandoned(const th_pool *pool, const th_lane *lane, uint64_t *last_use) {
     const th_stream *stream = lane->stream;
-    if (is_in_use(lane) || lane->is_closed || lane->is_virtual != th_uses_virtual_memory(pool)) {
+    if (is_in_use(lane) || lane->is_closed || lane->is_virtual != th_uses_virtual_memory(pool))
         return false;
-    }
     const bool is_retired = stream->state == TH_STREAM_RETIRED;
     /* Live blocks go with the lane, unless their frees would record on a stream that may be gone.
      */
@@ -91,16 +85,14 @@ static bool is_abandoned(const th_pool *pool, const th_lane *lane, uint64_t *las
     /* Some streams end unannounced, and a released private pool leaves its lanes behind. */
     const bool is_kept = (stream->own_lane == lane || stream->other_lane == lane) &&
                          !th_records_at_free(pool, stream);
-    if (!is_retired && (stream->state != TH_STREAM_OPEN || is_kept)) {
+    if (!is_retired && (stream->state != TH_STREAM_OPEN || is_kept))
         return false;
-    }
     *last_use = 0;
     size_t empty_regions = 0;
     for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++) {
         TH_INDEX_EACH(block, &lane->arenas[size_class].index, 1) {
-            if (!th_block_fills_region(block)) {
+            if (!th_block_fills_region(block))
                 return false;
-            }
             empty_regions++;
             *last_use = th_max(*last_use, block->free.freed_at);
         }
@@ -116,9 +108,8 @@ static tally_status find_own_lane(th_pool *pool, th_stream *stream) {
     for (uint64_t left = th_min(pool->cache.public_lane_count, MOST_LOOKS); left > 0; left--) {
         th_lane *lane = th_next_public_lane(pool);
         uint64_t last_use = 0;
-        if (!is_abandoned(pool, lane, &last_use)) {
+        if (!is_abandoned(pool, lane, &last_use))
             continue;
-        }
         bool is_allowed = false;
         TH_TRY(th_handover_allows(&handover, &lane->arenas[TH_SMALL], last_use, &is_allowed));
         if (is_allowed) {
@@ -142,9 +133,8 @@ tally_status th_lane_open(th_pool *pool, tally_stream handle, th_lane **lane) {
     TH_TRY(is_for_host ? th_stream_open_host(pool, &stream)
                        : th_stream_open(pool, handle, &stream));
 
-    if (stream->entered_lane == NULL && stream->own_lane == NULL) {
+    if (stream->entered_lane == NULL && stream->own_lane == NULL)
         TH_TRY(find_own_lane(pool, stream));
-    }
     *lane = stream->entered_lane != NULL ? stream->entered_lane : stream->own_lane;
     const bool is_warm =
         !is_for_host && !th_records_at_free(pool, stream) && pool->cache.bypasses == 0;
@@ -172,11 +162,9 @@ tally_status th_streams_prune(th_pool *pool) {
 }
 
 void th_streams_inherit(th_pool *pool) {
-    TH_LIST_EACH(th_stream, stream, &pool->order.streams) {
-        if (stream->entered_lane == NULL) {
+    TH_LIST_EACH(th_stream, stream, &pool->order.streams)
+        if (stream->entered_lane == NULL)
             th_stream_close(pool, stream, TH_STREAM_INHERITED);
-        }
-    }
     th_forget_warm_lanes(pool);
 }
 
@@ -190,9 +178,8 @@ void th_lanes_switch(th_pool *pool) {
 
 static uint64_t active_bytes(const th_region *region) {
     uint64_t bytes = 0;
-    TH_MAPPINGS_EACH(mapping, region, region->span) {
+    TH_MAPPINGS_EACH(mapping, region, region->span)
         bytes += th_is_spare(mapping) ? 0 : mapping->span.size;
-    }
     return bytes;
 }
 

@@ -38,9 +38,8 @@ TH_INLINE void th_set_recent_stream(th_pool *pool, const th_stream *stream) {
 /* Makes a stream the recent one, if the warm path may serve it. */
 TH_INLINE bool th_switch_to_warm_stream(th_pool *pool, uint64_t handle) {
     const th_stream *stream = th_stream_look_up(pool, handle);
-    if (stream == NULL || stream->warm_lane == NULL || stream->warm_in != pool->cache.epoch) {
+    if (stream == NULL || stream->warm_lane == NULL || stream->warm_in != pool->cache.epoch)
         return false;
-    }
     th_set_recent_stream(pool, stream);
     return true;
 }

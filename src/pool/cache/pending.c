@@ -16,11 +16,9 @@ void th_use_add(th_pool *pool, th_block *block, th_stream *stream) {
         return;
     }
     th_use *first = (block->flags & TH_BLOCK_HAS_USES) != 0 ? block->used.uses : NULL;
-    for (const th_use *use = first; use != NULL; use = use->next_of_block) {
-        if (use->stream == stream) {
+    for (const th_use *use = first; use != NULL; use = use->next_of_block)
+        if (use->stream == stream)
             return;
-        }
-    }
     th_use *use = th_records_take(&pool->cache.uses);
     *use = (th_use){.next_of_block = first, .stream = stream, .block = block};
     block->used.uses = use;
@@ -35,9 +33,8 @@ void th_pending_begin(th_pool *pool, th_block *block, uint64_t freed_at) {
     th_use *use = (block->flags & TH_BLOCK_HAS_USES) != 0 ? block->used.uses : NULL;
     for (; use != NULL; use = use->next_of_block) {
         use->freed_at = freed_at;
-        if (use->stream->uses.first == NULL) {
+        if (use->stream->uses.first == NULL)
             th_list_append(&pool->cache.users, &use->stream->among_users);
-        }
         th_list_append(&use->stream->uses, &use->link);
         block->used.waits++;
         /* If this fails, a later event covers the same work. */
@@ -59,9 +56,8 @@ static void end_use(th_pool *pool, th_use *use) {
     th_block *block = use->block;
     const uint64_t freed_at = use->freed_at;
     th_list_remove(&use->stream->uses, &use->link);
-    if (use->stream->uses.first == NULL) {
+    if (use->stream->uses.first == NULL)
         th_list_remove(&pool->cache.users, &use->stream->among_users);
-    }
     use->stream->references--;
     th_records_give(&pool->cache.uses, use);
     th_pending_end_wait(pool, block, freed_at);
@@ -71,21 +67,18 @@ static tally_status collect_from(th_pool *pool, th_stream *stream) {
     const th_use *newest = TH_LIST_ITEM(th_use, stream->uses.last);
     TH_TRY(th_stream_poll(pool, stream, newest->freed_at));
     TH_LIST_EACH(th_use, use, &stream->uses) {
-        if (use->freed_at > stream->done) {
+        if (use->freed_at > stream->done)
             break;
-        }
         end_use(pool, use);
     }
     return TALLY_OK;
 }
 
 tally_status th_pending_collect(th_pool *pool) {
-    if (th_current(pool, TH_PENDING) == 0) {
+    if (th_current(pool, TH_PENDING) == 0)
         return TALLY_OK;
-    }
     th_exports_collect(pool);
-    TH_LIST_EACH_BY(th_stream, among_users, stream, &pool->cache.users) {
+    TH_LIST_EACH_BY(th_stream, among_users, stream, &pool->cache.users)
         TH_TRY(collect_from(pool, stream));
-    }
     return TALLY_OK;
 }

@@ -23,17 +23,14 @@ tally_status th_private_pool_find(const th_pool *pool, tally_private_pool id,
 
 tally_status th_private_pool_create(th_pool *pool, tally_private_pool *id) {
     static _Atomic uint64_t last_id;
-    if (id == NULL) {
+    if (id == NULL)
         return th_fail_null("pool");
-    }
-    if (th_has_flag(pool, TALLY_BACKEND_HOST_ACCESS)) {
+    if (th_has_flag(pool, TALLY_BACKEND_HOST_ACCESS))
         return th_fail(TALLY_ERROR_UNSUPPORTED, "%s has no private pools", pool->driver->name);
-    }
     TH_TRY(th_lookup_reserve(&pool->cache.private_pools));
     th_private_pool *created = malloc(sizeof *created);
-    if (created == NULL) {
+    if (created == NULL)
         return th_fail_host_memory();
-    }
     *created = (th_private_pool){.id = atomic_fetch_add(&last_id, 1) + 1, .references = 1};
     created->entry.key = created->id;
     th_lookup_insert(&pool->cache.private_pools, &created->entry);
@@ -47,22 +44,18 @@ static void make_public(th_pool *pool, th_lane *lane) {
     const bool has_waited = lane->private_pool->released_at != 0;
     th_lane_make_public(pool, lane);
     /* With record_at_free the stream may be gone, and the caller has waited. */
-    if (has_waited || pool->options.record_at_free) {
+    if (has_waited || pool->options.record_at_free)
         return;
-    }
     lane->launches_end = th_clock_tick(pool);
-    for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++) {
-        TH_INDEX_EACH(block, &lane->arenas[size_class].index, 1) {
+    for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++)
+        TH_INDEX_EACH(block, &lane->arenas[size_class].index, 1)
             block->free.freed_at = pool->order.clock;
-        }
-    }
 }
 
 /* It is on neither list. */
 static void end(th_pool *pool, th_private_pool *private_pool) {
-    TH_LIST_EACH_BY(th_lane, in_group, lane, &private_pool->lanes) {
+    TH_LIST_EACH_BY(th_lane, in_group, lane, &private_pool->lanes)
         make_public(pool, lane);
-    }
     th_lookup_remove_entry(&pool->cache.private_pools, &private_pool->entry);
     free(private_pool);
 }
@@ -70,9 +63,8 @@ static void end(th_pool *pool, th_private_pool *private_pool) {
 /* A launch that is queued on one stream also touches the memory of those that joined its capture,
  * so a pool of several streams stays private until all of them are done. */
 static void end_if_unused(th_pool *pool, th_private_pool *private_pool) {
-    if (private_pool->references > 0 || private_pool->entered > 0) {
+    if (private_pool->references > 0 || private_pool->entered > 0)
         return;
-    }
     th_list_remove(&pool->cache.held_pools, &private_pool->link);
     if (private_pool->lanes.first != private_pool->lanes.last && !pool->options.record_at_free) {
         private_pool->released_at = th_clock_tick(pool);
@@ -99,9 +91,8 @@ static tally_status end_if_done(th_pool *pool, th_private_pool *released) {
 }
 
 tally_status th_private_pools_collect(th_pool *pool) {
-    TH_LIST_EACH(th_private_pool, released, &pool->cache.released_pools) {
+    TH_LIST_EACH(th_private_pool, released, &pool->cache.released_pools)
         TH_TRY(end_if_done(pool, released));
-    }
     return TALLY_OK;
 }
 
@@ -130,9 +121,8 @@ tally_status th_private_pool_open_lane(th_pool *pool, th_private_pool *private_p
 
 tally_status th_private_pool_leave(th_pool *pool, tally_stream handle) {
     th_stream *stream = th_stream_find(pool, handle);
-    if (stream == NULL || stream->entered_lane == NULL) {
+    if (stream == NULL || stream->entered_lane == NULL)
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "stream %p is not in a private pool", handle);
-    }
     th_private_pool *private_pool = stream->entered_lane->private_pool;
     th_count_capture(-(int)stream->is_capturing);
     stream->is_capturing = false;
@@ -141,8 +131,7 @@ tally_status th_private_pool_leave(th_pool *pool, tally_stream handle) {
     private_pool->entered--;
     end_if_unused(pool, private_pool);
     /* This makes up for the events that frees could not record during a capture. */
-    if (th_records_at_free(pool, stream)) {
+    if (th_records_at_free(pool, stream))
         (void)th_stream_fence_now(pool, stream, pool->order.clock);
-    }
     return TALLY_OK;
 }

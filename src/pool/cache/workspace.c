@@ -19,21 +19,17 @@ void th_workspace_drop(th_pool *pool, th_lane *lane) {
 }
 
 void th_workspaces_drop(th_pool *pool) {
-    TH_LIST_EACH_BY(th_lane, in_group, lane, &pool->cache.public_lanes) {
+    TH_LIST_EACH_BY(th_lane, in_group, lane, &pool->cache.public_lanes)
         th_workspace_drop(pool, lane);
-    }
 }
 
 /* The stream may have entered or left a private pool since it acquired the workspace. */
 th_lane *th_workspace_holder(const th_pool *pool, const th_stream *stream) {
-    if (stream != NULL && stream->entered_lane != NULL && stream->entered_lane->workspace.is_held) {
+    if (stream != NULL && stream->entered_lane != NULL && stream->entered_lane->workspace.is_held)
         return stream->entered_lane;
-    }
-    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        if (lane->stream == stream && lane->workspace.is_held) {
+    TH_LIST_EACH(th_lane, lane, &pool->cache.lanes)
+        if (lane->stream == stream && lane->workspace.is_held)
             return lane;
-        }
-    }
     return NULL;
 }
 

@@ -7,9 +7,8 @@ enum { LEAST_SHIFT = 21, MOST_SLOTS = 1 << 18, WORD_BITS = 64 };
 
 th_mapping_table th_mapping_table_for(th_span region) {
     th_mapping_table table = {.base = region.address, .shift = LEAST_SHIFT};
-    while (region.size >> table.shift > MOST_SLOTS) {
+    while (region.size >> table.shift > MOST_SLOTS)
         table.shift++;
-    }
     return table;
 }
 
@@ -31,9 +30,8 @@ tally_status th_mapping_table_reserve(th_mapping_table *table, th_span span) {
 th_mapping *th_mapping_after_slot(const th_mapping_table *table, uint64_t slot) {
     uint64_t word = slot / WORD_BITS;
     uint64_t bits = table->filled.items[word] & (UINT64_MAX << (slot % WORD_BITS));
-    while (bits == 0) {
+    while (bits == 0)
         bits = table->filled.items[++word];
-    }
     return table->slots.items[word * WORD_BITS + (unsigned)__builtin_ctzll(bits)];
 }
 
@@ -49,23 +47,19 @@ void th_mapping_table_insert(th_mapping_table *table, th_mapping *mapping) {
     th_mapping **back = mapping->after != NULL ? &mapping->after->before : &table->last;
     mapping->before = *back;
     *back = mapping;
-    if (mapping->before != NULL) {
+    if (mapping->before != NULL)
         mapping->before->after = mapping;
-    }
     const uint64_t last = slot_of(table, th_span_end(&mapping->span) - 1);
-    for (uint64_t slot = slot_of(table, mapping->span.address); slot <= last; slot++) {
-        if (table->slots.items[slot] == NULL || table->slots.items[slot] == mapping->after) {
+    for (uint64_t slot = slot_of(table, mapping->span.address); slot <= last; slot++)
+        if (table->slots.items[slot] == NULL || table->slots.items[slot] == mapping->after)
             set_slot(table, slot, mapping);
-        }
-    }
 }
 
 void th_mapping_table_remove(th_mapping_table *table, const th_mapping *mapping) {
     th_mapping *after = mapping->after;
     *(after != NULL ? &after->before : &table->last) = mapping->before;
-    if (mapping->before != NULL) {
+    if (mapping->before != NULL)
         mapping->before->after = after;
-    }
     const uint64_t last = slot_of(table, th_span_end(&mapping->span) - 1);
     for (uint64_t slot = slot_of(table, mapping->span.address); slot <= last; slot++) {
         if (table->slots.items[slot] == mapping) {

@@ -16,15 +16,13 @@ th_mapping *th_mapping_after_slot(const th_mapping_table *table, uint64_t slot);
 
 /* The first mapping that ends after `address`, or NULL. */
 TH_INLINE th_mapping *th_mapping_from(const th_mapping_table *table, uint64_t address) {
-    if (table->last == NULL || th_span_end(&table->last->span) <= address) {
+    if (table->last == NULL || th_span_end(&table->last->span) <= address)
         return NULL;
-    }
     const uint64_t slot = (address - table->base) >> table->shift;
     th_mapping *mapping = table->slots.items[slot];
     mapping = mapping != NULL ? mapping : th_mapping_after_slot(table, slot);
-    while (th_span_end(&mapping->span) <= address) {
+    while (th_span_end(&mapping->span) <= address)
         mapping = mapping->after;
-    }
     return mapping;
 }
 

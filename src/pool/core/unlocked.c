@@ -18,9 +18,8 @@ void th_unlock_for_driver(th_pool *pool) {
 }
 
 tally_status th_lock_after_driver(th_pool *pool, tally_status status) {
-    if (!th_driver_is_synchronous(pool->driver)) {
+    if (!th_driver_is_synchronous(pool->driver))
         th_pool_lock_after_callback(pool);
-    }
     return status;
 }
 

@@ -13,9 +13,8 @@ tally_status th_alias_take_over(const th_handover *handover, const th_mapping *o
     th_stream *stream = handover->to->lane->stream;
     *stamp = 0;
     TH_TRY(th_handover_order(handover, from, old->used_at));
-    if (th_is_finished(pool, from->lane, old->used_at)) {
+    if (th_is_finished(pool, from->lane, old->used_at))
         return TALLY_OK;
-    }
     *stamp = stream == from->lane->stream ? old->used_at : th_clock_tick(pool);
     return th_records_at_free(pool, stream) ? th_stream_fence_now(pool, stream, *stamp) : TALLY_OK;
 }
@@ -23,9 +22,8 @@ tally_status th_alias_take_over(const th_handover *handover, const th_mapping *o
 /* Besides `claimed`, the claims of other threads may reach into the new mapping. */
 static void count_users(th_mapping *mapping, th_block *claimed) {
     th_block *block = claimed;
-    while (block->address > mapping->span.address) {
+    while (block->address > mapping->span.address)
         block = block->before;
-    }
     for (; block->state != TH_BLOCK_EDGE && block->address < th_span_end(&mapping->span);
          block = block->after) {
         if (block->state != TH_BLOCK_FREE) {
@@ -50,9 +48,8 @@ tally_status th_alias_add(const th_handover *handover, const th_mapping *idle, t
 }
 
 void th_alias_join(th_block *block) {
-    TH_MAPPINGS_EACH(mapping, block->region, th_block_span(block)) {
+    TH_MAPPINGS_EACH(mapping, block->region, th_block_span(block))
         th_alias_count(mapping, block);
-    }
 }
 
 uint64_t th_alias_leave(const th_block *block, uint64_t freed_at) {

@@ -8,15 +8,13 @@ static bool is_usable(const th_mapping *mapping) {
 }
 
 static uint64_t leading_bytes(const th_region *region, th_span range, bool accepts_aliases) {
-    if (region->is_segment) {
+    if (region->is_segment)
         return range.size;
-    }
     uint64_t reached = range.address;
     TH_MAPPINGS_EACH(mapping, region, range) {
         if (mapping->span.address > reached || !is_usable(mapping) ||
-            (mapping->counts_users && !accepts_aliases)) {
+            (mapping->counts_users && !accepts_aliases))
             break;
-        }
         reached = th_span_end(&mapping->span);
     }
     return th_min(reached - range.address, range.size);
@@ -31,16 +29,14 @@ bool th_is_backed(const th_region *region, th_span range) {
 }
 
 static void keep_longer(th_span *longest, uint64_t start, uint64_t end) {
-    if (end > start && end - start > longest->size) {
+    if (end > start && end - start > longest->size)
         *longest = (th_span){start, end - start};
-    }
 }
 
 th_span th_longest_backed(const th_block *block) {
     const th_span whole = th_block_span(block);
-    if (block->free.ready == block->size) {
+    if (block->free.ready == block->size)
         return whole;
-    }
     th_span longest = {0};
     uint64_t start = 0;
     uint64_t end = 0;
@@ -63,9 +59,8 @@ static th_gap gap_between(const th_pool *pool, const th_region *region, uint64_t
     for (const th_mapping *next = th_mapping_from(&region->mappings, at);
          at < end && !region->is_segment; next = next->after) {
         const uint64_t limit = next != NULL ? next->span.address : th_span_end(&region->span);
-        if (next == NULL || limit > at) {
+        if (next == NULL || limit > at)
             return (th_gap){at, th_min(limit, end) - at, limit - at};
-        }
         at = th_span_end(&next->span);
     }
     return (th_gap){0};
@@ -86,16 +81,14 @@ th_gap th_sum_gaps(const th_pool *pool, const th_region *region, th_span range) 
 }
 
 uint64_t th_last_use(const th_region *region, th_span range, uint64_t freed_at) {
-    TH_MAPPINGS_EACH(mapping, region, range) {
+    TH_MAPPINGS_EACH(mapping, region, range)
         freed_at = th_max(freed_at, mapping->used_at);
-    }
     return freed_at;
 }
 
 th_gap th_first_gap_for(const th_pool *pool, const th_block *block, uint64_t extent_size) {
     th_gap gap = th_next_gap(pool, block, block->address);
-    while (gap.size > 0 && gap.room < extent_size) {
+    while (gap.size > 0 && gap.room < extent_size)
         gap = th_next_gap(pool, block, gap.address + gap.size);
-    }
     return gap;
 }

@@ -28,11 +28,9 @@ void th_departure_add_unmapped(th_departure *self, th_extent *extent) {
 void th_departure_add_extent(th_departure *self, const th_extent *idle) {
     self->bytes += idle->size;
     /* The work at an extent's other addresses came before that at the active one. */
-    TH_LIST_EACH(th_mapping, alias, &idle->mappings) {
-        if (alias != idle->active_mapping) {
+    TH_LIST_EACH(th_mapping, alias, &idle->mappings)
+        if (alias != idle->active_mapping)
             th_departure_add_spare(self, alias);
-        }
-    }
     th_departure_add_spare(self, idle->active_mapping);
 }
 
@@ -65,19 +63,16 @@ static tally_status take_next_step(th_pool *pool, th_departure *self, th_fate fa
     th_extent *extent = self->mappings->extent;
     TH_TRY(th_mapping_remove(pool, self->mappings));
     self->mappings = next;
-    if (extent->mappings.first == NULL && fate == TH_RELEASE_EXTENTS) {
+    if (extent->mappings.first == NULL && fate == TH_RELEASE_EXTENTS)
         th_departure_add_unmapped(self, extent);
-    }
     return TALLY_OK;
 }
 
 static void keep_the_rest(th_pool *pool, const th_departure *self) {
-    for (th_extent *extent = self->extents; extent != NULL; extent = extent->next_leaving) {
+    for (th_extent *extent = self->extents; extent != NULL; extent = extent->next_leaving)
         extent->is_leaving = false;
-    }
-    for (th_region *segment = self->segments; segment != NULL; segment = segment->next_leaving) {
+    for (th_region *segment = self->segments; segment != NULL; segment = segment->next_leaving)
         th_segment_set_leaving(pool, segment, false);
-    }
     for (th_mapping *mapping = self->mappings; mapping != NULL; mapping = mapping->next_leaving) {
         mapping->is_leaving = false;
         mapping->extent->leaving_mappings--;
@@ -89,9 +84,8 @@ tally_status th_depart(th_pool *pool, th_departure *self, th_fate fate, tally_st
     th_change_begin(pool, &change);
     tally_status status = chosen;
     while (status == TALLY_OK && !th_is_capturing(pool) &&
-           (self->extents != NULL || self->segments != NULL || self->mappings != NULL)) {
+           (self->extents != NULL || self->segments != NULL || self->mappings != NULL))
         status = take_next_step(pool, self, fate);
-    }
     keep_the_rest(pool, self);
     th_change_end(pool, &change);
     return status;

@@ -12,13 +12,11 @@
 
 tally_status th_extent_create(th_pool *pool, th_size_class size_class, uint64_t size,
                               th_extent **created) {
-    if (size > th_room_under_limit(pool)) {
+    if (size > th_room_under_limit(pool))
         return TALLY_ERROR_OUT_OF_MEMORY;
-    }
     th_extent *extent = calloc(1, sizeof *extent);
-    if (extent == NULL) {
+    if (extent == NULL)
         return th_fail_host_memory();
-    }
     th_count_memory_call(pool);
     const tally_status status = th_driver_create(pool->driver, size, &extent->handle);
     if (status != TALLY_OK) {
@@ -50,9 +48,8 @@ tally_status th_extent_release(th_pool *pool, th_extent *unmapped) {
 tally_status th_mapping_add(th_pool *pool, th_region *region, uint64_t address, th_extent *extent) {
     TH_TRY(th_mapping_table_reserve(&region->mappings, (th_span){address, extent->size}));
     th_mapping *mapping = calloc(1, sizeof *mapping);
-    if (mapping == NULL) {
+    if (mapping == NULL)
         return th_fail_host_memory();
-    }
     th_count_memory_call(pool);
     const tally_status status =
         TH_DRIVER_CALL(pool->driver, map, address, extent->size, extent->handle);
@@ -114,9 +111,8 @@ static th_span first_run(const th_region *region, th_span range, bool again) {
     th_span run = {0};
     TH_MAPPINGS_EACH(mapping, region, range) {
         const bool is_wanted = again || !mapping->is_accessible;
-        if (run.size > 0 && (!is_wanted || mapping->span.address != th_span_end(&run))) {
+        if (run.size > 0 && (!is_wanted || mapping->span.address != th_span_end(&run)))
             break;
-        }
         if (is_wanted) {
             run = (th_span){run.size > 0 ? run.address : mapping->span.address,
                             run.size + mapping->span.size};
@@ -147,9 +143,8 @@ tally_status th_mappings_open(th_pool *pool, const th_block *claimed) {
 }
 
 tally_status th_mappings_reopen(th_pool *pool) {
-    if (pool->driver->table.set_access == NULL) {
+    if (pool->driver->table.set_access == NULL)
         return TALLY_OK;
-    }
     th_change change;
     th_change_begin(pool, &change);
     pool->memory.reopenings++;

@@ -54,9 +54,8 @@ static int newest_first(const void *first, const void *second) {
 }
 
 bool th_selects_lane(th_selection selection, const th_lane *lane) {
-    if (lane->private_pool != NULL || selection.lanes == TH_PRIVATE_LANES) {
+    if (lane->private_pool != NULL || selection.lanes == TH_PRIVATE_LANES)
         return lane->private_pool != NULL && lane->private_pool->id == selection.private_pool;
-    }
     return selection.lanes == TH_PUBLIC_LANES ||
            (selection.lanes == TH_LEFT_OVER_LANES
                 ? lane->stream->own_lane != lane && !lane->is_closed
@@ -65,17 +64,15 @@ bool th_selects_lane(th_selection selection, const th_lane *lane) {
 
 const th_list *th_selected_group(const th_pool *pool, th_selection selection) {
     static const th_list none;
-    if (selection.lanes != TH_PRIVATE_LANES) {
+    if (selection.lanes != TH_PRIVATE_LANES)
         return &pool->cache.public_lanes;
-    }
     const th_entry *found = *th_lookup_slot(&pool->cache.private_pools, selection.private_pool);
     return found != NULL ? &((const th_private_pool *)found)->lanes : &none;
 }
 
 static tally_status collect_from(th_pool *pool, const th_arena *arena) {
-    TH_INDEX_EACH(block, &arena->index, pool->driver->page) {
+    TH_INDEX_EACH(block, &arena->index, pool->driver->page)
         TH_TRY(collect_in(pool, block));
-    }
     return TALLY_OK;
 }
 
@@ -90,11 +87,9 @@ static tally_status sort(th_pool *pool, th_idle_order order) {
 tally_status th_idle_collect(th_pool *pool, th_selection selection, th_idle_order order) {
     pool->memory.idle.count = 0;
     TH_LIST_EACH_BY(th_lane, in_group, lane, th_selected_group(pool, selection)) {
-        for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++) {
-            if (!selection.omits[size_class] && th_selects_lane(selection, lane)) {
+        for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++)
+            if (!selection.omits[size_class] && th_selects_lane(selection, lane))
                 TH_TRY(collect_from(pool, &lane->arenas[size_class]));
-            }
-        }
     }
     return sort(pool, order);
 }
@@ -106,13 +101,10 @@ tally_status th_idle_collect_arena(th_pool *pool, const th_arena *arena, th_idle
 }
 
 bool th_has_idle_memory(const th_block *block) {
-    if (block->state != TH_BLOCK_FREE || block->region->arena->lane->private_pool != NULL) {
+    if (block->state != TH_BLOCK_FREE || block->region->arena->lane->private_pool != NULL)
         return false;
-    }
-    TH_MAPPINGS_EACH(mapping, block->region, th_block_span(block)) {
-        if (is_idle_in(block, mapping)) {
+    TH_MAPPINGS_EACH(mapping, block->region, th_block_span(block))
+        if (is_idle_in(block, mapping))
             return true;
-        }
-    }
     return is_idle_segment(block);
 }

@@ -21,9 +21,8 @@ static th_mapping *listed_at(th_link *link) {
 }
 
 void th_idle_list_clear(th_arena *arena) {
-    while (arena->idle.mappings.first != NULL) {
+    while (arena->idle.mappings.first != NULL)
         th_idle_list_remove(listed_at(arena->idle.mappings.first));
-    }
     arena->idle.was_filled = false;
 }
 
@@ -50,9 +49,8 @@ th_mapping *th_idle_list_next(th_arena *arena, th_idle_order order, th_mapping *
     for (;;) {
         th_mapping *mapping = listed_at(order == TH_NEWEST_FIRST ? from->next : from->previous);
         if (mapping == NULL ||
-            (mapping->counts_users && mapping->users == 0 && th_may_be_idle(mapping))) {
+            (mapping->counts_users && mapping->users == 0 && th_may_be_idle(mapping)))
             return mapping;
-        }
         from = &mapping->among_idle; /* which keeps its neighbours */
         th_idle_list_remove(mapping);
     }

@@ -7,9 +7,8 @@
 
 static void count_pin(const th_pin *pin, int change) {
     pin->region->pins += (uint32_t)change;
-    TH_MAPPINGS_EACH(mapping, pin->region, pin->span) {
+    TH_MAPPINGS_EACH(mapping, pin->region, pin->span)
         mapping->pins += (uint32_t)change;
-    }
 }
 
 tally_status th_pin_add(th_pool *pool, const th_block *block, const void *pointer, uint64_t size) {
@@ -21,9 +20,8 @@ tally_status th_pin_add(th_pool *pool, const th_block *block, const void *pointe
     }
     TH_TRY(th_lookup_reserve(&pool->memory.pins));
     th_pin *pin = malloc(sizeof *pin);
-    if (pin == NULL) {
+    if (pin == NULL)
         return th_fail_host_memory();
-    }
     *pin = (th_pin){.entry.key = span.address, .span = span, .region = block->region};
     th_lookup_insert(&pool->memory.pins, &pin->entry);
     count_pin(pin, 1);

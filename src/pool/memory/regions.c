@@ -28,9 +28,8 @@ static tally_status give_back(th_pool *pool, const th_region *region) {
 static tally_status take(th_pool *pool, th_region *region) {
     const uint64_t size = region->span.size;
     th_count_memory_call(pool);
-    if (!region->is_segment) {
+    if (!region->is_segment)
         return th_driver_reserve(pool->driver, size, &region->handle);
-    }
     pool->memory.promised += size;
     const tally_status status =
         TH_UNLOCKED(pool, th_driver_allocate(pool->driver, size, &region->handle));
@@ -76,9 +75,8 @@ static tally_status open_region(th_pool *pool, th_arena *arena, uint64_t size, b
     TH_TRY(th_records_reserve(&pool->blocks, sizeof(th_block), 1));
     const uint64_t host_pages = th_is_host(pool) ? size / pool->driver->page : 0;
     th_region *region = calloc(1, sizeof *region + host_pages * sizeof(th_host_page));
-    if (region == NULL) {
+    if (region == NULL)
         return th_fail_host_memory();
-    }
     *region = (th_region){.order.rank = is_segment ? 0 : th_next_search(pool),
                           .arena = arena,
                           .span.size = size,
@@ -114,9 +112,8 @@ tally_status th_region_reserve(th_pool *pool, th_arena *arena, uint64_t size) {
 }
 
 tally_status th_segment_allocate(th_pool *pool, th_arena *arena, uint64_t size) {
-    if (size > th_room_under_limit(pool)) {
+    if (size > th_room_under_limit(pool))
         return TALLY_ERROR_OUT_OF_MEMORY;
-    }
     th_change change;
     th_change_begin(pool, &change);
     const tally_status status = open_region(pool, arena, size, true);
@@ -151,11 +148,10 @@ void th_segment_set_leaving(th_pool *pool, th_region *region, bool is_leaving) {
     TH_EMIT(region, pool, region, !is_leaving);
     region->is_leaving = is_leaving;
     block->state = is_leaving ? TH_BLOCK_CLAIMED : TH_BLOCK_FREE;
-    if (is_leaving) {
+    if (is_leaving)
         th_index_remove(&region->arena->index, block);
-    } else {
+    else
         th_index_insert(&region->arena->index, block);
-    }
 }
 
 tally_status th_segment_free(th_pool *pool, th_region *region) {

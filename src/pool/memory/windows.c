@@ -12,9 +12,8 @@ static tally_status is_available(const th_handover *handover, th_mapping *mappin
     const th_mapping *active = mapping->extent->active_mapping;
     *answer =
         !mapping->is_leaving && (active == mapping || (active->users == 0 && active->pins == 0));
-    if (!*answer || active == mapping) {
+    if (!*answer || active == mapping)
         return TALLY_OK;
-    }
     if (mapping->was_held_up && !handover->may_follow) {
         *answer = false;
         return TALLY_OK;
@@ -34,9 +33,8 @@ static tally_status find_obstacle(const th_handover *handover, const th_region *
     for (th_mapping *mapping = th_mapping_before(&region->mappings, th_span_end(&window));
          mapping != NULL && th_span_end(&mapping->span) > window.address;
          mapping = mapping->before) {
-        if (!mapping->counts_users && !mapping->is_leaving) {
+        if (!mapping->counts_users && !mapping->is_leaving)
             continue;
-        }
         bool is_open = mapping->extent->seen_in != search;
         mapping->extent->seen_in = search;
         TH_TRY(is_open ? is_available(handover, mapping, &is_open) : TALLY_OK);
@@ -55,9 +53,8 @@ static tally_status slide(const th_handover *handover, const th_region *region, 
     while (window->address <= last_start) {
         uint64_t obstacle_end = 0;
         TH_TRY(find_obstacle(handover, region, *window, &obstacle_end));
-        if (obstacle_end == 0) {
+        if (obstacle_end == 0)
             return TALLY_OK;
-        }
         region->arena->looks++;
         window->address = th_round_up(obstacle_end, alignment);
     }
@@ -106,24 +103,21 @@ typedef enum finding { OBSTRUCTED, USABLE, UNSURE } finding;
 static finding look_over(const th_region *region, uint64_t search, th_span window,
                          th_mapping **first, uint64_t *obstacle_end) {
     th_mapping *mapping = th_mapping_from(&region->mappings, th_span_end(&window) - 1);
-    if (mapping == NULL || mapping->span.address >= th_span_end(&window)) {
+    if (mapping == NULL || mapping->span.address >= th_span_end(&window))
         return UNSURE;
-    }
     for (;;) {
         th_extent *extent = mapping->extent;
         const th_mapping *active = extent->active_mapping;
-        if (!mapping->is_accessible || mapping->is_leaving) {
+        if (!mapping->is_accessible || mapping->is_leaving)
             return UNSURE;
-        }
         if (extent->seen_in == search ||
             (active != mapping && (active->users | active->pins) != 0)) {
             *obstacle_end = th_span_end(&mapping->span);
             return OBSTRUCTED;
         }
         if (mapping->was_held_up ||
-            (active->region != region && active->region->arena != region->arena)) {
+            (active->region != region && active->region->arena != region->arena))
             return UNSURE;
-        }
         extent->seen_in = search;
         const uint64_t reached = mapping->span.address;
         if (reached <= window.address) {
@@ -131,9 +125,8 @@ static finding look_over(const th_region *region, uint64_t search, th_span windo
             return USABLE;
         }
         mapping = mapping->before;
-        if (mapping == NULL || th_span_end(&mapping->span) < reached) {
+        if (mapping == NULL || th_span_end(&mapping->span) < reached)
             return UNSURE;
-        }
     }
 }
 
@@ -147,32 +140,28 @@ static th_block *claim_mapped(th_pool *pool, th_block *block, th_span window, th
     for (th_mapping *mapping = first;
          mapping != NULL && mapping->span.address < th_span_end(&window);
          mapping = mapping->after) {
-        if (th_is_spare(mapping)) {
+        if (th_is_spare(mapping))
             th_alias_activate(pool, mapping, mapping->extent->active_mapping->used_at);
-        }
         th_alias_count(mapping, claimed);
     }
     th_block *next = claimed->after;
     if ((claimed->flags & TH_BLOCK_ON_ALIAS) == 0 && next->state == TH_BLOCK_FREE &&
-        next->free.ready == 0) {
+        next->free.ready == 0)
         next->free.ready = th_ready_bytes(next->region, th_block_span(next));
-    }
     return claimed;
 }
 
 th_block *th_claim_mapped_window(th_pool *pool, th_block *block, uint64_t size) {
-    if (pool->blocks.spares->next == NULL) {
+    if (pool->blocks.spares->next == NULL)
         return NULL; /* it may have to cut twice */
-    }
     for (unsigned tried = 1; block != NULL; block = th_next_to_try(block, tried++)) {
         for (th_span window = {block->address, size};
              th_span_end(&window) <= block->address + block->size;) {
             th_mapping *first = NULL;
             const finding found =
                 look_over(block->region, th_next_search(pool), window, &first, &window.address);
-            if (found != OBSTRUCTED) {
+            if (found != OBSTRUCTED)
                 return found == USABLE ? claim_mapped(pool, block, window, first) : NULL;
-            }
             block->region->arena->looks++;
         }
     }

@@ -41,9 +41,8 @@ void th_await_capture_start(void) {
     /* A thread that looked before the capture was counted has announced its call once it lets go.
      */
     th_await_holders(TH_RANK_POOL);
-    while (atomic_load(&calls_before_capture) > 0) {
+    while (atomic_load(&calls_before_capture) > 0)
         th_pause();
-    }
 }
 
 void th_capture_after_fork(void) {

@@ -62,12 +62,10 @@ static tally_status await_known_streams(th_pool *pool, bool *is_done) {
 }
 
 tally_status th_handover_await(th_pool *pool, th_stream *stream, uint64_t clock) {
-    if (stream->state != TH_STREAM_DEVICE) {
+    if (stream->state != TH_STREAM_DEVICE)
         return th_stream_await(pool, stream, clock);
-    }
-    if (stream->done >= clock || th_is_capturing(pool)) {
+    if (stream->done >= clock || th_is_capturing(pool))
         return TALLY_OK;
-    }
     /* Other streams' records learn nothing from this, as they may be those of another device. */
     const uint64_t covered = th_min(pool->order.clock, pool->order.submitted);
     bool is_done = true;

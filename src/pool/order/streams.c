@@ -7,9 +7,8 @@
 uint64_t th_thread_serial(void) {
     static _Atomic uint64_t threads_seen;
     static _Thread_local uint64_t serial;
-    if (serial == 0) {
+    if (serial == 0)
         serial = atomic_fetch_add(&threads_seen, 1) + 1;
-    }
     return serial;
 }
 
@@ -41,9 +40,8 @@ static th_lookup *table_of(th_pool *pool, const th_stream *stream) {
 
 void th_stream_close(th_pool *pool, th_stream *stream, th_stream_state state) {
     th_entry **slot = th_lookup_slot(table_of(pool, stream), stream->entry.key);
-    if (*slot == &stream->entry) {
+    if (*slot == &stream->entry)
         th_lookup_remove(table_of(pool, stream), slot);
-    }
     stream->state = state;
 }
 
@@ -63,16 +61,14 @@ void th_streams_drop_unused(th_pool *pool) {
 }
 
 static tally_status add_stream(th_pool *pool, th_stream record, th_stream **stream) {
-    if (pool->order.streams_until_sweep == 0) {
+    if (pool->order.streams_until_sweep == 0)
         th_streams_drop_unused(pool);
-    } else {
+    else
         pool->order.streams_until_sweep--;
-    }
     TH_TRY(th_lookup_reserve(table_of(pool, &record)));
     *stream = malloc(sizeof **stream);
-    if (*stream == NULL) {
+    if (*stream == NULL)
         return th_fail_host_memory();
-    }
     **stream = record;
     if (record.state == TH_STREAM_OPEN) {
         (*stream)->entry.key = record.thread != 0 ? record.thread : th_address_of(record.handle);
@@ -84,9 +80,8 @@ static tally_status add_stream(th_pool *pool, th_stream record, th_stream **stre
 
 tally_status th_stream_open(th_pool *pool, tally_stream handle, th_stream **stream) {
     *stream = th_stream_find(pool, handle);
-    if (*stream != NULL) {
+    if (*stream != NULL)
         return TALLY_OK;
-    }
     handle = own_handle(pool, handle);
     const bool has_events = th_driver_has_events(pool->driver);
     if (handle != NULL && !has_events) {

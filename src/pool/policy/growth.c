@@ -36,9 +36,8 @@ uint64_t th_excess_before_growth(const th_figures *heap, uint64_t growth) {
 /* Where extents are few, half of them must be able to hold the device. The other half is for gaps
  * that only a smaller one fits. */
 static uint64_t smallest_extent(const th_figures *heap) {
-    if (heap->max_segments == UINT64_MAX) {
+    if (heap->max_segments == UINT64_MAX)
         return heap->page;
-    }
     const uint64_t to_hold =
         heap->device_total != UINT64_MAX ? heap->device_total : 8 * heap->high_water;
     return th_round_up(2 * to_hold / heap->max_segments + 1, heap->page);
@@ -87,9 +86,8 @@ th_stitch_history th_after_stitch(const th_figures *heap, th_stitch_history hist
     history.looks = history.debt > 0 ? history.looks : 0;
     /* A stitch that is a large part of the heap saves much, so it counts for less. */
     const uint64_t sixteenths = th_max(16 * bytes / th_max(heap->committed, 1), 1);
-    if (is_part_of_growth(heap, &history)) {
+    if (is_part_of_growth(heap, &history))
         history.debt = th_min(history.debt, history.debt_at_rise);
-    }
     if (heap->high_water > history.high_water) {
         history.high_water = heap->high_water;
         history.rose_at = clock;

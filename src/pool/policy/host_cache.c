@@ -32,12 +32,10 @@ uint64_t th_host_cache_bound(uint64_t address_limit) {
 
 /* A size that comes back shows a repeated step, which needs its cache. */
 th_host_trend th_trend_after_request(th_host_trend trend, uint64_t size) {
-    if (size > trend.largest) {
+    if (size > trend.largest)
         return (th_host_trend){size, trend.largest, trend.records + 1, 0};
-    }
-    if (size == trend.before_largest || ++trend.since_record > MOST_BETWEEN_RECORDS) {
+    if (size == trend.before_largest || ++trend.since_record > MOST_BETWEEN_RECORDS)
         trend.records = 0;
-    }
     return trend;
 }
 

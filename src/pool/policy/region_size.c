@@ -37,12 +37,10 @@ uint64_t th_smaller_reservation(const th_figures *heap, uint64_t refused, uint64
 
 /* Where segments are few, each must be large enough that all of them can hold the device. */
 static uint64_t preferred_segment(const th_figures *heap, uint64_t least, bool is_large) {
-    if (heap->max_segments == UINT64_MAX) {
+    if (heap->max_segments == UINT64_MAX)
         return is_large && least < SHARED_SEGMENT / 2 ? SHARED_SEGMENT : least;
-    }
-    if (heap->device_total != UINT64_MAX) {
+    if (heap->device_total != UINT64_MAX)
         return heap->device_total / heap->max_segments;
-    }
     return heap->max_segment_size != UINT64_MAX ? heap->max_segment_size
                                                 : th_max(heap->committed, SHARED_SEGMENT);
 }

@@ -25,9 +25,8 @@ static bool has_busy_memory(th_pool *pool) {
 static void set_owed(th_pool *pool, bool is_owed) {
     pool->reclaim.owes_cache = is_owed;
     pool->reclaim.calls_until_scan = pool->memory.idle.count / EXTENTS_PER_CALL;
-    if (is_owed) {
+    if (is_owed)
         th_forget_warm_lanes(pool);
-    }
 }
 
 static bool is_time_to_scan(th_pool *pool) {
@@ -36,9 +35,8 @@ static bool is_time_to_scan(th_pool *pool) {
 }
 
 static void collect_pending(th_pool *pool) {
-    if (th_current(pool, TH_CACHED) + th_current(pool, TH_PENDING) > pool->reclaim.cache_bound) {
+    if (th_current(pool, TH_CACHED) + th_current(pool, TH_PENDING) > pool->reclaim.cache_bound)
         (void)th_pending_collect(pool);
-    }
 }
 
 static void release_excess(th_pool *pool, th_wait_mode wait_mode) {
@@ -67,22 +65,19 @@ void th_cache_limit_apply(th_pool *pool, th_wait_mode wait_mode) {
 }
 
 void th_cache_limit_after_free(th_pool *pool, const th_block *freed) {
-    if (pool->reclaim.cache_bound == TH_NO_BOUND) {
+    if (pool->reclaim.cache_bound == TH_NO_BOUND)
         return;
-    }
     /* If this free left no whole extent idle, nothing new can be released: skip the scan. */
     const bool may_help = freed == NULL || th_has_idle_memory(freed) || is_time_to_scan(pool);
     const uint64_t pending = th_current(pool, TH_PENDING);
     collect_pending(pool);
     pool->reclaim.owes_cache &= excess(pool) > 0;
-    if (excess(pool) == 0 || !(may_help || th_current(pool, TH_PENDING) < pending)) {
+    if (excess(pool) == 0 || !(may_help || th_current(pool, TH_PENDING) < pending))
         return;
-    }
-    if (th_has_undeclared_uses(pool)) {
+    if (th_has_undeclared_uses(pool))
         set_owed(pool, true);
-    } else {
+    else
         release_excess(pool, TH_SKIP_BUSY);
-    }
 }
 
 void th_cache_limit_after_alloc(th_pool *pool, bool has_collected_pending) {

@@ -19,34 +19,27 @@ typedef void (*hole_visitor)(sweep *self, th_region *region, th_span hole);
 static void visit_overlap(sweep *self, hole_visitor visit, const th_block *block, th_span memory) {
     const uint64_t start = th_max(memory.address, block->address);
     const uint64_t end = th_min(th_span_end(&memory), block->address + block->size);
-    if (self->found < self->wanted) {
+    if (self->found < self->wanted)
         visit(self, block->region, (th_span){start, end - start});
-    }
 }
 
 /* Only what is mapped is the pool's own. */
 static void visit_block(sweep *self, hole_visitor visit, const th_block *block) {
     const th_region *region = block->region;
-    if (region->is_segment && region->pins == 0) {
+    if (region->is_segment && region->pins == 0)
         visit_overlap(self, visit, block, region->span);
-    }
-    TH_MAPPINGS_EACH(mapping, region, th_block_span(block)) {
-        if (mapping->pins == 0) {
+    TH_MAPPINGS_EACH(mapping, region, th_block_span(block))
+        if (mapping->pins == 0)
             visit_overlap(self, visit, block, mapping->span);
-        }
-    }
 }
 
 static void visit_holes(th_pool *pool, sweep *self, hole_visitor visit) {
     TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        if (!th_selects_lane((th_selection){0}, lane)) {
+        if (!th_selects_lane((th_selection){0}, lane))
             continue;
-        }
-        for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++) {
-            TH_INDEX_EACH(block, &lane->arenas[size_class].index, SMALLEST_HOLE) {
+        for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++)
+            TH_INDEX_EACH(block, &lane->arenas[size_class].index, SMALLEST_HOLE)
                 visit_block(self, visit, block);
-            }
-        }
     }
 }
 
@@ -121,17 +114,15 @@ void th_release_resident_pages(th_pool *pool, uint64_t wanted) {
     sweep any = {.most = UINT32_MAX, .wanted = wanted};
     if (wanted > 0 && th_may_give_back(pool)) {
         release_extents(pool, &any);
-        if (any.found < wanted) {
+        if (any.found < wanted)
             visit_holes(pool, &any, empty_hole);
-        }
     }
 }
 
 void th_note_pages_dropped(const th_block *block) {
     for (uint64_t at = th_round_up(block->address, TH_HUGE_PAGE); at < block->address + block->size;
-         at += TH_HUGE_PAGE) {
+         at += TH_HUGE_PAGE)
         th_host_page_at(block->region, at)->owners = 0;
-    }
 }
 
 void th_empty_block(const th_block *block) {

@@ -8,12 +8,10 @@
 
 static tally_status choose_idle(th_pool *pool, th_selection selection, uint64_t wanted,
                                 th_departure *departure) {
-    TH_LIST_EACH(th_extent, extent, &pool->memory.unmapped_extents) {
+    TH_LIST_EACH(th_extent, extent, &pool->memory.unmapped_extents)
         if (departure->bytes < wanted && !extent->is_leaving &&
-            !selection.omits[extent->size_class]) {
+            !selection.omits[extent->size_class])
             th_departure_add_unmapped(departure, extent);
-        }
-    }
     const th_handover handover = th_handover_begin(pool, NULL, false);
     TH_TRY(th_idle_collect(pool, selection, TH_OLDEST_FIRST));
     for (size_t i = 0; i < pool->memory.idle.count && departure->bytes < wanted; i++) {
@@ -21,9 +19,8 @@ static tally_status choose_idle(th_pool *pool, th_selection selection, uint64_t 
         bool is_allowed = false;
         TH_TRY(
             th_handover_allows(&handover, idle->block->region->arena, idle->freed_at, &is_allowed));
-        if (is_allowed) {
+        if (is_allowed)
             th_departure_add_idle(pool, departure, idle);
-        }
     }
     return TALLY_OK;
 }
@@ -41,12 +38,10 @@ static tally_status choose_spares_in(const th_handover *handover, const th_lane 
     TH_LIST_EACH_BY(th_region, in_lane, region, &lane->regions) {
         TH_MAPPINGS_EACH(mapping, region, region->span) {
             bool is_allowed = false;
-            if (th_is_spare(mapping) && !mapping->is_leaving && mapping->users == 0) {
+            if (th_is_spare(mapping) && !mapping->is_leaving && mapping->users == 0)
                 TH_TRY(th_handover_allows(handover, region->arena, mapping->used_at, &is_allowed));
-            }
-            if (is_allowed) {
+            if (is_allowed)
                 th_departure_add_spare(departure, mapping);
-            }
         }
     }
     return TALLY_OK;

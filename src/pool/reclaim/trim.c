@@ -15,11 +15,9 @@
 
 tally_status th_gather(th_pool *pool, th_selection selection) {
     TH_TRY(th_private_pools_collect(pool));
-    TH_LIST_EACH_BY(th_lane, in_group, lane, &pool->cache.public_lanes) {
-        if (th_selects_lane(selection, lane)) {
+    TH_LIST_EACH_BY(th_lane, in_group, lane, &pool->cache.public_lanes)
+        if (th_selects_lane(selection, lane))
             th_workspace_drop(pool, lane);
-        }
-    }
     return th_pending_collect(pool);
 }
 
@@ -42,9 +40,8 @@ static tally_status close_empty_regions(th_pool *pool, const th_lane *lane) {
     TH_LIST_EACH_BY(th_region, in_lane, region, &lane->regions) {
         const th_block *first = region->edge.after;
         if (!region->is_segment && region->mappings.last == NULL && first->state == TH_BLOCK_FREE &&
-            th_block_fills_region(first)) {
+            th_block_fills_region(first))
             TH_TRY(th_region_unreserve(pool, region));
-        }
     }
     return TALLY_OK;
 }
@@ -56,9 +53,8 @@ static tally_status release_finished(th_pool *pool, th_selection selection) {
 }
 
 static tally_status trim(th_pool *pool, th_selection selection, th_wait_mode wait_mode) {
-    if (th_is_capturing(pool)) {
+    if (th_is_capturing(pool))
         return TALLY_OK;
-    }
     TH_TRY(release_finished(pool, selection));
     if (wait_mode != TH_SKIP_BUSY) {
         th_wait wait = {
@@ -74,12 +70,10 @@ static tally_status trim(th_pool *pool, th_selection selection, th_wait_mode wai
         /* Another thread may have begun to give back what was waited for. */
         (void)(wait_mode == TH_WAIT && th_changes_await(pool, NULL));
     }
-    if (!th_may_give_back(pool)) {
+    if (!th_may_give_back(pool))
         return TALLY_OK;
-    }
-    TH_LIST_EACH_BY(th_lane, in_group, lane, th_selected_group(pool, selection)) {
+    TH_LIST_EACH_BY(th_lane, in_group, lane, th_selected_group(pool, selection))
         TH_TRY(th_selects_lane(selection, lane) ? close_empty_regions(pool, lane) : TALLY_OK);
-    }
     return th_streams_prune(pool);
 }
 
@@ -95,8 +89,7 @@ tally_status th_trim(th_pool *pool, th_wait_mode wait_mode) {
 tally_status th_trim_released_pools(th_pool *pool, th_wait_mode wait_mode) {
     const th_selection left_over = {.lanes = TH_LEFT_OVER_LANES};
     bool has_any = pool->cache.released_pools.first != NULL;
-    TH_LIST_EACH_BY(th_lane, in_group, lane, &pool->cache.public_lanes) {
+    TH_LIST_EACH_BY(th_lane, in_group, lane, &pool->cache.public_lanes)
         has_any |= th_selects_lane(left_over, lane);
-    }
     return has_any ? trim(pool, left_over, wait_mode) : TALLY_OK;
 }

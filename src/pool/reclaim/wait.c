@@ -19,9 +19,8 @@ static void add_to_offer(const th_wait *self, th_stream *stream, uint64_t stamp,
 }
 
 static void offer_pending(th_pool *pool, const th_wait *self, th_stream *user) {
-    if (self->goal == TH_FOR_SPARES) {
+    if (self->goal == TH_FOR_SPARES)
         return;
-    }
     const bool takes_all = self->goal == TH_FOR_ALL && self->selection.lanes == TH_PUBLIC_LANES;
     TH_LIST_EACH(th_use, use, &user->uses) {
         const th_arena *arena = use->block->region->arena;
@@ -57,28 +56,22 @@ static tally_status offer_idle(th_pool *pool, const th_wait *self) {
 
 static void offer_spares_in(th_pool *pool, const th_wait *self, const th_lane *lane) {
     th_stream *stream = th_deciding_stream(pool, lane);
-    TH_LIST_EACH_BY(th_region, in_lane, region, &lane->regions) {
-        TH_MAPPINGS_EACH(mapping, region, region->span) {
+    TH_LIST_EACH_BY(th_region, in_lane, region, &lane->regions)
+        TH_MAPPINGS_EACH(mapping, region, region->span)
             add_to_offer(self, stream, th_is_spare(mapping) ? mapping->used_at : 0, 0);
-        }
-    }
 }
 
 static void offer_spares(th_pool *pool, const th_wait *self) {
-    TH_LIST_EACH_BY(th_lane, in_group, lane, th_selected_group(pool, self->selection)) {
-        if (th_selects_lane(self->selection, lane)) {
+    TH_LIST_EACH_BY(th_lane, in_group, lane, th_selected_group(pool, self->selection))
+        if (th_selects_lane(self->selection, lane))
             offer_spares_in(pool, self, lane);
-        }
-    }
 }
 
 static bool is_better(const th_wait *self, const th_stream *stream, const th_stream *best) {
-    if (stream->offer.clock == 0 || stream->offer.refused_in == self->serial) {
+    if (stream->offer.clock == 0 || stream->offer.refused_in == self->serial)
         return false;
-    }
-    if (best == NULL || best->offer.bytes < self->wanted) {
+    if (best == NULL || best->offer.bytes < self->wanted)
         return best == NULL || stream->offer.bytes > best->offer.bytes;
-    }
     return stream->offer.bytes >= self->wanted && stream->state != TH_STREAM_DEVICE &&
            stream->offer.clock < best->offer.clock;
 }
@@ -93,13 +86,11 @@ static tally_status choose(th_pool *pool, const th_wait *self, th_stream **best)
     }
     TH_TRY(self->goal == TH_FOR_MEMORY || self->goal == TH_FOR_ALL ? offer_idle(pool, self)
                                                                    : TALLY_OK);
-    if (self->goal == TH_FOR_SPARES || self->goal == TH_FOR_ALL) {
+    if (self->goal == TH_FOR_SPARES || self->goal == TH_FOR_ALL)
         offer_spares(pool, self);
-    }
     *best = NULL;
-    TH_LIST_EACH(th_stream, stream, &pool->order.streams) {
+    TH_LIST_EACH(th_stream, stream, &pool->order.streams)
         *best = self->mode == TH_WAIT && is_better(self, stream, *best) ? stream : *best;
-    }
     bool is_allowed = is_better(self, device, *best);
     TH_TRY(is_allowed && self->mode == TH_WAIT_IF_IDLE
                ? th_known_streams_have_passed(pool, self->horizon, &is_allowed)

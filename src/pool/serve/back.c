@@ -29,14 +29,12 @@ static tally_status check_room(th_pool *pool, th_request *request, uint64_t grow
     const uint64_t under_limit = th_round_down(th_room_under_limit(pool), heap.page);
     int64_t reported = TALLY_UNSET;
     int64_t total = TALLY_UNSET;
-    if (growth > under_limit || growth > th_largest_extent(&heap)) {
+    if (growth > under_limit || growth > th_largest_extent(&heap))
         th_driver_memory_info(pool->driver, &reported, &total);
-    }
     const uint64_t room =
         reported != TALLY_UNSET ? th_min(under_limit, (uint64_t)reported) : under_limit;
-    if (growth <= room) {
+    if (growth <= room)
         return TALLY_OK;
-    }
     th_extent *extent = NULL;
     const tally_status status =
         growth <= heap.max_segment_size
@@ -65,18 +63,16 @@ static tally_status grow(th_pool *pool, const th_request *request, const th_bloc
     const th_figures heap = th_request_figures(pool, request);
     uint64_t size = 0;
     for (th_gap gap = th_next_gap(pool, block, block->address); gap.size > 0;
-         gap = th_next_gap(pool, block, gap.address + size)) {
+         gap = th_next_gap(pool, block, gap.address + size))
         TH_TRY(add_extent(pool, &heap, block->region, gap, &size));
-    }
     return TALLY_OK;
 }
 
 static tally_status fill_gaps(th_pool *pool, th_request *request, th_block *block) {
     TH_TRY(map_unmapped_extents(pool, block));
     const th_gap gaps = th_sum_gaps(pool, block->region, th_block_span(block));
-    if (gaps.size == 0) {
+    if (gaps.size == 0)
         return TALLY_OK;
-    }
     th_donors donors;
     TH_TRY(th_choose_donors(pool, request, gaps.size, gaps.room, &donors));
     TH_TRY(check_room(pool, request, gaps.size - th_min(gaps.size, donors.bytes)));

@@ -15,9 +15,8 @@ static void consider(const th_arena *arena, const th_request *request, uint64_t 
     TH_INDEX_EACH(block, &arena->index, request->size) {
         const th_span part = th_longest_backed(block);
         const th_span range = {th_round_up(part.address, request->alignment), request->size};
-        if (th_span_covers(part, range) && part.size + surcharge <= best->cost) {
+        if (th_span_covers(part, range) && part.size + surcharge <= best->cost)
             *best = (th_offer){block, range, part.size + surcharge};
-        }
     }
 }
 
@@ -35,9 +34,8 @@ static th_offer find_lender(const th_pool *pool, const th_request *request, bool
     TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
         const bool is_own_stream = lane->stream == own->stream;
         /* Whoever asks for plain memory may need it to be so. */
-        if ((spares_a_wait && is_own_stream) || (lane->is_virtual && !own->is_virtual)) {
+        if ((spares_a_wait && is_own_stream) || (lane->is_virtual && !own->is_virtual))
             continue;
-        }
         const bool is_open =
             lane->private_pool == NULL || (lane->private_pool->lends && !spares_a_wait);
         if (lane == own || (is_open && own->private_pool == NULL)) {
@@ -53,9 +51,8 @@ static th_block *take(th_pool *pool, const th_request *request, th_offer offer) 
     th_arena *lender = offer.block->region->arena;
     th_block *block = th_carve_span(&lender->index, &pool->blocks, offer.block, offer.range);
     th_alias_join(block);
-    if (lender == request->arena) {
+    if (lender == request->arena)
         return block;
-    }
     block->flags |= TH_BLOCK_IN_OTHER_ARENA;
     th_book_transfer(pool, lender->column, request->arena->column, request->size);
     /* Its free hands it back to the lender, so it is then pending like a block with a declared use.
@@ -70,9 +67,8 @@ tally_status th_request_borrow(th_pool *pool, const th_request *request, bool sp
     *has_waited = false;
     TH_TRY(th_request_reserve_records(pool));
     const th_offer best = find_lender(pool, request, spares_a_wait);
-    if (best.block == NULL) {
+    if (best.block == NULL)
         return TALLY_ERROR_OUT_OF_MEMORY;
-    }
     const th_arena *lender = best.block->region->arena;
     const uint64_t used_at = th_last_use(best.block->region, best.range, best.block->free.freed_at);
     const th_handover handover = th_handover_begin(pool, request->arena, true);

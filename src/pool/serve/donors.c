@@ -30,12 +30,10 @@ static bool gives_freely(const search *self, const th_arena *from) {
 static bool is_worth_asking(const search *self, const th_arena *from) {
     const th_arena *own = self->request->arena;
     if (!self->heap.is_under_pressure && th_has_undeclared_uses(self->pool) &&
-        from->lane->stream != own->lane->stream) {
+        from->lane->stream != own->lane->stream)
         return false; /* nothing shows that another stream is done */
-    }
-    if (!from->lane->is_virtual || gives_freely(self, from)) {
+    if (!from->lane->is_virtual || gives_freely(self, from))
         return from->lane->is_virtual;
-    }
     /* With room, moving within an arena would only have to be undone in the next step. A page of
      * small blocks is worth too little to take two streams off the warm path. */
     return !own->has_given_up_aliases && !from->has_given_up_aliases &&
@@ -76,9 +74,8 @@ static tally_status take_listed(const search *self, th_arena *from) {
 }
 
 static tally_status take_from(const search *self, th_lane *lane) {
-    if (lane == NULL || lane->private_pool != NULL || has_enough(self)) {
+    if (lane == NULL || lane->private_pool != NULL || has_enough(self))
         return TALLY_OK;
-    }
     th_arena *from = &lane->arenas[self->request->arena->size_class];
     if (!is_worth_asking(self, from)) {
         self->request->has_counted_all_idle &= lane->region_count == 0;
@@ -86,9 +83,8 @@ static tally_status take_from(const search *self, th_lane *lane) {
     }
     TH_TRY(take_listed(self, from));
     if (has_enough(self) ||
-        !th_should_list_again(&self->heap, th_freed_since_listing(self->pool, from))) {
+        !th_should_list_again(&self->heap, th_freed_since_listing(self->pool, from)))
         return TALLY_OK;
-    }
     TH_TRY(th_idle_list_fill(self->pool, from));
     return take_listed(self, from);
 }
@@ -101,9 +97,8 @@ static tally_status take_from_others(const search *self) {
          left > 0 && !has_enough(self); left--) {
         th_lane *lane = th_next_public_lane(pool);
         TH_TRY(lane != own && lane != own->stream->closed_lane ? take_from(self, lane) : TALLY_OK);
-        if (has_enough(self)) {
+        if (has_enough(self))
             th_lane_put_first(pool, lane);
-        }
     }
     return TALLY_OK;
 }
@@ -119,16 +114,13 @@ tally_status th_choose_donors(th_pool *pool, th_request *request, uint64_t missi
                          .aliases = th_uses_aliases(pool, request)};
     *donors = (th_donors){.handover = self.aliases ? th_request_handover(pool, request)
                                                    : th_handover_begin(pool, NULL, false)};
-    if (missing == 0 || !th_can_stitch(pool, request) ||
-        !th_prefers_stitching(&self.heap, missing)) {
+    if (missing == 0 || !th_can_stitch(pool, request) || !th_prefers_stitching(&self.heap, missing))
         return TALLY_OK;
-    }
     request->has_too_many_aliases = self.aliases && self.heap.is_under_pressure &&
                                     !request->ignores_alias_bound &&
                                     th_has_too_many_aliases(&self.heap);
-    if (request->has_too_many_aliases || (!self.aliases && !th_may_give_back(pool))) {
+    if (request->has_too_many_aliases || (!self.aliases && !th_may_give_back(pool)))
         return TALLY_OK;
-    }
     request->has_counted_all_idle = self.heap.is_under_pressure;
     /* Aliases come from the arena itself first, as those tie it to no other stream. Moves do last.
      */

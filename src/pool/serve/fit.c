@@ -41,9 +41,8 @@ static tally_status claim_window(const th_handover *handover, th_request *reques
         return status;
     }
     /* New mappings may reach into the neighbour, whose count may have stopped at an earlier gap. */
-    if (taken->after->state == TH_BLOCK_FREE && taken->after->free.ready == 0) {
+    if (taken->after->state == TH_BLOCK_FREE && taken->after->free.ready == 0)
         taken->after->free.ready = th_ready_bytes(region, th_block_span(taken->after));
-    }
     *claimed = taken;
     return TALLY_OK;
 }
@@ -62,9 +61,8 @@ static tally_status try_blocks(const th_handover *handover, const th_request *re
     *block = th_fit_aligned(index, request->size, request->alignment, handover->pool->alignment);
     for (unsigned tried = 1; *block != NULL; tried++) {
         TH_TRY(th_find_window(handover, *block, request->size, request->alignment, window));
-        if (window->size > 0) {
+        if (window->size > 0)
             break;
-        }
         *block = skips ? th_next_to_try(*block, tried) : th_index_larger(index, *block);
     }
     return TALLY_OK;
@@ -85,11 +83,9 @@ static bool needs_memory(const th_pool *pool, const th_block *block, th_span win
 static uint64_t cost_of(const th_pool *pool, const th_request *request, const th_block *block,
                         th_span range) {
     uint64_t cost = th_sum_gaps(pool, block->region, range).size;
-    if (request->placement == TH_LEAST_MEMORY) {
-        TH_MAPPINGS_EACH(mapping, block->region, range) {
+    if (request->placement == TH_LEAST_MEMORY)
+        TH_MAPPINGS_EACH(mapping, block->region, range)
             cost += th_span_covers(th_block_span(block), mapping->span) ? mapping->span.size : 0;
-        }
-    }
     return cost;
 }
 
@@ -133,9 +129,8 @@ static tally_status reserve(th_pool *pool, th_request *request, uint64_t least) 
          size = th_smaller_reservation(&heap, size, least)) {
         const tally_status status = th_region_reserve(pool, arena, size);
         request->lacks_addresses = status == TALLY_ERROR_OUT_OF_MEMORY;
-        if (!request->lacks_addresses || size == least) {
+        if (!request->lacks_addresses || size == least)
             return status;
-        }
     }
 }
 
@@ -160,9 +155,8 @@ tally_status th_request_place(th_pool *pool, th_request *request, th_block **cla
     if (pool->reclaim.under_pressure && !th_uses_aliases(pool, request) &&
         needs_memory(pool, block, window)) {
         const th_offer backed = th_best_backed_range(request->arena, request);
-        if (backed.block != NULL) {
+        if (backed.block != NULL)
             return claim_window(&handover, request, backed.block, backed.range, claimed);
-        }
     }
     TH_TRY(request->placement != TH_BEST_FIT
                ? find_cheapest_window(&handover, request, &block, &window)

@@ -14,12 +14,10 @@
 
 static TH_NOINLINE tally_status count_and_unlock(th_pool *pool, th_block *block) {
     const uint8_t reasons = pool->account.slow_path_reasons;
-    if (reasons != TH_SLOW_HOST) {
+    if (reasons != TH_SLOW_HOST)
         th_count_handed_out(pool, block);
-    }
-    if ((reasons & TH_SLOW_HOST) != 0) {
+    if ((reasons & TH_SLOW_HOST) != 0)
         th_host_after_alloc(pool, block);
-    }
     th_lock_release(&pool->lock);
     return TALLY_OK;
 }
@@ -38,9 +36,8 @@ static TH_NOINLINE tally_status serve_from_aliases(th_pool *pool, uint64_t reque
         arena != NULL && arena->has_aliases
             ? th_claim_mapped_window(pool, best_fit, th_block_size_for(pool, requested))
             : NULL;
-    if (block == NULL) {
+    if (block == NULL)
         return th_pool_serve(pool, requested, 0, stream, pointer);
-    }
     *pointer = th_pointer_to(block->address);
     th_block_hand_out(pool, arena->column, block, requested);
     return pool->account.slow_path_reasons != 0 ? count_and_unlock(pool, block)
@@ -65,20 +62,16 @@ tally_status th_pool_alloc(tally_allocator *self, uint64_t requested, uint64_t a
     TH_TRY(lock(pool));
     const uint64_t size = th_block_size_for(pool, requested);
     const uint64_t handle = th_address_of(stream) & pool->stream_mask;
-    if (TH_UNLIKELY(pool->cache.recent_handle != handle) &&
-        !th_switch_to_warm_stream(pool, handle)) {
+    if (TH_UNLIKELY(pool->cache.recent_handle != handle) && !th_switch_to_warm_stream(pool, handle))
         return th_pool_serve(pool, requested, alignment, stream, pointer);
-    }
     th_arena *arena = pool->cache.recent_arenas[th_class_of(size)];
     if (TH_UNLIKELY(arena == NULL || alignment > pool->alignment || pool->cache.live.room == 0 ||
-                    !th_records_has_spare(&pool->blocks))) {
+                    !th_records_has_spare(&pool->blocks)))
         return th_pool_serve(pool, requested, alignment, stream, pointer);
-    }
 
     th_block *block = th_index_fit(&arena->index, size);
-    if (TH_UNLIKELY(block == NULL || block->free.ready < size)) {
+    if (TH_UNLIKELY(block == NULL || block->free.ready < size))
         return serve_from_aliases(pool, requested, block, stream, pointer);
-    }
     *pointer = th_pointer_to(block->address);
     block = th_carve(&arena->index, &pool->blocks, block, size);
     block->flags = 0;
@@ -149,9 +142,8 @@ TH_INLINE tally_status free_block(th_pool *pool, void *pointer, bool explains) {
         return explains ? explain(pool, pointer)
                         : th_pool_unlock(pool, TALLY_ERROR_UNKNOWN_POINTER);
     }
-    if (TH_UNLIKELY((block->flags | pool->account.slow_path_reasons) != 0)) {
+    if (TH_UNLIKELY((block->flags | pool->account.slow_path_reasons) != 0))
         return free_flagged(pool, slot, block);
-    }
     return free_plainly(pool, slot, block, block->size);
 }
 

@@ -10,13 +10,11 @@
 #include <stdlib.h>
 
 tally_status th_host_pool_open(th_pool *pool) {
-    if (!th_is_host(pool)) {
+    if (!th_is_host(pool))
         return TALLY_OK;
-    }
     pool->serve.host = calloc(1, sizeof *pool->serve.host);
-    if (pool->serve.host == NULL) {
+    if (pool->serve.host == NULL)
         return th_fail_host_memory();
-    }
     pool->serve.host->address_limit = th_host_address_limit();
     pool->serve.host->collisions = th_zone_collisions();
     th_set_slow_path_reason(pool, TH_SLOW_HOST, true);
@@ -78,9 +76,8 @@ static void look_at_resident(th_pool *pool, uint64_t fresh) {
 /* Before `fresh` bytes become resident. */
 static void make_room(th_pool *pool, uint64_t fresh) {
     note_cache(pool);
-    if (has_large_cache(pool)) {
+    if (has_large_cache(pool))
         look_at_resident(pool, fresh);
-    }
 }
 
 /* Cached pages that nobody has touched raise the resident size as new ones do. */
@@ -89,22 +86,19 @@ static void look_at_pages(th_pool *pool, const th_block *block, bool are_fresh) 
     for (uint64_t at = th_round_up(block->address, TH_HUGE_PAGE); at < block->address + block->size;
          at += TH_HUGE_PAGE) {
         th_host_page *page = th_host_page_at(block->region, at);
-        if (are_fresh) {
+        if (are_fresh)
             page->zeroed = page->owners = 0;
-        }
         if (page->owners < TH_WATCHED_OWNERS) {
             page->owners++;
             may_be_untouched = true;
         }
     }
     th_advise_pages(pool, block, are_fresh);
-    if (block->size > TH_HOST_SMALL_CACHE) {
+    if (block->size > TH_HOST_SMALL_CACHE)
         pool->serve.host->trend = th_trend_after_request(pool->serve.host->trend, block->size);
-    }
     note_cache(pool);
-    if (may_be_untouched && has_large_cache(pool)) {
+    if (may_be_untouched && has_large_cache(pool))
         make_room(pool, block->size - th_host_resident_in(th_block_span(block)));
-    }
 }
 
 void th_host_look_at_pages(th_pool *pool, const th_block *block) {
@@ -114,9 +108,8 @@ void th_host_look_at_pages(th_pool *pool, const th_block *block) {
 /* A spike that is long over must not excuse a cache of its size, so the peak ages too. */
 void th_host_look_at_ages(th_pool *pool, uint32_t now) {
     struct th_host_history *history = pool->serve.host;
-    if (has_large_cache(pool)) {
+    if (has_large_cache(pool))
         look_at_address_limit(pool);
-    }
     look_at_resident(pool, 0);
     const uint64_t aged = th_release_old_pages(pool, history->second, now, TH_HOST_IDLE_SECONDS);
     history->peak = th_less(history->peak, aged);
@@ -125,12 +118,10 @@ void th_host_look_at_ages(th_pool *pool, uint32_t now) {
 
 void th_host_before_large_free(th_pool *pool, const th_block *block) {
     th_note_pages_freed(block, th_host_second());
-    if (block->size <= TH_HOST_SMALL_CACHE) {
+    if (block->size <= TH_HOST_SMALL_CACHE)
         return;
-    }
-    if (th_is_outgrown(&pool->serve.host->trend, block->size) && th_may_empty(pool, block)) {
+    if (th_is_outgrown(&pool->serve.host->trend, block->size) && th_may_empty(pool, block))
         th_empty_block(block);
-    }
     look_at_address_limit(pool);
 }
 
@@ -162,18 +153,16 @@ tally_status th_host_before_growth(th_pool *pool, th_request *request, uint64_t 
 void th_host_after_miss(th_pool *pool, const th_block *block, bool has_grown) {
     look_at_pages(pool, block, has_grown);
     const uint32_t now = th_host_second();
-    if (now != pool->serve.host->second) {
+    if (now != pool->serve.host->second)
         th_host_look_at_ages(pool, now);
-    }
 }
 
 /* As after a fork, the old heap serves no more requests, and goes back as it ages. */
 bool th_host_avoid_stranger(th_pool *pool, const th_request *request) {
     const uint64_t collisions = th_zone_collisions();
     if (!th_is_host(pool) || request->arena->lane->private_pool != NULL ||
-        collisions == pool->serve.host->collisions) {
+        collisions == pool->serve.host->collisions)
         return false;
-    }
     pool->serve.host->collisions = collisions;
     th_streams_inherit(pool);
     return true;

@@ -26,9 +26,8 @@ uint64_t th_cache_bound(const th_pool *pool);
 
 /* A container may be resized. */
 static inline void th_refresh_capacity(th_pool *pool) {
-    if (th_is_host(pool)) {
+    if (th_is_host(pool))
         pool->device_total = th_host_capacity();
-    }
 }
 
 /* A page's first owner may leave it untouched. After its second, a hit must not ask any more. */
@@ -43,22 +42,19 @@ TH_INLINE void th_host_after_alloc(th_pool *pool, const th_block *block) {
     const uint64_t last = block->address + block->size - 1;
     if (TH_UNLIKELY(last % TH_HUGE_PAGE < block->size) &&
         (block->size > TH_SMALL_LIMIT ||
-         th_host_page_at(block->region, last)->owners < TH_WATCHED_OWNERS)) {
+         th_host_page_at(block->region, last)->owners < TH_WATCHED_OWNERS))
         th_host_look_at_pages(pool, block);
-    }
     const uint32_t now = th_host_second();
-    if (TH_UNLIKELY(now != pool->serve.host->second)) {
+    if (TH_UNLIKELY(now != pool->serve.host->second))
         th_host_look_at_ages(pool, now);
-    }
 }
 
 /* The second of the latest allocation spares a small block the clock. It may age a little early. */
 TH_INLINE void th_host_before_free(th_pool *pool, const th_block *block) {
-    if (TH_LIKELY(block->size <= TH_SMALL_LIMIT)) {
+    if (TH_LIKELY(block->size <= TH_SMALL_LIMIT))
         th_note_pages_freed(block, pool->serve.host->second);
-    } else {
+    else
         th_host_before_large_free(pool, block);
-    }
 }
 
 /* Gives back what should go before the pool grows, and refuses growth that has no room. */

@@ -22,9 +22,8 @@ static bool count_zeroed(const th_block *block) {
 }
 
 static bool prepare_to_drop(th_pool *pool, const th_block *block) {
-    if (!th_zeroes_by_dropping(block->size, count_zeroed(block))) {
+    if (!th_zeroes_by_dropping(block->size, count_zeroed(block)))
         return false;
-    }
     th_note_pages_dropped(block);
     th_advise_pages(pool, block, true);
     return true;
@@ -46,9 +45,8 @@ static bool prepare_to_leave(th_pool *pool, const void *pointer) {
     th_lock_acquire(&pool->lock);
     const th_block *block = block_at(pool, pointer);
     const bool drops = block != NULL && th_may_empty(pool, block);
-    if (drops) {
+    if (drops)
         th_note_pages_dropped(block);
-    }
     th_lock_release(&pool->lock);
     return drops;
 }
@@ -61,8 +59,7 @@ void th_pool_move_out(th_pool *pool, void *target, const void *source, uint64_t 
     for (uint64_t at = 0, length = 0; at < size; at += length) {
         length = th_min(size - at, STEP - (start + at) % STEP);
         th_host_copy((char *)target + at, (const char *)source + at, length);
-        if (drops) {
+        if (drops)
             (void)th_host_drop((th_span){start + at, length});
-        }
     }
 }

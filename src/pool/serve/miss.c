@@ -23,9 +23,8 @@
 #include "pool/serve/routes.h"
 
 static void let_go_of_lane(th_request *request) {
-    if (request->arena != NULL) {
+    if (request->arena != NULL)
         request->arena->lane->requests--;
-    }
 }
 
 /* Anything may have changed since the last attempt, so each starts from the stream's handle. */
@@ -66,16 +65,14 @@ static tally_status try_remedies(th_pool *pool, th_request *request, tally_strea
             th_workspaces_drop(pool);
             request->met_pressure = true;
         }
-        if (request->address == 0 && is_hopeless(pool, request)) {
+        if (request->address == 0 && is_hopeless(pool, request))
             break;
-        }
         status = request->address != 0 ? th_request_place_at(pool, request, block)
                                        : th_request_place(pool, request, block);
-        if (status == TALLY_ERROR_OUT_OF_MEMORY) {
+        if (status == TALLY_ERROR_OUT_OF_MEMORY)
             status = th_apply_remedy(pool, request, &tried, block, &retries);
-        } else if (status == TALLY_ERROR_DRIVER && th_host_avoid_stranger(pool, request)) {
+        else if (status == TALLY_ERROR_DRIVER && th_host_avoid_stranger(pool, request))
             status = TALLY_ERROR_OUT_OF_MEMORY;
-        }
     }
     return status;
 }
@@ -88,13 +85,11 @@ static tally_status obtain(th_pool *pool, th_request *request, tally_stream stre
     for (int round = 0; round < MOST_ROUNDS && was_contended && status == TALLY_ERROR_OUT_OF_MEMORY;
          round++) {
         const int64_t allocations = th_books_total(&pool->account.books, TH_ALLOCS);
-        if (round > 0) {
+        if (round > 0)
             th_precedence_take(pool, request);
-        }
         status = try_remedies(pool, request, stream, block);
-        if (round > 0) {
+        if (round > 0)
             th_precedence_drop(pool, request);
-        }
         was_contended = status == TALLY_ERROR_OUT_OF_MEMORY &&
                         (th_books_total(&pool->account.books, TH_ALLOCS) != allocations ||
                          pool->calls_outside > 0);
@@ -113,15 +108,12 @@ static bool made_progress(tally_oom *best, const tally_oom *oom) {
     const bool is_better = oom->allocated_bytes < best->allocated_bytes ||
                            oom->device_free_bytes > best->device_free_bytes ||
                            oom->limit_bytes > best->limit_bytes;
-    if (oom->allocated_bytes < best->allocated_bytes) {
+    if (oom->allocated_bytes < best->allocated_bytes)
         best->allocated_bytes = oom->allocated_bytes;
-    }
-    if (oom->device_free_bytes > best->device_free_bytes) {
+    if (oom->device_free_bytes > best->device_free_bytes)
         best->device_free_bytes = oom->device_free_bytes;
-    }
-    if (oom->limit_bytes > best->limit_bytes) {
+    if (oom->limit_bytes > best->limit_bytes)
         best->limit_bytes = oom->limit_bytes;
-    }
     return is_better;
 }
 
@@ -129,9 +121,8 @@ static bool ask_caller(tally_pressure_callback callback, void *context, outside_
                        const tally_oom *oom) {
     static _Thread_local bool is_in_callback;
     if (callback == NULL || is_in_callback ||
-        (help->asked_caller && !made_progress(&help->best, oom))) {
+        (help->asked_caller && !made_progress(&help->best, oom)))
         return false;
-    }
     if (!help->asked_caller) {
         help->asked_caller = true;
         help->best = *oom;
@@ -148,11 +139,9 @@ static bool ask_caller(tally_pressure_callback callback, void *context, outside_
  * the third for all that they can give. */
 static bool ask_pools(th_pool *pool, uint64_t shortfall, outside_help *help) {
     const uint64_t awaited[] = {0, shortfall, UINT64_MAX};
-    while (help->pool_rounds < TH_COUNT(awaited)) {
-        if (pool->owner.relieve(pool->owner.context, pool, awaited[help->pool_rounds++])) {
+    while (help->pool_rounds < TH_COUNT(awaited))
+        if (pool->owner.relieve(pool->owner.context, pool, awaited[help->pool_rounds++]))
             return true;
-        }
-    }
     return false;
 }
 
@@ -201,9 +190,8 @@ static TH_COLD tally_status handle_pressure(th_pool *pool, th_request *request, 
 
 /* The host may write to the next owner of such a block at once, so its stream is just a user. */
 static tally_status prepare_host_use(th_pool *pool, tally_stream handle, th_stream **user) {
-    if (!th_has_flag(pool, TALLY_BACKEND_HOST_ACCESS)) {
+    if (!th_has_flag(pool, TALLY_BACKEND_HOST_ACCESS))
         return TALLY_OK;
-    }
     TH_TRY(th_stream_open(pool, handle, user));
     (*user)->references++; /* a trim may run while the lock is dropped */
     return TALLY_OK;
@@ -228,26 +216,21 @@ static tally_status serve(th_pool *pool, th_request *request, tally_stream strea
     TH_TRY(prepare_host_use(pool, stream, &user));
     const tally_status status = find_block(pool, request, stream, block);
     TH_BOOK_COUNT(pool, retries, request->met_pressure);
-    if (user != NULL) {
+    if (user != NULL)
         user->references--;
-    }
     TH_TRY(status);
-    if (user != NULL) {
+    if (user != NULL)
         th_use_add(pool, *block, user);
-    }
-    if (th_records_at_free(pool, th_region_stream((*block)->region))) {
+    if (th_records_at_free(pool, th_region_stream((*block)->region)))
         (*block)->flags |= TH_BLOCK_RECORDS_EVENT;
-    }
-    if (request->is_workspace) {
+    if (request->is_workspace)
         (*block)->flags |= TH_BLOCK_IS_WORKSPACE;
-    }
     th_block_hand_out(pool, request->arena->column, *block, request->requested);
     th_count_handed_out(pool, *block);
     th_cache_limit_after_alloc(pool, th_current(pool, TH_PENDING) < pending_before);
     TH_BOOK_COUNT(pool, misses, pool->memory.memory_calls != calls_before);
-    if (th_is_host(pool)) {
+    if (th_is_host(pool))
         th_host_after_miss(pool, *block, pool->memory.memory_calls != calls_before);
-    }
     return TALLY_OK;
 }
 
@@ -265,11 +248,9 @@ tally_status th_pool_serve(th_pool *pool, uint64_t requested, uint64_t alignment
     th_block *block = NULL;
 
     tally_status status = th_check_not_in_callout();
-    if (status == TALLY_OK) {
+    if (status == TALLY_OK)
         status = th_request_serve(pool, &request, stream, &block);
-    }
-    if (status == TALLY_OK) {
+    if (status == TALLY_OK)
         *pointer = th_pointer_to(block->address);
-    }
     return th_pool_unlock(pool, status);
 }

@@ -8,11 +8,9 @@
 uint64_t th_largest_free(const th_pool *pool) {
     uint64_t largest = 0;
     TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++) {
-            TH_INDEX_EACH(block, &lane->arenas[size_class].index, largest + 1) {
+        for (th_size_class size_class = 0; size_class < TH_CLASS_COUNT; size_class++)
+            TH_INDEX_EACH(block, &lane->arenas[size_class].index, largest + 1)
                 largest = th_max(largest, th_longest_backed(block).size);
-            }
-        }
     }
     return largest;
 }
@@ -46,9 +44,8 @@ static int64_t judge(th_pool *pool, const th_request *request, int64_t device_fr
     const uint64_t cached = th_current(pool, TH_CACHED);
     const uint64_t pending = th_current(pool, TH_PENDING);
     const uint64_t needed = th_current(pool, TH_ALLOCATED) + size;
-    if (request->lacks_addresses && size <= room + cached + pending) {
+    if (request->lacks_addresses && size <= room + cached + pending)
         return TALLY_OOM_NO_ADDRESSES;
-    }
     if (size <= room) {
         /* Extents have run out, or else the driver refused what its own figure promised. */
         return th_driver_is_out_of_segments(pool->driver) ? TALLY_OOM_FRAGMENTED
@@ -59,9 +56,8 @@ static int64_t judge(th_pool *pool, const th_request *request, int64_t device_fr
         const bool waits = size > room + cached || (waiting > 0 && size <= room + waiting);
         return waits ? TALLY_OOM_PENDING : TALLY_OOM_FRAGMENTED;
     }
-    if (needed > th_round_down(limit, page) && limit <= pool->device_total) {
+    if (needed > th_round_down(limit, page) && limit <= pool->device_total)
         return TALLY_OOM_OVER_LIMIT;
-    }
     return pool->device_total != TH_NO_BOUND && needed <= th_round_down(pool->device_total, page)
                ? TALLY_OOM_HELD_OUTSIDE
                : TALLY_OOM_FULL;
@@ -73,9 +69,8 @@ static int64_t judge_again(const th_pool *pool, const th_request *request, int64
     const uint64_t room = th_min(pool->options.limit, pool->device_total);
     const uint64_t needed = th_current(pool, TH_ALLOCATED) + request->size;
     if ((verdict != TALLY_OOM_FRAGMENTED && verdict != TALLY_OOM_HELD_OUTSIDE) ||
-        needed <= th_books_high_water(&pool->account.books) || needed <= room - room / 20) {
+        needed <= th_books_high_water(&pool->account.books) || needed <= room - room / 20)
         return verdict;
-    }
     return room < pool->device_total ? TALLY_OOM_OVER_LIMIT : TALLY_OOM_FULL;
 }
 

@@ -28,8 +28,7 @@ void th_give_way(th_pool *pool, th_request *request) {
 }
 
 void th_precedence_after_fork(th_pool *pool) {
-    for (const th_link *link = pool->serve.precedence.first; link != NULL; link = link->next) {
+    for (const th_link *link = pool->serve.precedence.first; link != NULL; link = link->next)
         th_bypass_warm_path(pool, -1);
-    }
     pool->serve.precedence = (th_list){0};
 }

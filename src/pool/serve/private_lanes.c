@@ -34,9 +34,8 @@ tally_status th_private_lane_open(th_pool *pool, tally_private_pool id, tally_st
 
 tally_status th_private_pool_enter(th_pool *pool, tally_private_pool id, tally_stream handle,
                                    uint64_t flags) {
-    if ((flags & ~(uint64_t)TALLY_ENTER_TO_CAPTURE) != 0) {
+    if ((flags & ~(uint64_t)TALLY_ENTER_TO_CAPTURE) != 0)
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "unknown flags 0x%" PRIx64, flags);
-    }
     th_private_pool *private_pool = NULL;
     th_stream *stream = NULL;
     TH_TRY(

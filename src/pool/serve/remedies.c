@@ -21,9 +21,8 @@ enum { MOST_LAST_RESORTS = 8, MOST_DOUBLINGS = 8 };
 static bool press_harder(th_pool *pool, const th_request *request) {
     const bool helps = !pool->reclaim.under_pressure && request->arena->lane->is_virtual &&
                        !request->lacks_addresses;
-    if (helps) {
+    if (helps)
         th_mark_under_pressure(pool);
-    }
     return helps;
 }
 
@@ -38,9 +37,8 @@ static tally_status unmap_spares(th_pool *pool, th_request *request, th_remedies
                                  bool *helped) {
     *helped =
         !tried->has_unmapped_spares && (request->lacks_addresses || request->has_too_many_aliases);
-    if (!*helped) {
+    if (!*helped)
         return TALLY_OK;
-    }
     tried->has_unmapped_spares = request->ignores_alias_bound = true;
     const uint64_t mapped = pool->memory.mapped;
     th_wait wait = {
@@ -64,9 +62,8 @@ static bool follows_pytorch(const th_pool *pool, const th_request *request) {
  */
 static tally_status release(th_pool *pool, const th_request *request, th_remedies *tried,
                             bool *helped) {
-    if (tried->has_released_all || request->lacks_addresses) {
+    if (tried->has_released_all || request->lacks_addresses)
         return TALLY_OK;
-    }
     const uint64_t wanted = tried->releases < MOST_DOUBLINGS && !follows_pytorch(pool, request)
                                 ? th_max(request->shortfall, 1) << tried->releases
                                 : UINT64_MAX;
@@ -76,9 +73,8 @@ static tally_status release(th_pool *pool, const th_request *request, th_remedie
     unusable.omits[request->arena->size_class] = th_can_stitch(pool, request);
     TH_TRY(th_release_idle(pool, unusable, wanted));
     if (th_current(pool, TH_COMMITTED) >= committed && th_can_stitch(pool, request) &&
-        !request->has_counted_all_idle) {
+        !request->has_counted_all_idle)
         TH_TRY(th_release_idle(pool, (th_selection){0}, wanted));
-    }
     *helped = th_current(pool, TH_COMMITTED) < committed;
     tried->releases += *helped;
     tried->has_released_all = wanted == UINT64_MAX;
@@ -93,9 +89,8 @@ static tally_status gather(th_pool *pool, th_remedies *tried, bool *helped) {
 
 /* What other pools have idle costs no wait. It cannot help against the pool's own limit. */
 static bool ask_other_pools(th_pool *pool, const th_request *request, th_remedies *tried) {
-    if (tried->has_asked_pools || request->shortfall > th_room_under_limit(pool)) {
+    if (tried->has_asked_pools || request->shortfall > th_room_under_limit(pool))
         return false;
-    }
     tried->has_asked_pools = true;
     th_pool_unlock_for_callback(pool);
     const bool gave = pool->owner.relieve(pool->owner.context, pool, 0);
@@ -105,9 +100,8 @@ static bool ask_other_pools(th_pool *pool, const th_request *request, th_remedie
 
 static tally_status wait(th_pool *pool, const th_request *request, th_remedies *tried,
                          bool *helped) {
-    if (th_current(pool, TH_ALLOCATED) + request->size > pool->device_total) {
+    if (th_current(pool, TH_ALLOCATED) + request->size > pool->device_total)
         return TALLY_OK; /* live blocks are in the way, and no wait ends those */
-    }
     TH_BOOK_COUNT(pool, full_syncs, pool->options.host_wait && !tried->has_synchronized);
     tried->wait.mode = th_allowed_wait_mode(pool);
     tried->has_synchronized = true;
@@ -154,17 +148,15 @@ tally_status th_apply_remedy(th_pool *pool, th_request *request, th_remedies *tr
     TH_TRY(*retries ? TALLY_OK : release(pool, request, tried, retries));
     tally_status status =
         *retries ? TALLY_ERROR_OUT_OF_MEMORY : borrow(pool, request, true, claimed, retries);
-    if (status != TALLY_ERROR_OUT_OF_MEMORY) {
+    if (status != TALLY_ERROR_OUT_OF_MEMORY)
         return status;
-    }
     TH_TRY(*retries ? TALLY_OK : gather(pool, tried, retries));
     *retries = *retries || ask_other_pools(pool, request, tried);
     TH_TRY(*retries ? TALLY_OK : wait(pool, request, tried, retries));
     TH_TRY(*retries ? TALLY_OK : trim(pool, request, tried, retries));
     TH_TRY(*retries ? TALLY_OK : spare_memory(pool, request, retries));
-    if (*retries) {
+    if (*retries)
         return status;
-    }
     status = borrow(pool, request, false, claimed, retries);
     if (status == TALLY_ERROR_OUT_OF_MEMORY) {
         *retries = (*retries || (pool->options.host_wait && th_changes_await(pool, NULL))) &&

@@ -48,14 +48,12 @@ th_handover th_request_handover(th_pool *pool, const th_request *request) {
 
 tally_status th_shed_before_growth(th_pool *pool, th_request *request, uint64_t growth) {
     TH_TRY(th_is_host(pool) ? th_host_before_growth(pool, request, growth) : TALLY_OK);
-    if (th_has_undeclared_uses(pool)) {
+    if (th_has_undeclared_uses(pool))
         return TALLY_OK; /* with room, nothing shows that memory is idle */
-    }
     /* Work that sets no new peak would only take the memory again. */
-    if (!th_is_host(pool) && th_current(pool, TH_ALLOCATED) + request->size <=
-                                 th_books_high_water(&pool->account.books)) {
+    if (!th_is_host(pool) &&
+        th_current(pool, TH_ALLOCATED) + request->size <= th_books_high_water(&pool->account.books))
         return TALLY_OK;
-    }
     const th_figures heap = th_request_figures(pool, request);
     return th_release_idle(pool, (th_selection){0}, th_excess_before_growth(&heap, growth));
 }

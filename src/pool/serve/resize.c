@@ -10,9 +10,8 @@
 static tally_status grow(th_pool *pool, th_block *block, uint64_t size) {
     th_request request = {.size = size - block->size, .arena = block->region->arena};
     th_block *next = block->after;
-    if (next->state != TH_BLOCK_FREE || next->size < request.size || size > pool->device_total) {
+    if (next->state != TH_BLOCK_FREE || next->size < request.size || size > pool->device_total)
         return TALLY_ERROR_OUT_OF_MEMORY;
-    }
     th_block *added = NULL;
     TH_TRY(th_request_claim(pool, &request, next, (th_span){next->address, request.size}, &added));
     th_ring_drop(&pool->blocks, added);
@@ -30,9 +29,8 @@ static bool resize(th_pool *pool, th_block *block, uint64_t requested) {
         pool->api.annotation.pins_sizes || th_class_of(size) != arena->size_class ||
         arena->lane->stream->state != TH_STREAM_OPEN ||
         th_records_reserve(&pool->blocks, sizeof(th_block), 1) != TALLY_OK ||
-        (size > former && grow(pool, block, size) != TALLY_OK)) {
+        (size > former && grow(pool, block, size) != TALLY_OK))
         return false;
-    }
     TH_EMIT(resize, pool, block, former, size, requested);
     th_book_free(pool, arena->column, block, former, TH_CACHED);
     th_book_alloc(pool, arena->column, requested, size);

@@ -42,9 +42,8 @@ static tally_status claim_at(th_pool *pool, th_request *request, th_span range,
         TH_TRY(th_pending_collect(pool));
         block = find_room(pool, request, range);
     }
-    if (block == NULL) {
+    if (block == NULL)
         return TALLY_ERROR_IN_USE;
-    }
     th_arena *own = request->arena;
     th_arena *lender = request->arena = block->region->arena;
     const tally_status status = th_request_claim(pool, request, block, range, claimed);
@@ -71,9 +70,8 @@ tally_status th_request_place_at(th_pool *pool, th_request *request, th_block **
         (void)th_changes_await(pool, NULL);
         for (bool has_waited = true;
              has_waited &&
-             (status = claim_at(pool, request, range, claimed)) == TALLY_ERROR_IN_USE;) {
+             (status = claim_at(pool, request, range, claimed)) == TALLY_ERROR_IN_USE;)
             TH_TRY(th_wait_once(pool, &wait, &has_waited));
-        }
     }
     return status != TALLY_ERROR_IN_USE
                ? status

@@ -68,17 +68,14 @@ tally_status th_add_segment(th_pool *pool, th_request *request, uint64_t least) 
     }
     bool is_adopted = false;
     TH_TRY(adopt_segment(pool, request, least, size, &is_adopted));
-    if (is_adopted) {
+    if (is_adopted)
         return TALLY_OK;
-    }
     TH_TRY(th_shed_before_growth(pool, request, heap.max_segments != UINT64_MAX ? exact : size));
     for (;; size = th_smaller_segment(&heap, size, exact)) {
         const tally_status status = th_segment_allocate(pool, request->arena, size);
-        if (status != TALLY_ERROR_OUT_OF_MEMORY) {
+        if (status != TALLY_ERROR_OUT_OF_MEMORY)
             return status;
-        }
-        if (size == exact) {
+        if (size == exact)
             return th_request_refuse(request, size);
-        }
     }
 }
