@@ -25,3 +25,6 @@ endforeach()
 set_target_properties(tallyheap PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 # Blocks and fork handlers outlive whoever loaded the library, so dlclose must leave it in place.
 target_link_options(tallyheap PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+set(version_script ${CMAKE_CURRENT_SOURCE_DIR}/tallyheap.map)
+target_link_options(tallyheap PRIVATE LINKER:--version-script=${version_script})
+set_target_properties(tallyheap PROPERTIES LINK_DEPENDS ${version_script})

@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from dataclasses import is_dataclass
 from pathlib import Path
 
@@ -91,7 +92,13 @@ def of_headers(include):
 def of_library(library):
     listing = _output("nm", "--dynamic", "--defined-only", "--format=posix", library)
     (soname,) = re.findall(r"SONAME\s+(\S+)", _output("objdump", "--private-headers", library))
-    return {f"soname {soname}", *(f"symbol {line.split()[0]}" for line in listing.splitlines())}
+    symbols = re.findall(r"^(\w+)@@(\S+)", listing, re.MULTILINE)
+    sizes = Counter(version for _, version in symbols)
+    return {
+        f"soname {soname}",
+        *(f"symbol {name}: {version}" for name, version in symbols),
+        *(f"version {version}: {size} symbols" for version, size in sizes.items()),
+    }
 
 
 def of_program(program):

@@ -1,6 +1,7 @@
 """What the built library shows to a linker, and what its headers ask of a compiler."""
 
 import re
+import subprocess
 
 import pytest
 
@@ -25,7 +26,34 @@ def test_the_shared_library_exports_exactly_what_the_headers_declare(headers, sy
     declared = set(re.findall(r"^TALLY_API [^(;]*?(\w+)\(", text, re.MULTILINE))
     assert "tally_alloc" in declared
     assert all(name.startswith("tally_") for name in declared)
-    assert symbols("libtallyheap.so", "--dynamic", "--defined-only") == declared
+    exported = symbols("libtallyheap.so", "--dynamic", "--defined-only")
+    functions = {name for name in exported if not name.startswith("TALLYHEAP_")}
+    assert functions == declared, "src/tallyheap.map lists the exports"
+
+
+def test_a_program_that_was_linked_without_versions_still_runs(
+    root, build_folder, symbols, output_of, tmp_path
+):
+    whole = ("-Wl,--whole-archive", build_folder / "lib/libtallyheap.a", "-Wl,--no-whole-archive")
+    earlier = tmp_path / "libtallyheap.so"
+    output_of("cc", "-shared", "-Wl,-soname,libtallyheap.so.0", *whole, "-o", earlier)
+    names = sorted(name for name in symbols(earlier, "--dynamic") if name.startswith("tally_"))
+    source = "".join(f"void {name}(void);" for name in names if name != "tally_version")
+    source += f"""
+        #include <stdio.h>
+        const char *tally_version(void);
+        void *every_function[] = {{{", ".join(names)}}};
+        int main(void) {{ return puts(tally_version()) < 0; }}
+    """
+    program = tmp_path / "program"
+    output_of("cc", "-o", program, "-xc", "-", "-xnone", earlier, input=source)
+    assert "TALLYHEAP_" not in output_of("objdump", "--private-headers", program)
+    earlier.unlink()
+
+    variables = {"LD_LIBRARY_PATH": str(build_folder / "lib")}
+    done = subprocess.run([program], env=variables, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert f'"{done.stdout.strip()}"' in (root / "include/tallyheap/tallyheap.h").read_text()
 
 
 def test_the_static_library_keeps_to_its_two_prefixes(symbols):
