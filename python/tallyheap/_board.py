@@ -50,10 +50,14 @@ _TOTALS_NUMBERS = [field.name for field in fields(Totals) if str(field.type).sta
 
 
 class _Term(ctypes.Structure):
+    """tally_term."""
+
     _fields_ = (("kind", c_int64), ("bytes", c_int64), ("name", c_char * 48))
 
 
 class RawTotals(ctypes.Structure):
+    """tally_totals."""
+
     _fields_ = (
         ("struct_size", c_uint64),
         *((name, c_int64) for name in _TOTALS_NUMBERS),
@@ -66,12 +70,16 @@ class RawTotals(ctypes.Structure):
 
 
 class _Process(ctypes.Structure):
+    """tally_process."""
+
     _fields_ = (
         ("struct_size", c_uint64),
         *((name, c_int64) for name in ("pid", "worker_id", "relation")),
         ("name", c_char_p),
         ("device_count", c_int64),
         ("devices", POINTER(POINTER(RawTotals))),
+        ("rank", c_int64),
+        ("command", c_char_p),
     )
 
 

@@ -29,12 +29,14 @@ _PASSING_FAILURES = ("driver", "host_memory", "out_of_memory", "in_use")
 
 
 class _Verdict(ctypes.Structure):
-    """tally_oom, as far as the limit."""
+    """tally_oom."""
 
     _fields_ = (
         ("struct_size", c_uint64),
-        *((name, c_int64) for name in ("verdict", "request", "allocated", "pending", "cached")),
-        *((name, c_int64) for name in ("committed", "largest_free", "limit")),
+        ("verdict", c_int64),
+        *((f"{name}_bytes", c_int64) for name in ("request", "allocated", "pending", "cached")),
+        *((f"{name}_bytes", c_int64) for name in ("committed", "largest_free", "limit")),
+        *((f"{name}_bytes", c_int64) for name in ("device_free", "device_total")),
     )
 
 
@@ -43,7 +45,7 @@ declare(
     tally_free=[c_void_p, c_void_p],
     tally_declare_use=[c_void_p, c_void_p, c_void_p],
     tally_retire_stream=[c_void_p, c_void_p],
-    tally_last_oom=[c_void_p],
+    tally_last_oom=[POINTER(_Verdict)],
     tally_private_pool_create=[c_void_p, POINTER(c_uint64)],
     tally_private_pool_release=[c_void_p, c_uint64],
     tally_private_pool_alloc=[c_void_p, c_uint64, c_uint64, c_uint64, c_void_p, POINTER(c_void_p)],
@@ -242,9 +244,9 @@ def _fill_or_explain(block: _Block, size: int, *, may_retry: bool = True) -> Non
             raise
         verdict = _Verdict(struct_size=ctypes.sizeof(_Verdict))
         if error.status == "out_of_memory":
-            library.tally_last_oom(ctypes.byref(verdict))
+            library.tally_last_oom(verdict)
         if not (may_retry and _reclaim()):
-            figures = (0 if n == UNSET else n for n in (verdict.committed, verdict.limit))
+            figures = (0 if n == UNSET else n for n in (verdict.committed_bytes, verdict.limit_bytes))
             raise cupy.cuda.memory.OutOfMemoryError(size, *figures) from error
         _fill_or_explain(block, size, may_retry=False)
 

@@ -55,10 +55,14 @@ class Reading(dict[str, int]):
 
 
 class Gauge(ctypes.Structure):
+    """tally_gauge."""
+
     _fields_ = tuple((name, c_int64) for name in ("current", "peak", "added", "removed"))
 
 
 class Quantity(ctypes.Structure):
+    """tally_quantity."""
+
     _fields_ = tuple((name, Gauge) for name in ("all", "small", "large"))
 
 

@@ -24,6 +24,8 @@ _METRICS = ("start", "net", "peak")
 
 
 class ScopeGauge(ctypes.Structure):
+    """tally_scope_gauge."""
+
     _fields_ = tuple((name, c_int64) for name in _METRICS)
 
 

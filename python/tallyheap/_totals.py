@@ -48,6 +48,8 @@ _BUDGET_NUMBERS = [field.name for field in fields(Budget)]
 
 
 class _Budget(ctypes.Structure):
+    """tally_budget."""
+
     _fields_ = (("struct_size", c_uint64), *((name, c_int64) for name in _BUDGET_NUMBERS))
 
 

@@ -64,10 +64,14 @@ _TORCH_FL_KEYS = (
 
 
 class XlaStats(ctypes.Structure):
+    """tally_xla_stats."""
+
     _fields_ = tuple((name, c_int64) for name in _XLA_KEYS)
 
 
 class TorchStats(ctypes.Structure):
+    """tally_torch_stats."""
+
     _fields_ = (
         ("struct_size", c_uint64),
         *((name, Quantity) for name in _TORCH_FAMILIES),
@@ -78,6 +82,8 @@ class TorchStats(ctypes.Structure):
 
 
 class TorchFlStats(ctypes.Structure):
+    """tally_torch_fl_stats."""
+
     _fields_ = (("struct_size", c_uint64), *((name, c_int64) for name in _TORCH_FL_KEYS))
 
 

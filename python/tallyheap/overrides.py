@@ -45,6 +45,8 @@ class Counts(Reading):
 
 
 class _Counts(ctypes.Structure):
+    """tally_counts."""
+
     _fields_ = (("struct_size", c_uint64), *((name, c_int64) for name in Counts.__annotations__))
 
 

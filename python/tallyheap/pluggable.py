@@ -25,7 +25,10 @@ _drains: list[object] = []
 class _SymbolInfo(ctypes.Structure):
     """Dl_info."""
 
-    _fields_ = (("path", c_char_p), *((name, c_void_p) for name in ("base", "name", "address")))
+    _fields_ = (
+        ("dli_fname", c_char_p),
+        *((name, c_void_p) for name in ("dli_fbase", "dli_sname", "dli_saddr")),
+    )
 
 
 def _address_of(function: str, holder: Any = library) -> int | None:
@@ -36,7 +39,7 @@ def _library_path() -> str:
     """Of the copy that holds this process's books, which may not be the package's own."""
     info = _SymbolInfo()
     ctypes.CDLL(None).dladdr(c_void_p(_address_of("tally_version")), ctypes.byref(info))
-    return str(info.path.decode(errors="surrogateescape"))
+    return str(info.dli_fname.decode(errors="surrogateescape"))
 
 
 def _plug_in(kind: Any, prefix: str, source: tuple[str, str] | None = None) -> Any:
