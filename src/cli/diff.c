@@ -1,7 +1,6 @@
 /* tallyheap diff: two runs or two steps, by site. */
 #include "analysis/answer/steps.h"
-#include "analysis/render/answers_json.h"
-#include "analysis/render/answers_text.h"
+#include "analysis/render/diff_answer.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/output.h"

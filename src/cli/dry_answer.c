@@ -1,8 +1,7 @@
 #include "cli/dry_answer.h"
 
 #include "analysis/page/page.h"
-#include "analysis/render/answers_json.h"
-#include "analysis/render/answers_text.h"
+#include "analysis/render/report_answer.h"
 #include "analysis/render/text_parts.h"
 
 #include <inttypes.h>

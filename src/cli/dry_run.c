@@ -1,8 +1,8 @@
 /* tallyheap dry-run: whether a script fits a GPU, answered on a machine with none. */
 #include "analysis/read/open.h"
+#include "cli/atomic_file.h"
 #include "cli/child.h"
 #include "cli/commands.h"
-#include "cli/draft.h"
 #include "cli/dry_answer.h"
 #include "cli/dry_search.h"
 #include "cli/output.h"
@@ -57,14 +57,14 @@ static bool check_output(const char *flag, const char *path, bool is_trace, char
 }
 
 static bool copy_trace(const char *from, const char *to) {
-    FILE *out = th_draft_open(to), *in = out ? fopen(from, "re") : NULL;
+    FILE *out = th_atomic_file_open(to), *in = out ? fopen(from, "re") : NULL;
     char bytes[BUFSIZ];
     for (size_t size; in && (size = fread(bytes, 1, sizeof bytes, in));)
         fwrite(bytes, 1, size, out);
     const bool is_whole = in && !ferror(in);
     if (in)
         fclose(in);
-    return out && th_draft_close(out, to, is_whole);
+    return out && th_atomic_file_close(out, to, is_whole);
 }
 
 static th_message title_of(char **program) {
@@ -82,8 +82,9 @@ static int give_answer(const th_dry_request *asked, const th_dry_answer *answer,
     json_t *document = th_dry_answer_json(asked, answer, &report, title_of(program).text, search);
     bool done = !wanted->record || copy_trace(answer->shown->trace_path, wanted->record);
     if (wanted->page) {
-        FILE *out = th_draft_open(wanted->page);
-        done &= out && th_draft_close(out, wanted->page, th_write_dry_page(out, document, &report));
+        FILE *out = th_atomic_file_open(wanted->page);
+        done &= out &&
+                th_atomic_file_close(out, wanted->page, th_write_dry_page(out, document, &report));
     }
     done &= th_print_answer(document, wanted->json, th_write_dry_text, wanted->rows);
     th_report_release(&report);

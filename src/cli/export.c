@@ -1,8 +1,8 @@
 /* tallyheap export: a trace in the form that another tool reads. */
 #include "analysis/export/export.h"
 #include "analysis/answer/steps.h"
+#include "cli/atomic_file.h"
 #include "cli/commands.h"
-#include "cli/draft.h"
 #include "cli/inputs.h"
 
 #include <strings.h>
@@ -32,10 +32,10 @@ static const format *choose_format(const char *name, const char *path) {
 
 static bool export_trace(th_trace *trace, const format *chosen, const char *path) {
     th_infer_steps(trace);
-    FILE *out = th_draft_open(path);
+    FILE *out = th_atomic_file_open(path);
     if (out)
         chosen->write(out, trace);
-    return out && th_draft_close(out, path, true);
+    return out && th_atomic_file_close(out, path, true);
 }
 
 int th_export_command(int argc, char **argv) {

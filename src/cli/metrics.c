@@ -1,10 +1,10 @@
-/* tallyheap metrics: the census in Prometheus's text format. */
+/* tallyheap metrics: the process list in Prometheus's text format. */
 #include "cli/arguments.h"
-#include "cli/census.h"
+#include "cli/atomic_file.h"
 #include "cli/commands.h"
-#include "cli/draft.h"
 #include "cli/json_output.h"
 #include "cli/output.h"
+#include "cli/process_list.h"
 #include "ledger/board_sums.h"
 
 #include <errno.h>
@@ -119,8 +119,8 @@ static bool write_family(FILE *out, const family *kind, const json_t *processes)
     return is_whole;
 }
 
-static bool write_metrics(FILE *out, const json_t *census) {
-    const json_t *processes = json_object_get(census, "processes");
+static bool write_metrics(FILE *out, const json_t *listing) {
+    const json_t *processes = json_object_get(listing, "processes");
     write_heading(out, "processes", "Live processes of this user that use tallyheap.");
     fprintf(out, "tallyheap_processes %zu\n", json_array_size(processes));
     for (size_t i = 0; i < TH_COUNT(families); i++)
@@ -130,13 +130,13 @@ static bool write_metrics(FILE *out, const json_t *census) {
 }
 
 /* A collector must never see half a file. */
-static int replace_file(const char *path, const json_t *census) {
+static int replace_file(const char *path, const json_t *listing) {
     struct stat facts;
     if (lstat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
         return th_print_error("cannot replace %s: it is not a regular file", path);
-    FILE *out = th_draft_open(path);
-    return out && th_draft_close(out, path, write_metrics(out, census)) ? TH_EXIT_DONE
-                                                                        : TH_EXIT_BAD_INPUT;
+    FILE *out = th_atomic_file_open(path);
+    return out && th_atomic_file_close(out, path, write_metrics(out, listing)) ? TH_EXIT_DONE
+                                                                               : TH_EXIT_BAD_INPUT;
 }
 
 int th_metrics_command(int argc, char **argv) {
@@ -155,15 +155,15 @@ int th_metrics_command(int argc, char **argv) {
     if (!th_parse_flags_only(&syntax, argc, argv, &status))
         return status;
 
-    json_t *census = th_take_census();
-    if (!census)
+    json_t *listing = th_list_processes();
+    if (!listing)
         return TH_EXIT_BAD_INPUT;
     if (path)
-        status = replace_file(path, census);
-    else if (!as_json && !write_metrics(stdout, census))
+        status = replace_file(path, listing);
+    else if (!as_json && !write_metrics(stdout, listing))
         status = th_print_error("cannot write the metrics: %s", strerror(errno));
-    if (as_json && status == TH_EXIT_DONE && !th_print_json(json_incref(census)))
+    if (as_json && status == TH_EXIT_DONE && !th_print_json(json_incref(listing)))
         status = TH_EXIT_BAD_INPUT;
-    json_decref(census);
+    json_decref(listing);
     return status;
 }

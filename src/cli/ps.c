@@ -1,9 +1,9 @@
 /* tallyheap ps: what each process holds, once. */
 #include "cli/arguments.h"
-#include "cli/census.h"
 #include "cli/commands.h"
 #include "cli/json_output.h"
 #include "cli/output.h"
+#include "cli/process_list.h"
 
 int th_ps_command(int argc, char **argv) {
     bool as_json = false;
@@ -18,12 +18,12 @@ int th_ps_command(int argc, char **argv) {
     if (!th_parse_flags_only(&syntax, argc, argv, &status))
         return status;
 
-    json_t *census = th_take_census();
-    if (!census)
+    json_t *listing = th_list_processes();
+    if (!listing)
         return TH_EXIT_BAD_INPUT;
     if (as_json)
-        return th_print_json(census) ? TH_EXIT_DONE : TH_EXIT_BAD_INPUT;
-    th_write_census_table(stdout, census, th_terminal_columns());
-    json_decref(census);
+        return th_print_json(listing) ? TH_EXIT_DONE : TH_EXIT_BAD_INPUT;
+    th_write_process_table(stdout, listing, th_terminal_columns());
+    json_decref(listing);
     return TH_EXIT_DONE;
 }

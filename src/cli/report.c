@@ -3,11 +3,11 @@
 #include "analysis/read/open.h"
 #include "analysis/read/recording_devices.h"
 #include "analysis/render/added_answer.h"
-#include "analysis/render/answers_text.h"
 #include "analysis/render/message_answer.h"
 #include "analysis/render/ranks_answer.h"
+#include "analysis/render/report_answer.h"
+#include "cli/atomic_file.h"
 #include "cli/commands.h"
-#include "cli/draft.h"
 #include "cli/inputs.h"
 #include "cli/job.h"
 #include "cli/output.h"
@@ -24,8 +24,8 @@ typedef struct request {
 } request;
 
 static bool write_page(const char *path, const json_t *document, th_report *shown, size_t index) {
-    FILE *out = th_draft_open(path);
-    return out && th_draft_close(out, path, th_write_page(out, document, shown, index));
+    FILE *out = th_atomic_file_open(path);
+    return out && th_atomic_file_close(out, path, th_write_page(out, document, shown, index));
 }
 
 /* The shell turns `--html rank*.tally` into a page over the first rank's trace. */
@@ -88,7 +88,7 @@ static int report_on(const request *asked) {
 }
 
 static int report_added(const char *path, th_answer_form form) {
-    th_names names;
+    th_trace_names names;
     th_message error;
     bool done = th_read_allocating_devices(path, &names, &error);
     if (!done)

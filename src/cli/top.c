@@ -1,9 +1,9 @@
 /* tallyheap top: the table of ps, refreshed. It changes no mode of the terminal, so any signal
  * may end it. */
 #include "cli/arguments.h"
-#include "cli/census.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/process_list.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -35,12 +35,12 @@ static void draw(const char *table) {
         printf("(%zu more: see 'tallyheap ps')\n", lines - room);
 }
 
-static bool redraw(const json_t *census) {
+static bool redraw(const json_t *listing) {
     char *table = NULL;
     size_t size = 0;
     FILE *out = open_memstream(&table, &size);
     if (out)
-        th_write_census_table(out, census, th_terminal_columns());
+        th_write_process_table(out, listing, th_terminal_columns());
     bool is_whole = out && fclose(out) == 0;
     if (is_whole)
         draw(table);
@@ -51,20 +51,20 @@ static bool redraw(const json_t *census) {
 }
 
 static bool show_once(bool as_json) {
-    json_t *census = th_take_census();
-    if (!census)
+    json_t *listing = th_list_processes();
+    if (!listing)
         return false;
     bool is_shown = true;
     if (!as_json && can_redraw()) {
-        is_shown = redraw(census);
+        is_shown = redraw(listing);
     } else {
         if (as_json)
-            is_shown = json_dumpf(census, stdout, JSON_COMPACT) == 0;
+            is_shown = json_dumpf(listing, stdout, JSON_COMPACT) == 0;
         else
-            th_write_census_table(stdout, census, th_terminal_columns());
+            th_write_process_table(stdout, listing, th_terminal_columns());
         putchar('\n');
     }
-    json_decref(census);
+    json_decref(listing);
     return is_shown && fflush(stdout) == 0;
 }
 

@@ -99,9 +99,9 @@ def test_a_process_shows_with_no_extra_call_until_it_ends(cli, hold, board):
 def test_ps_adds_up_by_identity_and_forgets_the_killed(cli, pair):
     first, second = pair
     first.send_signal(signal.SIGSTOP)
-    census = json.loads(cli("ps", "--json").stdout)
-    assert census["total_footprint_bytes"] == 144 * MIB
-    assert census["devices"] == [
+    listing = json.loads(cli("ps", "--json").stdout)
+    assert listing["total_footprint_bytes"] == 144 * MIB
+    assert listing["devices"] == [
         {"identity": name, "live_bytes": size, "committed_bytes": size, "footprint_bytes": total}
         for name, size, total in (("A", 96 * MIB, 112 * MIB), ("B", 32 * MIB, 32 * MIB))
     ]

@@ -37,9 +37,9 @@ static const struct {
     {"*torch?distributed?pipelin*", "*", TH_IN_SUBTASK},
 };
 
-static bool frame_matches(const th_names *names, uint32_t number, const char *file,
+static bool frame_matches(const th_trace_names *names, uint32_t number, const char *file,
                           const char *function) {
-    th_frame frame = names->frames.items[number];
+    th_trace_frame frame = names->frames.items[number];
     const char *name = th_names_text(names, frame.function), *dot = strrchr(name, '.');
     return fnmatch(function, dot ? dot + 1 : name, 0) == 0 &&
            fnmatch(file, th_names_text(names, frame.file), 0) == 0;
@@ -50,7 +50,7 @@ typedef struct frame_facts {
     bool is_python, is_constructor, is_closure, is_callback;
 } frame_facts;
 
-static frame_facts read_frame(const th_names *names, uint32_t frame) {
+static frame_facts read_frame(const th_trace_names *names, uint32_t frame) {
     frame_facts facts = {.is_python = frame_matches(names, frame, "*.py", "*") ||
                                       frame_matches(names, frame, "*.ipynb", "*") ||
                                       frame_matches(names, frame, "<*", "*")};
@@ -74,13 +74,13 @@ static frame_facts read_frame(const th_names *names, uint32_t frame) {
     return facts;
 }
 
-static uint32_t add_call(th_calls *calls, th_key_map *known, uint32_t name, th_call call) {
+static uint32_t add_call(th_calls *calls, th_key_map *known, uint32_t name, th_call_node call) {
     uint64_t key = (uint64_t)call.parent << 33 | (uint64_t)call.is_entry << 32 | name;
     size_t number = th_key_map_get(known, key);
     if (number != TH_NOWHERE)
         return (uint32_t)number;
     th_key_map_set(known, key, number = calls->all.count);
-    th_call *parent = &calls->all.items[call.parent];
+    th_call_node *parent = &calls->all.items[call.parent];
     call.depth = parent->depth + 1;
     call.thread = call.parent ? parent->thread : (uint32_t)number;
     call.sibling = parent->first_child;
@@ -92,24 +92,24 @@ static uint32_t add_call(th_calls *calls, th_key_map *known, uint32_t name, th_c
 /* Native frames count only where there is no Python, since they vary within one line of it. */
 static uint32_t call_within(th_calls *calls, th_key_map *known, uint32_t parent, uint32_t frame,
                             frame_facts facts) {
-    th_frame names = calls->trace->names.frames.items[frame];
+    th_trace_frame names = calls->trace->names.frames.items[frame];
     bool is_in_python = calls->all.items[parent].is_python;
     if (calls->all.items[parent].depth > TH_MAX_STACK_DEPTH ||
         (!facts.is_python && (is_in_python || !names.file)))
         return parent;
     parent = facts.is_python == is_in_python ? parent : 0;
-    th_call outer = calls->all.items[parent];
+    th_call_node outer = calls->all.items[parent];
     /* An optimizer's closure is the body of the training loop. */
     if (facts.is_closure || facts.activities & (TH_IN_MODEL | TH_IN_BACKWARD))
         outer.activities &= (uint8_t)~TH_IN_OPTIMIZER;
-    th_call call = {.parent = parent,
-                    .frame = frame,
-                    .activities = outer.activities | facts.activities,
-                    .is_python = facts.is_python,
-                    .is_aside =
-                        outer.is_aside || (facts.is_callback && (!parent || !is_in_python))};
+    th_call_node call = {.parent = parent,
+                         .frame = frame,
+                         .activities = outer.activities | facts.activities,
+                         .is_python = facts.is_python,
+                         .is_aside =
+                             outer.is_aside || (facts.is_callback && (!parent || !is_in_python))};
     if (!parent || (facts.activities & TH_IN_ONE_PASS && !(outer.activities & TH_IN_ONE_PASS))) {
-        th_call entry = call;
+        th_call_node entry = call;
         entry.is_entry = true;
         call.parent = add_call(calls, known, names.function, entry);
     }
@@ -117,7 +117,7 @@ static uint32_t call_within(th_calls *calls, th_key_map *known, uint32_t parent,
 }
 
 /* Some programs do all their work within a constructor. */
-static void open_constructors_that_work(const th_names *names, frame_facts *facts) {
+static void open_constructors_that_work(const th_trace_names *names, frame_facts *facts) {
     bool *works = th_zeroed(names->stacks.count + 1, sizeof *works);
     for (uint32_t stack = (uint32_t)names->stacks.count; stack; stack--) {
         th_stack top = th_names_stack(names, stack);
@@ -130,7 +130,7 @@ static void open_constructors_that_work(const th_names *names, frame_facts *fact
 }
 
 static void build_tree(th_calls *calls) {
-    const th_names *names = &calls->trace->names;
+    const th_trace_names *names = &calls->trace->names;
     frame_facts *facts = th_zeroed(names->frames.count, sizeof *facts);
     bool has_python = false, has_operators = false;
     for (uint32_t frame = 0; frame < names->frames.count; frame++) {
@@ -141,7 +141,7 @@ static void build_tree(th_calls *calls) {
     }
     open_constructors_that_work(names, facts);
     th_key_map known = {0};
-    TH_APPEND(calls->all, (th_call){0});
+    TH_APPEND(calls->all, (th_call_node){0});
     for (uint32_t stack = 1; stack <= names->stacks.count; stack++) {
         th_stack top = th_names_stack(names, stack);
         calls->of_stack[stack] =
@@ -149,7 +149,7 @@ static void build_tree(th_calls *calls) {
     }
     bool *in_engine = th_zeroed(names->stacks.count + 1, sizeof *in_engine); /* autograd's */
     for (uint32_t stack = 1; stack <= names->stacks.count; stack++) {
-        const th_call *call = &calls->all.items[calls->of_stack[stack]];
+        const th_call_node *call = &calls->all.items[calls->of_stack[stack]];
         th_stack top = th_names_stack(names, stack);
         in_engine[stack] =
             in_engine[top.callers] || (facts[top.frame].is_callback && !facts[top.frame].is_python);
@@ -164,7 +164,7 @@ static void build_tree(th_calls *calls) {
 }
 
 void th_calls_follow(th_calls *calls, uint32_t stack, uint64_t allocation) {
-    th_call *all = calls->all.items;
+    th_call_node *all = calls->all.items;
     for (size_t i = 0; allocation == 1 && i < calls->all.count; i++)
         all[i].entered = all[i].current = 0;
     uint32_t now = calls->of_stack[stack], before = all[all[now].thread].current;
@@ -180,13 +180,13 @@ void th_calls_follow(th_calls *calls, uint32_t stack, uint64_t allocation) {
 }
 
 static void count_allocation(th_calls *calls, const th_walk *walk) {
-    th_call *all = calls->all.items;
+    th_call_node *all = calls->all.items;
     uint32_t innermost = calls->of_stack[walk->block.stack];
     th_calls_follow(calls, walk->block.stack, walk->allocs);
     calls->all_activities |= all[innermost].activities;
     calls->has_calls |= innermost != 0;
     all[innermost].own_allocs++;
-    for (th_call *call = &all[innermost]; call->entered == walk->allocs;
+    for (th_call_node *call = &all[innermost]; call->entered == walk->allocs;
          call = &all[call->parent]) {
         if (!call->visits++)
             call->first = walk->allocs;
@@ -210,7 +210,7 @@ th_calls th_count_calls(const th_trace *trace) {
         calls.last_level = walk.levels.requested;
     }
     for (size_t i = calls.all.count; i-- > 1;) {
-        th_call *call = &calls.all.items[i];
+        th_call_node *call = &calls.all.items[i];
         call->allocs += call->own_allocs;
         calls.all.items[call->parent].allocs += call->allocs;
     }
@@ -218,13 +218,13 @@ th_calls th_count_calls(const th_trace *trace) {
 }
 
 bool th_call_is_outer(const th_calls *calls, uint32_t number) {
-    const th_call *call = &calls->all.items[number];
+    const th_call_node *call = &calls->all.items[number];
     return call->is_entry || !(call->activities & TH_IN_ONE_PASS);
 }
 
 th_fork th_find_fork(const th_calls *calls, uint32_t entry) {
-    const th_names *names = &calls->trace->names;
-    const th_call *all = calls->all.items;
+    const th_trace_names *names = &calls->trace->names;
+    const th_call_node *all = calls->all.items;
     size_t forwards = 0, sequences = 0;
     for (uint32_t at = entry;;) {
         th_fork fork = {0};

@@ -22,7 +22,7 @@ typedef enum th_activity {
 } th_activity;
 
 /* A line of a function, or the whole of one that starts a thread or a pass. Call 0 is none. */
-typedef struct th_call {
+typedef struct th_call_node {
     uint32_t parent, depth, frame;
     uint32_t thread;  /* the outermost call */
     uint32_t current; /* of a thread: the call of its latest allocation */
@@ -33,13 +33,13 @@ typedef struct th_call {
     uint64_t visits, first, last; /* and those that began the first and the last */
     uint64_t runs, latest_run;    /* in how many marked steps it was visited */
     uint64_t own_allocs, allocs;  /* without and with those of its children */
-} th_call;
+} th_call_node;
 
 typedef struct th_calls {
     const th_trace *trace;
-    TH_ARRAY(th_call) all; /* each after its parent */
-    uint32_t *of_stack;    /* 0 where the stack says nothing of the program's loops */
-    uint8_t *activities;   /* by stack */
+    TH_ARRAY(th_call_node) all; /* each after its parent */
+    uint32_t *of_stack;         /* 0 where the stack says nothing of the program's loops */
+    uint8_t *activities;        /* by stack */
     uint8_t all_activities;
     TH_ARRAY(uint64_t) marks; /* the allocation after each marked step */
     uint64_t last_level;      /* the requested bytes at the last allocation */

@@ -93,7 +93,7 @@ static const struct {
     {"bitsandbytes/nn/", "*", TH_CLUE_LOW_PRECISION},
 };
 
-static uint32_t flags_of(const th_names *names, th_frame frame) {
+static uint32_t flags_of(const th_trace_names *names, th_trace_frame frame) {
     th_message file = th_plain_path(th_names_text(names, frame.file));
     const char *function = th_names_text(names, frame.function);
     uint32_t flags = 0;
@@ -114,7 +114,7 @@ static uint32_t activity_within(uint32_t outer, uint32_t own) {
 }
 
 /* A stack's callers have lower numbers, so one pass in order does for all. */
-th_clues th_find_clues(const th_names *names) {
+th_clues th_find_clues(const th_trace_names *names) {
     th_clues clues = {.of_stack = th_zeroed(names->stacks.count + 1, sizeof(th_clue))};
     uint32_t *frame_flags = th_zeroed(names->frames.count, sizeof *frame_flags);
     for (size_t i = 0; i < names->frames.count; i++)

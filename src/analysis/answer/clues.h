@@ -39,6 +39,6 @@ typedef struct th_clues {
 } th_clues;
 
 /* Free `of_stack`. */
-th_clues th_find_clues(const th_names *names);
+th_clues th_find_clues(const th_trace_names *names);
 
 #endif

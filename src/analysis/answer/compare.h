@@ -18,7 +18,7 @@ typedef struct th_difference {
 
 typedef struct th_comparison {
     th_side sides[2];
-    th_names labels;
+    th_trace_names labels;
     TH_ARRAY(th_difference) differences; /* the largest first, whichever its sign */
 } th_comparison;
 

@@ -10,7 +10,7 @@ static th_member *parent_of(const th_job_files *job, const th_member *child) {
 
 static bool runs_a_loader(const th_trace *trace) {
     for (size_t i = 0; i < trace->names.frames.count; i++) {
-        th_frame frame = trace->names.frames.items[i];
+        th_trace_frame frame = trace->names.frames.items[i];
         if (strcmp(th_names_text(&trace->names, frame.function), "_worker_loop") == 0 &&
             strstr(th_names_text(&trace->names, frame.file), "utils/data/"))
             return true;

@@ -71,7 +71,7 @@ static void close_labeller(th_source *source) {
 }
 
 /* Frames do not name a module, so it goes by the file of its class. */
-static void name_modules(th_names *names, th_clues *clues) {
+static void name_modules(th_trace_names *names, th_clues *clues) {
     for (size_t stack = 1; stack <= names->stacks.count; stack++) {
         uint32_t *file = &clues->of_stack[stack].module_file;
         if (*file)

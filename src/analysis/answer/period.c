@@ -20,13 +20,13 @@ typedef struct candidate {
     double requested_sum;
 } candidate;
 
-typedef struct census {
+typedef struct survey {
     TH_ARRAY(candidate) candidates;
     th_key_map numbers;
     uint64_t allocs, frees;
-} census;
+} survey;
 
-static void meet(census *c, const th_walk *walk, uint64_t size) {
+static void meet(survey *c, const th_walk *walk, uint64_t size) {
     const uint64_t parts[] = {walk->block.stack, size};
     uint64_t key = th_hash_bytes(parts, sizeof parts);
     size_t number = th_key_map_get(&c->numbers, key);
@@ -51,7 +51,7 @@ static void meet(census *c, const th_walk *walk, uint64_t size) {
 }
 
 /* A loop that frees next to nothing builds a model, and is not its steps. */
-static bool is_regular(const census *c, const candidate *met) {
+static bool is_regular(const survey *c, const candidate *met) {
     uint64_t span = met->last - met->first;
     /* A size that recurs a few times is weak evidence, so its distances must be all but equal. */
     uint64_t slack =
@@ -84,13 +84,13 @@ static size_t count_support(const candidate *sorted, size_t left, size_t *length
 }
 
 /* Among many allocations, a few will recur a few times by chance. */
-static bool may_be_chance(const census *c, const candidate *first, size_t support) {
+static bool may_be_chance(const survey *c, const candidate *first, size_t support) {
     return first->count < MIN_LONE_RECURRENCES && 100 * support * first->count < c->allocs;
 }
 
 /* People often record just three steps. Those are three samples only if each is taken as late in
  * its step as can be, and so few recurrences need many allocations with the very same period. */
-static th_anchor choose_among_fewest(const census *c, const candidate *all, size_t count) {
+static th_anchor choose_among_fewest(const survey *c, const candidate *all, size_t count) {
     th_key_map votes = {0};
     size_t support = 0;
     uint64_t period = 0;
@@ -120,7 +120,7 @@ static bool is_convincing(const candidate *first, size_t support, size_t most) {
            (10 * support >= most && first->longest <= first->shortest + first->shortest / 8);
 }
 
-static th_anchor choose_among(const census *c, const candidate *sorted, size_t count) {
+static th_anchor choose_among(const survey *c, const candidate *sorted, size_t count) {
     size_t fewest = 0, most = 0, length;
     while (fewest < count && sorted[fewest].count == MIN_RECURRENCES)
         fewest++;
@@ -134,7 +134,7 @@ static th_anchor choose_among(const census *c, const candidate *sorted, size_t c
     return choose_among_fewest(c, sorted, fewest);
 }
 
-static th_anchor choose(const census *c, bool by_size) {
+static th_anchor choose(const survey *c, bool by_size) {
     TH_ARRAY(candidate) regular = {0};
     for (size_t i = 0; i < c->candidates.count; i++)
         if ((by_size || !c->candidates.items[i].anchor.size) &&
@@ -147,7 +147,7 @@ static th_anchor choose(const census *c, bool by_size) {
 }
 
 th_anchor th_find_period(const th_trace *trace) {
-    census c = {0};
+    survey c = {0};
     for (th_walk walk = th_walk_start(trace, "Finding steps"); th_walk_next(&walk);) {
         c.frees += walk.event.kind == TH_EVENT_FREE;
         if (walk.event.kind != TH_EVENT_ALLOC)

@@ -187,7 +187,7 @@ static uint64_t visits_per_turn(const hearing *h, uint8_t activity) {
     uint64_t first = repeat->starts.items[0], last = repeat->starts.items[h->turns], most = 0;
     uint64_t slack = 2 * (last - first) / h->turns;
     for (uint32_t i = 1; i < h->calls->all.count; i++) {
-        const th_call *call = &h->calls->all.items[i];
+        const th_call_node *call = &h->calls->all.items[i];
         bool counts = activity ? call->activities & activity : th_call_is_outer(h->calls, i);
         if (counts && call->first + slack >= first && call->first < last && call->last > first)
             most = th_max(most, call->visits);

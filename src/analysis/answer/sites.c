@@ -81,7 +81,7 @@ static const char *backward_node(const char *function) {
                : NULL;
 }
 
-static rank rank_frame(const th_names *names, th_frame frame) {
+static rank rank_frame(const th_trace_names *names, th_trace_frame frame) {
     th_message path = th_plain_path(th_names_text(names, frame.file));
     const char *file = path.text;
     const char *function = th_names_text(names, frame.function);
@@ -106,7 +106,7 @@ static rank rank_of(const th_sites *sites, uint32_t stack) {
 
 /* A stack's callers have lower numbers, so one pass in order finds every choice. */
 th_sites th_sites_start(const th_trace *trace) {
-    const th_names *names = &trace->names;
+    const th_trace_names *names = &trace->names;
     th_sites sites = {.trace = trace,
                       .frame_ranks = th_zeroed(names->frames.count, 1),
                       .choices = th_zeroed(names->stacks.count + 1, sizeof *sites.choices)};
@@ -176,8 +176,8 @@ static int length_of_name(const char *function) {
                        LONGEST_NAME);
 }
 
-th_message th_frame_label(const th_names *names, uint32_t number) {
-    th_frame frame = names->frames.items[number];
+th_message th_frame_label(const th_trace_names *names, uint32_t number) {
+    th_trace_frame frame = names->frames.items[number];
     th_message path = th_short_path(th_names_text(names, frame.file));
     const char *file = path.text;
     const char *function = th_names_text(names, frame.function);
@@ -195,7 +195,7 @@ th_message th_frame_label(const th_names *names, uint32_t number) {
 }
 
 th_message th_site_label(const th_sites *sites, uint32_t site) {
-    const th_names *names = &sites->trace->names;
+    const th_trace_names *names = &sites->trace->names;
     uint32_t value = (uint32_t)sites->keys.items[site];
     switch (sites->keys.items[site] >> 32) {
     case BY_FRAME:

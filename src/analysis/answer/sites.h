@@ -29,7 +29,7 @@ uint32_t th_part_of(const th_sites *sites, uint32_t stack);
 th_message th_site_label(const th_sites *sites, uint32_t site);
 /* The path within the installed packages, or else the name of the file. */
 th_message th_short_path(const char *path);
-th_message th_frame_label(const th_names *names, uint32_t number);
+th_message th_frame_label(const th_trace_names *names, uint32_t number);
 
 /* The frames worth showing, innermost first: Python's if there are any, and none of the allocator
  * or the interpreter. `from_site` leaves out those within the site, and the framework's among its

@@ -11,7 +11,7 @@ enum { MAX_EXAMINED = 12 };
 typedef TH_ARRAY(th_repeat) repeat_list;
 
 static th_repeat repeat_of(const th_calls *calls, uint32_t number, th_fork fork) {
-    const th_call *call = &calls->all.items[number], *parent = &calls->all.items[call->parent];
+    const th_call_node *call = &calls->all.items[number], *parent = &calls->all.items[call->parent];
     uint8_t passes = call->is_entry || fork.rarest ? call->activities : 0;
     for (uint32_t i = call->first_child; i; i = calls->all.items[i].sibling)
         passes |= calls->all.items[i].is_entry ? calls->all.items[i].activities : 0;
@@ -25,7 +25,7 @@ static th_repeat repeat_of(const th_calls *calls, uint32_t number, th_fork fork)
 }
 
 /* In a trace with marks, what most steps do is judged by the steps. */
-static bool is_worth_examining(const th_calls *calls, const th_call *call) {
+static bool is_worth_examining(const th_calls *calls, const th_call_node *call) {
     if (!calls->marks.count)
         return call->visits >= TH_MIN_REPEATS;
     return call->visits > TH_MIN_REPEATS * call->runs && call->last >= calls->marks.items[0] &&
@@ -35,14 +35,14 @@ static bool is_worth_examining(const th_calls *calls, const th_call *call) {
 static repeat_list list_recurring_calls(const th_calls *calls) {
     repeat_list found = {0};
     for (uint32_t i = 1; i < calls->all.count; i++) {
-        const th_call *call = &calls->all.items[i];
+        const th_call_node *call = &calls->all.items[i];
         if (!th_call_is_outer(calls, i))
             continue;
         if (is_worth_examining(calls, call)) {
             TH_APPEND(found, repeat_of(calls, i, (th_fork){0}));
         } else if (call->is_entry && call->activities & TH_IN_MODEL && call->visits) {
             th_fork fork = th_find_fork(calls, i);
-            const th_call *rarest = &calls->all.items[fork.rarest];
+            const th_call_node *rarest = &calls->all.items[fork.rarest];
             if (rarest->visits > call->visits && is_worth_examining(calls, rarest))
                 TH_APPEND(found, repeat_of(calls, fork.rarest, fork));
         }
@@ -148,7 +148,7 @@ static const th_repeat *choose_steps(const repeat_list *list) {
 
 static th_loop keep_loop(th_trace *trace, const th_repeat *repeat) {
     size_t skipped = repeat->starts.count > TH_MIN_REPEATS, count = repeat->starts.count - skipped;
-    uint64_t *ends = th_arena_take(&trace->names.arena, count * sizeof *ends);
+    uint64_t *ends = th_bump_take(&trace->names.bump, count * sizeof *ends);
     memcpy(ends, repeat->starts.items + skipped, count * sizeof *ends);
     return (th_loop){ends, count, repeat->anchor.stack, repeat->trains};
 }
@@ -214,7 +214,7 @@ static bool marks_each_weight(const th_calls *calls) {
     uint64_t passes = 0;
     bool updates_in_backward = false;
     for (size_t i = 1; i < calls->all.count; i++) {
-        const th_call *call = &calls->all.items[i];
+        const th_call_node *call = &calls->all.items[i];
         bool is_backward = call->is_aside || call->activities & TH_IN_BACKWARD;
         updates_in_backward |= is_backward && call->activities & TH_IN_OPTIMIZER;
         passes += call->is_entry && call->activities & TH_IN_BACKWARD ? call->visits : 0;
@@ -225,14 +225,13 @@ static bool marks_each_weight(const th_calls *calls) {
 void th_infer_steps(th_trace *trace) {
     if (trace->loops)
         return;
-    th_arena *arena = &trace->names.arena;
+    th_bump *bump = &trace->names.bump;
     th_calls calls = th_count_calls(trace);
     size_t stacks = trace->names.stacks.count + 1;
-    th_loops *loops = th_arena_take(arena, sizeof *loops);
-    *loops =
-        (th_loops){.activities = memcpy(th_arena_take(arena, stacks), calls.activities, stacks),
-                   .has_calls = calls.has_calls,
-                   .ignores_marks = marks_each_weight(&calls)};
+    th_loops *loops = th_bump_take(bump, sizeof *loops);
+    *loops = (th_loops){.activities = memcpy(th_bump_take(bump, stacks), calls.activities, stacks),
+                        .has_calls = calls.has_calls,
+                        .ignores_marks = marks_each_weight(&calls)};
     trace->loops = loops;
     th_message error;
     if (loops->ignores_marks) {

@@ -26,7 +26,7 @@ static void remember(th_pickler *p, uint64_t key) {
     th_key_map_set(&p->memo, key, p->memo.count);
 }
 
-th_pickler th_pickler_start(FILE *out, const th_names *names) {
+th_pickler th_pickler_start(FILE *out, const th_trace_names *names) {
     th_pickler p = {.out = out, .names = names};
     put(&p, OP_PROTO, 2, 1);
     return p;
@@ -92,7 +92,7 @@ void th_pickle_zero_pair(th_pickler *p, const char *key) {
 static void write_frame(th_pickler *p, uint32_t number) {
     if (recall(p, FRAME_KEY | number))
         return;
-    th_frame frame = p->names->frames.items[number];
+    th_trace_frame frame = p->names->frames.items[number];
     th_pickle_open_dict(p);
     th_pickle_text(p, "filename", th_names_text(p->names, frame.file));
     th_pickle_number(p, "line", frame.line);

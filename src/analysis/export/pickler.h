@@ -8,11 +8,11 @@
 
 typedef struct th_pickler {
     FILE *out;
-    const th_names *names;
+    const th_trace_names *names;
     th_key_map memo;
 } th_pickler;
 
-th_pickler th_pickler_start(FILE *out, const th_names *names);
+th_pickler th_pickler_start(FILE *out, const th_trace_names *names);
 void th_pickler_finish(th_pickler *p);
 
 /* A dict takes keys and values in turn. A list takes th_pickle_append after each item. */

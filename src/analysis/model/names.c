@@ -4,7 +4,7 @@
 
 enum { MAX_TEXT_BYTES = 1024 };
 
-uint32_t th_names_add_text(th_names *names, th_slice text) {
+uint32_t th_names_add_text(th_trace_names *names, th_slice text) {
     char clean[MAX_TEXT_BYTES];
     size_t size = th_copy_as_utf8(text, clean, sizeof clean);
     if (!size)
@@ -14,12 +14,12 @@ uint32_t th_names_add_text(th_names *names, th_slice text) {
         if (strcmp(names->texts.items[known], clean) == 0)
             return (uint32_t)known + 1;
     th_key_map_set(&names->text_numbers, key, names->texts.count);
-    const char *copy = memcpy(th_arena_take(&names->arena, size + 1), clean, size + 1);
+    const char *copy = memcpy(th_bump_take(&names->bump, size + 1), clean, size + 1);
     TH_APPEND(names->texts, copy);
     return (uint32_t)names->texts.count;
 }
 
-uint32_t th_names_add_frame(th_names *names, th_frame frame) {
+uint32_t th_names_add_frame(th_trace_names *names, th_trace_frame frame) {
     uint64_t key = th_hash_bytes(&frame, sizeof frame);
     for (size_t known; (known = th_key_map_get(&names->frame_numbers, key)) != TH_NOWHERE; key++)
         if (memcmp(&names->frames.items[known], &frame, sizeof frame) == 0)
@@ -29,7 +29,7 @@ uint32_t th_names_add_frame(th_names *names, th_frame frame) {
     return (uint32_t)names->frames.count - 1;
 }
 
-uint32_t th_names_add_call(th_names *names, uint32_t callers, uint32_t frame) {
+uint32_t th_names_add_call(th_trace_names *names, uint32_t callers, uint32_t frame) {
     uint64_t key = (uint64_t)callers << 32 | frame;
     size_t known = th_key_map_get(&names->stack_numbers, key);
     if (known != TH_NOWHERE)
@@ -39,20 +39,20 @@ uint32_t th_names_add_call(th_names *names, uint32_t callers, uint32_t frame) {
     return (uint32_t)names->stacks.count;
 }
 
-uint32_t th_names_add_stack(th_names *names, const uint32_t *frames, size_t depth) {
+uint32_t th_names_add_stack(th_trace_names *names, const uint32_t *frames, size_t depth) {
     uint32_t stack = 0;
     while (depth--)
         stack = th_names_add_call(names, stack, frames[depth]);
     return stack;
 }
 
-void th_names_release(th_names *names) {
-    th_arena_release(&names->arena);
+void th_names_release(th_trace_names *names) {
+    th_bump_release(&names->bump);
     free((void *)names->texts.items);
     free(names->frames.items);
     free(names->stacks.items);
     th_key_map_release(&names->text_numbers);
     th_key_map_release(&names->frame_numbers);
     th_key_map_release(&names->stack_numbers);
-    *names = (th_names){0};
+    *names = (th_trace_names){0};
 }

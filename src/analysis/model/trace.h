@@ -129,7 +129,7 @@ typedef struct th_trace {
     size_t device_count;    /* those of the file that hold events or memory */
     uint64_t rank_plus_one; /* 0 if the file names none */
     th_process process;
-    th_names names;
+    th_trace_names names;
     TH_ARRAY(th_trace_block) blocks;
     TH_ARRAY(th_trace_event) events;
     th_source *source;
@@ -142,7 +142,7 @@ typedef struct th_trace {
     bool is_observed;            /* a recording of an allocator that is not tallyheap */
     tally_oom last_oom; /* as far as the file states it; the rest is TALLY_UNSET, or verdict 0 */
     th_anchor anchor;
-    const struct th_loops *loops; /* set by th_infer_steps, in the arena of `names` */
+    const struct th_loops *loops; /* set by th_infer_steps, and released with `names` */
     TH_ARRAY(th_keeper) keepers;
     th_pinned_memory pinned;
     /* Set by th_trace_measure. A position counts the events of a walk, from 1. */

@@ -166,7 +166,7 @@ static void release(builder *b, const th_change *c) {
     }
 }
 
-bool th_is_cpu(const th_names *names, uint32_t device) {
+bool th_is_cpu(const th_trace_names *names, uint32_t device) {
     return strcmp(th_names_text(names, device), "cpu") == 0;
 }
 

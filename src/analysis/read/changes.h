@@ -25,6 +25,6 @@ void th_sort_changes(th_changes *changes);
 bool th_trace_from_changes(const th_changes *changes, const char *wanted, th_trace *trace,
                            th_message *error);
 
-bool th_is_cpu(const th_names *names, uint32_t device);
+bool th_is_cpu(const th_trace_names *names, uint32_t device);
 
 #endif

@@ -17,8 +17,8 @@ static bool skip_line_number(th_slice *text, uint32_t *line) {
     return true;
 }
 
-th_frame th_read_frame_text(th_names *names, th_slice text) {
-    th_frame frame = {0};
+th_trace_frame th_read_frame_text(th_trace_names *names, th_slice text) {
+    th_trace_frame frame = {0};
     for (size_t at = 0; at < text.size; at++) {
         th_slice rest = th_slice_after(text, at);
         if (skip_line_number(&rest, &frame.line)) {
@@ -31,7 +31,7 @@ th_frame th_read_frame_text(th_names *names, th_slice text) {
     return frame;
 }
 
-uint32_t th_read_stack_text(th_names *names, th_slice text, char separator) {
+uint32_t th_read_stack_text(th_trace_names *names, th_slice text, char separator) {
     uint32_t frames[TH_MAX_STACK_DEPTH];
     size_t depth = 0;
     while (text.size && depth < TH_MAX_STACK_DEPTH) {

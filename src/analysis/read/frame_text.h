@@ -5,8 +5,8 @@
 #include "analysis/model/names.h"
 
 /* "train.py(12): step". Any other text is taken for the name of a function. */
-th_frame th_read_frame_text(th_names *names, th_slice text);
+th_trace_frame th_read_frame_text(th_trace_names *names, th_slice text);
 /* Such frames, the innermost first, with `separator` between them. */
-uint32_t th_read_stack_text(th_names *names, th_slice text, char separator);
+uint32_t th_read_stack_text(th_trace_names *names, th_slice text, char separator);
 
 #endif

@@ -1,7 +1,7 @@
 #include "analysis/read/json.h"
 
 static th_value copy_text(th_values *values, const char *text, size_t size) {
-    char *copy = th_arena_take(&values->arena, size);
+    char *copy = th_bump_take(&values->bump, size);
     memcpy(copy, text, size);
     return th_value_of_text((th_slice){copy, size});
 }

@@ -25,7 +25,8 @@ static verdict verdict_of(const th_memscope_rows *rows, const finding *findings,
     return findings[has_own ? i : findings[i].partner].verdict;
 }
 
-static void pair_rows(const th_memscope_rows *rows, const th_names *names, finding *findings) {
+static void pair_rows(const th_memscope_rows *rows, const th_trace_names *names,
+                      finding *findings) {
     th_key_map live = {0};
     for (size_t i = 0; i < rows->count; i++) {
         const th_memscope_row *row = &rows->items[i];

@@ -141,8 +141,8 @@ static bool read_operator_row(reader *r) {
         return false;
     if (died != TALLY_UNSET && died < born)
         return refuse_field(r, RELEASE_TIME, "is before the allocation");
-    th_names *names = &r->trace->names;
-    th_frame frame = {.function = th_names_add_text(names, field(r, NAME))};
+    th_trace_names *names = &r->trace->names;
+    th_trace_frame frame = {.function = th_names_add_text(names, field(r, NAME))};
     birth.key = r->csv.line;
     birth.block = (th_trace_block){
         .size = (uint64_t)size,

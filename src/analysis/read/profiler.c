@@ -14,7 +14,7 @@ typedef struct reader {
     th_trace *trace;
     th_message *error;
     th_changes changes;
-    th_spans spans;
+    th_profiler_spans spans;
     uint64_t position, process;
     size_t unreadable, of_other_processes;
     bool has_python, has_call_lines;
@@ -57,13 +57,13 @@ static uint64_t nanoseconds_at(const json_t *event, const char *key) {
     return whole * 1000 + (uint64_t)((micro - (double)whole) * 1000 + 0.5);
 }
 
-static th_span start_span(const json_t *event, th_span_kind kind, size_t number) {
+static th_profiler_span start_span(const json_t *event, th_profiler_span_kind kind, size_t number) {
     uint64_t start = nanoseconds_at(event, "ts");
-    return (th_span){.kind = kind,
-                     .thread = id_at(event, "pid") << 32 ^ id_at(event, "tid"),
-                     .start_ns = start,
-                     .end_ns = start + nanoseconds_at(event, "dur"),
-                     .number = number};
+    return (th_profiler_span){.kind = kind,
+                              .thread = id_at(event, "pid") << 32 ^ id_at(event, "tid"),
+                              .start_ns = start,
+                              .end_ns = start + nanoseconds_at(event, "dur"),
+                              .number = number};
 }
 
 /* The numbers are those of c10::DeviceType. */
@@ -96,7 +96,7 @@ static bool read_memory(reader *r, const json_t *event, bool has_failed) {
     r->of_other_processes += id_at(event, "pid") != r->process;
     if (id_at(event, "pid") != r->process || !size)
         return true;
-    th_span instant = start_span(event, TH_SPAN_CHANGE, r->changes.count);
+    th_profiler_span instant = start_span(event, TH_SPAN_CHANGE, r->changes.count);
     TH_APPEND(r->spans, instant);
     th_event_kind kind = has_failed ? TH_EVENT_OOM : frees ? TH_EVENT_FREE : TH_EVENT_ALLOC;
     th_add_change(&r->changes, (th_change){.event = {kind, 0, r->position, instant.start_ns},
@@ -110,19 +110,19 @@ static bool read_memory(reader *r, const json_t *event, bool has_failed) {
 }
 
 /* "train.py:12" */
-static th_frame read_place(th_names *names, th_slice text) {
+static th_trace_frame read_place(th_trace_names *names, th_slice text) {
     const char *colon = memrchr(text.data, ':', text.size);
     if (!colon)
-        return (th_frame){0};
-    return (th_frame){
+        return (th_trace_frame){0};
+    return (th_trace_frame){
         .file = th_names_add_text(names, (th_slice){text.data, (size_t)(colon - text.data)}),
         .line = (uint32_t)th_min(strtoull(colon + 1, NULL, 10), INT32_MAX)};
 }
 
-static void read_span(reader *r, const json_t *event, th_span_kind kind) {
-    th_names *names = &r->trace->names;
+static void read_span(reader *r, const json_t *event, th_profiler_span_kind kind) {
+    th_trace_names *names = &r->trace->names;
     const json_t *args = json_object_get(event, "args");
-    th_span span = start_span(event, kind, r->position);
+    th_profiler_span span = start_span(event, kind, r->position);
     span.name = th_names_add_text(names, text_at(event, "name"));
     span.stack = th_read_stack_text(names, text_at(args, "Call stack"), ';');
     span.call_from = read_place(names, text_at(args, "CallFrom"));
@@ -147,7 +147,7 @@ static json_t *parse_event(th_slice text) {
 static bool read_event(reader *r, th_slice text) {
     static const struct {
         const char *quoted;
-        th_span_kind kind;
+        th_profiler_span_kind kind;
     } categories[] = {{"\"cpu_op\"", TH_SPAN_OPERATOR},
                       {"\"python_function\"", TH_SPAN_PYTHON},
                       {"\"Operator\"", TH_SPAN_OPERATOR},
@@ -208,7 +208,7 @@ static bool read_events(reader *r, th_slice content) {
 }
 
 /* The CPU allocator's total before its first event. */
-static int64_t first_total(const th_changes *changes, const th_names *names) {
+static int64_t first_total(const th_changes *changes, const th_trace_names *names) {
     for (const th_change *c = changes->items; c < changes->items + changes->count; c++) {
         int64_t size = c->event.kind == TH_EVENT_OOM ? 0 : (int64_t)c->block.size;
         if (c->allocated > 0 && th_is_cpu(names, c->device))
@@ -221,7 +221,7 @@ static int64_t first_total(const th_changes *changes, const th_names *names) {
 
 /* ATen's MapAllocator, which holds a DataLoader's batches and mapped files, reports its blocks on
  * the CPU with a total of 0 and their own size as reserved. This adds them to the true totals. */
-static void count_mapped_blocks(th_changes *changes, const th_names *names) {
+static void count_mapped_blocks(th_changes *changes, const th_trace_names *names) {
     th_key_map is_mapped = {0};
     int64_t total = first_total(changes, names), mapped = 0;
     for (th_change *c = changes->items; c < changes->items + changes->count; c++) {

@@ -10,7 +10,7 @@ enum { MOST_SURVIVORS = 64 };
 
 /* What holds for an allocation within a span. */
 typedef struct context {
-    const th_span *span;
+    const th_profiler_span *span;
     uint64_t end_ns; /* of that span or one around it, whichever ends first */
     uint32_t stack, module;
     th_phase phase;
@@ -21,7 +21,7 @@ typedef TH_ARRAY(context) contexts;
 
 /* Outer spans first. Old releases count whole microseconds, so ties are common. */
 static int by_start(const void *left, const void *right) {
-    const th_span *a = left, *b = right;
+    const th_profiler_span *a = left, *b = right;
     if (a->thread != b->thread)
         return TH_COMPARE(a->thread, b->thread);
     if (a->start_ns != b->start_ns)
@@ -31,16 +31,16 @@ static int by_start(const void *left, const void *right) {
     return a->kind != b->kind ? TH_COMPARE(a->kind, b->kind) : TH_COMPARE(a->number, b->number);
 }
 
-static void call(context *c, th_names *names, th_frame frame) {
+static void call(context *c, th_trace_names *names, th_trace_frame frame) {
     c->stack = th_names_add_call(names, c->stack, th_names_add_frame(names, frame));
 }
 
 /* A Python span is named after the line where its function starts. Its calls tell the true one. */
-static void move_to_line(context *c, th_names *names, th_frame place) {
+static void move_to_line(context *c, th_trace_names *names, th_trace_frame place) {
     if (!c->stack || !place.line)
         return;
     th_stack top = th_names_stack(names, c->stack);
-    th_frame frame = names->frames.items[top.frame];
+    th_trace_frame frame = names->frames.items[top.frame];
     if (frame.file != place.file)
         return;
     frame.line = place.line;
@@ -48,7 +48,8 @@ static void move_to_line(context *c, th_names *names, th_frame place) {
     call(c, names, frame);
 }
 
-static void enter_python(context *c, th_names *names, const th_span *span, th_slice name) {
+static void enter_python(context *c, th_trace_names *names, const th_profiler_span *span,
+                         th_slice name) {
     move_to_line(c, names, span->call_from);
     c->is_in_python = true;
     if (th_slice_skip(&name, TH_SLICE("nn.Module: "))) {
@@ -63,7 +64,8 @@ static void enter_python(context *c, th_names *names, const th_span *span, th_sl
 }
 
 /* Of nested ATen operators the outermost is the one that the user knows. */
-static void enter_operator(context *c, th_names *names, const th_span *span, th_slice name) {
+static void enter_operator(context *c, th_trace_names *names, const th_profiler_span *span,
+                           th_slice name) {
     bool is_aten = th_slice_starts(name, TH_SLICE("aten::"));
     if (c->is_in_aten)
         return;
@@ -74,14 +76,15 @@ static void enter_operator(context *c, th_names *names, const th_span *span, th_
     } else if (!is_aten && th_slice_has(name, "Backward")) {
         /* As a snapshot's native frames name it. */
         th_message node = th_message_of("torch::autograd::generated::%s", name.data);
-        call(c, names, (th_frame){.function = th_names_add_text(names, th_slice_of(node.text))});
+        call(c, names,
+             (th_trace_frame){.function = th_names_add_text(names, th_slice_of(node.text))});
         c->phase = TH_PHASE_BACKWARD;
     } else {
-        call(c, names, (th_frame){.function = span->name});
+        call(c, names, (th_trace_frame){.function = span->name});
     }
 }
 
-static void enter(context *c, th_names *names, const th_span *span) {
+static void enter(context *c, th_trace_names *names, const th_profiler_span *span) {
     th_slice name = th_slice_of(th_names_text(names, span->name));
     c->end_ns = c->span ? th_min(c->end_ns, span->end_ns) : span->end_ns;
     c->span = span;
@@ -99,7 +102,7 @@ static context innermost(const contexts *open) {
     return open->count ? open->items[open->count - 1] : (context){0};
 }
 
-static void open_span(contexts *open, th_names *names, const th_span *span) {
+static void open_span(contexts *open, th_trace_names *names, const th_profiler_span *span) {
     context c = innermost(open);
     enter(&c, names, span);
     TH_APPEND(*open, c);
@@ -107,8 +110,8 @@ static void open_span(contexts *open, th_names *names, const th_span *span) {
 
 /* Spans do not always nest: an annotation starts within one Python call and ends within another.
  * Those that outlive a span around them are opened again without it. */
-static void close_spans_before(contexts *open, th_names *names, uint64_t time_ns) {
-    const th_span *survivors[MOST_SURVIVORS];
+static void close_spans_before(contexts *open, th_trace_names *names, uint64_t time_ns) {
+    const th_profiler_span *survivors[MOST_SURVIVORS];
     size_t count = 0;
     for (; open->count && innermost(open).end_ns < time_ns; open->count--)
         if (innermost(open).span->end_ns >= time_ns && count < MOST_SURVIVORS)
@@ -117,10 +120,11 @@ static void close_spans_before(contexts *open, th_names *names, uint64_t time_ns
         open_span(open, names, survivors[--count]);
 }
 
-static void give_stacks(const th_spans *spans, th_changes *changes, th_names *names) {
+static void give_stacks(const th_profiler_spans *spans, th_changes *changes,
+                        th_trace_names *names) {
     contexts open = {0};
     for (size_t i = 0; i < spans->count; i++) {
-        const th_span *span = &spans->items[i];
+        const th_profiler_span *span = &spans->items[i];
         if (i && span->thread != span[-1].thread)
             open.count = 0;
         /* An instant may lie on the end of its span, but a span that starts there is the next. */
@@ -139,11 +143,11 @@ static void give_stacks(const th_spans *spans, th_changes *changes, th_names *na
 }
 
 /* False if there is no such span. With several optimizers in a loop, only one of them counts. */
-static bool end_steps(const th_spans *spans, th_changes *changes, const th_names *names,
-                      th_slice prefix, bool is_numbered) {
+static bool end_steps(const th_profiler_spans *spans, th_changes *changes,
+                      const th_trace_names *names, th_slice prefix, bool is_numbered) {
     uint32_t chosen = 0;
     for (size_t i = 0; i < spans->count; i++) {
-        const th_span *span = &spans->items[i];
+        const th_profiler_span *span = &spans->items[i];
         if (!th_slice_starts(th_slice_of(th_names_text(names, span->name)), prefix) ||
             (chosen && span->name != chosen && !is_numbered))
             continue;
@@ -155,7 +159,7 @@ static bool end_steps(const th_spans *spans, th_changes *changes, const th_names
     return chosen != 0;
 }
 
-void th_apply_spans(th_spans *spans, th_changes *changes, th_names *names) {
+void th_apply_spans(th_profiler_spans *spans, th_changes *changes, th_trace_names *names) {
     th_sort(spans->items, spans->count, sizeof *spans->items, by_start);
     give_stacks(spans, changes, names);
     if (!end_steps(spans, changes, names, PROFILER_STEP, true))

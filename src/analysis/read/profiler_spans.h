@@ -5,25 +5,25 @@
 
 #include "analysis/read/changes.h"
 
-typedef enum th_span_kind {
+typedef enum th_profiler_span_kind {
     TH_SPAN_OPERATOR,
     TH_SPAN_ANNOTATION,
     TH_SPAN_PYTHON,
     TH_SPAN_CHANGE /* a memory event: an instant, which asks for a stack */
-} th_span_kind;
+} th_profiler_span_kind;
 
-typedef struct th_span {
-    th_span_kind kind;
+typedef struct th_profiler_span {
+    th_profiler_span_kind kind;
     uint64_t thread, start_ns, end_ns;
-    size_t number;      /* a memory event's among the changes, and any other span's in the file */
-    uint32_t name;      /* a text */
-    uint32_t stack;     /* which old releases give with an operator */
-    th_frame call_from; /* the file and line, which new releases give with a Python call */
-} th_span;
+    size_t number;  /* a memory event's among the changes, and any other span's in the file */
+    uint32_t name;  /* a text */
+    uint32_t stack; /* which old releases give with an operator */
+    th_trace_frame call_from; /* the file and line, which new releases give with a Python call */
+} th_profiler_span;
 
-typedef TH_ARRAY(th_span) th_spans;
+typedef TH_ARRAY(th_profiler_span) th_profiler_spans;
 
 /* Gives the memory events their stack, module and phase, and adds the ends of steps. */
-void th_apply_spans(th_spans *spans, th_changes *changes, th_names *names);
+void th_apply_spans(th_profiler_spans *spans, th_changes *changes, th_trace_names *names);
 
 #endif

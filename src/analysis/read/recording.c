@@ -57,8 +57,8 @@ static bool define_text(survey *s, const th_record *record) {
 }
 
 /* Where no line is known, the offset joins the name, so that call sites stay apart. */
-static uint32_t add_native_frame(survey *s, th_frame frame, uint64_t offset) {
-    th_names *names = &s->trace->names;
+static uint32_t add_native_frame(survey *s, th_trace_frame frame, uint64_t offset) {
+    th_trace_names *names = &s->trace->names;
     uint64_t key = (uint64_t)frame.file << 40 ^ offset;
     size_t number = th_key_map_get(&s->native_frames, key);
     if (number != TH_NOWHERE)
@@ -77,13 +77,14 @@ static uint32_t add_native_frame(survey *s, th_frame frame, uint64_t offset) {
 static bool define_stack(survey *s, const uint64_t *fields) {
     enum { ID, CALLER, PATH, FUNCTION, LINE, OFFSET };
     th_recording_source *source = s->source;
-    th_names *names = &s->trace->names;
+    th_trace_names *names = &s->trace->names;
     if (fields[ID] != source->stacks.count)
         return damaged(s, "stacks are numbered out of order");
     if (!check_names(s, th_max(fields[PATH], fields[FUNCTION]), fields[CALLER]))
         return false;
-    th_frame frame = {source->texts.items[fields[PATH]], source->texts.items[fields[FUNCTION]],
-                      (uint32_t)th_min(fields[LINE], INT32_MAX)};
+    th_trace_frame frame = {source->texts.items[fields[PATH]],
+                            source->texts.items[fields[FUNCTION]],
+                            (uint32_t)th_min(fields[LINE], INT32_MAX)};
     uint32_t number = !frame.line && fields[OFFSET] ? add_native_frame(s, frame, fields[OFFSET])
                                                     : th_names_add_frame(names, frame);
     uint32_t stack = th_names_add_call(names, source->stacks.items[fields[CALLER]], number);

@@ -21,9 +21,9 @@ static bool open_plain(const char *path, th_records *records, th_message *error)
 }
 
 /* True if the recording has its end. What is cut off may be all that a device did. */
-static bool gather(th_records *records, th_names *devices) {
+static bool gather(th_records *records, th_trace_names *devices) {
     enum { STRING_ID = 0, OPEN_NAME = 1 };
-    th_names strings = {0};
+    th_trace_names strings = {0};
     th_key_map text_of_string = {0}, unlisted_pools = {0};
     const th_record *record = &records->record;
     const uint64_t *fields = record->fields;
@@ -49,9 +49,9 @@ static bool gather(th_records *records, th_names *devices) {
     return has_end;
 }
 
-bool th_read_allocating_devices(const char *path, th_names *devices, th_message *error) {
+bool th_read_allocating_devices(const char *path, th_trace_names *devices, th_message *error) {
     th_records records = {0};
-    *devices = (th_names){0};
+    *devices = (th_trace_names){0};
     bool done = open_plain(path, &records, error) &&
                 (gather(&records, devices) ||
                  th_refuse(error, "the trace is cut off or damaged, so what it added is unknown"));

@@ -6,6 +6,6 @@
 
 /* Fills `devices` with the name of each device that allocated after the recording began, as its
  * texts. The recording must be a whole, plain file. Release `devices` whatever the result. */
-bool th_read_allocating_devices(const char *path, th_names *devices, th_message *error);
+bool th_read_allocating_devices(const char *path, th_trace_names *devices, th_message *error);
 
 #endif

@@ -26,7 +26,7 @@ typedef struct th_snapshot {
     TH_ARRAY(uint64_t) other_failed_devices;
     struct th_snapshot *pinned; /* NULL if the file has none, or this is it */
     TH_ARRAY(th_snapshot_entry) history;
-    th_names names;
+    th_trace_names names;
     TH_ARRAY(uint64_t) step_ends_ns; /* from the annotations */
     tally_oom last_oom;
     bool has_final_state;

@@ -20,7 +20,7 @@ static uint32_t read_frame(th_snapshot_stacks *known, th_value fields) {
     if (number != TH_NOWHERE)
         return (uint32_t)number;
     th_value line = th_value_get(fields, "line");
-    th_frame frame = {
+    th_trace_frame frame = {
         .file = th_names_add_text(known->names, th_value_text(th_value_get(fields, "filename"))),
         .function = th_names_add_text(known->names, th_value_text(th_value_get(fields, "name"))),
         .line =
@@ -38,7 +38,7 @@ static th_slice take_until(th_slice *text, th_slice mark) {
 
 /* A frame of generated code may carry the lines that it was compiled from, as a traceback's text.
  * Puts them innermost first, and returns their number. */
-static size_t read_origin(th_names *names, th_slice text, uint32_t *numbers, size_t room) {
+static size_t read_origin(th_trace_names *names, th_slice text, uint32_t *numbers, size_t room) {
     size_t count = 0;
     text.size = th_min(text.size, MAX_ORIGIN_BYTES);
     while (text.size && count < room) {
@@ -49,7 +49,7 @@ static size_t read_origin(th_names *names, th_slice text, uint32_t *numbers, siz
         long line = strtol(TH_EXCERPT(take_until(&row, TH_SLICE(", in "))), NULL, 10);
         if (line <= 0 || line > INT32_MAX)
             continue;
-        th_frame frame = {.file = th_names_add_text(names, file), .line = (uint32_t)line};
+        th_trace_frame frame = {.file = th_names_add_text(names, file), .line = (uint32_t)line};
         frame.function = th_names_add_text(names, row);
         memmove(numbers + 1, numbers, count++ * sizeof *numbers);
         numbers[0] = th_names_add_frame(names, frame);

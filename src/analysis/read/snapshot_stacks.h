@@ -8,7 +8,7 @@
 
 /* Remembers what it has read by address, since a pickle shares frames and lists of them. */
 typedef struct th_snapshot_stacks {
-    th_names *names;
+    th_trace_names *names;
     th_key_map frames, stacks;
 } th_snapshot_stacks;
 

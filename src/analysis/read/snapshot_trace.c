@@ -241,7 +241,7 @@ static void build_trace(th_snapshot *snapshot, th_trace *trace) {
     trace->device_count = snapshot->device_count;
     trace->last_oom = snapshot->last_oom;
     trace->names = snapshot->names;
-    snapshot->names = (th_names){0};
+    snapshot->names = (th_trace_names){0};
     if (snapshot->device == TH_PINNED_DEVICE)
         trace->device_name = th_names_add_text(&trace->names, TH_SLICE(TH_PINNED_NAME));
     else

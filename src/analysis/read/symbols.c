@@ -38,7 +38,8 @@ static struct th_binary open_binary(const th_symbols *symbols, const char *path)
     return binary;
 }
 
-void th_symbolize(th_symbols *symbols, th_names *names, uint64_t offset, th_frame *frame) {
+void th_symbolize(th_symbols *symbols, th_trace_names *names, uint64_t offset,
+                  th_trace_frame *frame) {
     size_t number = th_key_map_get(&symbols->numbers, frame->file);
     if (number >= symbols->binaries.count) {
         if (symbols->binaries.count == MAX_BINARIES)
@@ -72,7 +73,8 @@ void th_symbols_release(th_symbols *symbols) {
 
 #else
 
-void th_symbolize(th_symbols *symbols, th_names *names, uint64_t offset, th_frame *frame) {
+void th_symbolize(th_symbols *symbols, th_trace_names *names, uint64_t offset,
+                  th_trace_frame *frame) {
     (void)symbols, (void)names, (void)offset, (void)frame;
 }
 

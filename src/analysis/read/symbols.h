@@ -14,7 +14,8 @@ typedef struct th_symbols {
 } th_symbols;
 
 /* Completes a frame whose file is a binary with what is known of `offset` in it. */
-void th_symbolize(th_symbols *symbols, th_names *names, uint64_t offset, th_frame *frame);
+void th_symbolize(th_symbols *symbols, th_trace_names *names, uint64_t offset,
+                  th_trace_frame *frame);
 void th_symbols_release(th_symbols *symbols);
 
 #endif

@@ -28,7 +28,7 @@ th_value th_value_of_text(th_slice text) {
 
 static th_value *copy_array(th_values *values, const th_value *items, size_t count,
                             size_t capacity) {
-    th_value *copy = th_arena_take(&values->arena, capacity * sizeof *copy);
+    th_value *copy = th_bump_take(&values->bump, capacity * sizeof *copy);
     return count ? memcpy(copy, items, count * sizeof *copy) : copy;
 }
 
@@ -44,7 +44,7 @@ static th_value *share_array(th_values *values, const th_value *items, size_t co
 }
 
 th_value th_value_new_container(th_values *values, th_value_kind kind) {
-    th_container *container = th_arena_take(&values->arena, sizeof *container);
+    th_container *container = th_bump_take(&values->bump, sizeof *container);
     *container = (th_container){0};
     return (th_value){.kind = kind, .container = container};
 }
@@ -91,7 +91,7 @@ bool th_value_extend(th_values *values, th_value container, const th_value *item
 }
 
 void th_values_release(th_values *values) {
-    th_arena_release(&values->arena);
+    th_bump_release(&values->bump);
     free(values->recent);
     values->recent = NULL;
 }

@@ -1,4 +1,4 @@
-/* Plain data, as a pickle or JSON holds it. Containers live in an arena and may be shared, or even
+/* Plain data, as a pickle or JSON holds it. Containers live in a th_bump and may be shared, or even
  * hold themselves, so walk them only to a fixed depth. */
 #ifndef TH_ANALYSIS_VALUE_H
 #define TH_ANALYSIS_VALUE_H
@@ -36,7 +36,7 @@ typedef struct th_container {
 /* Where containers live. A snapshot repeats the same keys and the same lists of frames many times
  * over, so containers share such arrays until one of them grows. It starts zeroed. */
 typedef struct th_values {
-    th_arena arena;
+    th_bump bump;
     struct th_shared_array *recent;
 } th_values;
 

@@ -24,7 +24,7 @@ static json_t *piece_json(const char *change, uint64_t bytes, bool is_inferred, 
                      is_inferred, "text", text.text);
 }
 
-static json_t *change_json(const th_report *report, th_change change) {
+static json_t *change_json(const th_report *report, th_job_change change) {
     const th_advice *advice = &report->advice;
     uint64_t saving = advice->savings[change];
     const char *action = WORDING[change].action;
@@ -66,8 +66,8 @@ json_t *th_advice_json(const th_report *report) {
         json_array_append_new(pieces, allocator_json(&report->failure));
     th_advice left = report->advice;
     while (json_array_size(pieces) < MOST_PIECES) {
-        th_change best = 0;
-        for (th_change change = 1; change < TH_CHANGE_COUNT; change++)
+        th_job_change best = 0;
+        for (th_job_change change = 1; change < TH_CHANGE_COUNT; change++)
             best = left.savings[change] > left.savings[best] ? change : best;
         if (left.savings[best] <= left.peak_bytes / 100 * LEAST_PERCENT)
             break;

@@ -1,6 +1,6 @@
 #include "analysis/render/failure_answer.h"
 
-#include "analysis/render/answers_json.h"
+#include "analysis/render/report_answer.h"
 
 #include <inttypes.h>
 

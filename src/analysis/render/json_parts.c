@@ -37,12 +37,12 @@ void th_put_oom(json_t *object, const tally_oom *oom) {
 
 static json_t *frames_json(const th_sites *sites, uint32_t stack, bool from_site,
                            size_t max_frames) {
-    const th_names *names = &sites->trace->names;
+    const th_trace_names *names = &sites->trace->names;
     uint32_t shown[TH_MAX_STACK_DEPTH];
     size_t count = th_min(th_shown_frames(sites, stack, from_site, shown), max_frames);
     json_t *frames = json_array();
     for (size_t i = 0; i < count; i++) {
-        th_frame frame = names->frames.items[shown[i]];
+        th_trace_frame frame = names->frames.items[shown[i]];
         json_array_append_new(frames,
                               json_pack("{ss sI ss}", "file", th_names_text(names, frame.file),
                                         "line", (json_int_t)frame.line, "function",

@@ -1,9 +1,9 @@
 #include "analysis/render/ranks_answer.h"
 
-#include "analysis/render/answers_json.h"
-#include "analysis/render/answers_text.h"
+#include "analysis/render/diff_answer.h"
 #include "analysis/render/leaks_answer.h"
 #include "analysis/render/message_answer.h"
+#include "analysis/render/report_answer.h"
 
 #include <inttypes.h>
 

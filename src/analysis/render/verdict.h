@@ -1,5 +1,5 @@
-/* The findings in sentences, the gravest first. It reads a document of answers_json.h
- * and returns a new array of texts. */
+/* The findings in sentences, the gravest first. It reads the JSON of report_answer.h, and returns a
+ * new array of texts. */
 #ifndef TH_ANALYSIS_VERDICT_H
 #define TH_ANALYSIS_VERDICT_H
 

@@ -57,7 +57,7 @@ typedef struct model {
     bool is_expandable;
     TH_ARRAY(stream) streams;
     th_key_map stream_by_handle;
-    th_arena arena;
+    th_bump bump;
     th_records records;
     uint64_t segments_made;
     uint64_t requested, allocated, committed;
@@ -104,7 +104,7 @@ static uint64_t pages_for(const lane *l, uint64_t size) {
 /* For the next cut. */
 static th_records *with_spare(model *m) {
     if (!th_records_has_spare(&m->records))
-        th_records_give(&m->records, th_arena_take(&m->arena, sizeof(th_block)));
+        th_records_give(&m->records, th_bump_take(&m->bump, sizeof(th_block)));
     return &m->records;
 }
 
@@ -402,7 +402,7 @@ static bool close_model(th_subject *subject, th_message *error) {
     bool is_empty = !m->committed || th_refuse(error, "the model of PyTorch has lost memory");
     free(m->streams.items);
     th_key_map_release(&m->stream_by_handle);
-    th_arena_release(&m->arena);
+    th_bump_release(&m->bump);
     free(m);
     return is_empty;
 }

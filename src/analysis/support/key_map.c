@@ -18,7 +18,7 @@ size_t th_key_map_get(const th_key_map *map, uint64_t key) {
 static th_entry *add(th_key_map *map, uint64_t key) {
     if (!map->lookup.room && !th_lookup_grow(&map->lookup))
         th_exit_for_lack_of_memory();
-    th_entry *entry = map->spare ? map->spare : th_arena_take(&map->pairs, sizeof(pair));
+    th_entry *entry = map->spare ? map->spare : th_bump_take(&map->pairs, sizeof(pair));
     map->spare = map->spare ? entry->next : NULL;
     entry->key = key;
     th_lookup_insert(&map->lookup, entry);
@@ -45,6 +45,6 @@ size_t th_key_map_take(th_key_map *map, uint64_t key) {
 
 void th_key_map_release(th_key_map *map) {
     free((void *)map->lookup.buckets);
-    th_arena_release(&map->pairs);
+    th_bump_release(&map->pairs);
     *map = (th_key_map){0};
 }

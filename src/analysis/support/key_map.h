@@ -9,7 +9,7 @@
 
 typedef struct th_key_map {
     th_lookup lookup;
-    th_arena pairs;
+    th_bump pairs;
     th_entry *spare; /* pairs that were taken out */
     size_t count;
 } th_key_map;

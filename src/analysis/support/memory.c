@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-struct th_arena_chunk {
-    struct th_arena_chunk *next;
+struct th_bump_chunk {
+    struct th_bump_chunk *next;
     uint64_t data[];
 };
 
@@ -43,26 +43,26 @@ void th_sort(void *items, size_t count, size_t item_size,
         qsort(items, count, item_size, compare);
 }
 
-void *th_arena_take(th_arena *arena, size_t size) {
+void *th_bump_take(th_bump *bump, size_t size) {
     size = th_round_up(th_max(size, 1), sizeof(uint64_t));
-    if (size > arena->left) {
-        arena->left = th_max(size, 64 * TH_KIB);
-        struct th_arena_chunk *chunk = th_resize(NULL, sizeof *chunk + arena->left, 1);
-        chunk->next = arena->chunks;
-        arena->chunks = chunk;
-        arena->next = (char *)chunk->data;
+    if (size > bump->left) {
+        bump->left = th_max(size, 64 * TH_KIB);
+        struct th_bump_chunk *chunk = th_resize(NULL, sizeof *chunk + bump->left, 1);
+        chunk->next = bump->chunks;
+        bump->chunks = chunk;
+        bump->next = (char *)chunk->data;
     }
-    void *piece = arena->next;
-    arena->next += size;
-    arena->left -= size;
+    void *piece = bump->next;
+    bump->next += size;
+    bump->left -= size;
     return piece;
 }
 
-void th_arena_release(th_arena *arena) {
-    while (arena->chunks) {
-        struct th_arena_chunk *chunk = arena->chunks;
-        arena->chunks = chunk->next;
+void th_bump_release(th_bump *bump) {
+    while (bump->chunks) {
+        struct th_bump_chunk *chunk = bump->chunks;
+        bump->chunks = chunk->next;
         free(chunk);
     }
-    *arena = (th_arena){0};
+    *bump = (th_bump){0};
 }

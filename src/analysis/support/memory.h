@@ -38,13 +38,13 @@ void th_sort(void *items, size_t count, size_t item_size,
 #define TH_COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 /* Many small pieces that are released together. It starts zeroed. */
-typedef struct th_arena {
-    struct th_arena_chunk *chunks;
+typedef struct th_bump {
+    struct th_bump_chunk *chunks;
     char *next;
     size_t left;
-} th_arena;
+} th_bump;
 
-void *th_arena_take(th_arena *arena, size_t size);
-void th_arena_release(th_arena *arena);
+void *th_bump_take(th_bump *bump, size_t size);
+void th_bump_release(th_bump *bump);
 
 #endif

@@ -21,7 +21,7 @@ static void end_at_failure(th_lives *lives) {
     TH_APPEND(lives->all, request);
 }
 
-static uint64_t saving_of(const th_job *job, th_change change, uint64_t peak) {
+static uint64_t saving_of(const th_job *job, th_job_change change, uint64_t peak) {
     th_forecast forecast = th_forecast_start(job->lives);
     CHANGES[change](job, &forecast);
     uint64_t changed = th_forecast_finish(&forecast);
@@ -38,7 +38,7 @@ th_advice th_advise(th_lives *lives) {
     th_job job = th_study_job(lives);
     th_forecast forecast = th_forecast_start(lives);
     advice.peak_bytes = th_forecast_finish(&forecast);
-    for (th_change change = 0; change < TH_CHANGE_COUNT; change++)
+    for (th_job_change change = 0; change < TH_CHANGE_COUNT; change++)
         advice.savings[change] = saving_of(&job, change, advice.peak_bytes);
     advice.upcasts_softmax = job.upcasts_softmax;
     job.upcasts_softmax = !job.upcasts_softmax;

@@ -4,7 +4,7 @@
 
 #include "analysis/answer/lives.h"
 
-typedef enum th_change {
+typedef enum th_job_change {
     TH_SMALLER_BATCH,
     TH_CHECKPOINTING,
     TH_FUSED_ATTENTION,
@@ -13,7 +13,7 @@ typedef enum th_change {
     TH_FUSED_OPTIMIZER,
     TH_DROP_OUTPUTS,
     TH_CHANGE_COUNT
-} th_change;
+} th_job_change;
 
 typedef struct th_advice {
     uint64_t peak_bytes;               /* with a request that failed, and up to there */

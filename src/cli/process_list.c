@@ -1,4 +1,4 @@
-#include "cli/census.h"
+#include "cli/process_list.h"
 
 #include "cli/output.h"
 #include "ledger/board_sums.h"
@@ -50,11 +50,11 @@ static json_t *known_json(int64_t number) {
     return number != TALLY_UNSET ? json_integer(number) : json_null();
 }
 
-typedef struct census {
+typedef struct listing {
     json_t *processes, *devices;
     int64_t total_footprint;
     bool has_failed;
-} census;
+} listing;
 
 /* Puts `item` in order of `key`, a number or a text. Takes the reference, as Jansson does. */
 static bool insert_sorted(json_t *array, json_t *item, const char *key) {
@@ -83,7 +83,7 @@ static bool add_totals(json_t *object, const tally_totals *totals) {
     return true;
 }
 
-static json_t *device_sum(census *self, json_t *identity) {
+static json_t *device_sum(listing *self, json_t *identity) {
     size_t index;
     json_t *sum;
     json_array_foreach(self->devices, index, sum) {
@@ -119,7 +119,7 @@ static json_t *device_json(const tally_totals *totals) {
         (json_int_t)totals->peak_footprint_bytes, "terms", terms);
 }
 
-static bool add_process(census *self, const tally_process *process) {
+static bool add_process(listing *self, const tally_process *process) {
     json_t *command = process->command[0] != '\0' ? name_json(process->command) : json_null();
     json_t *row =
         json_pack("{sI sI so so so si si si s[]}", "pid", (json_int_t)process->pid, "worker_id",
@@ -142,12 +142,12 @@ static bool add_process(census *self, const tally_process *process) {
 }
 
 static void on_process(void *context, const tally_process *process) {
-    census *self = context;
+    listing *self = context;
     self->has_failed |= !add_process(self, process);
 }
 
-json_t *th_take_census(void) {
-    census self = {.processes = json_array(), .devices = json_array()};
+json_t *th_list_processes(void) {
+    listing self = {.processes = json_array(), .devices = json_array()};
     tally_status status =
         tally_visit_processes(TALLY_RELATION_WORKERS | TALLY_RELATION_OTHERS, on_process, &self);
     json_t *document = json_pack("{so so sI}", "processes", self.processes, "devices", self.devices,

@@ -1,7 +1,7 @@
-/* The census for people: by device, then process, then term. Names come last on each line, so
+/* The process list for people: by device, then process, then term. Names come last on each line, so
  * that no name's width can shift a column. What holds nothing is left out. */
 #include "base/size_text.h"
-#include "cli/census.h"
+#include "cli/process_list.h"
 
 #include <string.h>
 #include <sys/ioctl.h>
@@ -132,9 +132,9 @@ static void write_device(const table *self, const json_t *sum, const json_t *pro
     }
 }
 
-void th_write_census_table(FILE *out, const json_t *census, size_t columns) {
+void th_write_process_table(FILE *out, const json_t *listing, size_t columns) {
     table self = {.out = out, .columns = columns};
-    const json_t *processes = json_object_get(census, "processes"), *item;
+    const json_t *processes = json_object_get(listing, "processes"), *item;
     size_t index, count = 0;
     json_array_foreach(processes, index, item) {
         if (!holds_memory(item))
@@ -150,13 +150,13 @@ void th_write_census_table(FILE *out, const json_t *census, size_t columns) {
         return;
     }
     fprintf(out, "%zu %s, with a footprint of %s", count, count == 1 ? "process" : "processes",
-            SIZE_AT(census, "total_footprint_bytes"));
+            SIZE_AT(listing, "total_footprint_bytes"));
     if (idle > 0)
         fprintf(out, ", and %zu with none", idle);
     fputs("\n\n", out);
     write_figures(&self, (row){"PID", "RANK", "WORKER", "LIVE", "COMMITTED", "FOOTPRINT", "PEAK"});
     fputs("DEVICE, COMMAND\n", out);
-    json_array_foreach(json_object_get(census, "devices"), index, item) {
+    json_array_foreach(json_object_get(listing, "devices"), index, item) {
         if (holds_memory(item))
             write_device(&self, item, processes);
     }

@@ -1,4 +1,4 @@
-#include "cli/draft.h"
+#include "cli/atomic_file.h"
 
 #include "cli/output.h"
 
@@ -11,9 +11,9 @@
 #include <unistd.h>
 
 /* A collector of metrics ignores a file with this ending. */
-#define DRAFT_SUFFIX ".XXXXXX.tmp"
+#define TEMPORARY_SUFFIX ".XXXXXX.tmp"
 
-static char target[PATH_MAX], draft_path[PATH_MAX + sizeof DRAFT_SUFFIX];
+static char target[PATH_MAX], temporary_path[PATH_MAX + sizeof TEMPORARY_SUFFIX];
 
 bool th_check_output(const char *path, char *const *inputs) {
     struct stat output, input;
@@ -31,20 +31,20 @@ bool th_check_output(const char *path, char *const *inputs) {
     return true;
 }
 
-static void remove_draft(void) {
-    if (draft_path[0])
-        unlink(draft_path);
-    draft_path[0] = '\0';
+static void remove_temporary(void) {
+    if (temporary_path[0])
+        unlink(temporary_path);
+    temporary_path[0] = '\0';
 }
 
-static void remove_draft_and_die(int signal_number) {
-    remove_draft();
+static void remove_temporary_and_die(int signal_number) {
+    remove_temporary();
     raise(signal_number);
 }
 
-static void guard_draft(void) {
+static void guard_temporary(void) {
     static const int endings[] = {SIGINT, SIGTERM, SIGHUP};
-    const struct sigaction action = {.sa_handler = remove_draft_and_die,
+    const struct sigaction action = {.sa_handler = remove_temporary_and_die,
                                      .sa_flags = (int)SA_RESETHAND};
     for (size_t i = 0; i < TH_COUNT(endings); i++) {
         struct sigaction before;
@@ -52,17 +52,17 @@ static void guard_draft(void) {
             sigaction(endings[i], &action, NULL);
     }
     signal(SIGXFSZ, SIG_IGN); /* the write fails instead */
-    at_quick_exit(remove_draft);
+    at_quick_exit(remove_temporary);
 }
 
-static FILE *create_draft(const char *path, const struct stat *existing) {
+static FILE *create_temporary(const char *path, const struct stat *existing) {
     if (!realpath(path, target))
         snprintf(target, sizeof target, "%s", path);
-    guard_draft();
-    snprintf(draft_path, sizeof draft_path, "%s" DRAFT_SUFFIX, target);
-    int descriptor = mkstemps(draft_path, sizeof ".tmp" - 1);
+    guard_temporary();
+    snprintf(temporary_path, sizeof temporary_path, "%s" TEMPORARY_SUFFIX, target);
+    int descriptor = mkstemps(temporary_path, sizeof ".tmp" - 1);
     if (descriptor < 0) {
-        draft_path[0] = '\0';
+        temporary_path[0] = '\0';
         return NULL;
     }
     mode_t mask = umask(0);
@@ -72,28 +72,28 @@ static FILE *create_draft(const char *path, const struct stat *existing) {
     return fdopen(descriptor, "w");
 }
 
-FILE *th_draft_open(const char *path) {
+FILE *th_atomic_file_open(const char *path) {
     if (strcmp(path, "-") == 0)
         return stdout;
     struct stat facts;
     bool exists = stat(path, &facts) == 0;
-    FILE *draft = exists && !S_ISREG(facts.st_mode) ? fopen(path, "w")
-                                                    : create_draft(path, exists ? &facts : NULL);
-    if (!draft) {
+    FILE *file = exists && !S_ISREG(facts.st_mode) ? fopen(path, "w")
+                                                   : create_temporary(path, exists ? &facts : NULL);
+    if (!file) {
         th_print_error("cannot write %s: %s", path, strerror(errno));
-        remove_draft();
+        remove_temporary();
     }
-    return draft;
+    return file;
 }
 
-bool th_draft_close(FILE *draft, const char *path, bool is_complete) {
-    is_complete &= fflush(draft) == 0 && !ferror(draft);
-    is_complete &= draft == stdout || fclose(draft) == 0;
-    if (is_complete && (!draft_path[0] || rename(draft_path, target) == 0)) {
-        draft_path[0] = '\0';
+bool th_atomic_file_close(FILE *file, const char *path, bool is_complete) {
+    is_complete &= fflush(file) == 0 && !ferror(file);
+    is_complete &= file == stdout || fclose(file) == 0;
+    if (is_complete && (!temporary_path[0] || rename(temporary_path, target) == 0)) {
+        temporary_path[0] = '\0';
         return true;
     }
     th_print_error("cannot write %s: %s", path, strerror(errno));
-    remove_draft();
+    remove_temporary();
     return false;
 }

@@ -1,4 +1,4 @@
-#include "analysis/render/answers_json.h"
+#include "analysis/render/report_answer.h"
 
 #include "analysis/render/advice_answer.h"
 #include "analysis/render/document.h"
@@ -70,19 +70,35 @@ json_t *th_report_json(th_report *report, const char *path) {
     return json;
 }
 
-json_t *th_differences_json(const th_comparison *comparison) {
-    json_t *rows = json_array();
-    for (size_t i = 0; i < comparison->differences.count; i++) {
-        const th_difference *difference = &comparison->differences.items[i];
-        json_t *row = th_json_site(th_names_text(&comparison->labels, difference->label),
-                                   comparison->sides[difference->example_side].sites,
-                                   difference->example_stack);
-        json_object_set_new(row, "change_bytes", json_integer(th_change_of(difference)));
-        th_put_count(row, "a_bytes", difference->bytes[0]);
-        th_put_count(row, "b_bytes", difference->bytes[1]);
-        th_put_count(row, "a_blocks", difference->blocks[0]);
-        th_put_count(row, "b_blocks", difference->blocks[1]);
-        json_array_append_new(rows, row);
-    }
-    return rows;
+static void write_split(FILE *out, const char *when, const json_t *split) {
+    if (json_is_object(split))
+        fprintf(out, "%-20s%12s%12s%12s%12s%12s\n", when, TH_SIZE_AT(split, "committed_bytes"),
+                TH_SIZE_AT(split, "live_bytes"), TH_SIZE_AT(split, "rounding_bytes"),
+                TH_SIZE_AT(split, "pending_bytes"), TH_SIZE_AT(split, "cached_bytes"));
+}
+
+static void write_moment(FILE *out, const char *when, const json_t *moment, size_t rows) {
+    int64_t live = th_get_number(json_object_get(moment, "split"), "live_bytes");
+    bool has_pending = live && live < th_get_number(moment, "requested_bytes");
+    th_message heading = th_message_of("Live%s at %s", has_pending ? " or pending" : "", when);
+    const char *title = heading.text;
+    th_write_kinds(out, title, moment, rows);
+    th_write_holders(out, title, json_object_get(moment, "sites"), "site", rows);
+    th_write_holders(out, title, json_object_get(moment, "tags"), "tag", rows);
+}
+
+void th_write_report_text(FILE *out, const json_t *report, size_t rows) {
+    const json_t *peak = json_object_get(report, "peak"), *oom = json_object_get(report, "oom");
+    th_write_heading(out, report);
+    if (json_is_object(json_object_get(peak, "split")))
+        fprintf(out, "\n%-20s%12s%12s%12s%12s%12s\n", "", "Committed", "= live", "+ rounding",
+                "+ pending", "+ cached");
+    write_split(out, "At the failure", json_object_get(oom, "split"));
+    write_split(out, "At peak requested", json_object_get(peak, "split"));
+    write_split(out, "At peak committed", json_object_get(report, "split_at_peak_committed"));
+    th_write_failure(out, oom);
+    write_moment(out, "the failure", oom, rows);
+    if (!json_equal(json_object_get(oom, "sites"), json_object_get(peak, "sites")))
+        write_moment(out, "the peak", peak, rows);
+    th_write_growth(out, "Leaks", json_object_get(report, "leaks"), rows);
 }
