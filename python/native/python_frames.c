@@ -106,8 +106,13 @@ static inline const char *spell(const th_python_layout *layout, const char *text
 
 /* ---- Frames ---- */
 
+typedef struct thread_memory {
+    spellings names;
+    th_python_lines lines;
+} thread_memory;
+
 /* False for one of the interpreter's own frames, which Python code never sees either. */
-static bool read_frame(const th_python_layout *layout, const char *frame, spellings *store,
+static bool read_frame(const th_python_layout *layout, const char *frame, thread_memory *memory,
                        tally_frame *found) {
     enum { FIRST_INTERNAL_OWNER = 3, REFERENCE_TAGS = 3, INSTRUCTION_SIZE = 2 };
     if (layout->owner != NONE && frame[layout->owner] >= FIRST_INTERNAL_OWNER)
@@ -122,24 +127,24 @@ static bool read_frame(const th_python_layout *layout, const char *frame, spelli
         if (offset < int_at(code, layout->first) * INSTRUCTION_SIZE)
             return false;
     }
-    const int line = th_python_line(code, offset);
-    *found = (tally_frame){spell(layout, pointer_at(code, layout->file), store),
-                           spell(layout, pointer_at(code, layout->function), store),
+    const int line = th_python_line(&memory->lines, code, offset);
+    *found = (tally_frame){spell(layout, pointer_at(code, layout->file), &memory->names),
+                           spell(layout, pointer_at(code, layout->function), &memory->names),
                            line > 0 ? (uint64_t)line : 0};
     return true;
 }
 
 uint64_t th_python_frames_read(const th_python_layout *layout, const void *thread,
                                tally_frame *frames, uint64_t capacity) {
-    static _Thread_local spellings own;
+    static _Thread_local thread_memory own;
     /* Through a volatile pointer, or the compiler looks the variable up anew for each frame. */
-    spellings *volatile found = &own;
-    spellings *store = found;
-    store->used = 0;
+    thread_memory *volatile found = &own;
+    thread_memory *memory = found;
+    memory->names.used = 0;
     const char *holder = layout->c_frame != NONE ? pointer_at(thread, layout->c_frame) : thread;
     uint64_t count = 0;
     for (const char *frame = pointer_at(holder, layout->top_frame); frame && count < capacity;
          frame = pointer_at(frame, layout->caller))
-        count += read_frame(layout, frame, store, &frames[count]);
+        count += read_frame(layout, frame, memory, &frames[count]);
     return count;
 }

@@ -12,6 +12,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdlib.h>
 #include <string.h>
 
 static object *file_attribute, *function_attribute;
@@ -89,8 +90,12 @@ static uint64_t drop_dry_run_frames(tally_frame *frames, uint64_t count) {
     return count - first;
 }
 
+static bool is_dry_run;
+
 static uint64_t whole_stack(tally_frame *frames, uint64_t capacity) {
-    const uint64_t own = drop_dry_run_frames(frames, th_python_stack(frames, capacity));
+    uint64_t own = th_python_stack(frames, capacity);
+    if (is_dry_run)
+        own = drop_dry_run_frames(frames, own);
     return own + th_backward_callers(frames + own, capacity - own);
 }
 
@@ -151,6 +156,7 @@ void th_python_stack_install(void) {
     if (candidate && agrees_with_python(candidate) &&
         pthread_atfork(NULL, NULL, forget_readers) == 0)
         layout = candidate;
+    is_dry_run = getenv("_TALLYHEAP_DRY_RUN") != NULL;
     (void)tally_set_stack_callback(whole_stack);
 }
 

@@ -21,10 +21,10 @@ void th_combined_commit(th_combined *combined, th_size_class size_class, int64_t
     combined->has_vague_classes |= size_class == TH_CLASS_COUNT;
 }
 
-void th_combined_alloc(th_combined *combined, th_amount block) {
+void th_combined_alloc(th_combined *combined, const th_amount *block) {
     th_books *books = &combined->books;
-    th_column *column = &books->classes[block.size_class];
-    th_books_alloc(books, column, block.requested, block.size);
+    th_column *column = &books->classes[block->size_class];
+    th_books_alloc(books, column, block->requested, block->size);
     books->counts.misses += combined->has_grown;
     combined->has_grown = false;
     combined->has_vague_classes |= (int64_t)th_column_current(column, TH_CACHED) < 0;
@@ -32,20 +32,21 @@ void th_combined_alloc(th_combined *combined, th_amount block) {
         th_torch_raise_peaks(&combined->torch, books);
 }
 
-void th_combined_free(th_combined *combined, th_amount block, bool is_pending) {
+void th_combined_free(th_combined *combined, const th_amount *block, bool is_pending) {
     th_books *books = &combined->books;
-    th_books_free(books, &books->classes[block.size_class], block.requested, block.size,
+    th_books_free(books, &books->classes[block->size_class], block->requested, block->size,
                   is_pending ? TH_PENDING : TH_CACHED);
     if (is_pending)
-        th_torch_count_pending(&combined->torch, block.size_class, 1, block.requested, block.size);
+        th_torch_count_pending(&combined->torch, block->size_class, 1, block->requested,
+                               block->size);
 }
 
-void th_combined_reuse(th_combined *combined, th_amount block) {
+void th_combined_reuse(th_combined *combined, const th_amount *block) {
     th_books *books = &combined->books;
-    th_column *column = &books->classes[block.size_class];
-    th_books_fall(books, column, TH_PENDING, block.size);
-    th_books_rise(books, column, TH_CACHED, block.size);
-    th_torch_count_pending(&combined->torch, block.size_class, -1, block.requested, block.size);
+    th_column *column = &books->classes[block->size_class];
+    th_books_fall(books, column, TH_PENDING, block->size);
+    th_books_rise(books, column, TH_CACHED, block->size);
+    th_torch_count_pending(&combined->torch, block->size_class, -1, block->requested, block->size);
 }
 
 void th_combined_read(const th_combined *combined, tally_stats *stats) {

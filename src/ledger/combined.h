@@ -24,9 +24,9 @@ void th_combined_open(th_combined *combined, th_books *books, const th_torch_not
 
 /* `size_class` is TH_CLASS_COUNT if it is unknown. */
 void th_combined_commit(th_combined *combined, th_size_class size_class, int64_t change);
-void th_combined_alloc(th_combined *combined, th_amount block);
-void th_combined_free(th_combined *combined, th_amount block, bool is_pending);
-void th_combined_reuse(th_combined *combined, th_amount block);
+void th_combined_alloc(th_combined *combined, const th_amount *block);
+void th_combined_free(th_combined *combined, const th_amount *block, bool is_pending);
+void th_combined_reuse(th_combined *combined, const th_amount *block);
 
 /* What no event tells is unset. */
 void th_combined_read(const th_combined *combined, tally_stats *stats);

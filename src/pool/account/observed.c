@@ -36,9 +36,7 @@ TH_INLINE th_size_class class_of_block(const tally_observer *observer, const tal
     return around != NULL ? around->size_class : th_class_of(th_min(padded, event->size));
 }
 
-TH_INLINE th_amount amount_of(const th_observed_block *block) {
-    return (th_amount){block->requested, block->size, block->size_class};
-}
+#define AMOUNT_OF(block) (&(th_amount){(block)->requested, (block)->size, (block)->size_class})
 
 /* ---- Events ---- */
 
@@ -241,7 +239,7 @@ TH_INLINE void count_tag(const tally_observer *observer, const th_observed_block
 TH_INLINE void end_life(tally_observer *observer, th_observed_block *block, bool is_pending) {
     emit_block(observer, TALLY_EVENT_FREE, is_pending ? TALLY_EVENT_IS_PENDING : 0, block);
     count_tag(observer, block, -1);
-    th_combined_free(combined_of(observer), amount_of(block), is_pending);
+    th_combined_free(combined_of(observer), AMOUNT_OF(block), is_pending);
     th_live_fall(&observer->live, block->generation == observer->generation ? block->size : 0);
     block->is_pending = is_pending;
 }
@@ -251,7 +249,7 @@ TH_INLINE void drop(tally_observer *observer, th_entry **slot) {
     th_observed_block *block = (th_observed_block *)*slot;
     if (block->is_pending) {
         emit_block(observer, TALLY_EVENT_REUSABLE, 0, block);
-        th_combined_reuse(combined_of(observer), amount_of(block));
+        th_combined_reuse(combined_of(observer), AMOUNT_OF(block));
     } else {
         end_life(observer, block, false);
     }
@@ -283,7 +281,7 @@ TH_INLINE tally_status allocate(tally_observer *observer, const tally_event *eve
                                  .size_class = class_of_block(observer, event)};
     th_lookup_insert(&observer->blocks, &block->entry);
     hold(observer, (int64_t)block->size, block->requested);
-    th_combined_alloc(combined_of(observer), amount_of(block));
+    th_combined_alloc(combined_of(observer), AMOUNT_OF(block));
     th_live_rise(&observer->live, block->size);
     count_tag(observer, block, 1);
     emit_block(observer, TALLY_EVENT_ALLOC, earlier, block);
@@ -445,13 +443,13 @@ void th_observed_count_own(void *pool, const tally_event *event) {
     const th_amount block = {event->requested, event->size, th_class_of(event->size)};
     switch ((event->flags & TALLY_EVENT_IS_EARLIER) == 0 ? event->kind : 0) {
     case TALLY_EVENT_ALLOC:
-        th_combined_alloc(combined, block);
+        th_combined_alloc(combined, &block);
         break;
     case TALLY_EVENT_FREE:
-        th_combined_free(combined, block, (event->flags & TALLY_EVENT_IS_PENDING) != 0);
+        th_combined_free(combined, &block, (event->flags & TALLY_EVENT_IS_PENDING) != 0);
         break;
     case TALLY_EVENT_REUSABLE:
-        th_combined_reuse(combined, block);
+        th_combined_reuse(combined, &block);
         break;
     case TALLY_EVENT_COMMIT:
         th_combined_commit(combined, TH_CLASS_COUNT, (int64_t)event->size);
