@@ -394,3 +394,26 @@ def test_books_that_exceed_the_process_are_not_taken_for_the_device(answer, cli,
 def test_no_room_is_claimed_beyond_the_device(answer):
     report = answer(new("1.00 GiB", "8.00 GiB", "0 bytes", "13.00 GiB", "100.00 MiB"))
     assert "room for" not in " ".join(report["summary"])
+
+
+@pytest.mark.parametrize(
+    ("allocated", "cached", "between", "cause"),
+    [
+        ("22.25 GiB", "256.00 MiB", own("23.25 GiB"), "this_job"),
+        ("12.25 GiB", "10.25 GiB", own("23.25 GiB"), "cache"),
+        ("2.25 GiB", "256.00 MiB", process("20.00 GiB") + own("3.25 GiB"), "other_process"),
+    ],
+)
+def test_a_message_that_is_cut_anywhere_gets_no_other_cause(
+    answer, allocated, cached, between, cause
+):
+    words = new("2.00 GiB", "24.00 GiB", "512.00 MiB", allocated, cached, between).split()
+    for count in range(words.index("GPU"), len(words)):
+        report = answer(" ".join(words[:count]))
+        assert report["oom"]["cause"] in (cause, "unknown"), count
+        assert not any("alone" in line or "sleep" in line for line in report["summary"]), count
+
+
+@pytest.mark.parametrize("line", ["tensors 9 GB, cached 14 GB", "host: used 3 GB, limit 16 GB"])
+def test_what_the_program_prints_next_is_no_part_of_the_message(answer, line):
+    assert answer(f"{OLD}\n{line}\n")["oom"] == answer(OLD)["oom"]

@@ -20,11 +20,15 @@ static int64_t at_least_0(int64_t bytes) {
     return bytes > 0 ? bytes : 0;
 }
 
+/* Where the message lacks the cache, the allocator held at least its tensors. */
+static int64_t least_reserved(const int64_t *figures) {
+    return figures[is_set(figures[TH_FIGURE_RESERVED]) ? TH_FIGURE_RESERVED : TH_FIGURE_ALLOCATED];
+}
+
 static void split_device(const int64_t *figures, int64_t *held) {
     int64_t total = figures[TH_FIGURE_TOTAL], free_bytes = figures[TH_FIGURE_FREE];
     int64_t own = figures[TH_FIGURE_THIS_PROCESS], others = figures[TH_FIGURE_OTHER_PROCESSES];
-    int64_t reserved =
-        figures[is_set(figures[TH_FIGURE_RESERVED]) ? TH_FIGURE_RESERVED : TH_FIGURE_ALLOCATED];
+    int64_t reserved = least_reserved(figures);
     held[TH_CAUSE_THIS_JOB] = figures[TH_FIGURE_ALLOCATED];
     held[TH_CAUSE_CACHE] = figures[TH_FIGURE_CACHED];
     held[TH_CAUSE_PRIVATE_POOL] = figures[TH_FIGURE_PRIVATE];
@@ -33,10 +37,12 @@ static void split_device(const int64_t *figures, int64_t *held) {
         return;
     int64_t outside = at_least_0(total - free_bytes - reserved);
     if (is_set(own)) {
-        /* The list misses the processes of other containers, and the difference does not. */
-        held[TH_CAUSE_NON_PYTORCH] =
-            (int64_t)th_min((uint64_t)at_least_0(own - reserved), (uint64_t)outside);
-        held[TH_CAUSE_OTHER_PROCESS] = outside - held[TH_CAUSE_NON_PYTORCH];
+        /* In a message that is cut off before its cache, the rest of this process may be that. */
+        th_cause rest =
+            is_set(figures[TH_FIGURE_RESERVED]) ? TH_CAUSE_NON_PYTORCH : TH_CAUSE_OUTSIDE;
+        held[rest] = (int64_t)th_min((uint64_t)at_least_0(own - reserved), (uint64_t)outside);
+        /* The message's list misses the processes of other containers, so subtract instead. */
+        held[TH_CAUSE_OTHER_PROCESS] = outside - held[rest];
     } else if (is_set(others)) {
         held[TH_CAUSE_OTHER_PROCESS] = (int64_t)th_min((uint64_t)others, (uint64_t)outside);
         held[TH_CAUSE_OUTSIDE] = outside - held[TH_CAUSE_OTHER_PROCESS];
@@ -50,7 +56,7 @@ static void split_device(const int64_t *figures, int64_t *held) {
 static void discount_absent_memory(const int64_t *figures, th_diagnosis *d) {
     int64_t total = figures[TH_FIGURE_TOTAL], free_bytes = figures[TH_FIGURE_FREE];
     int64_t own = figures[TH_FIGURE_THIS_PROCESS], reserved = figures[TH_FIGURE_RESERVED];
-    if (!is_set(total) || !is_set(free_bytes) || !is_set(own) ||
+    if (!is_set(total) || !is_set(free_bytes) || !is_set(own) || !is_set(reserved) ||
         reserved - own <= total / WORTH_A_MENTION)
         return;
     d->absent = reserved - own;
@@ -94,8 +100,7 @@ th_diagnosis th_diagnose(const th_oom_message *message) {
     const int64_t *figures = message->figures;
     int64_t request = figures[TH_FIGURE_REQUEST], total = figures[TH_FIGURE_TOTAL];
     int64_t limit = figures[TH_FIGURE_LIMIT], free_bytes = figures[TH_FIGURE_FREE];
-    int64_t reserved =
-        figures[is_set(figures[TH_FIGURE_RESERVED]) ? TH_FIGURE_RESERVED : TH_FIGURE_ALLOCATED];
+    int64_t reserved = least_reserved(figures);
     th_diagnosis d = {.lacking = TALLY_UNSET};
     for (th_cause c = 0; c < TH_CAUSE_COUNT; c++)
         d.held[c] = TALLY_UNSET;
@@ -108,7 +113,7 @@ th_diagnosis th_diagnose(const th_oom_message *message) {
     if (over_limit > 0 || over_device > 0)
         d.lacking = over_limit > over_device ? over_limit : over_device;
 
-    int64_t tensors = at_least_0(d.held[TH_CAUSE_THIS_JOB] - d.absent);
+    int64_t tensors = at_least_0(at_least_0(d.held[TH_CAUSE_THIS_JOB]) - d.absent);
     bool exceeds_device = is_set(total) && tensors + request > total;
     if (message->verdict)
         d.cause = stated_cause(message->verdict);
@@ -116,18 +121,21 @@ th_diagnosis th_diagnose(const th_oom_message *message) {
         d.cause = TH_CAUSE_THIS_JOB;
     else if (!exceeds_device && over_limit > 0 && over_limit > over_device)
         blame(&d, limit, TH_CAUSE_PRIVATE_POOL, TH_CAUSE_LIMIT);
-    else if (is_set(free_bytes) && over_device > -DRIVER_SLACK && is_set(total) && is_set(reserved))
+    else if (is_set(free_bytes) && over_device > -DRIVER_SLACK && is_set(total) &&
+             is_set(figures[TH_FIGURE_ALLOCATED]))
         blame(&d, total, TH_CAUSE_OUTSIDE, TH_CAUSE_THIS_JOB);
     else if (message->is_at_limit || message->exceeds_segment ||
              (message->part == TH_PART_MPS && is_set(limit)))
         d.cause = TH_CAUSE_LIMIT;
-    if (message->part == TH_PART_MPS && d.held[TH_CAUSE_NON_PYTORCH] > limit / WORTH_A_MENTION)
+    if (message->part == TH_PART_MPS && is_set(limit) &&
+        d.held[TH_CAUSE_NON_PYTORCH] > limit / WORTH_A_MENTION)
         d.second = TH_CAUSE_NON_PYTORCH;
     if (exceeds_device && !message->verdict && d.cause != TH_CAUSE_THIS_JOB) {
         d.second = d.cause;
         d.cause = TH_CAUSE_THIS_JOB;
     }
-    /* backend:cudaMallocAsync does not say what its pool holds idle, so nobody else is blamed. */
+    /* Neither backend:cudaMallocAsync nor a message that is cut off says what the allocator holds
+     * idle, so nobody outside it is blamed. */
     if (!message->verdict && !is_set(figures[TH_FIGURE_RESERVED])) {
         d.cause = d.cause == TH_CAUSE_OUTSIDE ? TH_CAUSE_UNKNOWN : d.cause;
         d.second = TH_CAUSE_UNKNOWN;

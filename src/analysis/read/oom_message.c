@@ -17,13 +17,16 @@ const char *const th_oom_openings[TH_OOM_OPENINGS] = {
     /* As copied from a web page */
     "out\u00a0of\u00a0memory", "Tried\u00a0to\u00a0allocate"};
 
-/* The words on either side of a size. Sources: PyTorch's CUDACachingAllocator.cpp,
- * CUDAMallocAsyncAllocator.cpp, XPUCachingAllocator.cpp, MPSAllocator.mm and alloc_cpu.cpp;
- * torch_npu's NPUCachingAllocator.cpp and NPUWorkspaceAllocator.cpp; our base/oom.c. */
-static const struct label {
+/* The words on either side of a size. */
+typedef struct label {
     const char *before, *after;
     int figure;
-} LABELS[] = {
+} label;
+
+/* Sources: PyTorch's CUDACachingAllocator.cpp,
+ * CUDAMallocAsyncAllocator.cpp, XPUCachingAllocator.cpp, MPSAllocator.mm and alloc_cpu.cpp;
+ * torch_npu's NPUCachingAllocator.cpp and NPUWorkspaceAllocator.cpp. */
+static const label LABELS[] = {
     {"triedtoallocate", "", TH_FIGURE_REQUEST},
     {"requestedsize:", "", TH_FIGURE_REQUEST},
     /* Up to PyTorch 2.0, and torch_npu */
@@ -53,13 +56,13 @@ static const struct label {
     {"mpsallocated:", "", TH_FIGURE_RESERVED},
     {"otherallocations:", "", TH_FIGURE_NON_PYTORCH},
     {"maxallowed:", "", TH_FIGURE_LIMIT},
-    /* tallyheap */
-    {".request", "", TH_FIGURE_REQUEST},
-    {",allocated", "", TH_FIGURE_ALLOCATED},
-    {",pending", "", TH_FIGURE_PENDING},
-    {",cached", "", TH_FIGURE_CACHED},
-    {",limit", "", TH_FIGURE_LIMIT},
-    {",devicefree", "", TH_FIGURE_FREE},
+};
+
+/* From base/oom.c. Programs print such words too, so they count only in a message of ours. */
+static const label OUR_LABELS[] = {
+    {".request", "", TH_FIGURE_REQUEST},   {",allocated", "", TH_FIGURE_ALLOCATED},
+    {",pending", "", TH_FIGURE_PENDING},   {",cached", "", TH_FIGURE_CACHED},
+    {",limit", "", TH_FIGURE_LIMIT},       {",devicefree", "", TH_FIGURE_FREE},
     {",devicetotal", "", TH_FIGURE_TOTAL},
 };
 
@@ -130,21 +133,29 @@ static void complete_figures(int64_t *figures) {
         *allocated -= figures[TH_FIGURE_PRIVATE];
 }
 
+static const label *find_label(const label *table, size_t count, th_slice before,
+                               const char *after) {
+    for (size_t i = 0; i < count; i++)
+        if (ends(before, table[i].before) && starts(after, table[i].after))
+            return &table[i];
+    return NULL;
+}
+
 static void read_figures(const char *text, th_oom_message *m) {
     int64_t listed[MOST_PROCESSES];
     size_t listed_count = 0;
     for (const char *at = text; *(at += strcspn(at, "0123456789"));) {
         th_slice before = {text, (size_t)(at - text)};
         int64_t size = take_size(&at);
-        const struct label *label = LABELS, *end = LABELS + TH_COUNT(LABELS);
-        while (label < end && !(ends(before, label->before) && starts(at, label->after)))
-            label++;
-        if (label == end || size == TALLY_UNSET)
+        const label *found = find_label(LABELS, TH_COUNT(LABELS), before, at);
+        if (!found && m->part == TH_PART_TALLYHEAP)
+            found = find_label(OUR_LABELS, TH_COUNT(OUR_LABELS), before, at);
+        if (!found || size == TALLY_UNSET)
             continue;
-        if (label->figure == LISTED_PROCESS && listed_count < MOST_PROCESSES)
+        if (found->figure == LISTED_PROCESS && listed_count < MOST_PROCESSES)
             listed[listed_count++] = size;
-        else if (label->figure != LISTED_PROCESS && m->figures[label->figure] == TALLY_UNSET)
-            m->figures[label->figure] = size;
+        else if (found->figure != LISTED_PROCESS && m->figures[found->figure] == TALLY_UNSET)
+            m->figures[found->figure] = size;
     }
     if (strstr(text, "triedtoallocatemorethan1eb"))
         m->figures[TH_FIGURE_REQUEST] = LARGEST_FIGURE;
