@@ -1,5 +1,7 @@
 """Kinds, modules and keepers as a recording states them."""
 
+import resource
+
 import pytest
 from recordings import (
     ACTIVATIONS,
@@ -10,9 +12,11 @@ from recordings import (
     TEMPORARIES,
     WEIGHTS,
     Recording,
+    record,
     stack_at,
     train,
 )
+from test_large_files import is_sanitized
 from trace_files import MIB
 
 ELSEWHERE = 4096
@@ -96,3 +100,18 @@ def test_a_name_that_is_not_defined_is_refused(replay, fields):
     trace = Recording()
     trace.add(*fields)
     assert "not defined" in replay.refusal(trace.content())
+
+
+def test_a_long_recording_with_kinds_and_no_phases_does_not_hang_the_advice(cli, program, save):
+    trace = Recording()
+    alloc(trace, MIB, WEIGHTS)
+    next_byte = record(ALLOC, 1, 2, 1)
+    for thousand in range(490):
+        trace.alloc(1, address=ELSEWHERE + 1000 * thousand)
+        trace.payload += next_byte * 999
+        trace.flush()
+    limit = (600 if is_sanitized(program) else 15,) * 2
+    done = cli(
+        "report", save(trace), preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CPU, limit)
+    )
+    assert (done.returncode, "weights 1.00 MiB" in done.stdout) == (0, True)

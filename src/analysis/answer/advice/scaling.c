@@ -98,15 +98,15 @@ void th_halve_optimizer(const th_job *job, th_forecast *forecast) {
     const th_lives *lives = job->lives;
     if (lives->clues & TH_CLUE_LEAN_OPTIMIZER)
         return;
-    bool has_state = false;
+    bool has_state = false, has_pass = true;
     th_pass pass = {0};
     for (size_t i = 0; i < lives->all.count; i++) {
         const th_life *life = &lives->all.items[i];
-        while (i >= pass.end && th_next_pass(lives, &pass))
-            continue;
-        bool is_scratch = i >= pass.begin && i < pass.end && life->died < pass.next_birth;
+        while (has_pass && i >= pass.end)
+            has_pass = th_next_pass(lives, &pass);
         if (life->kind != TH_KIND_OPTIMIZER)
             continue;
+        bool is_scratch = i >= pass.begin && i < pass.end && life->died < pass.next_birth;
         has_state |= !is_scratch;
         /* An optimizer that takes one weight at a time needs as much scratch for fewer. */
         if (!is_scratch || (has_state && life->clues & TH_CLUE_FOREACH_ADAM))
