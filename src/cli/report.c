@@ -28,23 +28,42 @@ static bool write_page(const char *path, const json_t *document, th_report *show
     return out && th_atomic_file_close(out, path, th_write_page(out, document, shown, index));
 }
 
-/* The shell turns `--html rank*.tally` into a page over the first rank's trace. */
-static bool check_page(const char *path, char *const *inputs) {
-    struct stat facts;
+static bool is_trace(const char *path) {
     th_trace trace;
     th_log log = {0};
     th_message error;
-    if (!th_check_output(path, inputs))
-        return false;
-    if (strcmp(path, "-") == 0 || stat(path, &facts) != 0 || !S_ISREG(facts.st_mode))
-        return true;
     th_opened opened = th_open_file(path, NULL, &trace, &log, &error);
     th_trace_release(&trace);
     free(log.items);
-    if (opened != TH_OPENED_TRACE && opened != TH_OPENED_IDLE)
+    return opened == TH_OPENED_TRACE || opened == TH_OPENED_IDLE;
+}
+
+static bool is_page(const char *path) {
+    const char *ending = strrchr(path, '.');
+    if (ending && (strcasecmp(ending, ".html") == 0 || strcasecmp(ending, ".htm") == 0))
         return true;
-    th_print_error("will not write %s: it is a trace; --html takes the name of the page", path);
-    return false;
+    char start[sizeof "<!DOCTYPE html>"] = "";
+    FILE *file = fopen(path, "re");
+    bool has_doctype =
+        file && fgets(start, sizeof start, file) && strcmp(start, "<!DOCTYPE html>") == 0;
+    if (file)
+        fclose(file);
+    return has_doctype;
+}
+
+/* With `--html rank*`, the shell makes the job's first file the page, which would replace it. */
+static bool check_page(const char *path, char *const *inputs) {
+    struct stat facts;
+    if (!th_check_output(path, inputs))
+        return false;
+    if (strcmp(path, "-") == 0 || stat(path, &facts) != 0 || !S_ISREG(facts.st_mode) ||
+        !facts.st_size)
+        return true;
+    const char *obstacle = is_trace(path) ? "a trace" : is_page(path) ? NULL : "not a page";
+    if (obstacle)
+        th_print_error("will not write %s: it is %s; --html takes the name of the page", path,
+                       obstacle);
+    return !obstacle;
 }
 
 static void find_capacity(th_report *report) {

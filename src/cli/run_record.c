@@ -107,11 +107,22 @@ bool th_run_record_prepare(th_run_record *record) {
     return !obstacle;
 }
 
-static bool is_from_this_run(const th_run_record *record, const char *path) {
+static bool is_not_before(struct timespec time, struct timespec start) {
+    return time.tv_sec != start.tv_sec ? time.tv_sec > start.tv_sec : time.tv_nsec >= start.tv_nsec;
+}
+
+/* The program may write a file of its own under such a name, which must not be renamed. */
+static bool is_trace_of_this_run(const th_run_record *record, const char *path) {
     struct stat file;
-    return stat(path, &file) == 0 && (file.st_mtim.tv_sec != record->began.tv_sec
-                                          ? file.st_mtim.tv_sec > record->began.tv_sec
-                                          : file.st_mtim.tv_nsec >= record->began.tv_nsec);
+    if (stat(path, &file) != 0 || !S_ISREG(file.st_mode) || !file.st_size ||
+        !is_not_before(file.st_mtim, record->began))
+        return false;
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return false;
+    const bool is_trace = holds_trace_or_nothing(descriptor);
+    close(descriptor);
+    return is_trace;
 }
 
 /* Counts the files named FILE.PID, and gives the path of one of them. */
@@ -130,7 +141,7 @@ static size_t find_children(const th_run_record *record, char found[PATH_MAX]) {
         const char *suffix = entry->d_name + strlen(name);
         if (suffix[0] == '.' && suffix[1] && !suffix[strspn(suffix, ".0123456789")] &&
             snprintf(path, sizeof path, "%s%s", record->path, suffix) < PATH_MAX &&
-            is_from_this_run(record, path)) {
+            is_trace_of_this_run(record, path)) {
             memcpy(found, path, PATH_MAX);
             count++;
         }

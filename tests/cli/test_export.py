@@ -135,7 +135,7 @@ def test_the_input_is_never_overwritten(cli, save, tmp_path, command):
 
 @for_each_writer
 def test_a_failed_write_keeps_the_older_file(cli, save, tmp_path, command):
-    source, target = save(train(Recording(), 50)), save("older", "out")
+    source, target = save(train(Recording(), 50)), save("older", "out.html")
     done = cli(
         *command(source, target),
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096)),
@@ -161,3 +161,12 @@ def test_a_page_without_a_name_does_not_replace_the_first_rank(cli, save, trace)
     page = ranks[0].with_name("page.html")
     assert cli("report", ranks[0], "--html", page).returncode < 2
     assert cli("report", ranks[0], "--html", page).returncode < 2
+
+
+def test_a_page_without_a_name_does_not_replace_the_log_of_a_job(cli, save):
+    log, trace = save("epoch 1: loss 2.3\n", "job.log"), save(train(Recording(), 3), "job.tally")
+    done = cli("report", "--html", log, trace)
+    assert (done.returncode, "it is not a page" in done.stderr) == (2, True)
+    assert log.read_text() == "epoch 1: loss 2.3\n"
+    page = save("", "page")
+    assert [cli("report", trace, "--html", page).returncode for _ in range(2)] == [0, 0]

@@ -252,3 +252,9 @@ def test_options_come_from_the_environment(cli, script, monkeypatch):
     monkeypatch.setenv("TALLYHEAP_CONF", "colour:blue")
     finished = cli("run", *command)
     assert (finished.returncode, finished.stdout) == (2, "") and "colour" in finished.stderr
+
+
+def test_the_programs_own_numbered_file_is_not_taken_for_a_childs_trace(cli, tmp_path):
+    done = cli("run", "--record", "out", "--", "sh", "-c", "echo results > out.1")
+    assert (tmp_path / "out.1").read_text() == "results\n"
+    assert "holds no events" in done.stderr
