@@ -38,11 +38,11 @@ def stack_at(line, file="/home/me/train.py", function="step"):
 class Recording:
     """One pool on one device, with 64 GiB of addresses that are never used twice."""
 
-    def __init__(self, committed=64 * GIB, flags=0):
+    def __init__(self, committed=64 * GIB, flags=0, device="cuda:0"):
         self.chunks, self.payload, self.last_address = [HEADER], b"", 0
         self.strings, self.stacks, self.next_address = {None: 0}, {(): 0}, BASE
         self.now = self.chunk_time = 0
-        self.add(OPEN, 1, self.string("cuda:0"), 3, 0)
+        self.add(OPEN, 1, self.string(device), 3, 0)
         self.add(COMMIT, 1, committed, flags)
         self.add(MAP, 1, BASE, committed)
 

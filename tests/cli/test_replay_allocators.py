@@ -3,6 +3,7 @@
 import csv
 
 import pytest
+from recordings import OOM, Recording, stack_at
 from test_replay import PUBLIC_TRACES, THREE_BUFFERS, needs_public_traces
 from trace_files import GIB, MIB, block, entry, gap, lifetimes, segment, snapshot
 
@@ -143,3 +144,17 @@ def test_the_model_gives_the_baseline(ask, mode):
             result["passes"][0]["driver_calls"],
             result["min_capacity_bytes"] // MIB,
         ] == [int(row[f"{MODES[mode]}_{key}"]) for key in ("peak", "cold_calls", "min_mib")]
+
+
+@pytest.mark.parametrize(
+    ("device", "package", "setting"),
+    [("cuda:0", "torch", "CUDA"), ("ascend:0", "torch", "NPU"), ("cuda:0", "torch_npu", "NPU")],
+)
+def test_the_setting_is_named_as_the_jobs_device_reads_it(ask, save, device, package, setting):
+    trace = Recording(600 * MIB, device=device)
+    stack = stack_at(7, f"/env/site-packages/{package}/utils/_module.py")
+    trace.free(trace.alloc(400 * MIB, stack))
+    trace.alloc(20 * MIB, stack)
+    trace.add(OOM, 1, 0, 0, 3, 500 * MIB, 20 * MIB, 0, 580 * MIB, 600 * MIB, MIB, 0, 1)
+    summary = ask("replay", save(trace), "--compare", "--capacity=600MiB")["summary"]
+    assert f"(PYTORCH_{setting}_ALLOC_CONF=expandable_segments:True)" in " ".join(summary)

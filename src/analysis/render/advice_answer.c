@@ -1,5 +1,7 @@
 #include "analysis/render/advice_answer.h"
 
+#include "analysis/render/failure_answer.h"
+
 enum { MOST_PIECES = 3, LEAST_PERCENT = 5 };
 
 static const struct {
@@ -48,22 +50,23 @@ static json_t *change_json(const th_report *report, th_job_change change) {
                                     TH_SIZE(saving), TH_SIZE(peak), reach, otherwise.text));
 }
 
-static json_t *allocator_json(const th_failure *failure) {
-    const char *action = "Run under `tallyheap run`";
-    if (failure->remedy != TH_ALLOCATOR_TALLYHEAP)
-        action = failure->remedy == TH_ALLOCATOR_EXPANDABLE
-                     ? "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
-                     : "Use PyTorch's allocator with its default settings";
+static json_t *allocator_json(const th_report *report) {
+    const th_failure *failure = &report->failure;
+    th_message action = th_message_of("Run under `tallyheap run`");
+    if (failure->remedy == TH_ALLOCATOR_EXPANDABLE)
+        action = th_message_of("Set %s", th_expandable_setting(report->trace));
+    else if (failure->remedy == TH_ALLOCATOR_PYTORCH)
+        action = th_message_of("Use PyTorch's allocator with its default settings");
     return piece_json("allocator", failure->remedy_bytes, false,
                       th_message_of("%s: in a replay up to the failure, that takes %s less.",
-                                    action, TH_SIZE(failure->remedy_bytes)));
+                                    action.text, TH_SIZE(failure->remedy_bytes)));
 }
 
 /* Another allocator comes first, however little it saves: it changes nothing in the job. */
 json_t *th_advice_json(const th_report *report) {
     json_t *pieces = json_array();
     if (report->failure.remedy_bytes)
-        json_array_append_new(pieces, allocator_json(&report->failure));
+        json_array_append_new(pieces, allocator_json(report));
     th_advice left = report->advice;
     while (json_array_size(pieces) < MOST_PIECES) {
         th_job_change best = 0;

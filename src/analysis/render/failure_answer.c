@@ -156,16 +156,33 @@ static void say_need(json_t *lines, const json_t *oom) {
         th_say_step_demand(lines, (uint64_t)th_get_number(oom, "step_bytes"));
 }
 
-const char *th_describe_choice(const bool is_enough[TH_ALLOCATOR_COUNT]) {
-    if (is_enough[TH_ALLOCATOR_PYTORCH] && is_enough[TH_ALLOCATOR_EXPANDABLE])
-        return "PyTorch's own allocator is enough, with or without expandable segments";
+/* A snapshot does not name its kind of device, but its frames may show torch_npu. */
+static bool is_on_an_npu(const th_trace *trace) {
+    const th_trace_names *names = &trace->names;
+    th_slice device = th_slice_of(th_names_text(names, trace->device_name));
+    if (trace->format == TH_FORMAT_MEMSCOPE || th_slice_starts(device, TH_SLICE("npu")) ||
+        th_slice_starts(device, TH_SLICE("ascend")))
+        return true;
+    for (size_t i = 0; i < names->frames.count; i++)
+        if (strstr(th_names_text(names, names->frames.items[i].file), "torch_npu"))
+            return true;
+    return false;
+}
+
+const char *th_expandable_setting(const th_trace *trace) {
+    return is_on_an_npu(trace) ? "PYTORCH_NPU_ALLOC_CONF=expandable_segments:True"
+                               : "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True";
+}
+
+th_message th_describe_choice(const th_trace *trace, const bool is_enough[TH_ALLOCATOR_COUNT]) {
     if (is_enough[TH_ALLOCATOR_PYTORCH])
-        return "PyTorch's own allocator is enough, without expandable segments";
+        return th_message_of("PyTorch's own allocator is enough, %s expandable segments",
+                             is_enough[TH_ALLOCATOR_EXPANDABLE] ? "with or without" : "without");
     if (is_enough[TH_ALLOCATOR_EXPANDABLE])
-        return "PyTorch's own setting is enough (PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True)";
-    return is_enough[TH_ALLOCATOR_TALLYHEAP]
-               ? "neither of PyTorch's modes is enough, but tallyheap is"
-               : "none of the three allocators is enough";
+        return th_message_of("PyTorch's own setting is enough (%s)", th_expandable_setting(trace));
+    return th_message_of("%s", is_enough[TH_ALLOCATOR_TALLYHEAP]
+                                   ? "neither of PyTorch's modes is enough, but tallyheap is"
+                                   : "none of the three allocators is enough");
 }
 
 void th_say_not_reproduced(json_t *lines, const char *allocator) {
@@ -197,7 +214,8 @@ static void say_allocators(json_t *lines, const json_t *oom, const th_trace *tra
            capacities.text);
     int64_t verdict = verdict_of(oom);
     if (verdict == TALLY_OOM_FRAGMENTED && th_get_number(oom, "room_bytes"))
-        TH_SAY(lines, "To get past it on this device, %s.%s", th_describe_choice(gets_past),
+        TH_SAY(lines, "To get past it on this device, %s.%s",
+               th_describe_choice(trace, gets_past).text,
                any_gets_past && is_set(oom, "was_growing")
                    ? " The job was still growing, so it may run out again later."
                    : "");

@@ -7,8 +7,10 @@
 
 const char *th_explain_oom(int64_t verdict);
 const char *th_explain_unknown_reserve(void);
+/* The variable and value that switch on expandable segments for the trace's kind of device. */
+const char *th_expandable_setting(const th_trace *trace);
 /* A clause that names the least change of allocator that is enough. */
-const char *th_describe_choice(const bool is_enough[TH_ALLOCATOR_COUNT]);
+th_message th_describe_choice(const th_trace *trace, const bool is_enough[TH_ALLOCATOR_COUNT]);
 void th_say_step_demand(json_t *lines, uint64_t bytes);
 void th_say_not_reproduced(json_t *lines, const char *allocator);
 

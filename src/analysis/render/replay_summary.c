@@ -65,7 +65,7 @@ static void say_choice(json_t *lines, const th_replay_result *result) {
         TH_SAY(lines, "%s %s%s, %s.",
                script->has_failed_request ? "To get past that request on" : "On",
                result->has_capacity ? "" : "the job's ", TH_SIZE(capacity),
-               th_describe_choice(is_enough));
+               th_describe_choice(script->trace, is_enough).text);
 }
 
 static void say_failure(json_t *lines, const th_replay_result *result) {
