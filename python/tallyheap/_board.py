@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-from ctypes import POINTER, c_char, c_char_p, c_int64, c_uint64, c_void_p
+from ctypes import POINTER, c_char, c_char_p, c_int64, c_uint64, py_object
 from dataclasses import dataclass, fields
 from typing import Any
 
 from tallyheap._library import UNSET, declare, from_c_string, library
+from tallyheap._visiting import visit, visitor_type
 
 _KINDS = ("pools", "workspaces", "arena", "external")
 _RELATIONS = {"self": 1, "workers": 2, "others": 4}
@@ -83,9 +84,7 @@ class _Process(ctypes.Structure):
     )
 
 
-_Visitor = ctypes.CFUNCTYPE(None, c_void_p, POINTER(_Process))
-
-declare(tally_visit_processes=[c_uint64, _Visitor, c_void_p])
+declare(tally_visit_processes=[c_uint64, visitor_type(_Process), py_object])
 
 
 def known_numbers(struct: ctypes.Structure, names: list[str]) -> dict[str, Any]:
@@ -119,10 +118,6 @@ def processes(*relations: str) -> list[Process]:
     """This user's live processes, by pid: "self", "workers" and "others", or only those named."""
     if unknown := [name for name in relations if name not in _RELATIONS]:
         raise ValueError(f"unknown relation {unknown[0]!r}: choose from {', '.join(_RELATIONS)}")
-    found: list[Process] = []
-    library.tally_visit_processes(
-        sum(_RELATIONS[name] for name in set(relations or _RELATIONS)),
-        _Visitor(lambda _, process: found.append(_read_process(process.contents))),
-        None,
-    )
+    wanted = sum(_RELATIONS[name] for name in set(relations or _RELATIONS))
+    found = visit(library.tally_visit_processes, wanted, _read_process)
     return sorted(found, key=lambda process: process.pid)

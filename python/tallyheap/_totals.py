@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from ctypes import POINTER, c_char_p, c_int64, c_uint64, c_void_p
+from ctypes import POINTER, c_char_p, c_int64, c_uint64, c_void_p, py_object
 from dataclasses import dataclass, fields
 
 # Stored pickles look Process and Term up here.
@@ -19,6 +19,7 @@ from tallyheap._board import (
 from tallyheap._board import Term as Term
 from tallyheap._devices import named_or_cpu, warn_once
 from tallyheap._library import UNSET, c_string, declare, find_device, library, natural
+from tallyheap._visiting import visit, visitor_type
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,8 @@ class _Budget(ctypes.Structure):
     _fields_ = (("struct_size", c_uint64), *((name, c_int64) for name in _BUDGET_NUMBERS))
 
 
-_ChipVisitor = ctypes.CFUNCTYPE(None, c_void_p, POINTER(RawTotals))
-
 declare(
-    tally_sum_worker_chips=[POINTER(RawTotals), _ChipVisitor, c_void_p],
+    tally_sum_worker_chips=[POINTER(RawTotals), visitor_type(RawTotals), py_object],
     tally_get_totals=[c_uint64, POINTER(RawTotals)],
     tally_reset_total_peaks=[c_uint64],
     tally_arena_commit=[c_uint64, c_char_p, c_uint64, POINTER(c_uint64)],
@@ -154,9 +153,7 @@ def worker_chip_totals() -> ChipTotals:
     Host memory is no chip: `worker_totals(device="cpu")` has it.
     """
     raw = RawTotals(struct_size=ctypes.sizeof(RawTotals))
-    chips: list[Totals] = []
-    visitor = _ChipVisitor(lambda _, chip: chips.append(read_totals(chip.contents)))
-    library.tally_sum_worker_chips(raw, visitor, None)
+    chips = visit(library.tally_sum_worker_chips, raw, read_totals)
     return ChipTotals({chip.identity: chip for chip in chips}, read_totals(raw))
 
 

@@ -46,7 +46,7 @@ SIMPLE_TYPES = {
     ctypes.c_char: "char",
     ctypes.c_char_p: "char *",
     ctypes.c_void_p: "void *",
-    ctypes.py_object: "object *",
+    ctypes.py_object: "void *",
     **{
         getattr(ctypes, f"c_{sign}int{bits}"): f"{sign}int{bits}_t"
         for sign in ("", "u")

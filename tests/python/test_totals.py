@@ -158,3 +158,35 @@ distributed.destroy_process_group()
 os.write(1, b"checked\\n")
 """)
     assert torchrun(script).count("checked") == 2
+
+
+def test_a_signals_exception_is_not_lost_in_a_reading(python):
+    """A monitor spends most of its time in such calls, so that is where Ctrl-C arrives."""
+    python("""
+        import ctypes, os, signal
+        class Stop(Exception):
+            pass
+        def stop(*_):
+            signals.append(1)
+            raise Stop
+        signal.signal(signal.SIGALRM, stop)
+        tallyheap.declare_external("window", 1)
+
+        (ready, tell_ready), (ended, tell_ended) = os.pipe(), os.pipe()
+        if os.fork() == 0:
+            os.close(tell_ended)
+            tallyheap._library.library.tally_sim_open(None, ctypes.byref(ctypes.c_uint64()))
+            tallyheap.declare_external("window", 1, "sim")
+            os.write(tell_ready, b".")
+            os._exit(len(os.read(ended, 1)))
+        os.read(ready, 1)
+        assert len(tallyheap.worker_chip_totals().chips) == 1
+
+        for read in (tallyheap.processes, tallyheap.worker_chip_totals, tallyheap.stats):
+            for turn in range(100):
+                signals = []
+                with raises(Stop):
+                    signal.setitimer(signal.ITIMER_REAL, (200 + 7 * turn) / 1e6)
+                    while not signals:
+                        read()
+    """)
