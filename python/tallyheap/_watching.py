@@ -25,9 +25,10 @@ class FrameworkWatcher:
         self.problem: str | None = None
 
     def _observe(self, framework: str) -> None:
+        adapter = "torch" if framework == "torch_npu" else framework
         # This may be inside the user's `import torch`, which must not fail on our account.
         try:
-            getattr(tallyheap, framework).observe()
+            getattr(tallyheap, adapter).observe()
         except Exception as error:
             self.problem = f"tallyheap cannot watch {framework}: {error}"
 

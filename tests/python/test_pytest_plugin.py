@@ -192,10 +192,11 @@ def test_pytorch_is_watched_on_every_device_from_its_import(run_pytest, standin_
         @mark.limit_memory("1 MB")
         @mark.limit_leaks
         def test_within():
-            import torch
+            import torch, torch_npu
             torch.empty(8, device="cuda")
             assert torch.cuda.get_allocator_backend() == "native"
     """
+    Path("torch_npu.py").touch()  # its import is reported too, and tallyheap.torch serves it
     outcomes = run_pytest(source, "-Wdefault", **standin_variables)
     assert "2,097,152 bytes in 1 block(s): test_it.py:8 in" in outcomes["test_imports"]
     for phrase in ("held 3,145,728 bytes on cuda:0", "leaked on cuda:0", "test_it.py:16 in"):
