@@ -57,8 +57,14 @@ _SHIM = Shim(
 )
 
 
+def _device_count() -> int:
+    """The allocator's own. torch.cuda.device_count() may go by a CUDA_VISIBLE_DEVICES that was set
+    too late for the driver, and the shim has one record for each card that the allocator has."""
+    return torch._C._cuda_getDeviceCount()
+
+
 def devices_in_use() -> list[str]:
-    indices = range(torch.cuda.device_count() if _shim is not None else 0)
+    indices = range(_device_count() if _shim is not None else 0)
     return [f"{KIND}:{index}" for index in indices if _shim and _shim.th_torch_is_observed(index)]
 
 
@@ -110,7 +116,7 @@ def _attach() -> None:
     _tell_pools(shim)
     shim.th_torch_observe_gpu.restype = ctypes.c_char_p
     shim.th_torch_is_observed.restype = ctypes.c_bool
-    refusal = shim.th_torch_observe_gpu(torch.cuda.device_count())
+    refusal = shim.th_torch_observe_gpu(_device_count())
     if refusal is not None:
         raise Error(refusal.decode(errors="replace"))
     _shim = shim

@@ -255,3 +255,13 @@ def test_a_watchdogs_exit_does_not_wait_for_a_snapshot(observed, tmp_path):
     """
     finished = observed(code, status=7, CXX="none", XDG_CACHE_HOME=tmp_path / "cache")
     assert "a snapshot instead" in finished.stderr and observed.files() == []
+
+
+def test_a_card_that_device_count_leaves_out_is_observed(observed):
+    """PyTorch 2.10 counts by CUDA_VISIBLE_DEVICES, even if that was set too late for the driver."""
+    finished = observed("""
+        import torch
+        torch.cuda.device_count = lambda: 1
+        torch.empty(30 << 20, dtype=torch.uint8, device="cuda:1")
+    """)
+    assert "peak requested  30.00 MiB" in finished.stderr.partition("cuda memory, observed")[2]
