@@ -246,7 +246,9 @@ def _fill_or_explain(block: _Block, size: int, *, may_retry: bool = True) -> Non
         if error.status == "out_of_memory":
             library.tally_last_oom(verdict)
         if not (may_retry and _reclaim()):
-            figures = (0 if n == UNSET else n for n in (verdict.committed_bytes, verdict.limit_bytes))
+            figures = (
+                0 if n == UNSET else n for n in (verdict.committed_bytes, verdict.limit_bytes)
+            )
             raise cupy.cuda.memory.OutOfMemoryError(size, *figures) from error
         _fill_or_explain(block, size, may_retry=False)
 

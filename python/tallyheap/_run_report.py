@@ -11,15 +11,14 @@ from collections.abc import Callable
 
 from tallyheap._allocator import stats
 from tallyheap._exits import before_abrupt_exit
+from tallyheap._torch_resets import COUNTS, PEAKS, whole_run
 
-_PEAKS = ("peak_requested_bytes", "peak_committed_bytes")
-_COUNTS = ("num_allocs", "num_cache_hits", "num_ooms")
 _GPU_ADAPTERS = ("tallyheap._torch_cuda", "tallyheap._torch_observer", "tallyheap._torch_npu")
 
-# `observe` sets these: the replay of a device's trace gives its peaks committed and requested.
+# `observe` sets these three.
 is_observing = False
 before_end: Callable[[], None] | None = None
-replays: dict[str, tuple[int, int]] = {}
+replays: dict[str, tuple[int, int]] = {}  # by device: a replay's peaks, committed and requested
 # An adapter sets this, and the CPU's figures are then not those of the program's own allocator.
 is_cpu_served = False
 
@@ -34,22 +33,12 @@ def observed_gpus() -> list[str]:
     return [device for device, name in _gpus().items() if sys.modules[name].ROLE == "observer"]
 
 
-def _whole_run(device: str) -> dict[str, int]:
-    """Training loops often reset PyTorch's statistics at each step."""
-    books = stats(device)
-    if device == "cpu":
-        return books
-    erased = sys.modules[_gpus()[device]].erased_by_resets(device)
-    peaks = {name: max(books.get(name, 0), erased[name]) for name in _PEAKS}
-    return peaks | {name: books.get(name, 0) + erased[name] for name in _COUNTS}
-
-
 def peak_requested(device: str) -> int:
-    return _whole_run(device).get("peak_requested_bytes", 0)
+    return whole_run(device)["peak_requested_bytes"]
 
 
 def allocations(device: str) -> int:
-    return _whole_run(device).get("num_allocs", 0)
+    return whole_run(device)["num_allocs"]
 
 
 def is_wanted() -> bool:
@@ -59,7 +48,7 @@ def is_wanted() -> bool:
 class _Report:
     def __init__(self, path: str) -> None:
         self._path = path
-        self._inherited = dict.fromkeys(_COUNTS, 0)
+        self._inherited = dict.fromkeys(COUNTS, 0)
         self._parents_devices: list[str] = []
         self._ended = False
 
@@ -85,9 +74,9 @@ class _Report:
         self._append_books(source, "cpu", self._inherited)
 
     def _append_books(self, source: str, device: str, inherited: dict[str, int]) -> None:
-        books = _whole_run(device)
-        peaks = [books.get(name, 0) for name in _PEAKS]
-        counts = [max(0, books.get(name, 0) - inherited.get(name, 0)) for name in _COUNTS]
+        books = whole_run(device)
+        peaks = [books[name] for name in PEAKS]
+        counts = [max(0, books[name] - inherited.get(name, 0)) for name in COUNTS]
         kind = device.partition(":")[0]
         fields = [source, os.getpid(), kind, *peaks, *counts, *replays.get(device, ())]
         self._append(" ".join(map(str, fields)))

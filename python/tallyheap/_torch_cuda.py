@@ -5,12 +5,13 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from tallyheap import _memory_kind
+from tallyheap import _memory_kind, _torch_resets
 from tallyheap._library import PACKAGE, Error, status_call
 from tallyheap._torch_shim import Shim, load_shim
 
@@ -26,14 +27,6 @@ _REFUSALS = {
     b"backend": "PYTORCH_ALLOC_CONF or PYTORCH_CUDA_ALLOC_CONF chooses another CUDA allocator. "
     "Remove its `backend` key, or pass device_type='cpu' to tallyheap.torch.install().",
 }
-# As in torch_cuda/statistics.cpp.
-_ERASED = (
-    "peak_requested_bytes",
-    "peak_committed_bytes",
-    "num_allocs",
-    "num_cache_hits",
-    "num_ooms",
-)
 _installed: ctypes.CDLL | None = None
 
 
@@ -82,6 +75,7 @@ def install() -> None:
     if refusal is not None:
         raise Error(_REFUSALS[refusal], "in_use")
     _installed = shim
+    follow_resets("cuda", lambda index: f"cuda:{index}" in devices_in_use())
     _announce_sharing(shim)
     _choose_memory(shim)
 
@@ -136,9 +130,6 @@ def devices_in_use() -> list[str]:
     return [f"cuda:{index}" for index in range(bits.bit_length()) if bits >> index & 1]
 
 
-def erased_by_resets(device: str) -> dict[str, int]:
-    """The peaks and counts that PyTorch's resets have taken out of a device's books."""
-    assert _installed is not None
-    figures = (ctypes.c_int64 * len(_ERASED))()
-    _installed.th_torch_cuda_read_erased(int(device.partition(":")[2]), figures)
-    return dict(zip(_ERASED, figures))
+def follow_resets(kind: str, is_in_use: Callable[[int], bool]) -> None:
+    for pattern in ("_cuda_reset{}MemoryStats", "_accelerator_reset{}Stats"):
+        _torch_resets.follow(torch._C, pattern, kind, is_in_use)

@@ -36,7 +36,6 @@ _NO_CACHING = "PYTORCH_NO_NPU_MEMORY_CACHING"
 _MISSING = "NPU memory is missing from recordings, scopes, tags, assertions and totals"
 _HOME = Path(torch_npu.__file__).parent
 
-erased_by_resets = _torch_resets.erased
 _shim: ctypes.CDLL | None = None
 _listeners: list[Callable[[Exception | None], None]] = []
 _outcome: list[Exception | None] = []

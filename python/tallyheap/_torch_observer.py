@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from tallyheap import _torch_cuda, _torch_resets
+from tallyheap import _torch_cuda
 from tallyheap._library import PACKAGE, Error, warn
 from tallyheap._native import native
 from tallyheap._torch_shim import Shim, load_shim
@@ -27,7 +27,6 @@ _MISSING = (
     "leaves no trace; `tallyheap report` can still read its message"
 )
 
-erased_by_resets = _torch_resets.erased
 _shim: ctypes.CDLL | None = None
 _listeners: list[Callable[[Exception | None], None]] = []
 _outcome: list[Exception | None] = []
@@ -120,8 +119,7 @@ def _attach() -> None:
     if refusal is not None:
         raise Error(refusal.decode(errors="replace"))
     _shim = shim
-    for name in ("_cuda_reset{}MemoryStats", "_accelerator_reset{}Stats"):
-        _torch_resets.follow(torch._C, name, KIND, shim.th_torch_is_observed)
+    _torch_cuda.follow_resets(KIND, shim.th_torch_is_observed)
 
 
 def _start() -> None:

@@ -142,8 +142,8 @@ struct Allocator final : caching::CUDAAllocator {
 
     void beginAllocateToPool(DeviceIndex device, MempoolId_t id, Filter filter) override {
         // PyTorch marks a capture only once it has begun, when another thread's wait would ruin it.
-        // Its route comes earlier, and is the one kind that does not take the caller's requests
-        // yet.
+        // Its route comes earlier. It is known by its filter, which refuses the caller's stream
+        // until that captures.
         const bool is_for_capture =
             !marks_captures || !filter(c10::cuda::getCurrentCUDAStream(device));
         pools::begin_route(device, id, std::move(filter), is_for_capture);

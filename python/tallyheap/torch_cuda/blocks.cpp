@@ -9,8 +9,8 @@ struct Followers {
     std::array<cudaStream_t, C10_COMPILE_TIME_MAX_GPUS> streams{};
 };
 
-// A thread's first cudaMalloc does that, and cuBLAS and users of the driver's API count on it. The
-// library restores the thread's context, so a call of the runtime's has to do it.
+// A thread's first cudaMalloc leaves the device's context current, and cuBLAS and users of the
+// driver's API count on that. The library restores the thread's context, so this calls the runtime.
 void leave_context_current(DeviceIndex device) {
     thread_local bool is_done = false;
     if (C10_UNLIKELY(!std::exchange(is_done, true)))

@@ -18,8 +18,8 @@ constexpr std::string_view plain_prefix = "\1c";
 
 std::atomic<bool> any_shared = false;
 
-// Collecting drops PyTorch's file of reference counts, which some releases use without its lock
-// while they share a tensor. A queue does that on a thread of its own.
+// Keeps collect() from running while a tensor is being shared, as a queue does on its own thread.
+// Collecting drops PyTorch's file of reference counts, which some releases use without its lock.
 struct Sharing : std::shared_mutex {};
 
 void close_import(DeviceIndex device, void *pointer) noexcept {

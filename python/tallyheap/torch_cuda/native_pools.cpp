@@ -8,7 +8,7 @@ namespace tallyheap::native_pools {
 namespace {
 
 constexpr size_t largest_small_block = size_t{1} << 20;
-// For a request that cannot fit, beside a thread that never rests.
+// Ends the retries of a request that cannot fit, while another thread keeps allocating.
 constexpr int most_retries = 16;
 
 struct Live {
@@ -129,7 +129,8 @@ void empty_cache(MempoolId_t id) {
             settle(device);
 }
 
-// What they hold does not tell: another thread may have just emptied them, or filled them again.
+// This counts releases and not bytes held, since another thread may have just emptied the pools, or
+// filled them again.
 bool give_back(DeviceIndex device) {
     thread_local std::array<uint64_t, C10_COMPILE_TIME_MAX_GPUS> releases_seen{};
     if (is_allocating)

@@ -324,7 +324,7 @@ bool drain_unused(DeviceIndex device, std::optional<MempoolId_t> only) {
     return !claimed.empty();
 }
 
-// Programs count on this to wait for the device, since cudaFree does.
+// It always waits for the device. Programs count on that, since PyTorch's own calls cudaFree.
 bool empty_cache(DeviceIndex device) {
     return outside_captures([&] {
         const Pools claimed = claim_unused(Locked(device), {});

@@ -21,7 +21,7 @@ using c10::DeviceIndex;
 using c10::MempoolId_t;
 using Context = std::shared_ptr<c10::GatheredContext>;
 
-// Tensors are still freed while static destructors run.
+// Never destroyed: tensors are still freed while static destructors run.
 template <typename State> State &immortal() {
     static auto *const state = new State;
     return *state;
@@ -234,11 +234,11 @@ void note_out_of_memory(const Request &request, size_t device_free);
 std::vector<caching::TraceEntry> entries(DeviceIndex device);
 Context context_of_block(uint64_t address);
 Context context_of_run(uint64_t address);
-// Both are this thread's own.
+// These two belong to the calling thread.
 std::vector<std::string> &compile_contexts();
 std::string &user_metadata();
 
-// Kept here because events need them while the library is locked.
+// The names of pools are kept here because events need them while the library is locked.
 void name_pool(tally_private_pool pool, MempoolId_t id);
 void forget_pool(tally_private_pool pool);
 MempoolId_t pool_name(tally_private_pool pool);

@@ -25,15 +25,10 @@ constexpr std::array<Family, 9> families{{
     {&DeviceStats::inactive_split_bytes, &tally_torch_stats::inactive_split_bytes},
 }};
 
-// What PyTorch's resets have taken out of the books. _torch_cuda.py has the same fields.
-struct Erased {
-    int64_t peak_requested_bytes = 0, peak_committed_bytes = 0;
-    int64_t num_allocs = 0, num_cache_hits = 0, num_ooms = 0;
-};
-
 struct Device {
     std::atomic<bool> has_native_pools = false;
-    // The native counts would include tries that were not the last, and each empty_cache again.
+    // These replace the native counts, which would include each failed try that another remedy
+    // followed, and would count each empty_cache a second time.
     std::atomic<int64_t> extra_ooms = 0, earlier_syncs = 0;
     std::atomic<int64_t> total = INT64_MAX;
     std::atomic<uint64_t> readings = 0, native_releases = 0;
@@ -45,7 +40,6 @@ struct Device {
     // Native segments that are blocks of the library's, through the pluggable hooks.
     std::unordered_set<uint64_t> inside;
     Stat inside_count, inside_bytes;
-    Erased erased;
 };
 
 Device &at(DeviceIndex device) {
@@ -77,7 +71,8 @@ tally_torch_stats read_own(const Device &state, tally_allocator *pool) {
 }
 
 void raise_peaks(Device &state, const tally_torch_stats &own) {
-    // What another thread has just given back may be in both. That thread is about to look again.
+    // Memory that the native allocator has released since its reading may now be the library's too.
+    // The thread that released it is about to take a new reading.
     const bool is_stale = state.native_releases != state.releases_before_reading;
     for (const Family &family : families) {
         const bool may_count_twice = is_stale && family.theirs == &DeviceStats::reserved_bytes;
@@ -88,8 +83,8 @@ void raise_peaks(Device &state, const tally_torch_stats &own) {
             int64_t &peak = (state.peaks.*family.theirs)[i].peak;
             const int64_t sum = theirs.current + std::max<int64_t>(gauges[i].current, 0);
             peak = std::max({peak, theirs.peak, gauges[i].peak, may_count_twice ? 0 : sum});
-            // The library books a release once the driver returns, so its memory may be in both
-            // too.
+            // The library books a release only once the driver has returned. By then the native
+            // allocator may hold that memory, and the sum would exceed the card.
             peak = std::min<int64_t>(peak, state.total);
         }
     }
@@ -166,36 +161,12 @@ void copy_native(DeviceIndex device, bool forgets_peaks) {
     raise_peaks(state, read_own(state, pool));
 }
 
-void keep_peaks(Erased &erased, const tally_stats &books) {
-    erased.peak_requested_bytes = std::max(erased.peak_requested_bytes, books.requested.all.peak);
-    erased.peak_committed_bytes = std::max(erased.peak_committed_bytes, books.committed.all.peak);
-}
-
-void keep_counts(Erased &erased, const tally_stats &books) {
-    add_figure(erased.num_allocs, books.num_allocs);
-    add_figure(erased.num_cache_hits, books.num_cache_hits);
-    add_figure(erased.num_ooms, books.num_ooms);
-}
-
-void reset_books(DeviceIndex device, void (*keep)(Erased &, const tally_stats &),
-                 tally_status (*reset)(tally_allocator *)) {
-    if (!devices::is_open(device))
-        return;
-    tally_allocator *pool = devices::allocator(device);
-    const std::lock_guard lock(at(device).mutex);
-    auto books = TALLY_INIT(tally_stats);
-    check(tally_get_stats(pool, &books));
-    check(reset(pool));
-    keep(at(device).erased, books);
+void reset_books(DeviceIndex device, tally_status (*reset)(tally_allocator *)) {
+    if (devices::is_open(device))
+        check(reset(devices::allocator(device)));
 }
 
 } // namespace
-
-extern "C" TALLY_API void th_torch_cuda_read_erased(int device, void *erased) {
-    Device &state = at(static_cast<DeviceIndex>(device));
-    const std::lock_guard lock(state.mutex);
-    *static_cast<Erased *>(erased) = state.erased;
-}
 
 void follow_native() {
     native->attachAllocatorTraceTracker(note_segment);
@@ -246,7 +217,7 @@ DeviceStats read(DeviceIndex device) {
 
 void reset_peaks(DeviceIndex device) {
     native->resetPeakStats(device);
-    reset_books(device, keep_peaks, tally_reset_peaks);
+    reset_books(device, tally_reset_peaks);
     if (at(device).has_native_pools)
         copy_native(device, true);
     pools::reset_reserved(device, &Stat::reset_peak);
@@ -254,7 +225,7 @@ void reset_peaks(DeviceIndex device) {
 
 void reset_accumulated(DeviceIndex device) {
     native->resetAccumulatedStats(device);
-    reset_books(device, keep_counts, tally_reset_cumulative);
+    reset_books(device, tally_reset_cumulative);
     pools::reset_reserved(device, &Stat::reset_accumulated);
     Device &state = at(device);
     const std::lock_guard lock(state.mutex);
@@ -266,7 +237,8 @@ void reset_accumulated(DeviceIndex device) {
 size_t largest_request(DeviceIndex device, size_t device_free) {
     tally_xla_stats own{};
     check(tally_get_xla_stats(devices::allocator(device), &own));
-    return std::max(device_free, static_cast<size_t>(own.largest_free_block_bytes));
+    const int64_t cached = own.largest_free_block_bytes;
+    return cached == TALLY_UNSET ? device_free : std::max(device_free, static_cast<size_t>(cached));
 }
 
 } // namespace tallyheap::statistics
