@@ -119,7 +119,7 @@ def family(name: str, **sizes: Any) -> Callable[[bool, bool], nn.Module]:
     return lambda fused, checkpoints: Pretrained(name, fused, checkpoints, **sizes)
 
 
-# With the shape of one sample. Those of one dimension but the perceptron's are tokens.
+# Each model, and the shape of a sample. One dimension means tokens, except for the perceptron.
 MODELS: dict[str, tuple[Callable[[bool, bool], nn.Module], tuple[int, ...]]] = {
     "transformer": (transformer, (512,)),
     "convnet": (convnet, (3, 56, 56)),

@@ -58,7 +58,8 @@ TIMED_LOOPS: dict[str, Loop | Turns] = {
 FEW, MANY = Loop(1000, 512, 2 * MIB), Loop(1_000_000, 512, 2 * MIB)
 SCALING = "scaling"
 WORKLOADS = (*TIMED_LOOPS, TRACES, SCALING)
-# RMM walks a list of all free blocks, which is too slow here. The other two repeat their siblings.
+# RMM walks a list of all free blocks, which is too slow here. The other two would only repeat the
+# figures of their allocator's other mode.
 NOT_SCALED = RMM, PLAIN, EXPANDABLE
 # By workload, how many times as fast as each peer tallyheap has to be.
 AGAINST_ALL = {DEFAULT: 10, EXPANDABLE: 10, UMF: 1, VMA: 1, RMM: 1}

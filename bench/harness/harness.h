@@ -16,8 +16,7 @@ void run_once(char **arguments);
 
 /* From the two arguments that every program starts with: CAPACITY virtual|plain. */
 void set_up_device(char **arguments);
-/* Ends a JSON object that the caller has opened with the stand-in's figures, and zeroes its counts.
- */
+/* Adds the stand-in's figures to the caller's open JSON object, ends it, and zeroes the counts. */
 void finish_report(double seconds);
 
 double seconds_now(void);

@@ -7,7 +7,8 @@
 #include <string.h>
 #include <sys/prctl.h>
 
-/* It owns its texts: after a failure, backward() may return while another device's work goes on. */
+/* A stack holds copies of its texts, since after a failure backward() may return while another
+ * device's work goes on. */
 typedef struct stack {
     uint64_t version, count;
     size_t text_size;

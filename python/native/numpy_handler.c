@@ -22,8 +22,8 @@ typedef struct huge_page_switch {
 
 static huge_page_switch numpy_switch;
 
-/* A program may flip it at any time, so it is read where NumPy reads it: for each array of 4 MiB or
- * more, with the GIL held. */
+/* A program may flip the switch at any time, so it is read where NumPy reads it: for each array of
+ * 4 MiB or more, with the GIL held. */
 static void follow_switch(size_t size) {
     static atomic_bool is_off;
     if (size < (4 << 20) || numpy_switch.get == NULL)

@@ -3,9 +3,10 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* This only reads. An offset of -1 gives the first line. */
+/* This only reads, so it needs no GIL. An offset of -1 gives the first line. */
 int PyCode_Addr2Line(const void *code, int offset);
-/* Bytes keep their hash in one word, and any thread would write the same there. */
+/* This is safe without the GIL: bytes cache their hash in one word, and all threads write the
+ * same value there. */
 ptrdiff_t PyObject_Hash(const void *bytes);
 
 enum { WORDS_IN_ANY_CODE = 18, HASH_WORD = 3, LONGEST_CHEAP_OFFSET = 32 };

@@ -114,7 +114,7 @@ static object *call_backward(object *run_backward, object *arguments, object *ke
     const bool is_outermost = own->label.phase != TALLY_PHASE_BACKWARD;
     uint32_t next_phase = 0;
     if (is_outermost) {
-        /* First, so that no search of a graph begins once before_backward has waited for one. */
+        /* This comes first, so that no search of a graph begins after before_backward's wait. */
         tally_frame frames[TH_BACKWARD_MAX_FRAMES];
         th_backward_begin(frames, th_python_stack(frames, TH_BACKWARD_MAX_FRAMES));
         object *answer = PyObject_CallFunctionObjArgs(before_backward, arguments, NULL);
@@ -138,7 +138,7 @@ static object *call_backward(object *run_backward, object *arguments, object *ke
 
 /* ---- What Python calls, with the GIL ---- */
 
-/* `call` is a Python function, and the package keeps the other three for good. */
+/* `call` is a Python function. The other three are borrowed until the next such call. */
 TALLY_API void th_pytorch_watch(object *call, object *known, object *meet, object *before);
 TALLY_API void th_pytorch_unwatch(object *call);
 TALLY_API object *th_pytorch_wrap_backward(object *run_backward);
@@ -194,8 +194,8 @@ bool th_pytorch_is_in_backward(void) {
     return th_backward_is_running();
 }
 
-/* In C no other thread runs while the list exists, which would spoil a tuple that it is building.
- */
+/* This is in C so that no other thread runs while the list of all objects exists. The list's
+ * reference to a tuple that such a thread is still building would make its resizing fail. */
 object *th_python_find_instances(object *get_objects, object *types) {
     object *all = PyObject_CallFunctionObjArgs(get_objects, NULL);
     object *found = all ? PyList_New(0) : NULL;

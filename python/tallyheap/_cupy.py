@@ -60,7 +60,7 @@ def _device_number(device: int) -> int:
 
 
 def _default(device: int) -> int:
-    """Only a live block keeps an override from being destroyed, so nothing else remembers one."""
+    """Asked anew each time, since an override with no live block may be destroyed."""
     allocator = c_void_p()
     library.tally_default_allocator(_device_number(device), allocator)
     return allocator.value or 0

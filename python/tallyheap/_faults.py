@@ -6,7 +6,8 @@ from types import TracebackType
 
 
 def is_from_a_signal(error: BaseException) -> bool:
-    """A handler runs within whatever it interrupts, and gets that frame as an argument."""
+    """Whether a signal's handler raised it. A handler is known by its argument, which is the frame
+    that it interrupted, and so the one before it in the traceback."""
     outer = error.__traceback__
     while outer is not None and (inner := outer.tb_next) is not None:
         for value in inner.tb_frame.f_locals.values():

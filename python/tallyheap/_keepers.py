@@ -40,7 +40,7 @@ class _Holder(NamedTuple):
     name: str
     place: str  # such as "in train.py" or "of Model"
     noun: str  # "variable" or "attribute", or the type of the container that it names
-    is_final: bool = False  # it collects things, whose own attributes say less
+    is_final: bool = False  # it is a collection, and no attribute of its items replaces its name
 
     def __str__(self) -> str:
         article = "" if self.noun == "attribute" else "the "
@@ -71,7 +71,7 @@ def _named(members: dict[Any, Any], place: str, noun: str) -> _References:
 
 def _locals_of(frame: types.FrameType) -> dict[str, Any]:
     code = frame.f_code
-    # A debugger writes f_locals back to the variables.
+    # A traced frame is left alone, since a debugger writes f_locals back to the variables.
     if not code.co_flags & _IS_FUNCTION or frame.f_trace is not None:
         return {}
     found = frame.f_locals
@@ -89,7 +89,7 @@ def _frames() -> Iterator[types.FrameType]:
     frame: types.FrameType | None = sys._getframe()
     running = []
     while frame is not None:
-        # Ours would make a cycle with this list, which would keep the program's variables alive.
+        # Our own frames would make a cycle with this list, and keep the program's variables alive.
         if not frame.f_code.co_filename.startswith(_OUR_FOLDER):
             running.append(frame)
         frame = frame.f_back
@@ -106,7 +106,7 @@ def _globals(are_the_programs: bool) -> _References:
             members = _module_members(module)
             file = members.get("__file__")
             if are_the_programs and (name == "__main__" or _is_the_programs(file)):
-                # Python takes __file__ from a script that has ended.
+                # Python removes __file__ from a script that has ended.
                 file = file or next(iter(sys.argv), None)
                 where = os.path.basename(file) if type(file) is str and file[-3:] == ".py" else name
                 yield from _named(members, f"in {where}", "variable")
@@ -271,7 +271,7 @@ class _Search:
                 else:
                     yield root
 
-        # They get half of the time, should the others not end.
+        # The others get only half of the time, so that some is left for the single tensors.
         deadline, self._deadline = self._deadline, (self._deadline + time.thread_time()) / 2
         self._spread(others())
         self._deadline = deadline
@@ -285,7 +285,7 @@ class _Search:
 
 
 def find_keepers(seconds: float, *, in_packages: bool) -> None:
-    """What it does not reach in that much processor time gets no keeper."""
+    """Searches for `seconds` of processor time. A block that is not reached gets no keeper."""
 
     def search() -> None:
         roots = [*_globals(True), *_locals(True)]

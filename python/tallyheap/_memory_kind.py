@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 _GRAPH_REGISTER = "NCCL_GRAPH_REGISTER"
-# They pass tensors to cudaIpcGetMemHandle, and register them for RDMA.
+# These servers pass tensors to cudaIpcGetMemHandle, and register them for RDMA.
 _SERVERS = ("vllm", "sglang")
 # The first that is set hides the other from PyTorch.
 _PYTORCH_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
@@ -55,12 +55,12 @@ def _graph_register_setting() -> str | None:
 
 
 def nccl_registers_in_graphs() -> bool:
-    """Whether the user has asked for that."""
+    """Whether the user has asked NCCL to register the buffers of captured collectives."""
     return (_graph_register_setting() or "0").strip() != "0"
 
 
 def _imported_server() -> str | None:
-    """None in sys.modules bars an import."""
+    """An entry of None in sys.modules is no import: it bars one."""
     return next((name for name in _SERVERS if sys.modules.get(name) is not None), None)
 
 

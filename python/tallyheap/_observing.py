@@ -23,7 +23,7 @@ from tallyheap._trace_file import current_path
 _EVENTS_KEPT = 100_000
 # The job waits while its trace is read, and this much takes a few seconds.
 _LARGEST_READ = 64 << 20
-# Each one's device type, and the package that brings it.
+# For each observer's module: its device type, and the package that has that device.
 _OBSERVERS = {
     "tallyheap._torch_observer": ("cuda", "torch"),
     "tallyheap._torch_npu": ("npu", "torch_npu"),
@@ -32,7 +32,7 @@ _OBSERVERS = {
 
 @contextlib.contextmanager
 def _or_warn(consequence: str) -> Iterator[None]:
-    """All of this runs inside the program, which must go on as it would have."""
+    """Turns an error into a warning, since the observed program must go on as it would have."""
     try:
         yield
     except Exception as error:
@@ -161,7 +161,7 @@ class _Session:
             self._failures += 1
             self._failed_devices = [*(d for d in self._failed_devices if d != device), device]
             self._failure_file = self._keep_trace("tallyheap-oom")
-            # A search for the batch size fails again and again, so the rest wait for the end.
+            # A search for the batch size fails many times, so later verdicts wait for the end.
             if self._failures == 1:
                 self._print_verdict("memory ran out")
 
@@ -238,7 +238,7 @@ class _Session:
                 return
             self._has_ended = True
             error = getattr(sys, "last_value", None)
-            # An import now would make Python forget the signal, by which it has to end.
+            # Python ends by sending itself SIGINT again, and an import now would make it forget to.
             if isinstance(error, KeyboardInterrupt):
                 return
             if self._failures > 1:

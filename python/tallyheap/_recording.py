@@ -30,9 +30,9 @@ declare(tally_record_start=[c_char_p, c_char_p], tally_record_stop=[], tally_ste
 
 _IS_AUTOMATIC = 1 << 3
 _STACKS = {"python": "auto", "native": "native", "none": "none"}
-# The search for keepers: at which pass it first runs, and its seconds of processor time.
+# The search for keepers first runs at the fourth pass. Its processor time is a share of the time
+# since the recording began, between two bounds in seconds.
 _FIRST_SEARCH, _SHORTEST_SEARCH, _LONGEST_SEARCH, _SEARCH_SHARE = 4, 0.03, 1.0, 0.005
-
 
 _update_followers: list[Callable[[object, bool], None]] = []
 
@@ -199,7 +199,7 @@ def abandon() -> None:
         library.tally_record_stop()
 
 
-class _Standby:
+class _StandbyHooks:
     """A process makes one recording at a time, so that of `observe` gives way to the program's."""
 
     pause: ClassVar[Callable[[], None]] = lambda: None
@@ -207,7 +207,7 @@ class _Standby:
 
 
 def give_way(pause: Callable[[], None], resume: Callable[[], None]) -> None:
-    _Standby.pause, _Standby.resume = pause, resume
+    _StandbyHooks.pause, _StandbyHooks.resume = pause, resume
 
 
 def _warn_of_unseen_pytorch() -> None:
@@ -254,7 +254,7 @@ class Recording:
                 stop_or_raise()
             finally:
                 self._file.finish()
-                _Standby.resume()
+                _StandbyHooks.resume()
             _warn_of_unseen_pytorch()
 
     def __enter__(self) -> Recording:
@@ -275,11 +275,11 @@ def record(path: str | os.PathLike[str], *, stacks: str = "python", last: int = 
     options, encoded = options_for(stacks, last), os.fsencode(path)
     if b"\0" in encoded:
         raise ValueError("path must not contain a NUL character")
-    _Standby.pause()
+    _StandbyHooks.pause()
     try:
         begin(encoded, options)
     except Error:
-        _Standby.resume()
+        _StandbyHooks.resume()
         raise
     return Recording()
 

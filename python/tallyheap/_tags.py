@@ -120,6 +120,7 @@ _NOT_HERE = ("unknown_pointer", "double_free", "unsupported")
 
 
 def _locates(device: str, address: int) -> bool:
+    # A tally_location that ends after struct_size, since only the status matters.
     only_its_size = c_uint64(ctypes.sizeof(c_uint64))
     try:
         library.tally_locate(default_allocator(device), address, ctypes.byref(only_its_size))

@@ -64,7 +64,7 @@ def nodes_of(waiting: list[Any], seen: dict[int, Any]) -> Iterator[Any]:
 
 @functools.lru_cache(maxsize=1024)
 def _saved_names(node_type: type) -> list[str]:
-    """The other names of saved tensors would unpack them, which runs a checkpoint again."""
+    """Only the raw attributes: the others unpack a saved tensor, which runs a checkpoint again."""
     names = (name for base in node_type.__mro__ for name in vars(base))
     return [name for name in names if name.startswith("_raw_saved_")]
 

@@ -44,7 +44,7 @@ _find_instances = native("th_python_find_instances", py_object, py_object, py_ob
 
 
 def _members(module: Module, table: str) -> list[tuple[str, Any]]:
-    """Not through the module's methods, which a subclass may override. It may be half built."""
+    """Avoids the module's methods: a subclass may override them, or it may be half built."""
     return [item for item in vars(module).get(table, {}).items() if item[1] is not None]
 
 
@@ -77,7 +77,7 @@ def _tree(root: Module, name: str = "") -> Iterator[tuple[Module, str]]:
 
 
 def first_address(root: Module) -> int | None:
-    """It changes when a model is moved or cast. None if the model has no tensors."""
+    """Of the model's first tensor, or None. It changes when the model is moved or cast."""
     for module, _ in _tree(root):
         for tensor in own_tensors(module):
             return next(parts_of(tensor), (0,))[0]
@@ -129,10 +129,11 @@ _label_gradient_unobserved = unobserved(_label_gradient)
 
 
 class _GradientHook:
-    """Its parameter owns it. A weak reference to the parameter would forbid swap_tensors."""
+    """Labels one parameter's gradient. It has no reference to the parameter, since even a weak one
+    would forbid swap_tensors."""
 
-    # By the address of autograd's tensor, for later recordings. Given a new table, it would free
-    # the old one even while another thread runs its hooks.
+    # Each parameter's table of hooks, by the address of its C++ tensor. A later recording reuses
+    # it: given a new table, autograd would free the old one even while another thread runs it.
     _tables: ClassVar[weakref.WeakValueDictionary[int, Any]] = weakref.WeakValueDictionary()
 
     def __init__(self, parameter: Any) -> None:
@@ -143,8 +144,9 @@ class _GradientHook:
             table = self._tables.get(parameter._cdata)
         if table is None:
             table = self._tables[parameter._cdata] = OrderedDict()
-            # Autograd keeps the table. If Python did too, swap_tensors would part the two, and
-            # hooks that the program then added would never run. Now its first displaces this one.
+            # Only autograd keeps the table. If the parameter kept it too, swap_tensors would part
+            # the two, and hooks that the program added later would never run. As it is, the
+            # program's first hook brings a new table, which replaces this one.
             parameter._post_accumulate_grad_hooks = table
             parameter._post_accumulate_grad_hooks = None
         self.handle = RemovableHandle(table)
@@ -257,13 +259,13 @@ class Census:
         return whole
 
     def count_gradients(self, optimizer: Optimizer) -> None:
-        """Those that came without their hook: set by the program, or by compiled autograd."""
+        """Labels gradients whose hook did not run: the program or compiled autograd set them."""
         for group in optimizer.param_groups:
             for parameter in group["params"]:
                 hook = self._hooks.get(id(parameter))
                 if hook is not None and hook.has_run:
                     hook.has_run = False
-                    break  # as will the others of the group
+                    break  # the group's other hooks will have run too
                 _label_gradient(parameter, hook.name if hook else None)
 
     def count_optimizer_if_due(self, optimizer: Optimizer) -> None:
@@ -275,7 +277,7 @@ class Census:
 
     def count_optimizer(self, optimizer: Optimizer) -> None:
         parameters, state = _parameters_of(optimizer), vars(optimizer).get("state", {})
-        # Those of no module: a program's own tensors, or the master copies of mixed precision.
+        # Parameters of no module: a program's own tensors, or mixed precision's master copies.
         strays = [each for each in parameters if id(each) not in self._hooks]
         self._label_weights([(each, "") for each in strays if each.requires_grad])
         tensors = []
@@ -306,7 +308,7 @@ class Census:
         children = {id(child) for module in modules for _, child in _members(module, "_modules")}
         roots = [each for each in modules if id(each) not in children and first_address(each)]
         first = [root for root in roots if any(part is running for part, _ in _tree(root))]
-        # The running model has first choice of a name, and the last word on what it shares.
+        # The running model comes first to get the plain name, and last to label shared weights.
         order = [*first, *roots, *first] if len(roots) > 1 else roots
         for each in (*order, *(each for each in found if issubclass(type(each), Optimizer))):
             with Ignoring(Exception):  # it may be garbage that was never completed

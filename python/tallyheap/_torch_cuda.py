@@ -107,7 +107,7 @@ def receive_handle(handle: bytes) -> bytes:
 
 
 def _announce_sharing(shim: ctypes.CDLL) -> None:
-    """The allocator hears when PyTorch starts to share a storage, but not when it has done."""
+    """Tells the shim when the sharing of a storage ends. PyTorch tells it only of the start."""
     storage_type: Any = torch.UntypedStorage
     share = storage_type._share_cuda_
 

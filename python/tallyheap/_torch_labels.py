@@ -15,7 +15,7 @@ import torch
 from torch.nn import Module
 
 from tallyheap._faults import is_from_a_signal
-from tallyheap._library import Error
+from tallyheap._library import Error, warn
 from tallyheap._native import encoded, native
 from tallyheap._pace import Pace
 from tallyheap._tensors import graph_lock, unobserved
@@ -41,13 +41,14 @@ _set_updating = native("th_pytorch_set_updating", c_bool, c_bool)
 _Description = tuple[bytes, int]
 
 
-@functools.cache  # and so no name is freed while C points to it
+@functools.cache  # keeps each name alive, since C points to it
 def _describe(name: str, kind: int = ACTIVATIONS) -> _Description:
     return encoded(name), kind
 
 
 def _replace_entry(old: object, new: object) -> None:
-    """Under both of its names, since PyTorch's tracers restore the first from the second."""
+    """Replaces _engine_run_backward in both of its modules, since PyTorch's tracers restore the
+    first from the second."""
     for members in vars(torch.autograd), vars(torch.autograd.graph):
         if members.get("_engine_run_backward") is old:
             members["_engine_run_backward"] = new
@@ -91,7 +92,8 @@ class Labels:
             raise Error("torch.nn.Module.__call__ is no Python function")
         self._run_backward = vars(torch.autograd)["_engine_run_backward"]
         hooks = sys.modules["torch.optim.optimizer"]
-        # Only one of each: while a step goes through its hooks, none but the last can be removed.
+        # There is one hook of each kind, since a step that is going through its hooks allows only
+        # the last to be removed.
         self._handles = [
             hooks.register_optimizer_step_pre_hook(unobserved(self._before_update)),
             hooks.register_optimizer_step_post_hook(unobserved(self._after_update)),
@@ -107,7 +109,8 @@ class Labels:
         for handle in self._handles:
             handle.remove()
         self._is_stopped = True
-        # The holder may be the code that a signal has interrupted, or a thread lost in a fork.
+        # The wait has a limit, since the lock's holder may be the code that a signal has
+        # interrupted, or a thread that was lost in a fork.
         self._is_counting.acquire(timeout=1)
         self._census.remove_hooks()
 
@@ -124,8 +127,8 @@ class Labels:
             except Exception as error:
                 if is_from_a_signal(error):
                     raise
-                if not self._has_warned and sys.stderr is not None:
-                    sys.stderr.write(f"tallyheap: the recording lacks some labels: {error!r}\n")
+                if not self._has_warned:
+                    warn(f"the recording lacks some labels: {error!r}")
                 self._has_warned = True
             finally:
                 self._is_counting.release()
@@ -167,14 +170,14 @@ class Labels:
             _set_phase(_FORWARD)
 
     def _meet(self, module: Module, is_nested: bool) -> _Description:
-        """Runs before each outermost call of a module, and before that of one that C lacks."""
+        """Runs before each outermost call of a module, and of any that C has no name for."""
         if not is_nested and self._update.frame_id and self._update.is_over():
             self._end_update()
         if not issubclass(type(module), Module) or is_compiled_graph(module):
             return _describe("", _NO_KIND)
         self._count(self._review, module, is_nested)
         known = self._census.known.get(id(module))
-        # One that is made on the way, as a loss may be, belongs to its caller.
+        # A module that is made during the pass, as a loss may be, counts under its caller's name.
         return self._descriptions.get(id(module)) or _describe(known.name if known else "")
 
     def _before_backward(self, arguments: tuple[Any, ...]) -> int:

@@ -57,8 +57,8 @@ _SHIM = Shim(
 
 
 def _device_count() -> int:
-    """The allocator's own. torch.cuda.device_count() may go by a CUDA_VISIBLE_DEVICES that was set
-    too late for the driver, and the shim has one record for each card that the allocator has."""
+    """The shim needs a record for each card of the allocator's. torch.cuda.device_count() may give
+    fewer, by a CUDA_VISIBLE_DEVICES that was set too late for the driver."""
     return torch._C._cuda_getDeviceCount()
 
 

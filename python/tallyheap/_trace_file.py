@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tallyheap._library import Error, declare, library
 
-# A trace starts with its process and the nanosecond at which it began.
+# These first bytes tell one trace from another: they hold its process and its starting time.
 _OPENING_SIZE = 256
 
 declare(tally_record_get_path=[ctypes.c_char_p, ctypes.c_uint64])
@@ -33,7 +33,7 @@ def _opening(path: Path) -> bytes:
 
 
 class TraceFile:
-    """That of the recording that has just begun."""
+    """The file of one recording. Make it just after that has begun."""
 
     def __init__(self) -> None:
         self._is_running = True

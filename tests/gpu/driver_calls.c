@@ -132,7 +132,7 @@ int time_driver_calls(void) {
     (void)work_collect();
     MUST(tally_free(pool, address));
     MUST(tally_allocator_destroy(pool));
-    /* A host that is descheduled can miss the end of one load, so the first allows for that. */
+    /* A load may end while the host is descheduled, so a few such samples are allowed. */
     const bool stays_busy = 2 * waits_of(row_named(&busy, no_call)) < REPEATS;
     const bool sees_waits = waits_of(row_named(&busy, a_wait)) == SIZES * REPEATS;
     return conclude("control: the card stays busy", stays_busy ? NULL : "its work ended early") +

@@ -1,7 +1,6 @@
 /* What gpu-check and npu-check can run. Each prints lines that start with "passed", "failed" or
  * "skipped", and figures as Markdown tables, which scripts/check-gpu reads. Each returns the number
- * that failed.
- */
+ * that failed. */
 #ifndef TESTS_GPU_PARTS_H
 #define TESTS_GPU_PARTS_H
 

@@ -174,7 +174,7 @@ static const char *stitching_across_streams(void) {
     return stitch_for(consumer);
 }
 
-/* A comb fills it. Without host_wait:False the pool could let the work end first. */
+/* A comb fills this limit. Without host_wait:False the pool could let the work end first. */
 #define FULL "limit:256MiB,host_wait:False"
 
 static const scenario scenarios[] = {

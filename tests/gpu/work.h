@@ -32,9 +32,8 @@ void work_finish(void *stream);
 bool work_is_running(void *stream);
 /* Holds the stream back, for far longer than the host needs to queue a scenario. */
 void work_stall(void *stream);
-/* Has every multiprocessor write to `scratch` for WORK_LOAD_MILLISECONDS. It has begun on return.
- */
 enum { WORK_LOAD_MILLISECONDS = 200 };
+/* Has every multiprocessor write to `scratch` for that long. It has begun on return. */
 void work_load(void *stream, pattern scratch);
 /* Ends the stalls and loads early. Each ends by itself too, since a driver call may wait for it. */
 void work_release(void);

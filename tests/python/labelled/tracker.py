@@ -95,5 +95,5 @@ def a_convolutional_net_agrees_with_memtracker_between_operators_of_a_backward_p
 
 @case
 def a_convolutional_net_has_the_peak_of_memtracker():
-    """But within a convolution, whose workspace MemTracker does not see, so the kinds differ."""
+    """The peak lies in a convolution, whose workspace MemTracker does not see: kinds differ."""
     agree(convolutional_net, 32)
