@@ -38,7 +38,8 @@ def redirect():
     )
     offsets = {name: int(at, 16) for at, _, name in map(str.split, listing.splitlines())}
     base = address_of(ctypes.CDLL(str(path)).PyInit_runtime) - offsets["PyInit_runtime"]
-    standin = ctypes.CDLL(os.environ["LD_PRELOAD"])
+    [runtime] = (each for each in os.environ["LD_PRELOAD"].split(":") if "cudart" in each)
+    standin = ctypes.CDLL(runtime)
     for name, offset in offsets.items():
         if name.startswith("cuda") and hasattr(standin, name):
             target = struct.pack("<Q", address_of(getattr(standin, name)))
