@@ -9,12 +9,12 @@ JOBS ?= $(shell nproc)
 STRESS_OPERATIONS ?= 100000000
 FUZZ_SECONDS ?= 60
 TRACES ?= $(wildcard ../shared/traces/bench)
-PARTS ?= speed memory churn sweep scale options totals record observe dry-run answers
+PARTS ?= speed memory churn sweep scale options totals record observe dry-run answers onnxruntime
 
 python := $(VENV)/bin/python
 pytest = $(python) -m pytest -q --numprocesses $(JOBS) --dist loadfile
 compare = $(python) bench/compare.py $(if $(TRACES),--traces "$(TRACES)")
-compared_parts = $(filter-out totals record observe dry-run answers,$(PARTS))
+compared_parts = $(filter-out totals record observe dry-run answers onnxruntime,$(PARTS))
 snapshots = $(if $(TRACES),$(wildcard $(TRACES)/*.pickle))
 answers = bench/answers.py $(snapshots) \
 	$(addprefix --lengthen=,$(filter %/lm-train-compiled-steady.pickle,$(snapshots)))
@@ -42,6 +42,7 @@ endif
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: check-torch-npu acl-headers check-dry-run bench-answers stress fuzz wheel check-torch-upstream
+.PHONY: onnxruntime-headers bench-onnxruntime
 .PHONY: build demo test test-c test-python test-asan test-tsan test-julia lint format bench peers \
 	bench-host bench-peers bench-docs clean checked-build bench-build frameworks tools promtool bench-totals \
 	bench-record bench-observe bench-dry-run check-gpu check-npu test-clang test-aarch64 api-baseline check-torch-cuda check-torch-cuda-oldest
@@ -63,7 +64,7 @@ test:
 test-c: checked-build
 	$(call ctest,$(BUILD))
 
-test-python: checked-build frameworks tools promtool acl-headers
+test-python: checked-build frameworks tools promtool acl-headers onnxruntime-headers
 	$(pytest) --ignore tests/torch_cuda
 
 check-torch-cuda: checked-build frameworks tools
@@ -175,7 +176,8 @@ api-baseline: build frameworks
 
 bench:
 	@scripts/install-packages build python bench
-	@$(MAKE) bench-peers bench-host bench-totals bench-record bench-observe bench-dry-run bench-answers
+	@$(MAKE) bench-peers bench-host bench-totals bench-record bench-observe bench-dry-run bench-answers \
+		bench-onnxruntime
 
 bench-peers: peers
 	$(compare) $(BENCH_FLAGS)
@@ -187,6 +189,7 @@ bench-docs: peers
 	$(if $(filter observe,$(PARTS)),$(python) bench/observe.py --update-docs)
 	$(if $(filter dry-run,$(PARTS)),$(python) bench/dry_run.py --update-docs)
 	$(if $(filter answers,$(PARTS)),$(python) $(answers) --update-docs)
+	$(if $(filter onnxruntime,$(PARTS)),$(python) bench/onnx_runtime.py --update-docs)
 
 bench-answers: bench-build
 	python3 $(answers) $(BENCH_FLAGS)
@@ -202,6 +205,9 @@ bench-observe: checked-build frameworks
 
 bench-dry-run: checked-build frameworks
 	$(python) bench/dry_run.py
+
+bench-onnxruntime: build frameworks
+	$(python) bench/onnx_runtime.py $(BENCH_FLAGS)
 
 bench-host: bench-build frameworks
 	$(python) bench/host.py
@@ -228,6 +234,9 @@ frameworks tools:
 # The wheel alone is fetched, for its copy of CANN's headers.
 acl-headers: tools
 	@scripts/fetch-acl-headers $(VENV)
+
+onnxruntime-headers: tools
+	@scripts/fetch-onnxruntime-headers $(VENV)
 
 promtool: tools
 	@scripts/fetch-promtool $(VENV)/bin

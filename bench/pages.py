@@ -30,8 +30,8 @@ HEADLINE_ROWS = {
 }
 
 
-def add_docs_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--update-docs", action="store_true", help=f"rewrite tables in {MANUAL}")
+def add_docs_argument(parser: argparse.ArgumentParser, page: Path = MANUAL) -> None:
+    parser.add_argument("--update-docs", action="store_true", help=f"rewrite tables in {page}")
 
 
 def replace_tables(page: str, tables: Iterable[Table]) -> str:
@@ -65,12 +65,15 @@ def headline(manual: str) -> Table:
     return Table("headline", ["", *HEADLINE_COLUMNS.values()], rows)
 
 
-def update_docs(tables: Sequence[Table], checkout: Path = CHECKOUT) -> None:
-    manual = replace_tables((checkout / MANUAL).read_text(), tables)
-    (checkout / MANUAL).write_text(manual)
-    readme = replace_tables((checkout / README).read_text(), [headline(manual)])
-    (checkout / README).write_text(readme)
-    print(f"Updated {MANUAL} and {README}")
-    marked = {match["name"] for match in MARKED_TABLE.finditer(manual)}
+def update_page(page: Path, tables: Sequence[Table], checkout: Path = CHECKOUT) -> None:
+    text = replace_tables((checkout / page).read_text(), tables)
+    (checkout / page).write_text(text)
+    print(f"Updated {page}")
+    marked = {match["name"] for match in MARKED_TABLE.finditer(text)}
     if lost := [table.name for table in tables if table.name not in marked]:
-        sys.exit(f"{MANUAL} has no place for: {', '.join(lost)}")
+        sys.exit(f"{page} has no place for: {', '.join(lost)}")
+
+
+def update_docs(tables: Sequence[Table], checkout: Path = CHECKOUT) -> None:
+    update_page(MANUAL, tables, checkout)
+    update_page(README, [headline((checkout / MANUAL).read_text())], checkout)

@@ -1,9 +1,10 @@
-# NumPy's data handler, and the reader of Python's stacks. They include neither Python's headers nor
-# NumPy's, so they suit all versions.
+# NumPy's data handler, the way into ONNX Runtime's module, and the reader of Python's stacks. They
+# include no header of those projects, so they suit all versions.
 add_library(tallyheap_numpy MODULE native/numpy_handler.c native/numpy_observer.c)
+add_library(tallyheap_onnxruntime MODULE native/onnxruntime_entry.c)
 add_library(tallyheap_stack MODULE native/python_stack.c native/python_frames.c
   native/python_lines.c native/backward_thread.c native/pytorch_calls.c)
-set(native_modules tallyheap_numpy tallyheap_stack)
+set(native_modules tallyheap_numpy tallyheap_onnxruntime tallyheap_stack)
 foreach(module ${native_modules})
   tallyheap_target_defaults(${module})
   target_link_libraries(${module} PRIVATE tallyheap::tallyheap)

@@ -9,6 +9,8 @@ target_include_directories(tallyheap_objects PRIVATE . ../include)
 target_compile_options(tallyheap_objects PRIVATE -fno-semantic-interposition)
 # Pairing pointer stores in vector registers makes the warm path longer, and stalls later loads.
 set_source_files_properties(pool/serve/hit.c PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
+# ONNX Runtime hears of a failed allocation by a C++ exception, which passes through this file.
+set_source_files_properties(device/onnxruntime.c PROPERTIES COMPILE_OPTIONS -fexceptions)
 
 add_library(tallyheap SHARED $<TARGET_OBJECTS:tallyheap_objects>)
 add_library(tallyheap_static STATIC $<TARGET_OBJECTS:tallyheap_objects>)

@@ -4,6 +4,7 @@
 # names would hide the frameworks themselves.
 from tallyheap import cupy as cupy
 from tallyheap import numpy as numpy
+from tallyheap import onnxruntime as onnxruntime
 from tallyheap import overrides as overrides
 from tallyheap import pluggable as pluggable
 from tallyheap import privateuse1 as privateuse1

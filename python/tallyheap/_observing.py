@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tallyheap import _recording, _run_report
+from tallyheap import _onnxruntime_sessions, _recording, _run_report
 from tallyheap._allocator import stats
 from tallyheap._analysis import run_program
 from tallyheap._exits import before_abrupt_exit
@@ -113,6 +113,10 @@ class _Session:
         if framework == "numpy":
             with _or_warn("NumPy is not observed"):
                 tallyheap.numpy.observe()
+            return
+        if framework == "onnxruntime":
+            with _or_warn("ONNX Runtime is not observed"):
+                _onnxruntime_sessions.admit_to_not_observing()
             return
         with _or_warn("PyTorch's CPU memory is not observed"):
             try:

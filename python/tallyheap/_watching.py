@@ -16,6 +16,8 @@ NOTHING_SEEN = (
     "tallyheap saw no allocation. It watches PyTorch's tensors and NumPy's arrays, but never "
     "Python's own objects."
 )
+# These are the packages that can be watched, and the adapter of each.
+_ADAPTERS = {"numpy": "numpy", "torch": "torch", "torch_npu": "torch"}
 
 
 class FrameworkWatcher:
@@ -25,15 +27,14 @@ class FrameworkWatcher:
         self.problem: str | None = None
 
     def _observe(self, framework: str) -> None:
-        adapter = "torch" if framework == "torch_npu" else framework
         # This may be inside the user's `import torch`, which must not fail on our account.
         try:
-            getattr(tallyheap, adapter).observe()
+            getattr(tallyheap, _ADAPTERS[framework]).observe()
         except Exception as error:
             self.problem = f"tallyheap cannot watch {framework}: {error}"
 
     def __enter__(self) -> FrameworkWatcher:
-        self._finder = _tallyheap_hooks.on_import(self._observe)
+        self._finder = _tallyheap_hooks.on_import(self._observe, _ADAPTERS)
         return self
 
     def __exit__(self, *_: object) -> None:

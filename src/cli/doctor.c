@@ -22,7 +22,7 @@ static const th_known_driver drivers[] = {
     {"hip", "For AMD GPUs, install ROCm and put its lib folder on LD_LIBRARY_PATH."},
     {"opencl", "For OpenCL devices, install an ICD loader and the vendor's driver."},
 };
-static const char *const frameworks[] = {"numpy", "torch", "cupy", "torch_npu"};
+static const char *const frameworks[] = {"numpy", "torch", "cupy", "torch_npu", "onnxruntime"};
 static const struct {
     const char *key, *title;
 } sections[] = {{"settings", "Settings"},

@@ -17,7 +17,7 @@ typedef struct command {
 static const command commands[] = {
     {"dry-run", TH_IF_BUILT(th_dry_run_command),
      "Say whether a PyTorch script fits a GPU, with no GPU"},
-    {"run", th_run_command, "Run a NumPy or PyTorch program on tallyheap"},
+    {"run", th_run_command, "Run a NumPy, PyTorch or ONNX Runtime program on tallyheap"},
     {"report", TH_IF_BUILT(th_report_command),
      "Say what held the peak of a trace, and why it ran out of memory"},
     {"leaks", TH_IF_BUILT(th_leaks_command), "Find the lines whose memory grows from step to step"},

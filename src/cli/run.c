@@ -70,9 +70,10 @@ int th_run_command(int argc, char **argv) {
     const th_syntax syntax = {
         .usage = "[--observe] [--record FILE] -- PROGRAM [ARGUMENTS...]",
         .description =
-            "Runs a program with NumPy's arrays and PyTorch's CPU and CUDA tensors on\n"
-            "tallyheap, in its child processes too, then sums up on standard error. Output,\n"
-            "signals and exit status are the program's own. Options come from TALLYHEAP_CONF.\n"
+            "Runs a program with NumPy's arrays, PyTorch's CPU and CUDA tensors and ONNX\n"
+            "Runtime's CPU memory on tallyheap, in its child processes too, then sums up on\n"
+            "standard error. Output, signals and exit status are the program's own. Options\n"
+            "come from TALLYHEAP_CONF.\n"
             "Under --observe, running out of memory gives a verdict and a trace.",
         .example = "--record job.tally -- python train.py",
         .flags = flags,

@@ -145,6 +145,7 @@ void th_print_run_summary(const char *report_path) {
                        silent, silent == 1 ? "process" : "processes");
     }
     if (!has_run)
-        th_print_error("nothing ran on it: no Python process imported NumPy or PyTorch under it, "
-                       "and no other program reported an allocation as it exited");
+        th_print_error(
+            "nothing ran on it: no Python process imported NumPy, PyTorch or ONNX "
+            "Runtime under it, and no other program reported an allocation as it exited");
 }

@@ -103,7 +103,7 @@ def test_a_bad_driver_is_broken_and_the_others_are_still_tried(doctor, tmp_path,
 @pytest.mark.usefixtures("needs_plain_build")
 def test_frameworks_that_are_absent_are_no_fault(doctor, bare_python):
     found = findings(doctor("--json", python=bare_python), 0)
-    absent = dict.fromkeys(("numpy", "torch", "cupy", "torch_npu"), "missing")
+    absent = dict.fromkeys(("numpy", "torch", "cupy", "torch_npu", "onnxruntime"), "missing")
     assert states(found["frameworks"]) == {"python": "ok", **absent}
     assert found["adapters"] == {}
 

@@ -28,6 +28,7 @@ def _environment(build, monkeypatch, tmp_path):
     monkeypatch.delenv("TALLYHEAP_CONF", raising=False)
     monkeypatch.delenv("PYTHONPATH", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(build / "test-cache"))
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     monkeypatch.chdir(tmp_path)
 
 

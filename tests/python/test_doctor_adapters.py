@@ -23,5 +23,5 @@ def test_each_adapter_is_seen_to_work(build, standin_variables, tmp_path):
     report = json.loads(done.stdout)
     assert report["frameworks"][0]["detail"] == sys.executable
     assert {adapter["name"]: adapter["state"] for adapter in report["adapters"]} == dict.fromkeys(
-        ("numpy", "torch-cpu", "torch-cuda", "cupy"), "ok"
+        ("numpy", "torch-cpu", "torch-cuda", "cupy", "onnxruntime"), "ok"
     ), report["adapters"]

@@ -16,6 +16,15 @@ tensor, array = torch.empty(1 << 20, dtype=torch.uint8), numpy.empty(1 << 20, nu
 maps = open("/proc/self/maps").read().split()
 print(tallyheap.stats().requested_bytes >= 2 << 20, *{m for m in maps if "libtallyheap.so" in m})
 """
+RUNS_A_SESSION = """
+import onnx_model, onnxruntime, tallyheap
+session = onnxruntime.InferenceSession(onnx_model.model())
+tallyheap.configure("limit:16MiB")
+try:
+    session.run(None, {"x": onnx_model.rows(3000)})
+except Exception as error:
+    print(error)
+"""
 ALLOCATES = "import numpy; numpy.empty(3 << 20, numpy.uint8)"
 PACKAGES = ("libjansson-dev", "zlib1g-dev", "libdw-dev", "libjs-dygraphs")
 
@@ -81,6 +90,7 @@ def _elsewhere(build_folder, monkeypatch, tmp_path):
     monkeypatch.delenv("TALLYHEAP_CONF", raising=False)
     monkeypatch.delenv("PYTHONPATH", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(build_folder / "test-cache"))
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     monkeypatch.chdir(tmp_path)
 
 
@@ -128,6 +138,12 @@ def test_run_takes_over_the_frameworks_of_another_environment(venv, package):
     finished = finish(*command)
     assert finished.stdout.split() == ["True", str(package / "lib/libtallyheap.so.0")]
     assert "without it" not in finished.stderr and "peak committed" in finished.stderr
+
+
+def test_run_takes_over_onnx_runtime_of_another_environment(root, venv, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(root / "tests/python/adapters"))
+    finished = finish(venv / "bin/tallyheap", "run", "--", sys.executable, "-c", RUNS_A_SESSION)
+    assert "RUNTIME_EXCEPTION" in finished.stdout and "(over_limit)" in finished.stdout
 
 
 def commands_in(help_text):

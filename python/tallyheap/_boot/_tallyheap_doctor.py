@@ -19,6 +19,14 @@ from typing import Any
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _OLDEST_PYTHON = (3, 9)
 _BYTES = 1 << 20
+# This is a ModelProto of onnx.proto, in protobuf's wire format.
+_NEGATION = (
+    b"\x08\x08\x42\x02\x10\x11"  # IR version 8, operator set 17
+    b"\x3a\x26\x12\x01g"  # a graph of 38 bytes, named g
+    b"\x0a\x0b\x0a\x01x\x12\x01y\x22\x03Neg"  # y = Neg(x)
+    b"\x5a\x09\x0a\x01x\x12\x04\x0a\x02\x08\x03"  # the input x, of int8
+    b"\x62\x09\x0a\x01y\x12\x04\x0a\x02\x08\x03"  # the output y, of int8
+)
 
 
 class _Missing(Exception):
@@ -99,12 +107,22 @@ def _try_torch_npu(torch_npu: Any) -> str:
     return "tallyheap.torch.install()"
 
 
+def _try_onnxruntime(onnxruntime: Any) -> str:
+    options = onnxruntime.SessionOptions()
+    _tallyheap().onnxruntime.install(options)
+    session = onnxruntime.InferenceSession(_NEGATION, options, ["CPUExecutionProvider"])
+    bytes_in = importlib.import_module("numpy").zeros(_BYTES, "int8")
+    _expect_in_books("cpu", lambda: session.run(None, {"x": bytes_in})[0])
+    return "tallyheap.onnxruntime.install(session_options)"
+
+
 # For each framework, what to install, and its adapters.
 _FRAMEWORKS: dict[str, tuple[str, dict[str, Callable[[Any], str]]]] = {
     "numpy": ("numpy", {"numpy": _try_numpy}),
     "torch": ("torch", {"torch-cpu": _try_torch_cpu, "torch-cuda": _try_torch_cuda}),
     "cupy": ("cupy-cuda12x or cupy-cuda13x", {"cupy": _try_cupy}),
     "torch_npu": ("torch-npu", {"torch-npu": _try_torch_npu}),
+    "onnxruntime": ("onnxruntime", {"onnxruntime": _try_onnxruntime}),
 }
 
 
@@ -156,6 +174,8 @@ def _examine_framework(name: str) -> None:
 
 
 if __name__ == "__main__":
+    # Importing ONNX Runtime would otherwise report to its makers, which the user did not ask for.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     if sys.argv[1] == "python":
         _examine_python()
     else:

@@ -16,7 +16,12 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-_FRAMEWORKS = {"numpy": "NumPy", "torch": "PyTorch", "torch_npu": "torch_npu"}
+_FRAMEWORKS = {
+    "numpy": "NumPy",
+    "onnxruntime": "ONNX Runtime",
+    "torch": "PyTorch",
+    "torch_npu": "torch_npu",
+}
 _REPORT_PATH = os.environ.get("_TALLYHEAP_RUN_REPORT", "")
 _OBSERVING = os.environ.get("_TALLYHEAP_OBSERVE", "")
 _IS_DRY_RUN = "_TALLYHEAP_DRY_RUN" in os.environ
@@ -86,6 +91,12 @@ def _observe(framework: str) -> None:
     _observing.follow_for_run(framework, _OBSERVING)
 
 
+def _take_over_sessions(_: object) -> None:
+    from tallyheap import _onnxruntime_sessions
+
+    _onnxruntime_sessions.take_over()
+
+
 def _start_dry_run(_: object) -> None:
     from tallyheap._dry_run import session
 
@@ -114,8 +125,11 @@ def _take_over(framework: str) -> None:
         consequence = "torch_npu's memory stays on its own allocator"
         _attempt(lambda package: package.torch.install("npu"), consequence)
         return
-    if framework != "torch":
-        _attempt(lambda package: getattr(package, framework).install(), consequence)
+    if framework == "onnxruntime":
+        _attempt(_take_over_sessions, consequence)
+        return
+    if framework == "numpy":
+        _attempt(lambda package: package.numpy.install(), consequence)
         return
     _attempt(lambda package: package.torch.install("cpu"), consequence)
     if _torch_sees_a_gpu_driver():

@@ -16,6 +16,7 @@ static const char *const TH_GUARD_SWITCHES[] = {
     "CODECARBON_OUTPUT_METHODS=csv",
     "CODECARBON_SAVE_TO_API=false",
     "HF_HUB_DISABLE_TELEMETRY=1",
+    "ORT_DISABLE_TELEMETRY=1",
     "USE_HUB_KERNELS=NO",            /* or transformers fetches kernels once it sees a GPU */
     "HF_HUB_DISABLE_SHARED_BLOBS=1", /* so that a download stays where it can be kept */
 };
