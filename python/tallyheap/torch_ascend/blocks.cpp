@@ -123,7 +123,7 @@ void give_to_library(void *pointer, const Block &block) {
                 tally_declare_use(devices::allocator(block.device), pointer, user.stream(false));
     if (status != TALLY_OK || tally_default_free(pointer) != TALLY_OK)
         TORCH_WARN("tallyheap: a block stays allocated: ", tally_last_error());
-    else if (!block.uses.empty())
+    if (!block.uses.empty())
         queue::owe_mark(block.device);
 }
 
