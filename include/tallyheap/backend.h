@@ -6,7 +6,8 @@
  * room, or the result of tally_backend_error(). A callback that fails must have changed nothing.
  *
  * These may wait for the device, and run with no lock held: allocate, free, release, unmap,
- * set_access, close_segment, read, event_synchronize and synchronize_device. Others must not. */
+ * set_access, close_segment, read, drain, event_synchronize and synchronize_device. Others must
+ * not. */
 #ifndef TALLYHEAP_BACKEND_H
 #define TALLYHEAP_BACKEND_H
 
@@ -31,7 +32,11 @@ enum {
     TALLY_BACKEND_HANDLES = 1 << 3,
     /* The host touches blocks out of stream order, as with pinned memory. A freed block is then
      * reused only after the stream that it was allocated for has finished with it. */
-    TALLY_BACKEND_HOST_ACCESS = 1 << 4
+    TALLY_BACKEND_HOST_ACCESS = 1 << 4,
+    /* With TALLY_BACKEND_HANDLES: a handle plus an offset names a byte of its region and of no
+     * other, as when handles are multiples of 2^40. Callbacks that take an address get that sum.
+     * Handles need this for virtual memory, and for checks with real data. */
+    TALLY_BACKEND_HANDLE_OFFSETS = 1 << 5
 };
 
 typedef struct tally_backend {
@@ -68,7 +73,11 @@ typedef struct tally_backend {
     tally_status (*memory_info)(void *context, int64_t *free_bytes, int64_t *total_bytes);
 
     /* Virtual memory: all of these or none, but set_access is optional. An extent is physical
-     * memory, mapped and unmapped whole. One set_access may span adjacent mappings. */
+     * memory, mapped and unmapped whole. One set_access may span adjacent mappings.
+     *
+     * Where mapping is itself queued, `map` returns without waiting, and all work that is queued
+     * later, on any stream, must run behind it. `unmap` may be queued too if later maps run behind
+     * it and `release` waits for it, but `unreserve` may not wait. */
     tally_status (*reserve)(void *context, uint64_t size, uint64_t *address);
     tally_status (*unreserve)(void *context, uint64_t address, uint64_t size);
     tally_status (*create)(void *context, uint64_t size, uint64_t *extent);
@@ -94,8 +103,8 @@ typedef struct tally_backend {
     /* Peer access: opens segments, and each later set_access, to another device of this backend. */
     tally_status (*enable_peer)(void *context, void *peer_context);
 
-    /* Checks with real data. The allocator calls none of these. `fill` and `copy` queue work, and
-     * `read` waits for the stream and then copies to the host. */
+    /* Checks with real data, for the suite and the guard. `fill` and `copy` queue work, and `read`
+     * waits for the stream and then copies to the host. Ranges start and end at any byte. */
     tally_status (*stream_create)(void *context, tally_stream *stream);
     tally_status (*stream_destroy)(void *context, tally_stream stream);
     tally_status (*fill)(void *context, tally_stream stream, uint64_t address, uint8_t byte,
@@ -124,6 +133,13 @@ typedef struct tally_backend {
      * max_reservation, only a block that needs it gets a reservation over max_segment_size. */
     uint64_t max_addresses;
     uint64_t max_reservation;
+
+    /* For a runtime that keeps work on the host, as in an open command buffer, where an event would
+     * overtake it. Gives the driver all work that any stream had before the call, or else sets
+     * *is_drained to 0, as on a thread that would wait for itself. It is called when memory is
+     * short or is to go back. Until then, or until tally_report_mark, freed memory serves only its
+     * own stream. It needs events, and excludes the option record_at_free. */
+    tally_status (*drain)(void *context, int32_t *is_drained);
 } tally_backend;
 
 /* Adds a device of kind TALLY_KIND_CUSTOM. The table and its strings are copied. If this call

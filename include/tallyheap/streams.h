@@ -20,6 +20,12 @@ TALLY_API tally_status tally_free_after(tally_allocator *allocator, void *pointe
  * cannot promise this call sets the option record_at_free. */
 TALLY_API tally_status tally_retire_stream(tally_allocator *allocator, tally_stream stream);
 
+/* For a backend with `drain`: tells the allocator of a drain that it did not ask for, so that freed
+ * memory moves on before any is short. Take a mark, give the driver all work that any stream had by
+ * then, and report the mark to the same allocator, from any thread. Neither call waits. */
+TALLY_API tally_status tally_take_mark(tally_allocator *allocator, uint64_t *mark);
+TALLY_API tally_status tally_report_mark(tally_allocator *allocator, uint64_t mark);
+
 /* ---- Private pools ----
  *
  * While a private pool has references, its memory keeps its addresses and serves nothing else. */

@@ -58,6 +58,19 @@ static tally_status check_group(const callback *group, size_t count, bool is_req
     return TALLY_OK;
 }
 
+static tally_status check_handles(const tally_backend *table) {
+    const bool has_handles = (table->flags & TALLY_BACKEND_HANDLES) != 0;
+    const bool has_offsets = (table->flags & TALLY_BACKEND_HANDLE_OFFSETS) != 0;
+    const char *flaw =
+        has_offsets && !has_handles
+            ? "has TALLY_BACKEND_HANDLE_OFFSETS but lacks TALLY_BACKEND_HANDLES"
+        : has_handles && !has_offsets && table->reserve != NULL
+            ? "has handles, and so cannot have virtual memory without TALLY_BACKEND_HANDLE_OFFSETS"
+        : has_handles && table->import_extent != NULL ? "has handles, and so cannot share extents"
+                                                      : NULL;
+    return flaw == NULL ? TALLY_OK : th_fail(TALLY_ERROR_INVALID_ARGUMENT, "the backend %s", flaw);
+}
+
 static tally_status check_callbacks(const tally_backend *table) {
     const callback segments[] = {CALLBACK(allocate), CALLBACK(free)};
     const callback virtual_memory[] = {CALLBACK(reserve), CALLBACK(unreserve), CALLBACK(create),
@@ -73,12 +86,14 @@ static tally_status check_callbacks(const tally_backend *table) {
                        table->set_access != NULL || table->import_extent != NULL));
     TH_TRY(check_group(shared_extents, TH_COUNT(shared_extents), false));
     TH_TRY(check_group(shared_segments, TH_COUNT(shared_segments), false));
-    if ((table->flags & TALLY_BACKEND_HANDLES) != 0 && table->reserve != NULL) {
+    TH_TRY(check_handles(table));
+    if (table->drain != NULL && (table->flags & TALLY_BACKEND_SYNCHRONOUS) != 0) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
-                       "a backend with handles cannot have virtual memory");
+                       "the backend has `drain`, and so cannot be TALLY_BACKEND_SYNCHRONOUS");
     }
     return check_group(events, TH_COUNT(events),
-                       table->stream_wait != NULL || table->synchronize_device != NULL);
+                       table->stream_wait != NULL || table->synchronize_device != NULL ||
+                           table->drain != NULL);
 }
 
 static tally_status check_bound(const tally_backend *table, const char *name, uint64_t bound) {
@@ -208,6 +223,24 @@ tally_status th_driver_synchronize(const th_driver *driver) {
     return th_driver_result(
         driver, "synchronize_device",
         th_driver_returned(driver->table.synchronize_device(driver->table.context)));
+}
+
+tally_status th_driver_drain(const th_driver *driver, bool *is_drained) {
+    int32_t answer = driver->table.drain == NULL;
+    TH_LOCK_CHECK(th_lock_check_none_held());
+    const tally_status status = answer ? TALLY_OK : TH_DRIVER_CALL(driver, drain, &answer);
+    *is_drained = status == TALLY_OK && answer != 0;
+    /* Out of memory would promise a verdict on a request. */
+    return status == TALLY_ERROR_OUT_OF_MEMORY ? TALLY_ERROR_DRIVER : status;
+}
+
+tally_status th_driver_require_drain(const th_driver *driver, const char *purpose) {
+    bool is_drained = false;
+    TH_TRY(th_driver_drain(driver, &is_drained));
+    return is_drained
+               ? TALLY_OK
+               : th_fail(TALLY_ERROR_IN_USE, "cannot %s on %s: work may still wait in a host queue",
+                         purpose, driver->name);
 }
 
 static tally_status await_by_event(const th_driver *driver, tally_stream stream, void *event) {

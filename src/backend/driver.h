@@ -55,6 +55,10 @@ bool th_driver_is_out_of_segments(const th_driver *driver);
 
 /* Blocks the host until all queued work has finished. The backend has synchronize_device. */
 tally_status th_driver_synchronize(const th_driver *driver);
+/* Has the backend give the driver the work that waits on the host, if it keeps any. The caller
+ * holds no lock. The second fails if the backend declines; `purpose` completes "cannot ...". */
+tally_status th_driver_drain(const th_driver *driver, bool *is_drained);
+tally_status th_driver_require_drain(const th_driver *driver, const char *purpose);
 /* Blocks the host until the work queued on `stream` has finished. */
 tally_status th_driver_await(th_driver *driver, tally_stream stream);
 

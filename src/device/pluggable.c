@@ -70,9 +70,11 @@ static bool is_thread_of_queue(void) {
     return strcmp(name, "acl_thread") == 0 || strcmp(name, "release_thread") == 0;
 }
 
-static bool drain_npu(tally_device device) {
+static tally_status drain_npu(const th_pool *pool, bool *is_drained) {
     const tally_torch_npu_drain drain = atomic_load(&npu_drain);
-    return drain != NULL && !is_thread_of_queue() && drain((int)th_index_of(device)) != 0;
+    const int index = (int)th_index_of(th_pool_owner_of(pool)->device);
+    *is_drained = drain != NULL && !is_thread_of_queue() && drain(index) != 0;
+    return TALLY_OK;
 }
 
 /* Read once, as torch_npu does. Whatever is not plainly "off" counts as on. */
@@ -276,14 +278,14 @@ tally_status tally_torch_npu_take_mark(int device, uint64_t *mark) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "%s needs a place for the mark", __func__);
     th_pool *pool = NULL;
     TH_TRY(npu_pool(device, &pool));
-    *mark = pool != NULL ? th_pool_mark_host_queue(pool) : 0;
-    return TALLY_OK;
+    *mark = 0;
+    return pool != NULL ? tally_take_mark(th_pool_allocator(pool), mark) : TALLY_OK;
 }
 
 tally_status tally_torch_npu_report_mark(int device, uint64_t mark) {
     th_pool *pool = NULL;
     TH_TRY(npu_pool(device, &pool));
-    return pool != NULL ? th_pool_pass_host_queue(pool, mark) : TALLY_OK;
+    return pool != NULL ? tally_report_mark(th_pool_allocator(pool), mark) : TALLY_OK;
 }
 
 void tally_torch_npu_set_drain(tally_torch_npu_drain drain) {

@@ -39,17 +39,15 @@ tally_allocator *th_pool_allocator(th_pool *pool);
 th_pool *th_pool_beneath(tally_allocator *allocator);
 
 /* A queue in which a runtime keeps work before the driver sees it. `drain` runs with no lock held,
- * and is true if the driver now has all work that was queued before the call. */
+ * and tells whether the driver now has all work that was queued before the call. */
 typedef struct th_host_queue {
-    bool (*drain)(tally_device device);
+    tally_status (*drain)(const th_pool *pool, bool *is_drained);
 } th_host_queue;
 
 /* From now on an event proves nothing about frees since the last drain, as it may overtake their
- * work. Until the next, their memory serves only its own stream, at its own address. */
+ * work. Until the next, their memory serves only its own stream. A pool whose backend has `drain`
+ * starts this way. */
 void th_pool_expect_host_queue(th_pool *pool, th_host_queue queue);
-/* A drain in two halves: the driver gets all work from before the first, and then the second. */
-uint64_t th_pool_mark_host_queue(th_pool *pool);
-tally_status th_pool_pass_host_queue(th_pool *pool, uint64_t mark);
 
 /* Sets that option, cheaply enough to repeat for each request. */
 void th_pool_expect_undeclared_uses(th_pool *pool);
@@ -94,5 +92,7 @@ const th_pool_owner *th_pool_owner_of(const th_pool *pool);
 bool th_pool_is_capturing(const th_pool *pool);
 /* False during a capture, and if the stream has been retired and so may no longer exist. */
 bool th_pool_may_queue_on(th_pool *pool, tally_stream stream);
+/* Drains the host queue, if there is one. Unless that is done, new work may overtake its work. */
+tally_status th_pool_drain(th_pool *pool, bool *is_drained);
 
 #endif

@@ -57,12 +57,14 @@ static tally_stream shared_handle(const guard *self, tally_stream stream) {
     return stream == self->driver->table.per_thread_stream ? NULL : stream;
 }
 
-/* A capture would take our work into its graph, and a retired stream may no longer exist. */
-static bool may_use_streams(const guard *self, const guarded *block) {
+/* A capture would take our work into its graph, and a retired stream may no longer exist. Our work
+ * must not overtake any that waits on the host either. */
+static tally_status prepare_streams(const guard *self, const guarded *block, bool *may_use) {
+    *may_use = false;
     for (size_t i = 0; i < block->streams.count && th_driver_has_events(self->driver); i++)
         if (!th_pool_may_queue_on(self->pool, block->streams.items[i]))
-            return false;
-    return true;
+            return TALLY_OK;
+    return th_pool_drain(self->pool, may_use);
 }
 
 static tally_status paint_zones(const guard *self, const guarded *block) {
@@ -92,6 +94,10 @@ static tally_status check_zone(const guard *self, const guarded *block, uint64_t
 
 /* The poison is in place before the free returns, so a late reader meets it on every run. */
 static tally_status check_and_poison(const guard *self, const guarded *block) {
+    bool may_use = false;
+    TH_TRY(block->has_zones ? prepare_streams(self, block, &may_use) : TALLY_OK);
+    if (!may_use)
+        return TALLY_OK;
     tally_stream own = block->streams.items[0];
     for (size_t i = 1; i < block->streams.count; i++)
         TH_TRY(wait_for(self, block, block->streams.items[i]));
@@ -129,7 +135,7 @@ static tally_status enlist(guard *self, guarded *block) {
 
 static tally_status surround(guard *self, guarded *block, tally_stream stream) {
     TH_TRY(add_stream(self, block, stream));
-    block->has_zones = may_use_streams(self, block);
+    TH_TRY(prepare_streams(self, block, &block->has_zones));
     TH_TRY(block->has_zones ? paint_zones(self, block) : TALLY_OK);
     return enlist(self, block);
 }
@@ -173,8 +179,7 @@ static tally_status give_back(th_tracker *tracker, void *pointer, uint64_t size,
     *slot = block->entry.next; /* it keeps its room, in case it has to come back */
     th_owners_unlock();
 
-    tally_status status =
-        block->has_zones && may_use_streams(self, block) ? check_and_poison(self, block) : TALLY_OK;
+    tally_status status = check_and_poison(self, block);
     status = status == TALLY_OK ? tally_free(tracker->allocator.inner, block->inner) : status;
 
     th_owners_lock();

@@ -108,6 +108,42 @@ static void an_aligned_block_has_an_aligned_offset(void **state) {
     free_all(pool, blocks, 2);
 }
 
+/* The simulated device refuses a map outside its reservations, and work on what is not mapped. */
+static void with_offsets_handles_have_virtual_memory(void **state) {
+    (void)state;
+    tally_device sim = 0;
+    tally_backend backend = TALLY_INIT(tally_backend);
+    assert_ok(tally_sim_open("capacity:12MiB", &sim));
+    assert_ok(tally_device_get_backend(sim, &backend));
+    backend.flags |= TALLY_BACKEND_HANDLES;
+    assert_status(TALLY_ERROR_INVALID_ARGUMENT, tally_device_open(&backend, &device));
+    assert_contains(tally_last_error(), "without TALLY_BACKEND_HANDLE_OFFSETS");
+    backend.flags ^= TALLY_BACKEND_HANDLES | TALLY_BACKEND_HANDLE_OFFSETS;
+    assert_status(TALLY_ERROR_INVALID_ARGUMENT, tally_device_open(&backend, &device));
+    assert_contains(tally_last_error(), "lacks TALLY_BACKEND_HANDLES");
+    backend.flags |= TALLY_BACKEND_HANDLES;
+    assert_ok(tally_device_open(&backend, &device));
+    assert_ok(tally_default_allocator(device, &pool));
+
+    void *blocks[6];
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = must_alloc(pool, PAGE);
+    for (size_t i = 0; i < COUNT_OF(blocks); i += 2)
+        free_all(pool, &blocks[i], 1);
+    blocks[0] = must_alloc(pool, 3 * PAGE);
+    const tally_location place = locate(blocks[0]);
+    const void *start = (void *)(uintptr_t)(place.region + place.offset);
+    assert_ptr_not_equal(start, blocks[0]);
+    assert_ok(tally_sim_launch(sim, NULL, TALLY_SIM_WRITE, start, 3 * PAGE));
+    free_all(pool, blocks, COUNT_OF(blocks));
+    assert_ok(tally_device_close(device));
+
+    tally_sim_report report = TALLY_INIT(tally_sim_report);
+    assert_ok(tally_sim_get_report(sim, &report));
+    assert_is(report.misuses + report.used_bytes + report.reserved_bytes, 0);
+    assert_ok(tally_device_close(sim));
+}
+
 #define ON_HANDLES(test) cmocka_unit_test_setup_teardown(test, open_device, close_device)
 
 int main(void) {
@@ -115,6 +151,7 @@ int main(void) {
         ON_HANDLES(many_blocks_fit_in_few_regions_and_handle_0_is_valid),
         ON_HANDLES(the_bounds_on_regions_are_never_put_to_the_driver),
         ON_HANDLES(an_aligned_block_has_an_aligned_offset),
+        cmocka_unit_test(with_offsets_handles_have_virtual_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,9 @@
 #include "pool/api/empty.h"
 
 #include "base/size_text.h"
+#include "pool/cache/workspace.h"
 #include "pool/order/capture.h"
+#include "pool/order/host_queue.h"
 #include "pool/reclaim/trim.h"
 
 #include <inttypes.h>
@@ -53,9 +55,17 @@ tally_status th_check_empty(const th_pool *pool, const char *purpose) {
                       : "one of its streams is capturing, or another thread is using it");
 }
 
+tally_status th_drain_and_trim(th_pool *pool) {
+    /* The end of a workspace is a free, which the drain must cover. */
+    if (!th_is_capturing(pool))
+        th_workspaces_drop(pool);
+    TH_TRY(th_host_queue_drain(pool, NULL));
+    return th_trim(pool, TH_WAIT);
+}
+
 tally_status th_empty_out(th_pool *pool, const char *purpose) {
     TH_TRY(check_unheld(pool, purpose));
     TH_TRY(check_no_block(pool, purpose));
-    TH_TRY(th_trim(pool, TH_WAIT));
+    TH_TRY(th_drain_and_trim(pool));
     return th_check_empty(pool, purpose);
 }

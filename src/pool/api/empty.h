@@ -8,5 +8,7 @@
  */
 tally_status th_empty_out(th_pool *pool, const char *purpose);
 tally_status th_check_empty(const th_pool *pool, const char *purpose);
+/* A trim that the caller asked for. It drops the lock meanwhile. */
+tally_status th_drain_and_trim(th_pool *pool);
 
 #endif

@@ -5,6 +5,7 @@
 #include "pool/cache/lanes.h"
 #include "pool/memory/idle.h"
 #include "pool/order/handover.h"
+#include "pool/order/host_queue.h"
 #include "pool/reclaim/cache_limit.h"
 #include "pool/reclaim/trim.h"
 #include "pool/serve/host.h"
@@ -28,6 +29,17 @@ static const th_option option_table[] = {
     {0},
 };
 
+/* The event of a free would overtake the work on the host, and later the stream may be gone. */
+static tally_status check_options(const th_driver *driver, const th_pool_options *options) {
+    if (options->record_at_free && driver->table.drain != NULL) {
+        return th_fail(TALLY_ERROR_BAD_OPTION,
+                       "record_at_free cannot be used on %s, which keeps work on the host: call "
+                       "tally_retire_stream instead",
+                       driver->name);
+    }
+    return th_events_check_options(options);
+}
+
 tally_status th_options_choose(const th_driver *driver, const char *options,
                                th_pool_options *chosen) {
     *chosen = (th_pool_options){
@@ -41,7 +53,7 @@ tally_status th_options_choose(const th_driver *driver, const char *options,
         .host_wait = true};
     TH_TRY(th_options_parse(getenv("TALLYHEAP_CONF"), "TALLYHEAP_CONF", option_table, chosen));
     TH_TRY(th_options_parse(options, "options", option_table, chosen));
-    return th_events_check_options(chosen);
+    return check_options(driver, chosen);
 }
 
 void th_options_adopt(th_pool *pool, const th_pool_options *options) {
@@ -79,7 +91,7 @@ static const char *needs_empty_pool(const th_pool *pool, const th_pool_options *
 static tally_status parse(const th_pool *pool, const char *text, th_pool_options *options) {
     *options = pool->options;
     TH_TRY(th_options_parse(text, "options", option_table, options));
-    TH_TRY(th_events_check_options(options));
+    TH_TRY(check_options(pool->driver, options));
     return options->virtual_memory != pool->options.virtual_memory
                ? check_no_stream_has_entered(pool)
                : TALLY_OK;
@@ -111,6 +123,10 @@ static tally_status configure(th_pool *pool, const char *text) {
     if (annotates)
         th_events_annotate(pool);
     /* The options hold from here on. What the driver will not take back now goes later. */
+    const bool holds_too_much = th_current(pool, TH_COMMITTED) > options.limit ||
+                                th_current(pool, TH_CACHED) > options.cache_limit;
+    if (holds_too_much && wait_mode != TH_SKIP_BUSY)
+        (void)th_host_queue_drain(pool, NULL);
     const uint64_t committed = th_current(pool, TH_COMMITTED);
     (void)th_shrink(pool, (th_selection){0}, committed - th_min(committed, options.limit),
                     wait_mode);

@@ -44,8 +44,7 @@ static tally_status on_declare_use(tally_allocator *self, void *pointer, tally_s
 
 static tally_status on_trim(tally_allocator *self) {
     th_pool *pool = th_pool_lock(self);
-    (void)th_host_queue_drain(pool);
-    return th_pool_unlock(pool, th_trim(pool, TH_WAIT));
+    return th_pool_unlock(pool, th_drain_and_trim(pool));
 }
 
 static tally_status on_set_pressure_callback(tally_allocator *self,
@@ -90,6 +89,8 @@ static size_t count_regions(const th_pool *pool) {
 
 bool th_pool_relieve(th_pool *pool, uint64_t awaited) {
     th_lock_acquire(&pool->lock);
+    if (awaited > 0)
+        (void)th_host_queue_drain(pool, NULL);
     const uint64_t committed = th_current(pool, TH_COMMITTED);
     const size_t regions = count_regions(pool);
     if (awaited == 0 || awaited == UINT64_MAX)
@@ -156,6 +157,7 @@ tally_status th_pool_create(th_driver *driver, const th_pool_owner *owner, const
     pool->stream_mask = th_driver_is_synchronous(driver) ? 0 : UINT64_MAX;
     pool->alignment = driver->table.alignment;
     pool->driver = driver;
+    th_host_queue_init(pool);
     pool->device_total = device_total != TALLY_UNSET ? (uint64_t)device_total : TH_NO_BOUND;
     th_options_adopt(pool, &chosen);
     th_fork_guard_add(&pool->api.fork_guard, &pool->lock, TH_RANK_POOL, after_fork_in_child);

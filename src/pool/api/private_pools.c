@@ -3,6 +3,7 @@
 #include "pool/api/enter.h"
 #include "pool/memory/idle.h"
 #include "pool/order/capture.h"
+#include "pool/order/host_queue.h"
 #include "pool/reclaim/trim.h"
 #include "pool/serve/private_lanes.h"
 
@@ -56,6 +57,7 @@ tally_status tally_private_pool_set_lending(tally_allocator *allocator, tally_pr
 
 static tally_status trim(th_pool *pool, tally_private_pool id) {
     th_private_pool *private_pool = NULL;
+    TH_TRY(th_host_queue_drain(pool, NULL));
     TH_TRY(th_private_pool_find(pool, id, &private_pool));
     return th_shrink(pool, (th_selection){.lanes = TH_PRIVATE_LANES, .private_pool = id},
                      UINT64_MAX, TH_WAIT);

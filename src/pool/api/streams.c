@@ -1,4 +1,4 @@
-/* The public calls that end a block after an event, and that end a stream. */
+/* The public calls that end a block after an event, that end a stream, and that mark a drain. */
 #include "pool/order/streams.h"
 #include "pool/api/enter.h"
 #include "pool/cache/blocks.h"
@@ -73,7 +73,9 @@ static tally_status retire(th_pool *pool, tally_stream handle) {
 
 tally_status tally_retire_stream(tally_allocator *allocator, tally_stream stream) {
     th_pool *pool = NULL;
-    TH_TRY(th_pool_enter(allocator, __func__, &pool));
+    TH_TRY(th_pool_find(allocator, __func__, &pool));
+    TH_TRY(th_driver_require_drain(pool->driver, "retire a stream"));
+    th_lock_acquire(&pool->lock);
     return th_pool_unlock(pool, retire(pool, stream));
 }
 
@@ -83,26 +85,39 @@ void th_pool_expect_host_queue(th_pool *pool, th_host_queue queue) {
     th_lock_release(&pool->lock);
 }
 
-uint64_t th_pool_mark_host_queue(th_pool *pool) {
+tally_status th_pool_drain(th_pool *pool, bool *is_drained) {
     th_lock_acquire(&pool->lock);
-    const uint64_t mark = pool->order.clock;
-    th_lock_release(&pool->lock);
-    return mark;
+    *is_drained = pool->order.host_queue.drain == NULL;
+    if (*is_drained)
+        return th_pool_unlock(pool, TALLY_OK);
+    /* Work may have been queued since the last drain, with no free to show for it. */
+    (void)th_clock_tick(pool);
+    return th_pool_unlock(pool, th_host_queue_drain(pool, is_drained));
 }
 
-static tally_status pass_host_queue(th_pool *pool, uint64_t mark) {
+tally_status tally_take_mark(tally_allocator *allocator, uint64_t *mark) {
+    if (mark == NULL)
+        return th_fail_null("mark");
+    th_pool *pool = NULL;
+    TH_TRY(th_pool_enter(allocator, __func__, &pool));
+    *mark = pool->order.clock;
+    return th_pool_unlock(pool, TALLY_OK);
+}
+
+static tally_status report_mark(th_pool *pool, uint64_t mark) {
     if (mark > pool->order.clock) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "that mark was not taken on %s",
                        pool->owner.device_name);
     }
-    pool->order.submitted = th_max(pool->order.submitted, mark);
+    th_host_queue_pass(pool, mark);
     /* This records the events of pending blocks, ahead of the work that is still in the queue. */
     return th_pending_collect(pool);
 }
 
-tally_status th_pool_pass_host_queue(th_pool *pool, uint64_t mark) {
-    th_pool_lock(th_pool_allocator(pool));
-    return th_pool_unlock(pool, pass_host_queue(pool, mark));
+tally_status tally_report_mark(tally_allocator *allocator, uint64_t mark) {
+    th_pool *pool = NULL;
+    TH_TRY(th_pool_enter(allocator, __func__, &pool));
+    return th_pool_unlock(pool, report_mark(pool, mark));
 }
 
 bool th_pool_is_capturing(const th_pool *pool) {

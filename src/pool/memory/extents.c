@@ -45,14 +45,19 @@ tally_status th_extent_release(th_pool *pool, th_extent *unmapped) {
     return TALLY_OK;
 }
 
+/* Behind a handle, the pool's addresses are invented. */
+static uint64_t drivers_address(const th_region *region, uint64_t address) {
+    return region->handle + (address - region->span.address);
+}
+
 tally_status th_mapping_add(th_pool *pool, th_region *region, uint64_t address, th_extent *extent) {
     TH_TRY(th_mapping_table_reserve(&region->mappings, (th_span){address, extent->size}));
     th_mapping *mapping = calloc(1, sizeof *mapping);
     if (mapping == NULL)
         return th_fail_host_memory();
     th_count_memory_call(pool);
-    const tally_status status =
-        TH_DRIVER_CALL(pool->driver, map, address, extent->size, extent->handle);
+    const tally_status status = TH_DRIVER_CALL(pool->driver, map, drivers_address(region, address),
+                                               extent->size, extent->handle);
     if (status != TALLY_OK) {
         free(mapping);
         return status;
@@ -81,10 +86,11 @@ tally_status th_mapping_remove(th_pool *pool, th_mapping *mapping) {
     TH_EMIT(mapping, pool, TALLY_EVENT_UNMAP, mapping);
     const bool was_accessible = mapping->is_accessible;
     const th_span span = mapping->span;
+    const uint64_t start = drivers_address(mapping->region, span.address);
     mapping->is_accessible = false; /* a sink that comes meanwhile must not be told of it */
     th_count_memory_call(pool);
-    const tally_status status = TH_UNLOCKED_BEFORE_CAPTURE(
-        pool, TH_DRIVER_CALL(pool->driver, unmap, span.address, span.size));
+    const tally_status status =
+        TH_UNLOCKED_BEFORE_CAPTURE(pool, TH_DRIVER_CALL(pool->driver, unmap, start, span.size));
     if (status != TALLY_OK) {
         mapping->is_accessible = was_accessible;
         TH_EMIT(mapping, pool, TALLY_EVENT_MAP, mapping);
@@ -125,7 +131,8 @@ static tally_status open_range(th_pool *pool, th_region *region, th_span range, 
     const uint64_t end = th_span_end(&range);
     for (th_span run; range.size > 0 && (run = first_run(region, range, again)).size > 0;) {
         th_count_memory_call(pool);
-        TH_TRY(TH_UNLOCKED(pool, TH_DRIVER_CALL(pool->driver, set_access, run.address, run.size)));
+        const uint64_t start = drivers_address(region, run.address);
+        TH_TRY(TH_UNLOCKED(pool, TH_DRIVER_CALL(pool->driver, set_access, start, run.size)));
         TH_MAPPINGS_EACH(mapping, region, run) {
             if (!mapping->is_accessible) {
                 mapping->is_accessible = true;

@@ -148,10 +148,6 @@ static bool ask_pools(th_pool *pool, uint64_t shortfall, outside_help *help) {
 /* Drops the lock meanwhile. True if another try is worthwhile. */
 static bool ask_outside(th_pool *pool, const th_request *request, outside_help *help,
                         const tally_oom *oom) {
-    if (!help->drained && th_host_queue_drain(pool)) {
-        help->drained = true;
-        return true;
-    }
     const tally_pressure_callback callback = pool->api.pressure_callback;
     void *context = pool->api.pressure_context;
     const bool pools_may_help =
@@ -174,10 +170,14 @@ static TH_COLD tally_status handle_pressure(th_pool *pool, th_request *request, 
     outside_help help = {0};
     tally_status status = TALLY_ERROR_OUT_OF_MEMORY;
     while (status == TALLY_ERROR_OUT_OF_MEMORY) {
+        bool has_drained = false;
+        TH_TRY(help.drained ? TALLY_OK : th_host_queue_drain(pool, &has_drained));
+        help.drained |= has_drained;
         TH_TRY(th_pending_collect(pool));
         tally_oom oom;
         th_request_explain(pool, request, &oom);
-        if (!ask_outside(pool, request, &help, &oom) && !stop_asking_callback(request)) {
+        if (!has_drained && !ask_outside(pool, request, &help, &oom) &&
+            !stop_asking_callback(request)) {
             TH_BOOK_COUNT(pool, ooms, 1);
             TH_EMIT(oom, pool, stream, &oom);
             (void)th_fail_oom(pool->owner.device_name, &oom);
