@@ -1,8 +1,8 @@
 find_package(Threads REQUIRED)
 
 add_library(tallyheap_suite STATIC
-  fixtures.c report.c rules_memory.c rules_pool.c rules_streams.c rules_table.c rules_virtual.c
-  runner.c subject.c watch.c)
+  capacity.c fixtures.c report.c rules_memory.c rules_pool.c rules_streams.c rules_table.c
+  rules_virtual.c runner.c subject.c watch.c)
 tallyheap_target_defaults(tallyheap_suite)
 target_include_directories(tallyheap_suite PUBLIC ..)
 # The shared library, so that a backend's own library reports its errors to the same copy.

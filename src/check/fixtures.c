@@ -8,10 +8,10 @@ enum { MOST_FIXTURES = 16, MOST_DELAY_FILLS = 4096, SHARES_OF_DEVICE = 16, SPARE
 #define DELAY_SECONDS 0.02
 #define BALLAST_SIZE (16 * TH_MIB)
 
-static th_range segments[MOST_FIXTURES];
+static th_range segments[MOST_FIXTURES], reservations[MOST_FIXTURES];
 static tally_stream streams[MOST_FIXTURES];
 static void *events[MOST_FIXTURES];
-static size_t segment_count, stream_count, event_count;
+static size_t segment_count, reservation_count, stream_count, event_count;
 static th_range ballast;
 static unsigned delay_fills;
 
@@ -43,13 +43,12 @@ uint64_t th_fitting_size(uint64_t wanted) {
     return th_max(th_round_down(wanted, th_tested.page), th_tested.page);
 }
 
-/* A driver may try to pin whatever the host overcommits, and take the machine down with it. So for
- * host memory, and memory of unknown size, this is more than a process can address. */
-uint64_t th_more_than_the_device(void) {
-    const bool is_host_memory = (th_tested.table.flags & TALLY_BACKEND_HOST_ACCESS) != 0;
-    const int64_t total = th_total_bytes();
-    return total > 0 && !is_host_memory ? th_round_up(2 * (uint64_t)total, th_tested.page)
-                                        : UINT64_C(1) << 48;
+uint64_t th_fitting_reservation(uint64_t wanted, uint64_t count) {
+    if (th_tested.table.max_reservation != 0)
+        wanted = th_min(wanted, th_tested.table.max_reservation);
+    if (th_tested.table.max_addresses != 0)
+        wanted = th_min(wanted, th_tested.table.max_addresses / count);
+    return th_max(th_round_down(wanted, th_tested.page), th_tested.page);
 }
 
 void th_need_segments(uint64_t count) {
@@ -58,35 +57,12 @@ void th_need_segments(uint64_t count) {
 }
 
 void th_require_aligned(const char *call, uint64_t address) {
+    if (th_has_handles())
+        return;
     TH_REQUIRE(address != 0, "`%s` succeeded and gave the address 0", call);
     TH_REQUIRE(address % th_tested.table.alignment == 0,
                "`%s` gave 0x%" PRIx64 ", which is not a multiple of the alignment, %" PRIu64, call,
                address, th_tested.table.alignment);
-}
-
-void th_require_out_of_memory(const char *call, uint64_t size, tally_status status) {
-    TH_REQUIRE(status == TALLY_ERROR_OUT_OF_MEMORY,
-               "`%s` of %" PRIu64 " bytes gave the status %s: %s", call, size,
-               tally_status_name(status), tally_last_error());
-}
-
-/* Other processes move the figure too, so only a large loss in each of two runs counts. */
-void th_require_no_leak(void (*cycle)(uint64_t size), const char *call) {
-    enum { RUNS = 2, CYCLES = 6 };
-    if (th_free_bytes() == TALLY_UNSET)
-        th_rule_skip("`memory_info` does not know the free memory");
-    const uint64_t size = th_fitting_size(32 * TH_MIB);
-    int64_t lost = 0;
-    for (int run = 0; run < RUNS; run++) {
-        const int64_t before = th_free_bytes();
-        for (int i = 0; i < CYCLES; i++)
-            cycle(size);
-        lost = before - th_free_bytes();
-        if (lost < (int64_t)size * CYCLES / 2)
-            return;
-    }
-    th_rule_fail("%" PRId64 " bytes were gone after %d calls of `%s` with %" PRIu64 " bytes", lost,
-                 CYCLES, call, size);
 }
 
 th_range th_make_segment(uint64_t wanted) {
@@ -94,6 +70,26 @@ th_range th_make_segment(uint64_t wanted) {
     th_range segment = {.size = th_fitting_size(wanted)};
     TH_CALL(allocate, segment.size, &segment.address);
     return segments[segment_count++] = segment;
+}
+
+th_range th_make_reservation(uint64_t size) {
+    const tally_backend *table = &th_tested.table;
+    uint64_t total = size;
+    for (size_t i = 0; i < reservation_count; i++)
+        total += reservations[i].size;
+    if ((table->max_reservation != 0 && size > table->max_reservation) ||
+        (table->max_addresses != 0 && total > table->max_addresses))
+        th_rule_skip("the device allows too few addresses");
+    th_range area = {.size = size};
+    TH_CALL(reserve, size, &area.address);
+    return reservations[reservation_count++] = area;
+}
+
+void th_release_reservations(void) {
+    while (reservation_count > 0) {
+        const th_range area = reservations[--reservation_count];
+        TH_CALL(unreserve, area.address, area.size);
+    }
 }
 
 tally_stream th_make_stream(void) {
@@ -114,6 +110,7 @@ void th_fixtures_release(void) {
         TH_CALL(event_destroy, events[--event_count]);
     while (stream_count > 0)
         TH_CALL(stream_destroy, streams[--stream_count]);
+    th_release_reservations();
     while (segment_count > 0) {
         segment_count--;
         TH_CALL(free, segments[segment_count].address, segments[segment_count].size);
@@ -146,6 +143,26 @@ void th_expect(tally_stream stream, th_range range, uint8_t byte, const char *wh
     free(seen);
 }
 
+void th_drain(void) {
+    if (!th_can(TH_HAS_DRAIN))
+        return;
+    int32_t is_drained = 0;
+    TH_CALL(drain, &is_drained);
+    TH_REQUIRE(is_drained != 0, "`drain` declined, on a thread that was in no other call");
+}
+
+void th_record_event(void *event, tally_stream stream) {
+    th_drain();
+    TH_CALL(event_record, event, stream);
+}
+
+bool th_is_done(void *event) {
+    int32_t done = -1;
+    TH_CALL(event_query, event, &done);
+    TH_REQUIRE(done != -1, "`event_query` succeeded and did not set `done`");
+    return done != 0;
+}
+
 /* It reads the byte after the ballast, so that the rules for events do not rest on events. */
 void th_settle(tally_stream stream) {
     uint8_t byte = 0;
@@ -156,6 +173,27 @@ void th_settle(tally_stream stream) {
 void th_delay(tally_stream stream) {
     for (unsigned i = 0; i < delay_fills; i++)
         th_fill(stream, ballast, (uint8_t)i);
+}
+
+/* The witness is an event and not data, since a race on purpose would upset a validation tool. An
+ * event that is still not done once its stream has finished witnesses nothing. */
+static bool overtakes(tally_stream slow, tally_stream fast, void *event) {
+    th_delay(slow);
+    th_record_event(event, slow);
+    th_settle(fast);
+    const bool was_behind = !th_is_done(event);
+    th_settle(slow);
+    return was_behind && th_is_done(event);
+}
+
+void th_confirm_overtaking(tally_stream slow, tally_stream fast) {
+    enum { TRIES = 4 }; /* a busy host may sleep through the delay */
+    void *event = th_make_event();
+    th_settle(slow);
+    for (int tries = 0; tries < TRIES; tries++)
+        if (overtakes(slow, fast, event))
+            return;
+    th_rule_doubt("no stream was seen to overtake another, so it may hold whatever events do");
 }
 
 static double time_a_delay(void) {

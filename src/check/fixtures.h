@@ -27,16 +27,18 @@ int64_t th_total_bytes(void);
 
 /* Whole pages: about `wanted`, but no more than a segment may hold, or a share of the device. */
 uint64_t th_fitting_size(uint64_t wanted);
-uint64_t th_more_than_the_device(void);
-/* Skips the rule unless the device allows this many more. */
+/* The same for each of `count` reservations. */
+uint64_t th_fitting_reservation(uint64_t wanted, uint64_t count);
+/* Skips the rule unless the device allows this many more segments or extents. */
 void th_need_segments(uint64_t count);
 
+/* Handles need no alignment. */
 void th_require_aligned(const char *call, uint64_t address);
-void th_require_out_of_memory(const char *call, uint64_t size, tally_status status);
-/* `cycle` takes memory and gives it back through `call`. Skips if free memory is not known. */
-void th_require_no_leak(void (*cycle)(uint64_t size), const char *call);
 
 th_range th_make_segment(uint64_t wanted);
+/* Skips the rule if the device's bounds do not allow it. */
+th_range th_make_reservation(uint64_t size);
+void th_release_reservations(void);
 tally_stream th_make_stream(void);
 void *th_make_event(void);
 void th_fixtures_release(void);
@@ -48,11 +50,19 @@ void th_expect(tally_stream stream, th_range range, uint8_t byte, const char *wh
 
 void th_copy(tally_stream stream, th_range target, th_range source);
 
-/* Comes first in a rule that uses the next two. */
+/* Gives the driver any work that the backend keeps on the host. */
+void th_drain(void);
+/* Drains first, so that the event follows all of the stream's work. */
+void th_record_event(void *event, tally_stream stream);
+bool th_is_done(void *event);
+
+/* Comes first in a rule that uses the next three. */
 void th_prepare_delay(void);
 /* Queues enough work to hold the stream back, while the host and other streams go ahead. */
 void th_delay(tally_stream stream);
 void th_settle(tally_stream stream);
+/* Ends a rule of stream order. It is inconclusive unless `fast` is seen to get ahead of `slow`. */
+void th_confirm_overtaking(tally_stream slow, tally_stream fast);
 
 /* Runs `work` on several threads at once. Each gets a number, and a stream of its own if it can. */
 void th_on_threads(void (*work)(unsigned number, tally_stream stream));

@@ -22,6 +22,7 @@ typedef enum th_ability {
     TH_IS_SYNCHRONOUS = 1 << 12,
     TH_MUST_WAIT_IN_FREE = 1 << 13,
     TH_HAS_DEVICE_WAIT = 1 << 14,
+    TH_HAS_DRAIN = 1 << 15,
     /* Enough to see one stream overtake another. */
     TH_HAS_TWO_STREAMS = TH_HAS_EVENTS | TH_HAS_STREAM_CREATE | TH_HAS_WORK
 } th_ability;
@@ -58,6 +59,8 @@ extern th_record *th_check_record;
 
 _Noreturn void th_rule_fail(const char *format, ...) TH_PRINTF(1);
 _Noreturn void th_rule_skip(const char *format, ...) TH_PRINTF(1);
+/* The rule goes on, and unless it fails it ends as inconclusive. `reason` is a literal. */
+void th_rule_doubt(const char *reason);
 /* There is no backend to judge. */
 _Noreturn void th_rule_unavailable(const char *format, ...) TH_PRINTF(1);
 

@@ -1,5 +1,5 @@
 /* Rules for whole segments, and for the callbacks that move data. */
-#include "check/fixtures.h"
+#include "check/capacity.h"
 
 enum { SEGMENT_COUNT = 6 };
 
@@ -21,7 +21,7 @@ static void segments_are_aligned(void) {
 }
 
 static void require_apart(th_range a, th_range b) {
-    TH_REQUIRE(th_has_handles() ? a.address != b.address : !th_ranges_overlap(a, b),
+    TH_REQUIRE(th_has_places() ? !th_ranges_overlap(a, b) : a.address != b.address,
                "%" PRIu64 " bytes at 0x%" PRIx64 " and %" PRIu64 " bytes at 0x%" PRIx64
                " are live at once",
                a.size, a.address, b.size, b.address);
@@ -44,6 +44,7 @@ static void segments_hold_data(void) {
         th_expect(NULL, segments[i], (uint8_t)(i + 1), "after several segments were filled");
 }
 
+/* No other rule fills part of a word, so a `fill` that cannot is charged to this one alone. */
 static void work_is_exact(void) {
     enum { START = 1001, SIZE = 70001, TARGET = 200003 }; /* odd, to catch any rounding */
     const th_range segment = th_make_segment(th_tested.page);
@@ -71,45 +72,11 @@ static void free_returns_memory(void) {
     th_require_no_leak(cycle_segment, "free");
 }
 
-/* A device with a bound on segments is filled with the largest that it allows. */
-static tally_status ask_for_many(uint64_t size) {
-    enum { MOST = 256 };
-    const uint64_t allowed = th_tested.table.max_segments;
-    uint64_t addresses[MOST];
-    size_t count = 0;
-    tally_status status = TALLY_OK;
-    while (status == TALLY_OK && count < (allowed != 0 ? th_min(allowed, MOST) : MOST)) {
-        status = TH_ATTEMPT(allocate, size, &addresses[count]);
-        count += status == TALLY_OK;
-    }
-    if (status != TALLY_ERROR_OUT_OF_MEMORY)
-        th_require_ok("allocate", status);
-    while (count > 0)
-        TH_CALL(free, addresses[--count], size);
-    return status;
-}
-
-/* A host that overcommits grants more than it has, so the request grows until it is refused. */
-static void ask_for_too_much(void) {
-    const uint64_t absurd = UINT64_C(1) << 58;
-    for (uint64_t size = th_more_than_the_device(); size < absurd; size *= 16) {
-        uint64_t address = 0;
-        const tally_status status = TH_ATTEMPT(allocate, size, &address);
-        if (status != TALLY_OK) {
-            th_require_out_of_memory("allocate", size, status);
-            return;
-        }
-        TH_CALL(free, address, size);
-    }
-    th_rule_fail("`allocate` granted petabytes");
-}
-
 static void no_room_is_out_of_memory(void) {
-    const uint64_t largest = th_round_down(th_tested.table.max_segment_size, th_tested.page);
-    if (largest == 0)
-        ask_for_too_much();
-    else if (ask_for_many(largest) == TALLY_OK)
+    if (!th_runs_out(TH_SUPPLY(allocate, free))) {
+        TH_REQUIRE(th_tested.table.max_segment_size != 0, "`allocate` granted petabytes");
         th_rule_skip("the device did not fill up within its bounds on segments");
+    }
     const th_range segment = th_make_segment(th_tested.page);
     th_fill(NULL, segment, 1);
     th_expect(NULL, segment, 1, "after running out of memory");
@@ -139,7 +106,7 @@ static void churn_segments(unsigned number, tally_stream stream) {
         th_fill(stream, sample, mark);
         if (th_can(TH_HAS_EVENTS)) {
             TH_CALL(event_create, &event);
-            TH_CALL(event_record, event, stream);
+            th_record_event(event, stream);
             TH_CALL(event_synchronize, event);
             TH_CALL(event_destroy, event);
         }
@@ -158,7 +125,7 @@ const th_rule th_memory_rules[] = {
     {"segment-overlap", "Live segments never overlap", 0, segments_are_apart},
     {"segment-data", "Every byte of a segment keeps what was written to it", TH_HAS_BYTES,
      segments_hold_data},
-    {"exact-work", "`fill`, `copy` and `read` touch exactly their range", TH_HAS_BYTES,
+    {"exact-work", "`fill`, `copy` and `read` touch exactly their range, to the byte", TH_HAS_BYTES,
      work_is_exact},
     {"free-returns", "`free` gives the memory back", TH_HAS_MEMORY_INFO, free_returns_memory},
     {"out-of-memory", "No room is TALLY_ERROR_OUT_OF_MEMORY, and the device works afterwards", 0,

@@ -30,14 +30,22 @@ static void close_pool(tally_allocator *pool) {
     TH_API(tally_allocator_destroy, pool);
 }
 
-static th_range take(tally_allocator *pool, uint64_t size, tally_stream stream) {
+/* Behind a handle, the pointer is only the block's name. */
+typedef struct block {
+    void *pointer;
+    th_range range;
+} block;
+
+static block take(tally_allocator *pool, uint64_t size, tally_stream stream) {
     void *pointer = NULL;
+    tally_location location = TALLY_INIT(tally_location);
     TH_API(tally_alloc, pool, size, 0, stream, &pointer);
-    return (th_range){th_address_of(pointer), size};
+    TH_API(tally_locate, pool, pointer, &location);
+    return (block){pointer, {location.region + location.offset, size}};
 }
 
-static void give(tally_allocator *pool, th_range block) {
-    TH_API(tally_free, pool, th_pointer_to(block.address));
+static void give(tally_allocator *pool, block taken) {
+    TH_API(tally_free, pool, taken.pointer);
 }
 
 /* The request that fills this many pages exactly, with the backend's padding. */
@@ -52,21 +60,21 @@ static uint64_t random_below(uint64_t *state, uint64_t bound) {
 
 /* Each block holds the number of its slot, so two that share memory spoil each other. */
 static void churn(tally_allocator *pool, tally_stream stream, unsigned number, int steps) {
-    enum { SLOTS = 12, SCALES = 12 };
+    enum { SLOTS = 12, SCALES = 12, WORD = 8 };
     const uint64_t largest = th_fitting_size(2 * th_tested.page) - th_tested.table.padding;
-    th_range blocks[SLOTS] = {0};
+    block blocks[SLOTS] = {0};
     uint64_t state = number + 1;
     for (int step = 0; step < steps + SLOTS; step++) {
         const uint64_t slot = step < steps ? random_below(&state, SLOTS) : (uint64_t)(step - steps);
         const uint8_t mark = (uint8_t)(1 + number * SLOTS + slot);
-        if (blocks[slot].size > 0) {
-            th_expect(stream, blocks[slot], mark, "in a live block");
+        if (blocks[slot].pointer != NULL) {
+            th_expect(stream, blocks[slot].range, mark, "in a live block");
             give(pool, blocks[slot]);
-            blocks[slot].size = 0;
+            blocks[slot].pointer = NULL;
         } else if (step < steps) {
             const uint64_t bound = largest >> random_below(&state, SCALES);
-            blocks[slot] = take(pool, 1 + random_below(&state, bound), stream);
-            th_fill(stream, blocks[slot], mark);
+            blocks[slot] = take(pool, WORD * (1 + random_below(&state, bound / WORD)), stream);
+            th_fill(stream, blocks[slot].range, mark);
         }
         if (step % 64 == 63) {
             TH_API(tally_verify, pool);
@@ -109,7 +117,7 @@ static void warm_pool_is_silent(void) {
     uint64_t calls_when_warm = 0;
     for (int round = 0; round < 10; round++) {
         calls_when_warm = round == 2 ? th_watch_calls() : calls_when_warm;
-        const th_range small = take(pool, 1000, NULL);
+        const block small = take(pool, 1000, NULL);
         give(pool, take(pool, pages(1), NULL));
         give(pool, small);
     }
@@ -123,7 +131,8 @@ static void warm_pool_is_silent(void) {
 typedef struct late_read {
     tally_allocator *pool;
     tally_stream slow, fast;
-    th_range block, witness;
+    block source;
+    th_range witness;
 } late_read;
 
 static late_read start_late_read(bool slow_owns_block) {
@@ -134,28 +143,29 @@ static late_read start_late_read(bool slow_owns_block) {
     r.slow = th_make_stream();
     r.fast = th_make_stream();
     tally_stream owner = slow_owns_block ? r.slow : r.fast;
-    r.block = take(r.pool, pages(1), owner);
-    th_fill(owner, r.block, FIRST);
+    r.source = take(r.pool, pages(1), owner);
+    th_fill(owner, r.source.range, FIRST);
     th_fill(owner, r.witness, STALE);
     th_settle(owner);
     th_delay(r.slow);
-    th_copy(r.slow, r.witness, r.block);
+    th_copy(r.slow, r.witness, r.source.range);
     return r;
 }
 
 static void finish_late_read(const late_read *r) {
-    const th_range again = take(r->pool, pages(1), r->fast);
-    th_fill(r->fast, again, SECOND);
-    th_expect(r->fast, again, SECOND, "in a reused block");
+    const block again = take(r->pool, pages(1), r->fast);
+    th_fill(r->fast, again.range, SECOND);
+    th_expect(r->fast, again.range, SECOND, "in a reused block");
     th_expect(r->slow, r->witness, FIRST, "read by a slow stream from a freed block");
     give(r->pool, again);
     close_pool(r->pool);
+    th_confirm_overtaking(r->slow, r->fast);
 }
 
 static void declared_use_delays_reuse(void) {
     const late_read r = start_late_read(false);
-    TH_API(tally_declare_use, r.pool, th_pointer_to(r.block.address), r.slow);
-    give(r.pool, r.block);
+    TH_API(tally_declare_use, r.pool, r.source.pointer, r.slow);
+    give(r.pool, r.source);
     finish_late_read(&r);
 }
 
@@ -163,48 +173,60 @@ static void free_after_orders_reuse(void) {
     const late_read r = start_late_read(false);
     void *event = NULL;
     TH_CALL(event_create, &event);
-    TH_CALL(event_record, event, r.slow);
-    TH_API(tally_free_after, r.pool, th_pointer_to(r.block.address), event);
+    th_record_event(event, r.slow);
+    TH_API(tally_free_after, r.pool, r.source.pointer, event);
     TH_CALL(event_destroy, event);
     finish_late_read(&r);
 }
 
 static void cache_passes_between_streams(void) {
     const late_read r = start_late_read(true);
-    give(r.pool, r.block);
+    give(r.pool, r.source);
     finish_late_read(&r);
 }
 
 static void trim_waits_for_work(void) {
     const late_read r = start_late_read(true);
-    give(r.pool, r.block);
+    give(r.pool, r.source);
     TH_API(tally_trim, r.pool);
     finish_late_read(&r);
+}
+
+/* Only a whole extent can move, and a device that allows few of them gets larger ones. */
+static uint64_t pages_in_an_extent(void) {
+    tally_allocator *pool = open_pool(true, NO_LIMIT);
+    tally_stats stats = TALLY_INIT(tally_stats);
+    give(pool, take(pool, pages(1), NULL));
+    TH_API(tally_get_stats, pool, &stats);
+    close_pool(pool);
+    return (uint64_t)stats.committed.all.peak / th_tested.page;
 }
 
 static void holes_serve_a_larger_block(void) {
     enum { COUNT = 6, SAMPLE = 4096 };
     th_prepare_delay();
     const th_range witness = th_make_segment(th_tested.page);
-    tally_allocator *pool = open_pool(true, COUNT * th_tested.page);
-    th_range blocks[COUNT];
+    th_need_segments(3 * COUNT); /* with fewer, the extents would fill the device */
+    const uint64_t unit = pages_in_an_extent();
+    tally_allocator *pool = open_pool(true, COUNT * unit * th_tested.page);
+    block blocks[COUNT];
     for (size_t i = 0; i < COUNT; i++) {
-        blocks[i] = take(pool, pages(1), NULL);
-        th_fill(NULL, blocks[i], (uint8_t)(i + 1));
+        blocks[i] = take(pool, pages(unit), NULL);
+        th_fill(NULL, blocks[i].range, (uint8_t)(i + 1));
     }
     th_delay(NULL);
     for (size_t i = 0; i < COUNT; i += 2) {
-        th_copy(NULL, th_part(witness, i * SAMPLE, SAMPLE), blocks[i]);
+        th_copy(NULL, th_part(witness, i * SAMPLE, SAMPLE), blocks[i].range);
         give(pool, blocks[i]);
     }
-    const th_range large = take(pool, pages(COUNT / 2), NULL);
-    th_fill(NULL, large, COUNT + 1);
-    th_expect(NULL, large, COUNT + 1, "in a block made from holes");
+    const block large = take(pool, pages(COUNT / 2 * unit), NULL);
+    th_fill(NULL, large.range, COUNT + 1);
+    th_expect(NULL, large.range, COUNT + 1, "in a block made from holes");
     give(pool, large);
     for (size_t i = 0; i < COUNT; i += 2) {
         th_expect(NULL, th_part(witness, i * SAMPLE, SAMPLE), (uint8_t)(i + 1),
                   "read late from a block whose memory got a new address");
-        th_expect(NULL, blocks[i + 1], (uint8_t)(i + 2), "in a live block between holes");
+        th_expect(NULL, blocks[i + 1].range, (uint8_t)(i + 2), "in a live block between holes");
         give(pool, blocks[i + 1]);
     }
     close_pool(pool);

@@ -26,19 +26,17 @@ static void write_late(tally_stream stream, th_range data) {
     th_fill(stream, data, NEW);
 }
 
-static bool is_done(void *event) {
-    int32_t done = -1;
-    TH_CALL(event_query, event, &done);
-    TH_REQUIRE(done != -1, "`event_query` succeeded and did not set `done`");
-    return done != 0;
+static void finish_race(race r, const char *when) {
+    th_expect(r.fast, r.data, NEW, when);
+    th_confirm_overtaking(r.slow, r.fast);
 }
 
 static void events_complete(void) {
     void *event = th_make_event();
     for (int round = 0; round < 3; round++) {
-        TH_CALL(event_record, event, NULL);
+        th_record_event(event, NULL);
         TH_CALL(event_synchronize, event);
-        TH_REQUIRE(is_done(event), "`event_query` says not done after `event_synchronize`");
+        TH_REQUIRE(th_is_done(event), "`event_query` says not done after `event_synchronize`");
     }
 }
 
@@ -46,17 +44,36 @@ static void synchronize_waits(void) {
     const race r = prepare_race();
     void *event = th_make_event();
     write_late(r.slow, r.data);
-    TH_CALL(event_record, event, r.slow);
+    th_record_event(event, r.slow);
     TH_CALL(event_synchronize, event);
-    th_expect(r.fast, r.data, NEW, "after `event_synchronize` returned");
+    finish_race(r, "after `event_synchronize` returned");
+}
+
+static void drain_covers_every_stream(void) {
+    const race r = prepare_race();
+    const th_range other = th_part(r.data, SAMPLE, SAMPLE);
+    void *event = th_make_event();
+    th_fill(r.fast, other, OLD);
+    th_settle(r.fast);
+    write_late(r.slow, r.data);
+    th_fill(NULL, other, NEW);
+    th_drain();
+    tally_stream writers[] = {NULL, r.slow};
+    for (size_t i = 0; i < TH_COUNT(writers); i++) {
+        TH_CALL(event_record, event, writers[i]);
+        TH_CALL(event_synchronize, event);
+    }
+    th_expect(r.fast, other, NEW, "written on the default stream before `drain`");
+    finish_race(r, "written on a stream before `drain`");
 }
 
 static void device_wait_covers_every_stream(void) {
     const race r = prepare_race();
     write_late(r.slow, r.data);
+    th_drain();
     const tally_status status = th_tested.table.synchronize_device(th_tested.table.context);
     TH_REQUIRE(status == TALLY_OK, "`synchronize_device` failed: %s", tally_last_error());
-    th_expect(r.fast, r.data, NEW, "after `synchronize_device` returned");
+    finish_race(r, "after `synchronize_device` returned");
 }
 
 /* Some devices advance only when the host waits, so "not yet" is never wrong. */
@@ -66,8 +83,8 @@ static void query_is_not_early(void) {
     const race r = prepare_race();
     void *event = th_make_event();
     write_late(r.slow, r.data);
-    TH_CALL(event_record, event, r.slow);
-    for (int polls = 1; !is_done(event); polls++) {
+    th_record_event(event, r.slow);
+    for (int polls = 1; !th_is_done(event); polls++) {
         TH_REQUIRE(polls <= POLLS, "`event_query` says not done after the stream has finished");
         nanosleep(&moment, NULL);
         if (polls == POLLS) {
@@ -75,28 +92,28 @@ static void query_is_not_early(void) {
             TH_CALL(event_synchronize, event);
         }
     }
-    th_expect(r.fast, r.data, NEW, "after `event_query` said done");
+    finish_race(r, "after `event_query` said done");
 }
 
 static void latest_record_counts(void) {
     const race r = prepare_race();
     void *event = th_make_event();
-    TH_CALL(event_record, event, r.fast);
+    th_record_event(event, r.fast);
     TH_CALL(event_synchronize, event);
     write_late(r.slow, r.data);
-    TH_CALL(event_record, event, r.slow);
-    if (!is_done(event))
+    th_record_event(event, r.slow);
+    if (!th_is_done(event))
         TH_CALL(event_synchronize, event);
-    th_expect(r.fast, r.data, NEW, "after waiting for an event's second record");
+    finish_race(r, "after waiting for an event's second record");
 }
 
 static void wait_orders_streams(void) {
     const race r = prepare_race();
     void *event = th_make_event();
     write_late(r.slow, r.data);
-    TH_CALL(event_record, event, r.slow);
+    th_record_event(event, r.slow);
     TH_CALL(stream_wait, r.fast, event);
-    th_expect(r.fast, r.data, NEW, "on a stream that was told to wait");
+    finish_race(r, "on a stream that was told to wait");
 }
 
 static void wait_outlives_its_event(void) {
@@ -105,20 +122,21 @@ static void wait_outlives_its_event(void) {
     void *event = NULL;
     TH_CALL(event_create, &event);
     write_late(r.slow, r.data);
-    TH_CALL(event_record, event, r.slow);
+    th_record_event(event, r.slow);
     TH_CALL(stream_wait, r.fast, event);
-    TH_CALL(event_record, event, idle);
+    th_record_event(event, idle);
     TH_CALL(event_destroy, event);
-    th_expect(r.fast, r.data, NEW, "behind a wait whose event was recorded again and destroyed");
+    finish_race(r, "behind a wait whose event was recorded again and destroyed");
 }
 
 static void default_stream_follows_threads(void) {
-    const race r = prepare_race();
+    race r = prepare_race();
+    r.slow = th_tested.table.per_thread_stream;
     void *event = th_make_event();
-    write_late(th_tested.table.per_thread_stream, r.data);
-    TH_CALL(event_record, event, NULL);
+    write_late(r.slow, r.data);
+    th_record_event(event, NULL);
     TH_CALL(event_synchronize, event);
-    th_expect(r.fast, r.data, NEW, "written on the per-thread stream, after the default stream");
+    finish_race(r, "written on the per-thread stream, after the default stream");
 }
 
 static void plain_streams_do_not_capture(void) {
@@ -141,6 +159,8 @@ const th_rule th_stream_rules[] = {
      TH_IS_SYNCHRONOUS | TH_HAS_STREAM_CREATE | TH_HAS_BYTES, work_is_over_at_once},
     {"event-completes", "An event on the default stream completes, each time it is recorded",
      TH_HAS_EVENTS, events_complete},
+    {"drain", "After `drain`, an event on any stream follows all of that stream's work",
+     TH_HAS_TWO_STREAMS | TH_HAS_DRAIN, drain_covers_every_stream},
     {"event-synchronize", "`event_synchronize` returns only after the work before the event",
      TH_HAS_TWO_STREAMS, synchronize_waits},
     {"event-query", "`event_query` says done only after the work before the event",

@@ -7,7 +7,7 @@
 enum {
     KNOWN_FLAGS = TALLY_BACKEND_SYNCHRONOUS | TALLY_BACKEND_ALIASING |
                   TALLY_BACKEND_VIRTUAL_MEMORY_ON_REQUEST | TALLY_BACKEND_HANDLES |
-                  TALLY_BACKEND_HOST_ACCESS
+                  TALLY_BACKEND_HOST_ACCESS | TALLY_BACKEND_HANDLE_OFFSETS
 };
 
 /* The library has accepted the table by now. This adds what it lets pass. */

@@ -1,11 +1,5 @@
 /* Rules for virtual memory. */
-#include "check/fixtures.h"
-
-static th_range reserve(uint64_t size) {
-    th_range range = {.size = size};
-    TH_CALL(reserve, size, &range.address);
-    return range;
-}
+#include "check/capacity.h"
 
 static uint64_t create(uint64_t size) {
     uint64_t extent = 0;
@@ -34,20 +28,20 @@ static th_range page_of(th_range area, uint64_t number) {
 
 static void reservations_are_apart(void) {
     const th_range segment = th_make_segment(th_tested.page);
-    const th_range areas[] = {reserve(th_tested.page), reserve(32 * th_tested.page)};
+    const th_range areas[] = {th_make_reservation(th_tested.page),
+                              th_make_reservation(th_fitting_reservation(32 * th_tested.page, 2))};
     for (size_t i = 0; i < TH_COUNT(areas); i++) {
         th_require_aligned("reserve", areas[i].address);
         TH_REQUIRE(!th_ranges_overlap(areas[i], segment) &&
                        !th_ranges_overlap(areas[i], areas[1 - i]),
                    "the reservation at 0x%" PRIx64 " overlaps other memory", areas[i].address);
     }
-    for (size_t i = 0; i < TH_COUNT(areas); i++)
-        TH_CALL(unreserve, areas[i].address, areas[i].size);
 }
 
 static void mappings_join_and_part(void) {
     enum { COUNT = 3 };
-    const th_range area = reserve((COUNT + 2) * th_tested.page);
+    th_need_segments(COUNT + 1);
+    const th_range area = th_make_reservation((COUNT + 2) * th_tested.page);
     const th_range joined = th_part(area, th_tested.page, COUNT * th_tested.page);
     uint64_t extents[COUNT];
     for (uint64_t i = 0; i < COUNT; i++) {
@@ -74,12 +68,11 @@ static void mappings_join_and_part(void) {
     extents[1] = replacement;
     for (uint64_t i = 0; i < COUNT; i++)
         take_down(page_of(joined, i), extents[i]);
-    TH_CALL(unreserve, area.address, area.size);
 }
 
 static void aliases_share_bytes(void) {
-    const th_range first = reserve(th_tested.page);
-    const th_range second = reserve(th_tested.page);
+    const th_range first = th_make_reservation(th_tested.page);
+    const th_range second = th_make_reservation(th_tested.page);
     const uint64_t extent = create(th_tested.page);
     map_for_use(first, extent);
     th_fill(NULL, first, 1);
@@ -90,13 +83,77 @@ static void aliases_share_bytes(void) {
     TH_CALL(unmap, first.address, first.size);
     th_expect(NULL, second, 2, "at an extent's second address, once its first was unmapped");
     take_down(second, extent);
-    TH_CALL(unreserve, first.address, first.size);
-    TH_CALL(unreserve, second.address, second.size);
+}
+
+/* Where mapping is queued, it may sit behind either stream's work. A write that overtakes it need
+ * not fault, and is lost only once the map takes effect, so a later extent comes and goes first. */
+static void work_follows_a_map(void) {
+    th_prepare_delay();
+    th_need_segments(2);
+    const th_range area = th_make_reservation(th_tested.page);
+    const th_range later = th_make_reservation(th_tested.page);
+    tally_stream held_back[] = {NULL, th_make_stream()};
+    tally_stream fast = th_make_stream();
+    for (size_t i = 0; i < TH_COUNT(held_back); i++) {
+        const uint8_t mark = (uint8_t)(i + 1);
+        const uint64_t extent = create(area.size);
+        th_delay(held_back[i]);
+        th_drain();
+        map_for_use(area, extent);
+        th_fill(fast, area, mark);
+        th_settle(fast);
+        th_settle(held_back[i]);
+        const uint64_t passing = create(later.size);
+        map_for_use(later, passing);
+        take_down(later, passing);
+        th_expect(fast, area, mark, "written just after `map`, while another stream was busy");
+        take_down(area, extent);
+    }
+    th_confirm_overtaking(held_back[1], fast);
+}
+
+typedef enum growth { WENT_AHEAD, WAITED, UNSEEN } growth;
+
+/* Grows by one page behind `delays` delays. `call` names the one in which the work ended. */
+static growth grow_behind_work(unsigned delays, void *event, const char **call) {
+    for (unsigned i = 0; i < delays; i++)
+        th_delay(NULL);
+    th_record_event(event, NULL);
+    const bool was_held_back = !th_is_done(event);
+    const th_range area = th_make_reservation(th_tested.page);
+    *call = th_is_done(event) ? "reserve" : NULL;
+    const uint64_t extent = create(area.size);
+    *call = *call == NULL && th_is_done(event) ? "create" : *call;
+    TH_CALL(map, area.address, area.size, extent);
+    *call = *call == NULL && th_is_done(event) ? "map" : *call;
+    th_settle(NULL);
+    const bool is_witness = was_held_back && th_is_done(event);
+    take_down(area, extent);
+    th_release_reservations();
+    return !is_witness ? UNSEEN : *call != NULL ? WAITED : WENT_AHEAD;
+}
+
+/* A call that is merely slow, or a host that sleeps, does not keep up with a delay that doubles. */
+static void growth_does_not_wait(void) {
+    enum { TRIES = 5 };
+    th_prepare_delay();
+    th_need_segments(1);
+    void *event = th_make_event();
+    const char *call = NULL;
+    int waits = 0;
+    for (int tries = 0; tries < TRIES; tries++) {
+        const growth seen = grow_behind_work(1U << tries, event, &call);
+        if (seen == WENT_AHEAD)
+            return;
+        waits += seen == WAITED;
+    }
+    TH_REQUIRE(waits < TRIES, "`%s` returned only after the work that was queued before it", call);
+    th_rule_doubt("no event was seen to be behind the host, so a wait would not show");
 }
 
 /* The addresses stay reserved, as the allocator's do: some drivers hold the memory until then. */
 static void cycle_extent(uint64_t size) {
-    const th_range area = reserve(size);
+    const th_range area = th_make_reservation(size);
     const uint64_t extent = create(size);
     map_for_use(area, extent);
     take_down(area, extent);
@@ -107,14 +164,8 @@ static void release_returns_memory(void) {
 }
 
 static void no_room_is_out_of_memory(void) {
-    const uint64_t size = th_more_than_the_device();
-    uint64_t extent = 0;
-    const tally_status status = TH_ATTEMPT(create, size, &extent);
-    if (status == TALLY_OK) {
-        TH_CALL(release, extent, size);
+    if (!th_runs_out(TH_SUPPLY(create, release)))
         th_rule_skip("`create` grants more than the device has");
-    }
-    th_require_out_of_memory("create", size, status);
     TH_CALL(release, create(th_tested.page), th_tested.page);
 }
 
@@ -125,6 +176,10 @@ const th_rule th_virtual_rules[] = {
      TH_HAS_VIRTUAL_MEMORY, mappings_join_and_part},
     {"aliasing", "An extent shows the same bytes at each of its addresses",
      TH_HAS_VIRTUAL_MEMORY | TH_HAS_ALIASING, aliases_share_bytes},
+    {"map-comes-first", "Work on any stream runs behind an earlier `map`",
+     TH_HAS_VIRTUAL_MEMORY | TH_HAS_TWO_STREAMS, work_follows_a_map},
+    {"map-no-wait", "`reserve`, `create` and `map` do not wait for queued work",
+     TH_HAS_VIRTUAL_MEMORY | TH_HAS_EVENTS | TH_HAS_WORK, growth_does_not_wait},
     {"release-returns", "`release` gives the memory back",
      TH_HAS_VIRTUAL_MEMORY | TH_HAS_MEMORY_INFO, release_returns_memory},
     {"create-no-room", "An extent that cannot fit is TALLY_ERROR_OUT_OF_MEMORY",

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 th_record *th_check_record;
+static const char *doubt;
 
 double th_check_seconds(void) {
     struct timespec now;
@@ -54,6 +55,10 @@ void th_rule_skip(const char *format, ...) {
     end_rule(TH_SKIPPED);
 }
 
+void th_rule_doubt(const char *reason) {
+    doubt = reason;
+}
+
 void th_rule_unavailable(const char *format, ...) {
     CLAIM_WITH_DETAIL(format);
     th_check_record->is_unavailable = true;
@@ -69,7 +74,8 @@ static _Noreturn void be_child(const char *backend, const th_rule *rule) {
     th_fixtures_release();
     th_subject_close();
     claim_record();
-    end_rule(TH_PASSED);
+    snprintf(th_check_record->detail, TH_CHECK_DETAIL_SIZE, "%s", doubt != NULL ? doubt : "");
+    end_rule(doubt != NULL ? TH_INCONCLUSIVE : TH_PASSED);
 }
 
 static bool ends_in_time(pid_t child, uint64_t seconds, int *wait_status) {
@@ -182,7 +188,8 @@ static void count_result(th_check_report *report, th_outcome outcome) {
     report->count++;
     report->passed += outcome == TH_PASSED;
     report->skipped += outcome == TH_SKIPPED;
-    report->failed += outcome != TH_PASSED && outcome != TH_SKIPPED;
+    report->inconclusive += outcome == TH_INCONCLUSIVE;
+    report->failed += outcome == TH_FAILED || outcome == TH_CRASHED || outcome == TH_HUNG;
 }
 
 static bool run_rules(const th_check_request *request, th_check_report *report) {

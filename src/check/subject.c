@@ -158,7 +158,7 @@ static void open_library(const char *name, tally_backend *table) {
 static unsigned abilities_of(const tally_backend *table) {
     const bool is_synchronous = (table->flags & TALLY_BACKEND_SYNCHRONOUS) != 0;
     const bool has_events = table->event_record != NULL && !is_synchronous;
-    const bool has_work = table->fill != NULL && table->read != NULL && !th_has_handles();
+    const bool has_work = table->fill != NULL && table->read != NULL && th_has_places();
     return (has_work ? TH_HAS_WORK : 0U) | (has_work && !is_simulated ? TH_HAS_BYTES : 0U) |
            (has_work && table->copy != NULL ? TH_HAS_COPY : 0U) |
            (table->memory_info != NULL ? TH_HAS_MEMORY_INFO : 0U) |
@@ -168,6 +168,7 @@ static unsigned abilities_of(const tally_backend *table) {
            (table->stream_create != NULL ? TH_HAS_STREAM_CREATE : 0U) |
            (table->stream_wait != NULL ? TH_HAS_STREAM_WAIT : 0U) |
            (table->synchronize_device != NULL ? TH_HAS_DEVICE_WAIT : 0U) |
+           (table->drain != NULL ? TH_HAS_DRAIN : 0U) |
            (table->stream_is_capturing != NULL ? TH_HAS_CAPTURE : 0U) |
            (table->per_thread_stream != NULL ? TH_HAS_PER_THREAD_STREAM : 0U) |
            (table->identity != NULL ? TH_HAS_IDENTITY : 0U) |
@@ -187,11 +188,12 @@ const char *th_why_unable(unsigned missing) {
         {TH_HAS_EVENTS, "no streams"},
         {TH_HAS_STREAM_WAIT, "no `stream_wait`"},
         {TH_HAS_DEVICE_WAIT, "no `synchronize_device`"},
+        {TH_HAS_DRAIN, "no `drain`"},
         {TH_HAS_CAPTURE, "no `stream_is_capturing`"},
         {TH_HAS_PER_THREAD_STREAM, "no `per_thread_stream`"},
         {TH_HAS_MEMORY_INFO, "no `memory_info`"},
         {TH_HAS_IDENTITY, "no `identity`"},
-        {TH_HAS_WORK, "no `fill` and `read`, or no addresses to give them"},
+        {TH_HAS_WORK, "no `fill` and `read`, or handles without TALLY_BACKEND_HANDLE_OFFSETS"},
         {TH_HAS_BYTES, "the device holds no bytes"},
         {TH_HAS_COPY, "no `copy`"},
         {TH_HAS_STREAM_CREATE, "no `stream_create`"},

@@ -28,6 +28,11 @@ static inline bool th_has_handles(void) {
     return (th_tested.table.flags & TALLY_BACKEND_HANDLES) != 0;
 }
 
+/* Whether what `allocate` gives, plus an offset, names a byte. */
+static inline bool th_has_places(void) {
+    return !th_has_handles() || (th_tested.table.flags & TALLY_BACKEND_HANDLE_OFFSETS) != 0;
+}
+
 /* Fails the rule unless `status` is TALLY_OK. */
 void th_require_ok(const char *call, tally_status status);
 

@@ -9,7 +9,14 @@
 
 enum { TH_CHECK_DEFAULT_TIMEOUT = 60, TH_CHECK_MOST_RULES = 48, TH_CHECK_DETAIL_SIZE = 640 };
 
-typedef enum th_outcome { TH_PASSED, TH_SKIPPED, TH_FAILED, TH_CRASHED, TH_HUNG } th_outcome;
+typedef enum th_outcome {
+    TH_PASSED,
+    TH_SKIPPED,
+    TH_INCONCLUSIVE, /* the rule held, but would have held for a backend that breaks it too */
+    TH_FAILED,
+    TH_CRASHED,
+    TH_HUNG
+} th_outcome;
 
 typedef struct th_rule_result {
     const char *name;
@@ -28,7 +35,7 @@ typedef struct th_check_request {
 typedef struct th_check_report {
     th_rule_result results[TH_CHECK_MOST_RULES];
     size_t count;
-    size_t passed, skipped, failed; /* crashes and hangs count as failed */
+    size_t passed, skipped, inconclusive, failed; /* crashes and hangs count as failed */
     char error[2 * TH_CHECK_DETAIL_SIZE];
 } th_check_report;
 

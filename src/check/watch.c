@@ -62,6 +62,7 @@ static tally_status account(const char *call, tally_status status, int holdings_
     X(event_synchronize, 0, (void *event), (event))                                                \
     X(stream_wait, 0, (tally_stream on, void *event), (on, event))                                 \
     X(stream_is_capturing, 0, (tally_stream on, int32_t *answer), (on, answer))                    \
+    X(drain, 0, (int32_t *is_drained), (is_drained))                                               \
     X(stream_create, 0, (tally_stream *made), (made))                                              \
     X(stream_destroy, 0, (tally_stream on), (on))                                                  \
     X(fill, 0, (tally_stream on, uint64_t at, uint8_t byte, uint64_t n), (on, at, byte, n))        \

@@ -14,8 +14,9 @@ static json_t *report_as_json(const th_check_report *report) {
             return NULL;
         }
     }
-    return json_pack("{s:i, s:i, s:i, s:o}", "passed", (int)report->passed, "failed",
-                     (int)report->failed, "skipped", (int)report->skipped, "rules", rules);
+    return json_pack("{s:i, s:i, s:i, s:i, s:o}", "passed", (int)report->passed, "failed",
+                     (int)report->failed, "skipped", (int)report->skipped, "inconclusive",
+                     (int)report->inconclusive, "rules", rules);
 }
 
 bool th_print_check_json(const th_check_report *report) {

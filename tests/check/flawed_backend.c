@@ -16,13 +16,15 @@
 
 #define MIB (INT64_C(1) << 20)
 #define CAPACITY (256 * MIB)
-#define POINTER(address) ((char *)(uintptr_t)(address))
+#define POINTER(address) ((char *)(uintptr_t)((address)-disguise()))
 enum { ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS, WRITABLE = PROT_READ | PROT_WRITE };
 enum { MOST_EVENTS = 1024, MOST_HANDLES = 8, DRIVER_NO_ROOM = 207001 };
 
-static _Atomic int64_t used;
+static _Atomic int64_t used, reserved;
 static pthread_t opening_thread;
 static late_queue *per_thread_queue;
+static _Atomic size_t latest_map; /* its position in the default queue */
+static tally_backend table;
 
 static bool has(const char *trait) {
     const char *traits = getenv("TRAITS");
@@ -33,7 +35,19 @@ static tally_status system_result(bool succeeded) {
     return succeeded ? TALLY_OK : tally_backend_error(errno, strerror(errno));
 }
 
+/* With "one-queue", all streams are the default one. */
+static late_queue *queue_of(tally_stream stream) {
+    return has("one-queue") ? NULL : stream;
+}
+
+/* With "offsets", a handle is the address plus this, so that the host cannot use it by mistake. */
+static uint64_t disguise(void) {
+    return has("offsets") ? UINT64_C(1) << 56 : 0;
+}
+
 static tally_status charge(uint64_t size, const char *misreporting_trait) {
+    if (table.max_segment_size != 0 && size > table.max_segment_size)
+        return tally_backend_error(1, "over max_segment_size");
     if (atomic_fetch_add(&used, (int64_t)size) + (int64_t)size <= CAPACITY)
         return TALLY_OK;
     used -= (int64_t)size;
@@ -45,7 +59,7 @@ static tally_status charge(uint64_t size, const char *misreporting_trait) {
 
 static tally_status map_anywhere(uint64_t size, int protection, uint64_t *address) {
     void *start = mmap(NULL, size, protection, ANONYMOUS, -1, 0);
-    *address = (uintptr_t)start;
+    *address = (uintptr_t)start + disguise();
     return system_result(start != MAP_FAILED);
 }
 
@@ -105,14 +119,26 @@ static tally_status on_memory_info(void *context, int64_t *free_bytes, int64_t *
 
 static tally_status on_reserve(void *context, uint64_t size, uint64_t *address) {
     (void)context;
+    if (has("bounded") &&
+        (size > table.max_reservation || (uint64_t)reserved + size > table.max_addresses))
+        return tally_backend_error(1, "over the bounds on addresses");
     const tally_status status = map_anywhere(size, PROT_NONE, address);
+    reserved += status == TALLY_OK ? (int64_t)size : 0;
     *address += misalignment("misaligned-reserve");
     return status;
 }
 
 static tally_status on_unreserve(void *context, uint64_t address, uint64_t size) {
     (void)context;
+    reserved -= (int64_t)size;
     return system_result(munmap(POINTER(address), size) == 0);
+}
+
+/* As a driver that checks for leaks would. */
+static void on_close(void *context) {
+    (void)context;
+    if (reserved != 0 || used != 0)
+        raise(SIGABRT);
 }
 
 static tally_status on_create(void *context, uint64_t size, uint64_t *extent) {
@@ -133,6 +159,8 @@ static tally_status on_release(void *context, uint64_t extent, uint64_t size) {
 
 static tally_status on_map(void *context, uint64_t address, uint64_t size, uint64_t extent) {
     (void)context;
+    if (has("map-waits"))
+        late_run_all();
     const int sharing = has("false-aliasing") ? MAP_PRIVATE : MAP_SHARED;
     return system_result(
         mmap(POINTER(address), size, PROT_NONE, sharing | MAP_FIXED, (int)extent, 0) != MAP_FAILED);
@@ -140,6 +168,8 @@ static tally_status on_map(void *context, uint64_t address, uint64_t size, uint6
 
 static tally_status on_unmap(void *context, uint64_t address, uint64_t size) {
     (void)context;
+    if (has("queued-map"))
+        late_run_to(late_end_of(NULL));
     if (has("unmap-spills"))
         memset(POINTER(address + size), 0, 1);
     return system_result(mmap(POINTER(address), size, PROT_NONE, ANONYMOUS | MAP_FIXED, -1, 0) !=
@@ -148,7 +178,11 @@ static tally_status on_unmap(void *context, uint64_t address, uint64_t size) {
 
 static tally_status on_set_access(void *context, uint64_t address, uint64_t size) {
     (void)context;
-    return system_result(mprotect(POINTER(address), size, WRITABLE) == 0);
+    if (!has("queued-map"))
+        return system_result(mprotect(POINTER(address), size, WRITABLE) == 0);
+    late_submit(NULL, (late_work){.target = POINTER(address), .size = size, .opens = true});
+    latest_map = late_end_of(NULL).position;
+    return TALLY_OK;
 }
 
 static tally_status on_event_create(void *context, void **event) {
@@ -170,9 +204,9 @@ static tally_status on_event_record(void *context, void *event, tally_stream str
     (void)context;
     late_mark *mark = event;
     if (stream == NULL && !has("unordered-default"))
-        late_submit_wait(NULL, late_end_of(per_thread_queue));
+        late_submit_wait(NULL, late_end_of(queue_of(per_thread_queue)));
     if (mark->queue == NULL || !has("one-shot-events"))
-        *mark = late_end_of(has("record-ignores-stream") ? NULL : stream);
+        *mark = late_end_of(has("record-ignores-stream") ? NULL : queue_of(stream));
     return TALLY_OK;
 }
 
@@ -202,10 +236,21 @@ static tally_status on_synchronize_device(void *context) {
 
 static tally_status on_stream_wait(void *context, tally_stream stream, void *event) {
     (void)context;
+    stream = queue_of(stream);
     if (has("wait-follows-event"))
         late_submit(stream, (late_work){.after = event});
     else if (!has("idle-wait"))
         late_submit_wait(stream, *(late_mark *)event);
+    return TALLY_OK;
+}
+
+static tally_status on_drain(void *context, int32_t *is_drained) {
+    (void)context;
+    if (has("drains-default-only"))
+        late_flush(NULL);
+    else
+        late_flush_all();
+    *is_drained = !has("never-drains");
     return TALLY_OK;
 }
 
@@ -222,7 +267,12 @@ static tally_status on_stream_create(void *context, tally_stream *stream) {
 }
 
 static tally_status submit(tally_stream stream, late_work work, bool waits) {
-    late_submit(stream, work);
+    stream = queue_of(stream);
+    if (has("queued-map") && !has("overtakes-maps"))
+        late_submit_wait(stream, (late_mark){late_end_of(NULL).queue, latest_map});
+    late_record(stream, work);
+    if (waits || !has("records"))
+        late_flush(stream);
     if (waits || has("works-at-once"))
         late_run_to(late_end_of(stream));
     return TALLY_OK;
@@ -256,6 +306,8 @@ static tally_backend table = {.struct_size = sizeof table,
                               .flags = TALLY_BACKEND_ALIASING,
                               .allocate = on_allocate,
                               .free = on_free,
+                              .close = on_close,
+                              .drain = on_drain,
                               .memory_info = on_memory_info,
                               .reserve = on_reserve,
                               .unreserve = on_unreserve,
@@ -300,6 +352,14 @@ static void reshape(void) {
         table.flags &= ~(uint64_t)TALLY_BACKEND_ALIASING;
         table.per_thread_stream = NULL;
     }
+    if (has("bounded")) {
+        table.max_segment_size = 32 * MIB;
+        table.max_segments = 160;
+        table.max_reservation = 16 * MIB;
+        table.max_addresses = 128 * MIB;
+    }
+    table.drain = has("no-drain") || has("says-synchronous") ? NULL : table.drain;
+    table.flags |= has("offsets") ? TALLY_BACKEND_HANDLES | TALLY_BACKEND_HANDLE_OFFSETS : 0;
     table.flags |= has("says-synchronous") ? TALLY_BACKEND_SYNCHRONOUS : 0;
     table.padding = has("padded") ? 32 : 0;
     table.unmap = has("lacks-unmap") ? NULL : table.unmap;

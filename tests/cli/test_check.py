@@ -7,6 +7,11 @@ import subprocess
 import pytest
 
 BROKEN = ("failed", "crashed", "hung")
+STREAM_ORDER = {
+    *("event-synchronize", "event-query", "event-reuse", "stream-wait", "wait-is-fixed", "drain"),
+    *("device-synchronize", "per-thread-stream", "map-comes-first"),
+    *("pool-declared-use", "pool-free-after", "pool-handover", "pool-trim"),
+}
 
 
 @pytest.fixture
@@ -21,7 +26,8 @@ def check(cli):
         results = [rule["result"] for rule in report["rules"]]
         assert report["passed"] == results.count("passed")
         assert report["skipped"] == results.count("skipped")
-        assert report["failed"] == len(results) - report["passed"] - report["skipped"]
+        assert report["inconclusive"] == results.count("inconclusive")
+        assert report["failed"] == sum(map(results.count, BROKEN))
         assert finished.returncode == (report["failed"] > 0)
         return {rule["name"]: rule for rule in report["rules"]}
 
@@ -55,7 +61,10 @@ def test_built_in_backends_pass(check, backend, expected):
 
 
 def test_opencl_passes(check):
-    assert_passes(check("opencl"), "exact-work", "out-of-memory", "wait-is-fixed", "pool-trim")
+    rules = check("opencl")
+    assert_passes(rules, "exact-work", "out-of-memory")
+    # Whether PoCL's queues overtake each other depends on the cores that are free.
+    assert {"wait-is-fixed", "pool-trim"} <= named(rules, "passed", "inconclusive")
 
 
 def test_opencl_without_a_platform_is_not_a_finding(cli, tmp_path):
@@ -71,15 +80,50 @@ def test_each_vendors_backend_passes_on_its_stand_in(check, program, vendor, mem
     folder = str(program.parents[1] / "standins")
     # A stand-in prints each breach of its driver's rules.
     rules = check(vendor + memory, silently=True, LD_LIBRARY_PATH=folder)
-    assert_passes(rules, "segment-data", "out-of-memory", "stream-wait", "pool-free-after")
+    assert_passes(rules, "segment-data", "out-of-memory")
+    # AscendCL cannot queue work within the host, so no stream is ever behind there.
+    order = "inconclusive" if vendor + memory == "ascend-pinned" else "passed"
+    assert {"stream-wait", "pool-free-after"} <= named(rules, order)
     if not memory:
-        assert_passes(rules, "release-returns", "pool-stitching")
+        assert_passes(rules, "release-returns", "map-no-wait", "pool-stitching")
 
 
 def test_a_library_with_every_ability_skips_only_the_rules_for_other_designs(check, flawed):
     rules = check(flawed)
     assert_passes(rules)
-    assert named(rules, "skipped") == {"synchronous", "free-waits"}
+    assert named(rules, "skipped", "inconclusive") == {"synchronous", "free-waits"}
+
+
+@pytest.mark.parametrize("traits", ["no-drain bounded", "records queued-map offsets"])
+def test_these_designs_pass_every_rule_too(check, flawed, traits):
+    rules = check(flawed, TRAITS=traits)
+    assert_passes(rules, *(STREAM_ORDER - {"drain"}), "exact-work", "map", "create-no-room")
+    assert_passes(rules, "reserve", "release-returns", "pool-virtual", "pool-stitching")
+
+
+def test_on_one_queue_the_rules_of_stream_order_are_inconclusive(check, flawed):
+    rules = check(flawed, TRAITS="one-queue")
+    assert_passes(rules, "map-no-wait", "pool-stitching")
+    assert named(rules, "inconclusive") == STREAM_ORDER
+
+
+def test_events_that_always_say_done_pass_no_rule_that_rests_on_them(check, flawed):
+    rules = check(flawed, TRAITS="one-queue always-done idle-wait")
+    assert {"event-query", "stream-wait", "map-no-wait"} <= named(rules, "inconclusive")
+    assert not STREAM_ORDER & named(rules, "passed")
+
+
+def test_an_event_that_never_says_done_does_not_pass_for_overtaking(check, flawed):
+    rules = check(flawed, "--rule", "stream-wait", TRAITS="one-queue never-done idle-wait")
+    assert named(rules, "inconclusive") == {"stream-wait"}
+
+
+def test_an_inconclusive_rule_is_counted_apart_and_is_no_finding(cli, flawed):
+    environment = os.environ | {"TRAITS": "one-queue"}
+    finished = cli("check", "--backend", flawed, "--rule", "stream-wait", env=environment)
+    assert finished.returncode == 0
+    assert "inconclusive stream-wait         no stream was seen to overtake" in finished.stdout
+    assert finished.stdout.endswith("1 passed, 0 failed, 0 skipped, 1 inconclusive\n")
 
 
 @pytest.mark.parametrize(
@@ -121,6 +165,11 @@ def test_a_skipped_rule_names_the_absent_ability(check):
         ("misaligned-reserve", "reserve", "not a multiple"),
         ("unmap-spills", "map", "after a range that was unmapped"),
         ("false-aliasing", "aliasing", "second address"),
+        ("map-waits", "map-no-wait", "`map` returned only after"),
+        ("bounded create-hides-oom", "create-no-room", "code 207001"),
+        ("records drains-default-only", "drain", "before `drain`"),
+        ("never-drains", "drain", "`drain` declined"),
+        ("records no-drain", "event-synchronize", "wrong data"),
         ("leaky-release", "release-returns", "were gone after"),
         ("create-hides-oom", "create-no-room", "code 207001"),
         ("says-synchronous", "synchronous", "wrong data"),
@@ -149,8 +198,20 @@ def test_early_events_make_the_pool_take_memory_from_running_work(check, flawed,
     assert check(flawed, "--rule", rule, TRAITS="always-done")[rule]["result"] in BROKEN
 
 
-def test_a_flaw_leaves_unrelated_rules_passing(check, flawed):
-    assert named(check(flawed, TRAITS="create-hides-oom"), "failed") == {"create-no-room"}
+@pytest.mark.parametrize(
+    ("traits", "rule"),
+    [("queued-map overtakes-maps", "map-comes-first"), ("records no-drain", "pool-trim")],
+)
+def test_work_on_memory_that_is_not_there_breaks_its_rule(check, flawed, traits, rule):
+    assert check(flawed, "--rule", rule, TRAITS=traits)[rule]["result"] in BROKEN
+
+
+@pytest.mark.parametrize(
+    ("traits", "rule"),
+    [("create-hides-oom", "create-no-room"), ("fills-whole-words", "exact-work")],
+)
+def test_a_flaw_leaves_unrelated_rules_passing(check, flawed, traits, rule):
+    assert named(check(flawed, TRAITS=traits), *BROKEN) == {rule}
 
 
 @pytest.mark.parametrize(
