@@ -19,6 +19,7 @@ snapshots = $(if $(TRACES),$(wildcard $(TRACES)/*.pickle))
 answers = bench/answers.py $(snapshots) \
 	$(addprefix --lengthen=,$(filter %/lm-train-compiled-steady.pickle,$(snapshots)))
 arm_cmocka := $(abspath $(CACHE))/cmocka-arm64
+vulkan := $(abspath $(CACHE))/vulkan
 checked := -DTALLYHEAP_BUILD_TESTS=ON -DTALLYHEAP_WERROR=ON
 asan := -DTALLYHEAP_SANITIZE=address,undefined
 quiet := --log-level=WARNING
@@ -42,7 +43,7 @@ endif
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: check-torch-npu acl-headers check-dry-run bench-answers stress fuzz wheel check-torch-upstream
-.PHONY: onnxruntime-headers bench-onnxruntime
+.PHONY: onnxruntime-headers bench-onnxruntime check-vulkan
 .PHONY: build demo test test-c test-python test-asan test-tsan test-julia lint format bench peers \
 	bench-host bench-peers bench-docs clean checked-build bench-build frameworks tools promtool bench-totals \
 	bench-record bench-observe bench-dry-run check-gpu check-npu test-clang test-aarch64 api-baseline check-torch-cuda check-torch-cuda-oldest
@@ -92,6 +93,19 @@ $(CACHE)/torch-npu/bin/python:
 		{ echo "Install micromamba, to fetch PyTorch's CPU build from conda-forge." >&2; exit 1; }
 	micromamba create --yes --quiet --prefix $(CACHE)/torch-npu --channel conda-forge \
 		python=3.11 pip pytorch-cpu=2.10 numpy pytest pyyaml
+
+# Not part of `make test`, since the driver is a large download.
+check-vulkan: checked-build tools $(vulkan)/installed
+	TALLYHEAP_VULKAN=$(vulkan) $(python) -m pytest -q tests/vulkan
+
+# Newer validation layers may have more to say, so the versions are fixed.
+$(vulkan)/installed:
+	@command -v micromamba >/dev/null || \
+		{ echo "Install micromamba, to fetch Mesa's lavapipe from conda-forge." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(vulkan) --override-channels --channel conda-forge \
+		mesa-lavapipe=26.2 glslang=16 libvulkan-headers=1.4.341 libvulkan-loader=1.4.341 \
+		vulkan-validation-layers=1.4.341
+	@touch $@
 
 # Not part of `make test`, since it fetches PyTorch's source package.
 check-torch-upstream: checked-build frameworks
