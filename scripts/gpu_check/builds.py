@@ -9,6 +9,17 @@ from trial import Ended, Trial, require
 _finished: set[Path] = set()
 
 
+def _step(trial: Trial, *command: str | Path) -> None:
+    status, output = trial.capture(*command)
+    if status != 0:
+        lacks_vulkan = "Could NOT find Vulkan" in output
+        require(
+            not lacks_vulkan, "the headers of Vulkan 1.3 were not found; name them with VULKAN_SDK"
+        )
+        trial.quote(output)
+        raise Ended("failed", "the build failed")
+
+
 def _build(trial: Trial, source: str, folder: Path, *options: str) -> Path:
     require(shutil.which("cmake"), "CMake was not found")
     if folder in _finished:
@@ -16,10 +27,7 @@ def _build(trial: Trial, source: str, folder: Path, *options: str) -> Path:
     configure = ["cmake", "-S", source, "-B", str(folder), "--log-level=WARNING", *options]
     build = ["cmake", "--build", str(folder), "-j", str(trial.settings.jobs)]
     for command in (configure, build):
-        status, output = trial.capture(*command)
-        if status != 0:
-            trial.quote(output)
-            raise Ended("failed", "the build failed")
+        _step(trial, *command)
     _finished.add(folder)
     return folder
 
@@ -43,6 +51,14 @@ def kernels(trial: Trial) -> Path:
         name, option = "cuda", f"-DCMAKE_CUDA_COMPILER={nvcc}"
     options = (option, f"-DASCEND={is_ascend}", f"-DLIBRARY_BUILD={library(trial)}")
     return _build(trial, "tests/gpu/standalone", trial.settings.build / name, *options)
+
+
+def vulkan(trial: Trial) -> Path:
+    """The programs of tests/vulkan, and the Vulkan example in example/."""
+    prefix = trial.settings.build / "installed"
+    _step(trial, "cmake", "--install", library(trial), "--prefix", prefix)
+    folder = trial.settings.build / "vulkan"
+    return _build(trial, "tests/vulkan", folder, f"-DCMAKE_PREFIX_PATH={prefix}")
 
 
 def driver_path(trial: Trial) -> dict[str, object]:

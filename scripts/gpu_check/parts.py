@@ -10,6 +10,7 @@ from pathlib import Path
 import builds
 import machine
 import sanitizer
+import vulkan
 from trial import Trial, require
 
 _ADVICE = "name another Python with PYTHON"
@@ -117,6 +118,7 @@ _GPU_PARTS: dict[str, Callable[[Trial], None]] = {
     "warm-speed": functools.partial(_program, "warm-speed"),
     "driver-calls": functools.partial(_program, "driver-calls"),
     "conformance": functools.partial(_conformance, "cuda"),
+    "vulkan": vulkan.check,
     "sanitizer": sanitizer.check,
     "nccl": _nccl,
     "training": _training,

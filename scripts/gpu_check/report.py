@@ -36,10 +36,11 @@ def _without_paths(text: str) -> str:
 def _shortened(log: list[str]) -> list[str]:
     """Keeps both ends, and the checks and figures between them."""
     middle = log[_LINES_AT_EACH_END:-_LINES_AT_EACH_END]
+    words = ("skipped", "inconclusive", "passed")
     kept = [
         line
         for line in middle
-        if line.startswith("| ") or failures_in([line]) or checks_in([line], "skipped", "passed")
+        if line.startswith("| ") or failures_in([line]) or checks_in([line], *words)
     ]
     if len(middle) - len(kept) <= 1:
         return log
@@ -57,6 +58,7 @@ def _section(result: Result) -> str:
     mark = json.dumps(facts).replace(">", r"\u003e")
     notes = [f"- Failed: {check}\n" for check in failures_in(result.log)]
     notes += [f"- Skipped: {check}\n" for check in checks_in(result.log, "skipped")]
+    notes += [f"- Inconclusive: {check}\n" for check in checks_in(result.log, "inconclusive")]
     log = "".join(f"{_INDENT}{line}\n" for line in result.log)
     paragraphs = [
         f"<!-- part {mark} -->\n## {result.part}\n",

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from trial import Ended, Trial
 
-# The conformance suite has two more words for a failure.
-_CHECK = re.compile(r"(passed|skipped|failed|crashed|hung) +(\S.*)")
+# The conformance suite has two more words for a failure, and one for a pass that shows nothing.
+_CHECK = re.compile(r"(passed|skipped|inconclusive|failed|crashed|hung) +(\S.*)")
 
 
 @dataclass
@@ -40,6 +40,8 @@ def conclude(part: str, trial: Trial, ending: Ended | None, setup: dict[str, str
     log = trial.lines
     passed, skipped, failed = checks_in(log, "passed"), checks_in(log, "skipped"), failures_in(log)
     counts = f"{len(passed)} passed, {len(failed)} failed, {len(skipped)} skipped"
+    if inconclusive := checks_in(log, "inconclusive"):
+        counts += f", {len(inconclusive)} inconclusive"
     if ending is not None and not (ending.outcome == "skipped" and failed):
         outcome, summary = ending.outcome, ending.reason
     elif failed:

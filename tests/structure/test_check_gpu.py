@@ -145,6 +145,7 @@ def test_the_rehearsal_for_an_npu(check_npu):
     assert "    passed   pages move for another stream" in run.report
     assert "| torch-npu | not run |" in run.report
     assert "tallyheap-check ascend-pinned" in run.report
+    assert any(each.startswith("stream-wait ") for each in run.listed("Inconclusive"))
     assert re.search(r"^\| aclrtMapMem \|( [\d.]+ \|){5} 0 of 35 \|", run.report, re.MULTILINE)
 
 
@@ -286,9 +287,10 @@ def test_bad_usage_changes_nothing(check, tmp_path, variables, message):
 
 
 def test_without_a_toolkit_or_a_gpu_every_part_is_skipped(check):
-    run = check(CUDACXX="absent-nvcc", CUDA_VISIBLE_DEVICES="")
+    run = check(CUDACXX="absent-nvcc", CUDA_VISIBLE_DEVICES="", VK_DRIVER_FILES="/absent")
     assert run.status == 2
     assert set(run.outcomes.values()) == {"skipped"} and "not run" not in run.report
+    assert "Vulkan cannot be used here" in run.report
     for words in ("nvcc was not found", "no NVIDIA GPU can be used here", "Nothing was checked"):
         assert words in run.report
 
