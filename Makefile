@@ -53,9 +53,7 @@ build:
 	$(call cmake_build,$(BUILD))
 
 demo:
-	@scripts/install-packages build python
-	@$(MAKE) build frameworks
-	$(BUILD)/bin/tallyheap run -- $(python) examples/train.py
+	@BUILD=$(BUILD) VENV=$(VENV) scripts/demo
 
 # Asks for all packages at once, so that a user without root is given one command.
 test:
