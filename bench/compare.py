@@ -1,7 +1,7 @@
 """Runs the same traces and loops through tallyheap and its peers, and judges the targets.
 
 Writes report.md and report.png to bench/ in the build folder. TALLYHEAP_CONF applies to tallyheap.
-docs/benchmarks.md has the method.
+docs/benchmark-method.md has the method.
 """
 
 import argparse

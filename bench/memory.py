@@ -9,7 +9,7 @@ from math import ceil
 from allocators import BOTH_RULES, VMA, Allocator
 from corpus import MIB, WARM_PASS, Trace
 
-# Microseconds for one 2 MiB page. docs/benchmarks.md has the sources.
+# Microseconds for one 2 MiB page. docs/benchmark-method.md has the sources.
 COSTED_CALLS = "reserve", "unreserve", "create", "release", "map", "set_access", "unmap"
 COSTS = {"A100": (19, 1, 193, 35, 1.5, 36, 26), "H100": (1.4, 1, 19, 35, 1.4, 67, 38)}
 EXTENTS_COVERED = {"set_access": "opened_extents", "unmap": "unmapped_extents"}

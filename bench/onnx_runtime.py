@@ -18,11 +18,10 @@ import numpy
 from allocators import OURS
 from confidence import Ratio, ratio
 from onnx_session import Session
-from pages import add_docs_argument, update_page
+from pages import add_docs_argument, update_docs
 from report import Report, Table, add_build_argument, cell
 from verdicts import AT_MOST, Target, exit_if_missed, target_table
 
-PAGE = Path("docs/onnxruntime.md")
 MODEL, WIDTH, WORDS = "Xenova/all-MiniLM-L6-v2", 384, 30_522
 LENGTHS, REQUESTS_PER_ROUND = range(32, 513, 32), 4
 ARENA, NO_PATTERNS = "ONNX Runtime's arena", "The arena without memory patterns"
@@ -128,7 +127,7 @@ def targets(answers: dict[str, list[Answer]]) -> list[Target]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_build_argument(parser)
-    add_docs_argument(parser, PAGE)
+    add_docs_argument(parser)
     parser.add_argument("--batch", type=int, default=4, help="the sentences in a request")
     parser.add_argument("--passes", type=int, default=3, help="the requests of each length")
     parser.add_argument("--seed", type=int, default=0, help="for the order of the lengths")
@@ -146,7 +145,7 @@ def main() -> None:
     report.show(Table("onnxruntime", header, [row(*each) for each in answers.items()]))
     report.show(target_table("onnxruntime-targets", targets(answers)))
     if options.update_docs:
-        update_page(PAGE, report.tables)
+        update_docs(report.tables)
     exit_if_missed(report.tables[-1])
 
 

@@ -1,4 +1,4 @@
-"""Writes measured tables into the manual, and copies its headline figures to the README."""
+"""Writes measured tables into the manual, and derives the summaries from them."""
 
 import argparse
 import re
@@ -10,7 +10,12 @@ from allocators import DEFAULT, EXPANDABLE, OURS
 from report import Table
 
 CHECKOUT = Path(__file__).resolve().parents[1]
-MANUAL, README = Path("docs/benchmarks.md"), Path("README.md")
+MANUAL = (
+    Path("docs/benchmarks.md"),
+    Path("docs/benchmark-results.md"),
+    Path("docs/onnxruntime.md"),
+)
+README = Path("README.md")
 MARKED_TABLE = re.compile(r"(?P<mark><!-- table: (?P<name>\S+) -->\n)(?P<lines>(\|.*\n)*)")
 HEADLINE_COLUMNS = {
     OURS: "tallyheap",
@@ -30,8 +35,8 @@ HEADLINE_ROWS = {
 }
 
 
-def add_docs_argument(parser: argparse.ArgumentParser, page: Path = MANUAL) -> None:
-    parser.add_argument("--update-docs", action="store_true", help=f"rewrite tables in {page}")
+def add_docs_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--update-docs", action="store_true", help="rewrite the manual's tables")
 
 
 def replace_tables(page: str, tables: Iterable[Table]) -> str:
@@ -43,6 +48,10 @@ def replace_tables(page: str, tables: Iterable[Table]) -> str:
         return f"{match['mark']}{table.markdown()}\n" if table else match[0]
 
     return MARKED_TABLE.sub(replace, page)
+
+
+def read_manual(checkout: Path = CHECKOUT) -> str:
+    return "\n".join((checkout / page).read_text() for page in MANUAL)
 
 
 def read_table(page: str, name: str) -> dict[str, dict[str, str]]:
@@ -65,15 +74,29 @@ def headline(manual: str) -> Table:
     return Table("headline", ["", *HEADLINE_COLUMNS.values()], rows)
 
 
-def update_page(page: Path, tables: Sequence[Table], checkout: Path = CHECKOUT) -> None:
-    text = replace_tables((checkout / page).read_text(), tables)
-    (checkout / page).write_text(text)
-    print(f"Updated {page}")
-    marked = {match["name"] for match in MARKED_TABLE.finditer(text)}
-    if lost := [table.name for table in tables if table.name not in marked]:
-        sys.exit(f"{page} has no place for: {', '.join(lost)}")
+def missed(manual: str) -> Table:
+    """Each row whose verdict is MISSED, with the title of the section that it stands in."""
+    rows = []
+    for section in manual.split("\n## ")[1:]:
+        tables = (m["name"] for m in MARKED_TABLE.finditer(section) if "| MISSED |" in m["lines"])
+        for row in (row for name in tables for row in read_table(section, name).values()):
+            if row["Verdict"] == "MISSED":
+                (_, target), (subject, figure), *_ = row.items()
+                rows.append([section.splitlines()[0], target, subject, figure, row["Wanted"]])
+    return Table("missed", ["Benchmark", "Target", "Allocator", "Measured", "Wanted"], rows)
 
 
 def update_docs(tables: Sequence[Table], checkout: Path = CHECKOUT) -> None:
-    update_page(MANUAL, tables, checkout)
-    update_page(README, [headline((checkout / MANUAL).read_text())], checkout)
+    pages = (*MANUAL, README)
+
+    def write(new: Sequence[Table]) -> None:
+        for page in pages:
+            (checkout / page).write_text(replace_tables((checkout / page).read_text(), new))
+
+    write(tables)
+    manual = read_manual(checkout)
+    write([headline(manual), missed(manual)])
+    print("Updated", *pages)
+    marked = {match["name"] for match in MARKED_TABLE.finditer(manual)}
+    if lost := [table.name for table in tables if table.name not in marked]:
+        sys.exit(f"The manual has no place for: {', '.join(lost)}")

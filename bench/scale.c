@@ -1,6 +1,6 @@
 /* Usage: scale CAPACITY virtual|plain CASE COUNT OPTIONS
  * What an operation of tallyheap costs among COUNT holes, segments, streams, pins or private pools.
- * docs/benchmarks.md describes the cases. */
+ * docs/benchmark-method.md describes the cases. */
 #include "harness/harness.h"
 
 #include <inttypes.h>

@@ -49,7 +49,7 @@ def main() -> None:
     with device:
         model = LlamaForCausalLM(config)
     if options.checkpointing:
-        model.gradient_checkpointing_enable()
+        model.gradient_checkpointing_enable()  # type: ignore[no-untyped-call]
     optimizer = torch.optim.AdamW(model.parameters())
 
     shape = (options.batch, config.max_position_embeddings)

@@ -50,7 +50,7 @@ def main() -> int:
         outcomes.add(result.outcome)
         if result.outcome == "interrupted":
             break
-    print(f"\n{report.overview()}\nThe report is {settings.report} (see docs/gpu-check.md).")
+    print(f"\n{report.overview()}\nThe report is {settings.report} (see docs/hardware.md).")
     if outcomes - {"passed", "skipped"}:
         return 1
     return 0 if "passed" in outcomes else 2

@@ -39,19 +39,19 @@ def run(tmp_path):
     environment = os.environ | {
         "TALLYHEAP_CONF": "",
         "TALLYHEAP_BOARD": str(tmp_path),
-        "LD_LIBRARY_PATH": f"{BUILD}/lib:{BUILD}/standins",
+        "LD_LIBRARY_PATH": str(BUILD / "lib"),
         "PYTHONPATH": str(BUILD / "python"),
         "XDG_CACHE_HOME": str(BUILD / "test-cache"),
     }
 
-    def succeed(*command):
+    def finish(*command, status=0):
         finished = subprocess.run(
             command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600
         )
-        assert finished.returncode == 0, finished.stdout + finished.stderr
+        assert finished.returncode == status, finished.stdout + finished.stderr
         return finished.stdout
 
-    return succeed
+    return finish
 
 
 def c_program(page, fragments):
@@ -83,7 +83,7 @@ def test_c(page, run, tmp_path):
         (tmp_path / "example.c").write_text(program)
         paths = ("-I", ROOT / "include", "-L", BUILD / "lib")
         run("cc", *WARNINGS, *paths, "example.c", "-ltallyheap", "-lOpenCL")
-        run("./a.out")
+        run("env", f"LD_LIBRARY_PATH={BUILD}/lib:{BUILD}/standins", "./a.out")
 
 
 @pages_with("python")
@@ -112,3 +112,20 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_embedding_walk_through_shows_what_its_program_prints(run, tmp_path):
+    page = ROOT / "docs" / "embedding.md"
+    [program] = examples(page, "c")
+    failure, sites, cure = examples(page, "text")
+
+    def build(source):
+        (tmp_path / "serve.c").write_text(source)
+        run("cc", "-g", "-I", ROOT / "include", "-L", BUILD / "lib", "serve.c", "-ltallyheap")
+
+    build(program)
+    assert run(BUILD / "bin/tallyheap", "run", "--record", "a.tally", "--", "./a.out") == failure
+    assert sites in run(BUILD / "bin/tallyheap", "report", "a.tally", status=1)
+    assert run("./a.out", "evict") == cure
+    build(re.sub(r"tally_declare_use.*", "", program))
+    assert run("./a.out", "evict").endswith("races 1\n")

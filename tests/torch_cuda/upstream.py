@@ -27,7 +27,7 @@ LEFT_OUT = re.compile(
     r"|nvml|amdsmi|uuid|temperature|power_draw|clock_speed|device_memory_used"  # ask NVML
     r"|test_graph_(error|warn)$|test_no_triton"  # start another Python, which has no adapter
 )
-# The tests that must fail on ours, with part of the failure. docs/pytorch.md has the reasons.
+# The tests that must fail on ours, with part of the failure. docs/testing.md has the reasons.
 DIFFERENCES = {
     "test_record_stream": "allocation not re-used",
     "test_allocator_settings": "power2_div(nbytes, 4)",

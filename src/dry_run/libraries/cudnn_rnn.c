@@ -130,7 +130,7 @@ DEFINE(cudnnGetRNNWeightParams, void *handle, const network *net, int part, size
 
 /* ---- Running ---- */
 
-/* An estimate of what training keeps for a token. docs/dry-run-scripts.md gives its grounds. */
+/* An estimate of what training keeps for a token. docs/dry-run.md gives its grounds. */
 static size_t reserve_per_token(const network *net) {
     const size_t states = net->cell == CUDNN_LSTM ? 5 : net->cell == CUDNN_GRU ? 6 : 1;
     const size_t between_layers = (net->layers - 1) * net->outputs * (net->drops ? 2 : 1);

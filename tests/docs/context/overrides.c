@@ -1,17 +1,16 @@
 #include "common.h"
 
-tally_device device = TALLY_CPU;
-void *context;
+tally_allocator *inner, *counter, *previous;
 
 EXAMPLE_HELPER void run_kernel(void) {}
 
-EXAMPLE_HELPER int64_t vendor_bytes_in_use(void *vendor) {
-    (void)vendor;
-    return 1 << 20;
-}
+typedef struct vendor_stats {
+    int64_t allocated, peak_allocated, reserved, peak_reserved;
+    int64_t alloc_calls, free_calls, device_mallocs, device_frees, alloc_retries;
+} vendor_stats;
 
-EXAMPLE_HELPER int64_t vendor_bytes_reserved(void *vendor) {
-    return 2 * vendor_bytes_in_use(vendor);
+EXAMPLE_HELPER vendor_stats vendor_read(const void *vendor) {
+    return *(const vendor_stats *)vendor;
 }
 
 void run_page(void) {

@@ -1,7 +1,10 @@
+import atexit
 import subprocess
 import sys
 
-import tallyheap  # noqa: F401
+from torch import distributed
+
+import tallyheap
 
 # A worker, which ends when this process closes its input.
 WORK = "import tallyheap; tallyheap.set_worker_id(0); print(flush=True); open(0).read()"
@@ -9,3 +12,8 @@ worker = subprocess.Popen(
     [sys.executable, "-c", WORK], stdin=subprocess.PIPE, stdout=subprocess.PIPE
 )
 worker.stdout.readline()
+
+tallyheap.stats()
+distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+# A thread of gloo that frees a tensor while Python shuts down aborts the process.
+atexit.register(distributed.destroy_process_group)

@@ -1,1 +1,1 @@
-"""Programs that are right by PyTorch's stream rule. See docs/generated-programs.md."""
+"""Programs that are right by PyTorch's stream rule. See docs/testing.md."""

@@ -63,7 +63,7 @@ class Rule:
         self.freed_uses = defaultdict(Clock)
         self.expected = []  # the byte that each read sees
         self.graph_pool_of_stream = {}
-        self.needs_adapter = False  # it goes beyond what docs/pluggable.md promises
+        self.needs_adapter = False  # it goes beyond what docs/adapters.md promises
 
     def now(self, stream):
         """What the stream's next operation follows."""

@@ -3,6 +3,7 @@ import torch
 
 import tallyheap
 
+pytest_plugins = ["pytest_tallyheap"]
 tallyheap.torch.install()
 batch = torch.ones(4, 16)
 
