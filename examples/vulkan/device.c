@@ -73,7 +73,7 @@ static queue_plan plan_queues(VkPhysicalDevice physical, bool wants_binds) {
             plan = (queue_plan){.work_family = i, .work_count = families[i].queueCount};
     for (uint32_t i = 0; i < count && wants_binds; i++) {
         if ((families[i].queueFlags & VK_QUEUE_SPARSE_BINDING_BIT) &&
-            (!plan.can_bind || i != plan.work_family)) {
+            (!plan.can_bind || plan.bind_family == plan.work_family)) {
             plan.bind_family = i;
             plan.can_bind = true;
         }

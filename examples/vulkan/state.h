@@ -52,8 +52,8 @@ struct vulkan {
     pthread_mutex_t regions_lock;
 
     /* streams.c */
-    struct stream *default_stream;
-    _Atomic(struct stream *) streams; /* this list only grows */
+    struct stream_state *default_stream;
+    _Atomic(struct stream_state *) streams; /* this list only grows */
     _Atomic uint32_t stream_count;
 
     /* transfers.c */
@@ -85,6 +85,6 @@ bool find_memory_type(const vulkan *self, uint32_t allowed, VkMemoryPropertyFlag
 void buffer_destroy(const vulkan *self, buffer *made);
 
 /* Submits what the stream has recorded, and waits for all of its work. */
-tally_status stream_finish(vulkan *self, tally_stream handle);
+tally_status stream_finish(vulkan *self, tally_stream stream);
 
 #endif

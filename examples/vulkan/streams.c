@@ -16,10 +16,10 @@ typedef struct batch {
 } batch;
 
 /* Events name its timeline, so a destroyed stream is kept, and serves as the next new one. */
-typedef struct stream {
+typedef struct stream_state {
     timeline line;
     _Atomic bool is_taken;
-    struct stream *next;
+    struct stream_state *next;
 
     pthread_mutex_t recording; /* for the rest */
     VkCommandPool pool;
@@ -27,7 +27,7 @@ typedef struct stream {
     batch *open;
     bool is_ended;    /* the open batch awaits another try at submitting it */
     VkResult outcome; /* of ending it. After a failure its work is lost, and the stream with it */
-} stream;
+} stream_state;
 
 typedef struct event {
     const timeline *line; /* NULL until it is recorded */
@@ -36,8 +36,8 @@ typedef struct event {
 
 static _Thread_local bool is_recording;
 
-static stream *stream_of(const vulkan *self, tally_stream handle) {
-    return handle != NULL ? handle : self->default_stream;
+static stream_state *stream_of(const vulkan *self, tally_stream stream) {
+    return stream != NULL ? stream : self->default_stream;
 }
 
 /* ---- Timelines ---- */
@@ -106,7 +106,7 @@ static tally_status timeline_submit(vulkan *self, timeline *line, batch *work, c
 
 /* ---- Recording. The stream's lock is held in the first four. ---- */
 
-static tally_status submit_open_batch(vulkan *self, stream *on) {
+static tally_status submit_open_batch(vulkan *self, stream_state *on) {
     if (on->open == NULL)
         return TALLY_OK;
     if (!on->is_ended)
@@ -121,7 +121,7 @@ static tally_status submit_open_batch(vulkan *self, stream *on) {
     return TALLY_OK;
 }
 
-static tally_status add_spare_batch(const vulkan *self, stream *on) {
+static tally_status add_spare_batch(const vulkan *self, stream_state *on) {
     const VkCommandBufferAllocateInfo info = {.sType =
                                                   VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
                                               .commandPool = on->pool,
@@ -141,7 +141,7 @@ static tally_status add_spare_batch(const vulkan *self, stream *on) {
     return TALLY_OK;
 }
 
-static tally_status open_batch(const vulkan *self, stream *on) {
+static tally_status open_batch(const vulkan *self, stream_state *on) {
     uint64_t reached = 0;
     TRY(timeline_progress(self, &on->line, &reached));
     if (on->oldest == NULL || on->oldest->value > reached)
@@ -157,7 +157,7 @@ static tally_status open_batch(const vulkan *self, stream *on) {
 
 /* Commands in one buffer may overlap, but the allocator gives a freed block to its stream's next
  * work at once. The barrier is for all memory: the same bytes may come back in another buffer. */
-static tally_status follow_earlier_work(vulkan *self, stream *on) {
+static tally_status follow_earlier_work(vulkan *self, stream_state *on) {
     TRY(on->is_ended ? submit_open_batch(self, on) : TALLY_OK);
     if (on->open == NULL)
         return open_batch(self, on);
@@ -175,15 +175,15 @@ static tally_status follow_earlier_work(vulkan *self, stream *on) {
 }
 
 /* A thread that is recording could wait for itself, or for a thread that waits for it. */
-static tally_status lock_stream(stream *on) {
+static tally_status lock_stream(stream_state *on) {
     if (is_recording)
         return tally_backend_error(VK_ERROR_UNKNOWN, "this thread has yet to call vulkan_end");
     pthread_mutex_lock(&on->recording);
     return TALLY_OK;
 }
 
-tally_status vulkan_begin(vulkan *self, tally_stream handle, VkCommandBuffer *commands) {
-    stream *on = stream_of(self, handle);
+tally_status vulkan_begin(vulkan *self, tally_stream stream, VkCommandBuffer *commands) {
+    stream_state *on = stream_of(self, stream);
     TRY(lock_stream(on));
     const tally_status status = follow_earlier_work(self, on);
     is_recording = status == TALLY_OK;
@@ -194,14 +194,14 @@ tally_status vulkan_begin(vulkan *self, tally_stream handle, VkCommandBuffer *co
     return status;
 }
 
-void vulkan_end(vulkan *self, tally_stream handle) {
+void vulkan_end(vulkan *self, tally_stream stream) {
     is_recording = false;
-    pthread_mutex_unlock(&stream_of(self, handle)->recording);
+    pthread_mutex_unlock(&stream_of(self, stream)->recording);
 }
 
 /* ---- Submitting ---- */
 
-static tally_status submit_stream(vulkan *self, stream *on) {
+static tally_status submit_stream(vulkan *self, stream_state *on) {
     TRY(lock_stream(on));
     const tally_status status = submit_open_batch(self, on);
     pthread_mutex_unlock(&on->recording);
@@ -209,7 +209,7 @@ static tally_status submit_stream(vulkan *self, stream *on) {
 }
 
 static tally_status submit_all(vulkan *self) {
-    for (stream *each = self->streams; each != NULL; each = each->next)
+    for (stream_state *each = self->streams; each != NULL; each = each->next)
         TRY(submit_stream(self, each));
     return TALLY_OK;
 }
@@ -227,8 +227,8 @@ tally_status vulkan_submit(vulkan *self, tally_allocator *allocator) {
     return tally_report_mark(allocator, mark);
 }
 
-tally_status stream_finish(vulkan *self, tally_stream handle) {
-    stream *on = stream_of(self, handle);
+tally_status stream_finish(vulkan *self, tally_stream stream) {
+    stream_state *on = stream_of(self, stream);
     TRY(submit_stream(self, on));
     return timeline_wait(self, &on->line, on->line.submitted);
 }
@@ -236,7 +236,7 @@ tally_status stream_finish(vulkan *self, tally_stream handle) {
 /* vkDeviceWaitIdle would need the lock of every queue for as long as it waits. */
 static tally_status on_synchronize_device(void *context) {
     vulkan *self = context;
-    for (const stream *each = self->streams; each != NULL; each = each->next)
+    for (const stream_state *each = self->streams; each != NULL; each = each->next)
         TRY(timeline_wait(self, &each->line, each->line.submitted));
     return TALLY_OK;
 }
@@ -255,8 +255,8 @@ static tally_status on_event_destroy(void *context, void *made) {
     return TALLY_OK;
 }
 
-static tally_status on_event_record(void *context, void *made, tally_stream handle) {
-    const timeline *line = &stream_of(context, handle)->line;
+static tally_status on_event_record(void *context, void *made, tally_stream stream) {
+    const timeline *line = &stream_of(context, stream)->line;
     *(event *)made = (event){line, line->submitted};
     return TALLY_OK;
 }
@@ -275,16 +275,16 @@ static tally_status on_event_synchronize(void *context, void *made) {
 }
 
 /* The wait is a batch of its own, so that the stream's next event covers it too. */
-static tally_status on_stream_wait(void *context, tally_stream handle, void *made) {
+static tally_status on_stream_wait(void *context, tally_stream stream, void *made) {
     const event *point = made;
-    timeline *line = &stream_of(context, handle)->line;
+    timeline *line = &stream_of(context, stream)->line;
     return point->line != NULL && point->line != line ? timeline_submit(context, line, NULL, point)
                                                       : TALLY_OK;
 }
 
 /* ---- Making streams ---- */
 
-static void discard_stream(const vulkan *self, stream *made) {
+static void discard_stream(const vulkan *self, stream_state *made) {
     while (made->oldest != NULL) {
         batch *next = made->oldest->next;
         free(made->oldest);
@@ -297,7 +297,7 @@ static void discard_stream(const vulkan *self, stream *made) {
 }
 
 /* Streams take the queues in turn. */
-static tally_status build_stream(vulkan *self, stream *made) {
+static tally_status build_stream(vulkan *self, stream_state *made) {
     queue *on = &self->queues[self->stream_count++ % self->work_queue_count];
     TRY(timeline_create(self, on, &made->line));
     const VkCommandPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
@@ -309,18 +309,18 @@ static tally_status build_stream(vulkan *self, stream *made) {
     return TALLY_OK;
 }
 
-static tally_status on_stream_create(void *context, tally_stream *handle) {
+static tally_status on_stream_create(void *context, tally_stream *stream) {
     vulkan *self = context;
-    for (stream *each = self->streams; each != NULL; each = each->next) {
+    for (stream_state *each = self->streams; each != NULL; each = each->next) {
         if (!atomic_exchange(&each->is_taken, true)) {
-            *handle = each;
+            *stream = each;
             return TALLY_OK;
         }
     }
-    stream *made = malloc(sizeof *made);
+    stream_state *made = malloc(sizeof *made);
     if (made == NULL)
         return TALLY_ERROR_HOST_MEMORY;
-    *made = (stream){.is_taken = true, .recording = PTHREAD_MUTEX_INITIALIZER};
+    *made = (stream_state){.is_taken = true, .recording = PTHREAD_MUTEX_INITIALIZER};
     const tally_status status = build_stream(self, made);
     if (status != TALLY_OK) {
         discard_stream(self, made);
@@ -328,13 +328,13 @@ static tally_status on_stream_create(void *context, tally_stream *handle) {
     }
     do
         made->next = self->streams;
-    while (!atomic_compare_exchange_weak(&self->streams, &(stream *){made->next}, made));
-    *handle = made;
+    while (!atomic_compare_exchange_weak(&self->streams, &(stream_state *){made->next}, made));
+    *stream = made;
     return TALLY_OK;
 }
 
-static tally_status on_stream_destroy(void *context, tally_stream handle) {
-    stream *ended = handle;
+static tally_status on_stream_destroy(void *context, tally_stream stream) {
+    stream_state *ended = stream;
     TRY(submit_stream(context, ended));
     ended->is_taken = false;
     return TALLY_OK;
@@ -359,7 +359,7 @@ tally_status streams_open(vulkan *self) {
 }
 
 void streams_close(vulkan *self) {
-    for (stream *each = self->streams, *next = NULL; each != NULL; each = next) {
+    for (stream_state *each = self->streams, *next = NULL; each != NULL; each = next) {
         next = each->next;
         discard_stream(self, each);
     }

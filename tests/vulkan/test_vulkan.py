@@ -170,6 +170,7 @@ def test_a_device_that_is_not_there_is_named(run, built):
 def check_gpu(tmp_path):
     """Its folder is kept, and it leaves out the program, since the part needs only the library."""
     folder = BUILD / "test-cache/vulkan-check-gpu"
+    shutil.rmtree(folder / "vulkan", ignore_errors=True)
     build("cmake", "-S", ROOT, "-B", folder / "library", "-DTALLYHEAP_BUILD_CLI=OFF")
 
     def check_gpu(**variables):
@@ -184,6 +185,15 @@ def check_gpu(tmp_path):
 def test_check_gpu_takes_no_software_driver_for_a_gpu(check_gpu):
     status, report = check_gpu()
     assert (status, "**Skipped**: Vulkan has no GPU here" in report) == (2, True)
+
+
+def test_check_gpu_says_that_it_lacks_the_headers(check_gpu, tmp_path):
+    hiding = tmp_path / "hiding.cmake"
+    hiding.write_text(
+        "set(CMAKE_FIND_ROOT_PATH /absent)\nset(CMAKE_FIND_ROOT_PATH_MODE_INCLUDE ONLY)\n"
+    )
+    status, report = check_gpu(STANDIN="1", CMAKE_TOOLCHAIN_FILE=hiding)
+    assert (status, "**Skipped**: the headers of Vulkan 1.3 were not found" in report) == (2, True)
 
 
 def test_check_gpu_rehearses_on_lavapipe_and_hears_the_layers(check_gpu, built):
