@@ -21,7 +21,8 @@ def _choose_device(trial: Trial) -> tuple[int, bool]:
     """Gives its index, and whether the layers are there. Only a rehearsal takes a CPU."""
     _, output = trial.capture(sys.executable, Path(__file__).with_name("vulkan_devices.py"))
     answers = re.findall(r"^\{.*\}$", output, re.MULTILINE)
-    found = json.loads(answers[-1]) if answers else {"trouble": "a driver crashed"}
+    require(answers, "Vulkan cannot be used here: a driver crashed")
+    found = json.loads(answers[-1])
     require("trouble" not in found, f"Vulkan cannot be used here: {found.get('trouble')}")
     wants_cpu = trial.settings.on_standin
     fitting = [i for i, (_, is_cpu) in enumerate(found["devices"]) if is_cpu == wants_cpu]

@@ -23,7 +23,7 @@ def ask_loader() -> dict[str, Any]:
         if (code := getattr(loader, function)(*arguments)) < 0:
             raise OSError(f"{function} gave {code}")
 
-    def describe(handle: int) -> tuple[str, bool]:
+    def describe(handle: int | None) -> tuple[str, bool]:
         properties = ctypes.create_string_buffer(_DEVICE.size)
         loader.vkGetPhysicalDeviceProperties(ctypes.c_void_p(handle), properties)
         kind, name = _DEVICE.unpack(properties.raw)
