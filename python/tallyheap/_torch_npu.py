@@ -8,7 +8,6 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Callable
 from ctypes import c_bool, c_char_p, c_int64
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from tallyheap._devices import UNOBSERVED
 from tallyheap._library import PACKAGE, Error, warn
 from tallyheap._native import native
 from tallyheap._torch_shim import Shim, load_shim
+from tallyheap._torch_start import Start
 from tallyheap._totals import declare_external
 
 ROLE = "observer"
@@ -37,8 +37,8 @@ _MISSING = "NPU memory is missing from recordings, scopes, tags, assertions and 
 _HOME = Path(torch_npu.__file__).parent
 
 _shim: ctypes.CDLL | None = None
-_listeners: list[Callable[[Exception | None], None]] = []
-_outcome: list[Exception | None] = []
+_attaching = Start(_MISSING)
+once_started = _attaching.listen
 why_unseen: str | None = UNOBSERVED
 
 
@@ -66,6 +66,13 @@ SHIM = Shim(
 
 @functools.cache
 def load() -> ctypes.CDLL:
+    # Otherwise each process would spend a minute on a build that must fail.
+    header = _HOME / "include/torch_npu/csrc/core/npu/NPUCachingAllocator.h"
+    if header.is_file() and b"attachAllocatorTraceTracker" not in header.read_bytes():
+        raise Error(
+            f"torch_npu {torch_npu.__version__} is too old, as its allocator has no trace hook: "
+            "upgrade it to 2.10.0.post7"
+        )
     shim = load_shim(SHIM)
     shim.th_torch_npu_chip.restype = shim.th_torch_npu_observe.restype = c_char_p
     shim.th_torch_npu_count_segments.restype = shim.th_torch_npu_free_bytes.restype = c_int64
@@ -130,6 +137,20 @@ class _Workspaces:
         setattr(torch_npu._C, name, call_and_look)
 
 
+def _follow_checkpoints(shim: ctypes.CDLL) -> None:
+    restore = torch_npu._C._npu_setCheckpointPoolState
+
+    @functools.wraps(restore)
+    def restore_in_sight(*arguments: Any) -> None:
+        shim.th_torch_npu_set_restoring(c_bool(True))
+        try:
+            restore(*arguments)
+        finally:
+            shim.th_torch_npu_set_restoring(c_bool(False))
+
+    torch_npu._C._npu_setCheckpointPoolState = restore_in_sight
+
+
 def _padding(chip: bytes | None) -> int:
     """As AddPadSize in torch_npu's NPUCachingAllocator.cpp."""
     is_late_chip = (chip or b"").startswith(b"Ascend950")
@@ -149,6 +170,7 @@ def _attach() -> None:
     _torch_resets.follow(
         extension, "_npu_reset{}MemoryStats", "ascend", shim.th_torch_npu_is_in_use
     )
+    _follow_checkpoints(shim)
     workspaces = _Workspaces(shim)
     for name in ("_npu_synchronize", "_npu_emptyCache", "_npu_memoryStats"):
         workspaces.look_after(name)
@@ -165,28 +187,11 @@ def _obstacle() -> str | None:
 
 
 def _start() -> None:
-    """torch_npu would hand an exception to the program, which must run whatever happens here."""
     global why_unseen
     if why_unseen := _obstacle():
         warn(f"{why_unseen}, so unless the allocator is tallyheap's, {_MISSING}")
-        return
-    try:
-        _attach()
-        _outcome.append(None)
-    except Exception as error:
-        _outcome.append(error)
-        why_unseen = str(error).partition("\n")[0]
-        if not _listeners:
-            warn(f"{_MISSING}: {error}")
-    for listener in _listeners:
-        listener(_outcome[0])
-
-
-def once_started(listener: Callable[[Exception | None], None]) -> None:
-    """Calls back once the allocator is known to have hooks, with why they could not be set."""
-    _listeners.append(listener)
-    for outcome in _outcome:
-        listener(outcome)
+    else:
+        why_unseen = _attaching.run(_attach)
 
 
 @functools.cache

@@ -6,7 +6,6 @@ import contextlib
 import ctypes
 import functools
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from tallyheap import _torch_cuda
 from tallyheap._library import PACKAGE, Error, warn
 from tallyheap._native import native
 from tallyheap._torch_shim import Shim, load_shim
+from tallyheap._torch_start import Start
 
 ROLE = "observer"
 _FOLDER = PACKAGE / "torch_observer"
@@ -28,8 +28,8 @@ _MISSING = (
 )
 
 _shim: ctypes.CDLL | None = None
-_listeners: list[Callable[[Exception | None], None]] = []
-_outcome: list[Exception | None] = []
+_attaching = Start(_MISSING)
+once_started = _attaching.listen
 why_unseen: str | None = None
 
 
@@ -123,32 +123,14 @@ def _attach() -> None:
 
 
 def _start() -> None:
-    """PyTorch would hand an exception to the program, which must run whatever happens here."""
     global why_unseen
     backend = torch.cuda.get_allocator_backend()
     why_unseen = obstacle()
     if why_unseen is not None:
         unless = " unless it is tallyheap's," if backend == "pluggable" else ""
         warn(f"{why_unseen}, so{unless} {_MISSING}")
-        return
-    problem = None
-    try:
-        if backend != "tallyheap":
-            _attach()
-    except Exception as error:
-        problem, why_unseen = error, str(error).partition("\n")[0]
-    _outcome.append(problem)
-    if problem is not None and not _listeners:
-        warn(f"{_MISSING}: {problem}")
-    for listener in _listeners:
-        listener(problem)
-
-
-def once_started(listener: Callable[[Exception | None], None]) -> None:
-    """Calls back once the allocator is known to have hooks, with why they could not be set."""
-    _listeners.append(listener)
-    if _outcome:
-        listener(_outcome[0])
+    else:
+        why_unseen = _attaching.run(_attach if backend != "tallyheap" else lambda: None)
 
 
 @functools.cache

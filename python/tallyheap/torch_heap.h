@@ -1,16 +1,13 @@
 // The library's heap and events, as the snapshots and trace entries of PyTorch or of torch_npu.
 #pragma once
 
-#include <tallyheap/events.h>
-#include <tallyheap/heap.h>
+#include "torch_adapter.h"
 
-#include <c10/core/Allocator.h>
+#include <tallyheap/events.h>
 
 #include <unordered_map>
 
 namespace tallyheap {
-
-using Context = std::shared_ptr<c10::GatheredContext>;
 
 template <typename Map> typename Map::mapped_type find_in(const Map &map, uint64_t key) {
     const auto found = map.find(key);

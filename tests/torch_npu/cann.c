@@ -55,10 +55,6 @@ DEFINE(int, aclrtReleaseMemAddress, void *address) {
     return address == probe ? 0 : strict(address);
 }
 
-DEFINE(const char *, aclrtGetSocName, void) {
-    return "Ascend910B1";
-}
-
 DEFINE(int, aclrtCreateStreamWithConfig, void **stream, uint32_t priority, uint32_t flags) {
     (void)priority, (void)flags;
     return aclrtCreateStream(stream);
@@ -94,18 +90,6 @@ DEFINE(int, aclrtGetSysParamOpt, int option, int64_t *value) {
 
 DEFINE(int, aclrtCtxGetSysParamOpt, int option, int64_t *value) {
     return aclrtGetSysParamOpt(option, value);
-}
-
-DEFINE(int, aclmdlRICaptureBegin, void *stream, int mode) {
-    return standin_begin_capture(stream, mode);
-}
-
-DEFINE(int, aclmdlRICaptureEnd, void *stream, void **graph) {
-    return standin_end_capture(stream, graph);
-}
-
-DEFINE(int, aclmdlRIExecuteAsync, void *graph, void *stream) {
-    return standin_launch_graph(graph, stream);
 }
 
 /* Settings, logs and the ends of things, on which no test depends. */

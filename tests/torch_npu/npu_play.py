@@ -45,6 +45,7 @@ MODES = {
     "tallyheap": tallyheap.torch.install,
     "segments": install_with_segments,
     "hooks": plug_in,
+    "hooks-after-install": lambda: tallyheap.torch.install("npu") or plug_in(),
     "plain-hooks": plug_in_without_compiler,
 }
 

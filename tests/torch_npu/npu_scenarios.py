@@ -110,6 +110,16 @@ def storages_resize_and_raw_blocks_work():
     return emptied, held, npu.memory_allocated()
 
 
+@scenario(*WHOLE)
+def an_aligned_tensor_counts_its_whole_block():
+    kept = empty(512)
+    aligned = torch_npu.empty_with_format([MIB // 8], device="npu", base_addr_aligned_kb=64)
+    assert aligned.data_ptr() % (64 << 10) == 0
+    held = npu.memory_allocated()
+    del aligned
+    return kept.numel(), held, npu.memory_allocated()
+
+
 def _books_follow_a_random_program():
     choose, streams = random.Random(7), [npu.current_stream(), npu.Stream()]
     live = [empty(size) for size in (100, MIB - 16, 3 * MIB)]
@@ -140,6 +150,16 @@ def observing_expandable_segments_gives_the_same_books():
     assert all(segment["is_expandable"] for segment in npu.memory_snapshot())
 
 
+@scenario("native", PYTORCH_NPU_ALLOC_CONF="max_split_size_mb:21,roundup_power2_divisions:4")
+def observing_other_sizes_gives_the_same_books():
+    _books_follow_a_random_program()
+
+
+@scenario("native", PYTORCH_NPU_ALLOC_CONF="expandable_segments:True,base_addr_aligned_kb:16")
+def observing_aligned_blocks_gives_the_same_books():
+    _books_follow_a_random_program()
+
+
 # ---- Fitting ----
 
 
@@ -162,7 +182,7 @@ def growing_tensors_fit():
     assert all(empty(percent(share)).data_ptr() for share in range(10, 95, 7))
 
 
-@scenario(*WITH_SHIM)
+@scenario(*WITH_SHIM, "hooks-after-install")
 def a_shortage_is_an_out_of_memory_error():
     for size in (percent(200), 1 << 61):
         with pytest.raises(torch.OutOfMemoryError, match=r"^NPU out of memory\. Tried to allocate"):
@@ -195,6 +215,26 @@ def the_fraction_is_a_limit():
         empty(percent(20))
     npu.set_per_process_memory_fraction(1.0)
     assert empty(percent(20)).data_ptr() != kept.data_ptr()
+
+
+@scenario(*WHOLE, PYTORCH_NPU_ALLOC_CONF="per_process_memory_fraction:0.25")
+def the_fraction_may_come_from_the_environment():
+    standin().standin_use_device(0)  # torch_npu asks for the chip's size as it starts
+    kept = empty(percent(15))
+    with pytest.raises(torch.OutOfMemoryError):
+        empty(percent(20))
+    return kept.numel(), round(torch_npu._C._npu_getMemoryFraction(0), 3)
+
+
+@scenario(*WHOLE)
+def a_graph_engines_blocks_fit_after_a_large_tensor():
+    size, heard = percent(70), []
+    torch_npu._C._npu_attach_out_of_memory_observer(lambda device, *_: heard.append(device))
+    empty(size)
+    assert tasks.take_engine_block(ctypes.c_size_t(size), handle())
+    assert npu.memory_allocated() >= size
+    assert not tasks.take_engine_block(ctypes.c_size_t(size), handle())
+    return heard
 
 
 # ---- Streams and the task queue ----
@@ -328,11 +368,16 @@ def the_queues_own_thread_never_waits_for_the_queue():
     assert done.is_set()
 
 
+def _queue_a_failure():
+    """A task fails by giving anything but 0."""
+    tasks.hold_queue()
+    tasks.queue_call(ctypes.cast(ctypes.CDLL(None).getpid, ctypes.c_void_p))
+
+
 @scenario(*WITH_SHIM)
 def a_failed_task_is_reported_by_the_drain_that_meets_it():
     old, side, size = empty(percent(70)), npu.Stream(), percent(70)
-    tasks.hold_queue()
-    tasks.queue_call(ctypes.cast(ctypes.CDLL(None).getpid, ctypes.c_void_p))
+    _queue_a_failure()
     del old
     with pytest.raises(RuntimeError, match="operator name is test"), npu.stream(side):
         empty(size)
@@ -342,8 +387,7 @@ def a_failed_task_is_reported_by_the_drain_that_meets_it():
 def a_failed_task_that_a_free_meets_is_not_lost():
     used = empty(MIB)
     used.record_stream(npu.Stream())
-    tasks.hold_queue()
-    tasks.queue_call(ctypes.cast(ctypes.CDLL(None).getpid, ctypes.c_void_p))
+    _queue_a_failure()
     # The queue's thread ends once it has noted the failure.
     while any(
         path.read_text() == "acl_thread\n" for path in Path("/proc/self/task").glob("*/comm")
@@ -355,6 +399,55 @@ def a_failed_task_that_a_free_meets_is_not_lost():
     freer.start(), freer.join()
     with pytest.raises(RuntimeError, match="operator name is test"):
         empty(1)
+
+
+@scenario(*OURS, "hooks")
+def a_dead_queue_hangs_no_wait_for_another_chip():
+    standin()
+    used, size = empty(percent(60)), percent(60)
+    with npu.device(1):
+        used.record_stream(npu.Stream())
+        _queue_a_failure()
+        with pytest.raises(RuntimeError, match="operator name is test"):
+            npu.synchronize()
+    del used
+    assert empty(size).data_ptr()
+
+
+@scenario(*WITH_SHIM)
+def a_restarted_device_has_forgotten_its_stop():
+    standin()
+    used = empty(percent(60))
+    used.record_stream(npu.Stream())
+    tasks.hold_queue()
+    npu.synchronize()
+    npu.stop_device(0)
+    del used
+    npu.restart_device(0, rebuild_all_resources=True)
+    assert empty(percent(60)).data_ptr()
+
+
+@scenario(*WHOLE)
+def a_restart_marks_earlier_tensors_unsafe():
+    from torch_npu.npu import _recovery
+
+    earlier, mended = empty(MIB), empty(MIB)
+    _recovery.mark_all_npu_tensor_unsafe(0)
+    _recovery.update_npu_tensor_to_safe(mended)
+    return [_recovery.check_npu_tensor_is_safe(each) for each in (earlier, mended, empty(MIB))]
+
+
+@scenario(*WITH_SHIM)
+def a_forked_child_may_drop_its_tensors():
+    standin()
+    kept = [empty(4 * MIB), empty(4 * MIB)]
+    kept[0].record_stream(npu.Stream())
+    tasks.hold_queue()
+    npu.synchronize()
+    if (child := os.fork()) == 0:
+        kept.clear()
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
 
 
 @scenario(*WHOLE)
@@ -451,8 +544,7 @@ def the_hooks_serve_a_mempool():
     assert tallyheap.stats("ascend:0").requested_bytes == npu.memory_reserved() > kept.numel()
 
 
-@scenario(*WHOLE)
-def a_graph_keeps_its_memory():
+def _graph_keeps_its_memory():
     outside, graph, side = empty(4 * MIB), npu.NPUGraph(), npu.Stream()
     stream = handle(side)
     with npu.graph(graph, stream=side, capture_error_mode="relaxed"):
@@ -465,9 +557,54 @@ def a_graph_keeps_its_memory():
         fill(later, 2, stream)
         graph.replay()
     assert (first_byte(later), first_byte(output)) == (2, 3)
-    del graph, output, later
+
+
+@scenario("hooks", "plain-hooks", "hooks-after-install")
+def the_hooks_keep_a_graphs_memory():
+    _graph_keeps_its_memory()
+
+
+@scenario(*WHOLE)
+def a_graph_keeps_its_memory_until_it_goes():
+    _graph_keeps_its_memory()
     npu.empty_cache()
     assert npu.memory_reserved() <= 2 * MIB  # the random generator's state
+
+
+@scenario(*WHOLE)
+def a_capture_shares_the_fraction_and_may_run_out():
+    graph, side = npu.NPUGraph(), npu.Stream()
+    percent(0), npu.set_per_process_memory_fraction(0.5)
+    outside, used = empty(percent(20)), empty(4 * MIB)
+    used.record_stream(npu.Stream())
+    with npu.graph(graph, stream=side, capture_error_mode="relaxed"):
+        inside = empty(percent(20))
+        del used
+        with pytest.raises(torch.OutOfMemoryError):
+            empty(percent(20))
+    with pytest.raises(torch.OutOfMemoryError):
+        empty(percent(20))
+    del graph, inside
+    assert empty(percent(20)).data_ptr() != outside.data_ptr()
+    return npu.memory_stats()["num_ooms"]
+
+
+@scenario(*BOOKED)
+def a_checkpoint_restores_a_graphs_blocks():
+    graph, extension = npu.NPUGraph(), torch_npu._C
+    with npu.graph(graph, stream=npu.Stream(), capture_error_mode="relaxed"):
+        output = empty(4 * MIB)
+    state = extension._npu_getCheckpointState(0, graph.pool())
+    place, held = (output.data_ptr(), output.device, output.numel()), npu.memory_allocated()
+    del output
+    freed = held - npu.memory_allocated()
+    storage = extension._construct_storage_from_data_pointer(*place)
+    extension._npu_setCheckpointPoolState(0, state, [], [storage._cdata])
+    assert npu.memory_allocated() == held and extension._has_Standard_Deleter(storage._cdata)
+    assert tallyheap.torch_stats("ascend:0")["allocated_bytes.all.current"] == held
+    del storage
+    assert npu.memory_allocated() == held - freed
+    return freed, figures("allocated_bytes", *COUNTS)
 
 
 @scenario(*BOOKED)

@@ -18,6 +18,9 @@ struct OpCommand {
 };
 at::Tensor allocate_workspace(uint64_t size, void *stream);
 } // namespace at_npu::native
+namespace c10_npu::NPUCachingAllocator {
+void *MallocBlock(size_t size, void *stream, int device);
+} // namespace c10_npu::NPUCachingAllocator
 extern "C" int aclrtMemsetAsync(void *, size_t, int32_t, size_t, void *);
 
 namespace {
@@ -48,4 +51,13 @@ EXPORT void queue_call(int (*function)()) {
 // Operators do this on the queue's thread when TASK_QUEUE_ENABLE is 2.
 EXPORT void take_workspace(uint64_t size, void *stream) {
     at_npu::native::allocate_workspace(size, stream);
+}
+
+// TorchAir's graphs get their memory so, from torch_npu's own allocator whichever is installed.
+EXPORT int take_engine_block(size_t size, void *stream) {
+    try {
+        return c10_npu::NPUCachingAllocator::MallocBlock(size, stream, -1) != nullptr ? 1 : 0;
+    } catch (const std::exception &) {
+        return 0;
+    }
 }

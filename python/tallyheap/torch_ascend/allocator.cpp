@@ -11,12 +11,12 @@ int current_device() {
     return c10_npu::current_device();
 }
 
-// Its plain conversion would drain the task queue.
+// A stream's plain conversion would drain the task queue.
 aclrtStream current_stream() {
     return c10_npu::getCurrentNPUStream().stream(false);
 }
 
-// Null for memory that a tensor has from elsewhere.
+// Gives null for memory that a tensor has from elsewhere.
 void *block_of(const c10::DataPtr &data) {
     return data.get_deleter() == &blocks::release ? data.get_context() : nullptr;
 }
@@ -34,6 +34,7 @@ struct Allocator final : caching::NPUAllocator {
     void init(int device_count) override {
         native->init(device_count);
         c10::SetAllocator(c10::kPrivateUse1, this);
+        engines::follow();
     }
 
     bool initialized() override {
@@ -173,6 +174,7 @@ struct Allocator final : caching::NPUAllocator {
     }
 
     double getMemoryFraction(int device) override {
+        devices::allocator(device);
         return devices::fraction(device);
     }
 
@@ -311,7 +313,7 @@ struct Allocator final : caching::NPUAllocator {
     }
 };
 
-// Otherwise the hooks serve a MemPool, and the native allocator calls them under its lock.
+// The hooks may serve a MemPool instead, and then the native allocator calls them under its lock.
 bool hooks_serve_tensors() {
     return caching::get()->name() == "pluggable";
 }
@@ -326,8 +328,9 @@ extern "C" TALLY_API const char *th_torch_npu_install() {
     if (current->initialized())
         return "late";
     native = current;
+    adapter = &immortal<Allocator>();
     tally_torch_npu_set_drain(queue::drain);
-    caching::allocator.store(&the<Allocator>());
+    caching::allocator.store(adapter);
     return nullptr;
 }
 
@@ -335,15 +338,19 @@ extern "C" TALLY_API const char *th_torch_npu_chip() {
     return aclrtGetSocName();
 }
 
-// Once, after torch_npu has started. Null, or why its allocator refused.
+// Python calls it once, after torch_npu has started. It gives null, or why the allocator refused.
 extern "C" TALLY_API const char *th_torch_npu_observe(int device_count, int padding) {
     static std::string refusal;
     try {
-        gpu_observer::start(native != nullptr ? native : caching::get(), device_count, padding);
+        gpu_observer::start(is_taken_over() ? native : caching::get(), device_count, padding);
         return nullptr;
     } catch (const c10::Error &error) {
         return (refusal = error.what_without_backtrace()).c_str();
     }
+}
+
+extern "C" TALLY_API void th_torch_npu_set_restoring(bool is_restoring) {
+    gpu_observer::is_restoring = is_restoring;
 }
 
 extern "C" TALLY_API bool th_torch_npu_is_in_use(int device) {
@@ -359,7 +366,7 @@ extern "C" TALLY_API int64_t th_torch_npu_count_segments() {
     }
 }
 
-// What the driver has free, or -1 if that cannot be asked now.
+// Gives the driver's free bytes, or -1 if that cannot be asked now.
 extern "C" TALLY_API int64_t th_torch_npu_free_bytes(int device) {
     try {
         const bool may_ask = devices::is_open(device) &&

@@ -21,7 +21,7 @@ struct Block {
     std::vector<NPUStream> uses;
 };
 
-// Freed, but in use on another device, whose queue and context the pool cannot reach.
+// A freed block that is in use on another device, whose queue and context the pool cannot reach.
 struct Lent {
     void *pointer;
     Block block;
@@ -37,11 +37,11 @@ struct Table {
 };
 
 template <typename Use> auto with_table(Use use) {
-    const std::lock_guard lock(the<Table>().mutex);
-    return use(the<Table>());
+    const std::lock_guard lock(immortal<Table>().mutex);
+    return use(immortal<Table>());
 }
 
-// False if there is no such block.
+// Gives false if there is no such block.
 template <typename Use> bool with_block(void *pointer, Use use) {
     return with_table([&](Table &table) {
         const auto found = table.live.find(pointer);
@@ -49,14 +49,6 @@ template <typename Use> bool with_block(void *pointer, Use use) {
             use(found->second);
         return found != table.live.end();
     });
-}
-
-void tell_observers(int device, size_t size) {
-    const auto [device_free, total] = devices::memory(device);
-    const auto allowed = devices::fraction(device) * static_cast<double>(total);
-    for (const auto &observer : with_table([](Table &table) { return table.observers; }))
-        observer(device, static_cast<int64_t>(size), static_cast<int64_t>(allowed),
-                 static_cast<int64_t>(device_free));
 }
 
 // Batch-size finders look for the words that torch_npu's own message starts with.
@@ -75,7 +67,7 @@ void *from_library(int device, size_t size, aclrtStream stream) {
     devices::allocator(device);
     void *pointer = nullptr;
     // Nothing tells the pluggable hooks of a graph. Their plain form keeps its memory apart.
-    if (native == nullptr &&
+    if (!is_taken_over() &&
         c10_npu::currentStreamCaptureStatusMayInitCtx() != c10_npu::CaptureStatus::None) {
         queue::inside_native([&] { pointer = tally_torch_npu_alloc(size, device, stream); });
         if (pointer == nullptr)
@@ -128,7 +120,7 @@ void give_to_library(void *pointer, const Block &block) {
 }
 
 // These events go through the task queue.
-bool has_come_back(Lent &lent, bool waits) {
+bool has_come_back(Lent &lent) {
     if (lent.events.empty()) {
         std::vector<c10_npu::NPUEvent> events;
         events.reserve(lent.block.uses.size());
@@ -138,8 +130,6 @@ bool has_come_back(Lent &lent, bool waits) {
     }
     return std::ranges::all_of(lent.events, [&](const c10_npu::NPUEvent &event) {
         const c10::DeviceGuard guard(device_of(event.device_index()));
-        if (waits)
-            event.synchronize();
         return event.query();
     });
 }
@@ -200,13 +190,16 @@ void release(void *pointer) {
 }
 
 bool collect_lent(bool waits) {
-    if (C10_LIKELY(!the<Table>().has_lent) || !queue::may_wait() || routes::any())
+    if (C10_LIKELY(!immortal<Table>().has_lent) || !queue::may_wait() || routes::any())
         return false;
     auto lent = with_table([](Table &table) { return std::exchange(table.lent, {}); });
     const auto keep_rest = c10::make_scope_exit([&] { keep_lent(lent); });
+    // NPUEvent::synchronize would spin for ever on a record that a failed queue has dropped.
+    if (waits)
+        c10_npu::npuSynchronizeUsedDevices(true);
     bool has_freed = false;
     for (auto each = lent.begin(); each != lent.end();) {
-        if (!has_come_back(*each, waits)) {
+        if (!waits && !has_come_back(*each)) {
             ++each;
             continue;
         }
@@ -291,6 +284,14 @@ void mark_all_unsafe(int device) {
 
 void add_observer(caching::OutOfMemoryObserver observer) {
     with_table([&](Table &table) { table.observers.push_back(std::move(observer)); });
+}
+
+void tell_observers(int device, size_t size) {
+    const auto [device_free, total] = devices::memory(device);
+    const auto allowed = devices::fraction(device) * static_cast<double>(total);
+    for (const auto &observer : with_table([](Table &table) { return table.observers; }))
+        observer(device, static_cast<int64_t>(size), static_cast<int64_t>(allowed),
+                 static_cast<int64_t>(device_free));
 }
 
 } // namespace tallyheap::npu::blocks

@@ -6,6 +6,7 @@ namespace {
 
 struct Device {
     std::atomic<tally_allocator *> latest = nullptr; // an override may come at any time
+    std::atomic<bool> knows_fraction = false;
     std::atomic<double> fraction = 1;
     std::atomic<int64_t> total = 0;
     std::atomic<int64_t> configured_limit = TALLY_UNSET; // set once there has been a fraction
@@ -13,7 +14,7 @@ struct Device {
 
 Device &at(int device) {
     TORCH_CHECK(device >= 0 && device < most_devices, "Invalid device argument ", device);
-    return the<std::array<Device, most_devices>>()[static_cast<size_t>(device)];
+    return immortal<std::array<Device, most_devices>>()[static_cast<size_t>(device)];
 }
 
 tally_xla_stats own_figures(int device) {
@@ -30,7 +31,7 @@ int32_t relieve(void *context, const tally_oom *) {
         return 0;
     queue::wait(device, [&] {
         has_freed = blocks::collect_lent(true);
-        if (native == nullptr)
+        if (!is_taken_over())
             return;
         const size_t before = memory(device).first;
         native->FreeDeviceCachedMemory(device);
@@ -44,6 +45,16 @@ void allow_unsupported(tally_status status) {
     check(status != TALLY_ERROR_UNSUPPORTED ? status : TALLY_OK);
 }
 
+// Only the native allocator knows the fraction in PYTORCH_NPU_ALLOC_CONF. It is not asked before
+// the device is used, since that makes a context.
+void inherit_fraction(int device) {
+    if (!is_taken_over() || at(device).knows_fraction.exchange(true))
+        return;
+    const c10::DeviceGuard guard(device_of(device));
+    if (const double configured = native->getMemoryFraction(device); configured < 1)
+        set_fraction(device, configured);
+}
+
 } // namespace
 
 tally_allocator *allocator(int device) {
@@ -55,6 +66,7 @@ tally_allocator *allocator(int device) {
         void *context = reinterpret_cast<void *>(intptr_t{device});
         allow_unsupported(tally_set_pressure_callback(pool, relieve, context));
         state.latest = pool;
+        inherit_fraction(device);
     }
     return pool;
 }
@@ -74,11 +86,8 @@ std::vector<int> all_open() {
 
 std::vector<tally_piece> walk(int device) {
     std::vector<tally_piece> pieces;
-    const auto keep = [](void *list, const tally_piece *piece) noexcept {
-        static_cast<decltype(pieces) *>(list)->push_back(*piece);
-    };
     if (tally_allocator *pool = at(device).latest)
-        allow_unsupported(tally_heap_walk(pool, 0, keep, &pieces));
+        allow_unsupported(walk_heap(pool, 0, pieces));
     return pieces;
 }
 
@@ -91,9 +100,14 @@ std::pair<size_t, size_t> memory(int device) {
     return {device_free, total};
 }
 
-size_t cached_bytes(int device) {
+bool is_cache_in_the_way(int device) {
     const tally_xla_stats own = own_figures(device);
-    return static_cast<size_t>(std::max<int64_t>(own.pool_bytes - own.bytes_in_use, 0));
+    if (own.pool_bytes == TALLY_UNSET || own.bytes_in_use == TALLY_UNSET)
+        return false;
+    auto room = static_cast<int64_t>(memory(device).first);
+    if (fraction(device) < 1)
+        room = std::min(room, own.bytes_limit - own.pool_bytes);
+    return own.pool_bytes - own.bytes_in_use > room;
 }
 
 double fraction(int device) {
@@ -103,6 +117,7 @@ double fraction(int device) {
 void set_fraction(int device, double fraction) {
     TORCH_CHECK(fraction >= 0 && fraction <= 1, "invalid fraction: ", fraction);
     Device &state = at(device);
+    state.knows_fraction = true;
     state.total = static_cast<int64_t>(memory(device).second);
     if (state.configured_limit == TALLY_UNSET) {
         const int64_t limit = own_figures(device).bytes_limit;
@@ -127,8 +142,7 @@ void share_limit(int device) {
 }
 
 void empty_cache(int device) {
-    if (queue::may_wait())
-        blocks::collect_lent(true);
+    queue::wait(device, [] { blocks::collect_lent(true); });
     const tally_status status = tally_trim(allocator(device));
     queue::raise_failure();
     check(status);

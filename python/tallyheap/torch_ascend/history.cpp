@@ -24,7 +24,7 @@ std::atomic<RecordContext> wanted_stacks = RecordContext::NEVER;
 std::atomic<caching::CreateContextFn> gather_stack = nullptr;
 thread_local Context caller_context;
 
-// Expects the log's mutex.
+// The caller holds the log's mutex.
 void publish(Log &log, TraceEntry entry) {
     if (wanted_stacks < RecordContext::ALLOC)
         entry.context_ = nullptr;
@@ -46,7 +46,7 @@ void on_event(void *, const tally_event *event) noexcept {
         is_failure ? event->oom->device_free_bytes : static_cast<int64_t>(event->address);
     const MempoolId_t pool{event->private_pool >> 32, event->private_pool & UINT32_MAX};
     try {
-        Log &log = the<Log>();
+        Log &log = immortal<Log>();
         const std::lock_guard lock(log.mutex);
         const auto add = [&](TraceEntry::Action action, uint64_t size, Context context) {
             publish(log, {action, device, address, size, event->stream, pool, std::move(context)});
@@ -60,9 +60,9 @@ void on_event(void *, const tally_event *event) noexcept {
     }
 }
 
-// It listens only while somebody wants the events.
+// The log listens only while somebody wants the events.
 void change_log(const std::function<void(Log &)> &change) {
-    Log &log = the<Log>();
+    Log &log = immortal<Log>();
     const std::lock_guard switching(log.switching);
     std::unique_lock lock(log.mutex);
     change(log);
@@ -107,8 +107,8 @@ void configure(bool is_enabled, caching::CreateContextFn gather, size_t most_ent
 }
 
 bool is_enabled() {
-    const std::lock_guard lock(the<Log>().mutex);
-    return the<Log>().most_entries > 0;
+    const std::lock_guard lock(immortal<Log>().mutex);
+    return immortal<Log>().most_entries > 0;
 }
 
 void add_tracker(caching::AllocatorTraceTracker tracker) {
@@ -128,7 +128,7 @@ caching::SnapshotInfo snapshot() {
     }
     std::ranges::sort(segments, {},
                       [](const auto &each) { return std::pair(each.device, each.address); });
-    Log &log = the<Log>();
+    Log &log = immortal<Log>();
     const std::lock_guard lock(log.mutex);
     for (caching::SegmentInfo &segment : segments)
         add_stacks(log.stacks, segment);

@@ -7,6 +7,7 @@
 
 #include <cstdio>
 #include <dlfcn.h>
+#include <future>
 #include <sys/prctl.h>
 
 namespace tallyheap::npu::queue {
@@ -14,9 +15,11 @@ namespace {
 
 std::atomic<uint64_t> devices_owed = 0;
 thread_local bool is_inside_native = false;
-thread_local std::exception_ptr failure;
-// One that a free has met. That thread may never allocate, so any thread raises it.
-std::atomic<std::exception_ptr *> stray_failure = nullptr;
+std::atomic<std::exception_ptr *> failure = nullptr;
+
+void keep_failure() {
+    delete failure.exchange(new std::exception_ptr(std::current_exception()));
+}
 
 // The names are those of NPUAffinityController.cpp.
 bool is_own_thread() {
@@ -35,18 +38,21 @@ template <typename Function> Function *from_python(const char *name) {
 }
 
 // The queue's threads take Python's lock to compile an operator, or to free a tensor.
-void without_python_lock(const std::function<void()> &call) {
+bool without_python_lock(const std::function<void()> &call) {
     static const auto is_held = from_python<int()>("PyGILState_Check");
     static const auto release = from_python<void *()>("PyEval_SaveThread");
     static const auto take = from_python<void(void *)>("PyEval_RestoreThread");
     void *thread = is_held() != 0 ? release() : nullptr;
+    bool has_succeeded = true;
     try {
         call();
     } catch (const std::exception &) {
-        failure = std::current_exception();
+        keep_failure();
+        has_succeeded = false;
     }
     if (thread != nullptr)
         take(thread);
+    return has_succeeded;
 }
 
 // A task in one stream's queue says nothing of the others.
@@ -55,8 +61,8 @@ bool has_one_queue() {
     return setting == nullptr || std::strtol(setting, nullptr, 10) == 0;
 }
 
-// False if the task would have bypassed the queue.
-bool send_mark(int device) {
+// Sends nothing, and gives false, if the task would bypass the queue.
+bool send_mark(int device, const std::function<void()> &on_report) {
     const c10::DeviceGuard guard(device_of(device));
     if (c10_npu::getCurrentNPUStream().isSyncLaunchStream())
         return false;
@@ -65,9 +71,20 @@ bool send_mark(int device) {
     at_npu::native::OpCommand::RunOpApi("tallyheap::mark", [=] {
         // A failure would end the queue. The blocks stay pending, and the next look reports it.
         (void)tally_torch_npu_report_mark(device, mark);
+        on_report();
         return 0;
     });
     return true;
+}
+
+// A stopped or faulty device refuses every task until it is restarted, which ends the error too.
+bool refuses_again(int device) {
+    try {
+        send_mark(device, [] {});
+        return false;
+    } catch (const std::exception &) {
+        return true;
+    }
 }
 
 } // namespace
@@ -86,11 +103,10 @@ void inside_native(const std::function<void()> &call) {
 bool wait(int device, const std::function<void()> &call) {
     if (!may_wait() || failure != nullptr)
         return false;
-    without_python_lock([&] {
+    return without_python_lock([&] {
         const c10::DeviceGuard guard(device_of(device));
         call();
     });
-    return failure == nullptr;
 }
 
 // Only this call reaches every stream's queue. The pool was about to wait for the device anyway.
@@ -99,11 +115,9 @@ int32_t drain(int device) {
 }
 
 void raise_failure() {
-    if (C10_UNLIKELY(stray_failure.load(std::memory_order_relaxed) != nullptr))
-        if (const std::unique_ptr<std::exception_ptr> stray{stray_failure.exchange(nullptr)})
-            std::rethrow_exception(*stray);
-    if (C10_UNLIKELY(failure != nullptr))
-        std::rethrow_exception(std::exchange(failure, nullptr));
+    if (C10_UNLIKELY(failure.load(std::memory_order_relaxed) != nullptr))
+        if (const std::unique_ptr<std::exception_ptr> kept{failure.exchange(nullptr)})
+            std::rethrow_exception(*kept);
 }
 
 void owe_mark(int device) {
@@ -118,14 +132,24 @@ void send_marks() {
     for (uint64_t owed = devices_owed.exchange(0); owed != 0; owed &= owed - 1) {
         const int device = std::countr_zero(owed);
         try {
-            if (!send_mark(device))
+            if (!send_mark(device, [] {}))
                 owe_mark(device);
         } catch (const std::exception &error) { // a destructor is calling
+            if (refuses_again(device))
+                continue;
             std::fprintf(stderr, "tallyheap: torch_npu's task queue has failed: %s\n",
                          error.what());
-            delete stray_failure.exchange(new std::exception_ptr(std::current_exception()));
+            keep_failure();
         }
     }
+}
+
+void await_mark(int device) {
+    constexpr std::chrono::seconds patience(5);
+    const auto report = std::make_shared<std::promise<void>>();
+    const std::future<void> reported = report->get_future();
+    if (has_one_queue() && send_mark(device, [report] { report->set_value(); }))
+        reported.wait_for(patience);
 }
 
 } // namespace tallyheap::npu::queue

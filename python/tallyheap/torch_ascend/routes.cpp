@@ -26,7 +26,7 @@ void begin(int device, MempoolId_t id, std::function<bool(aclrtStream)> filter) 
     tally_allocator *pool = devices::allocator(device);
     if (is_for_capture) {
         // Nothing can go back during the capture, and its pool cannot use the library's cache.
-        if (!any() && devices::memory(device).first < devices::cached_bytes(device))
+        if (!any() && devices::is_cache_in_the_way(device))
             devices::empty_cache(device);
         check(tally_capture_begin(pool));
     }
@@ -37,7 +37,7 @@ void begin(int device, MempoolId_t id, std::function<bool(aclrtStream)> filter) 
             check(tally_capture_end(pool));
         throw;
     }
-    Table &table = the<Table>();
+    Table &table = immortal<Table>();
     const std::lock_guard lock(table.mutex);
     table.all.push_back({device, id, std::move(filter), is_for_capture});
     table.count++;
@@ -45,7 +45,7 @@ void begin(int device, MempoolId_t id, std::function<bool(aclrtStream)> filter) 
 
 void end(int device, MempoolId_t id) {
     native->endAllocateToPool(static_cast<DeviceIndex>(device), id);
-    Table &table = the<Table>();
+    Table &table = immortal<Table>();
     std::unique_lock lock(table.mutex);
     const auto found = std::ranges::find_if(
         table.all, [&](const Route &each) { return each.device == device && each.id == id; });
@@ -62,15 +62,16 @@ void end(int device, MempoolId_t id) {
 }
 
 bool any() {
-    return the<Table>().count > 0;
+    return immortal<Table>().count > 0;
 }
 
-// A filter only asks the driver, or compares threads.
+// The filters run under the mutex, as they do under the native allocator's lock: a graph's filter
+// dies with its graph.
 bool leads_to_pool(int device, aclrtStream stream) {
     if (C10_LIKELY(!any()))
         return false;
-    const std::lock_guard lock(the<Table>().mutex);
-    return std::ranges::any_of(the<Table>().all, [&](const Route &each) {
+    const std::lock_guard lock(immortal<Table>().mutex);
+    return std::ranges::any_of(immortal<Table>().all, [&](const Route &each) {
         return each.device == device && each.filter(stream);
     });
 }

@@ -22,17 +22,12 @@ using c10_npu::NPUStream;
 
 constexpr int most_devices = 64;
 
-// Never destroyed: tensors are still freed while static destructors run.
-template <typename State> State &the() {
-    static auto *const state = new State;
-    return *state;
-}
+// The allocator that torch_npu would have used, and ours. Both are null until the install.
+inline caching::NPUAllocator *native = nullptr, *adapter = nullptr;
 
-// The allocator that torch_npu would have used. Null unless it has been taken over.
-inline caching::NPUAllocator *native = nullptr;
-
-inline void check(tally_status status) {
-    TORCH_CHECK(status == TALLY_OK, "tallyheap: ", tally_last_error());
+// change_current_allocator may replace the adapter, and then the native allocator never starts.
+inline bool is_taken_over() {
+    return caching::get() == adapter;
 }
 
 inline c10::Device device_of(int index) {
@@ -40,29 +35,34 @@ inline c10::Device device_of(int index) {
 }
 
 namespace queue {
-// False on the queue's own threads and under the native allocator's lock, which they may need.
+// No wait is safe on the queue's own threads, nor under the native allocator's lock, which they may
+// need.
 bool may_wait();
 // Runs a call that may take that lock and then ask the library for a segment.
 void inside_native(const std::function<void()> &call);
-// Runs a call that waits for the queue, without Python's lock. False if it may not, or has failed.
+// Runs a call that waits for the queue, without Python's lock, and tells whether it has succeeded.
 bool wait(int device, const std::function<void()> &call);
 int32_t drain(int device);
-// The queue tells of a failed operator only once, so one that a wait has met is raised later.
+// The queue tells of a failed operator only once, so one that a wait or a free has met is raised
+// later, on any thread.
 void raise_failure();
 // Pending blocks come back once a task in the queue has told the pool how far that has come.
 void owe_mark(int device);
 void send_marks();
+// Waits for a mark. It gives up after a while, so it is safe under a lock that the queue needs.
+void await_mark(int device);
 } // namespace queue
 
 namespace devices {
-// Opens the device if need be, which gives the process a context on it.
+// The first call opens the device, which gives the process a context on it.
 tally_allocator *allocator(int device);
 bool is_open(int device);
 std::vector<int> all_open();
 std::vector<tally_piece> walk(int device);
-// Free and total bytes.
+// Gives the driver's free and total bytes.
 std::pair<size_t, size_t> memory(int device);
-size_t cached_bytes(int device);
+// Whether the library's cache is larger than the room that the native allocator has beside it.
+bool is_cache_in_the_way(int device);
 double fraction(int device);
 void set_fraction(int device, double fraction);
 // Gives each allocator what the other has left of the fraction.
@@ -88,13 +88,19 @@ bool is_own(void *pointer);
 bool as_native(void *pointer, const std::function<void(const c10::DataPtr &)> &use);
 void record_stream(void *pointer, NPUStream stream);
 void erase_stream(void *pointer, NPUStream stream);
-// Frees the blocks that other devices have finished with. True if there were any.
+// Frees the blocks that other devices have finished with, and tells whether there were any. To
+// wait for those devices, call it inside queue::wait.
 bool collect_lent(bool waits);
 bool is_safe(void *pointer);
 void mark_safe(void *pointer);
 void mark_all_unsafe(int device);
 void add_observer(caching::OutOfMemoryObserver observer);
+void tell_observers(int device, size_t size);
 } // namespace blocks
+
+namespace engines {
+void follow();
+} // namespace engines
 
 namespace history {
 // Gives the events in its scope the caller's stack, if that is wanted.

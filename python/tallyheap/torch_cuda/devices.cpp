@@ -104,11 +104,8 @@ bool is_own_pool(DeviceIndex device, uint64_t number) {
 
 std::vector<tally_piece> walk(DeviceIndex device, tally_private_pool only) {
     std::vector<tally_piece> pieces;
-    const auto keep = [](void *context, const tally_piece *piece) noexcept {
-        static_cast<std::vector<tally_piece> *>(context)->push_back(*piece);
-    };
     if (is_open(device))
-        check(tally_heap_walk(allocator(device), only, keep, &pieces));
+        check(walk_heap(allocator(device), only, pieces));
     return pieces;
 }
 

@@ -9,8 +9,9 @@
 // nor across an allocation or while a stack is gathered, since those may take Python's lock.
 #pragma once
 
+#include "../torch_adapter.h"
+
 #include <c10/cuda/CUDACachingAllocator.h>
-#include <tallyheap/heap.h>
 
 #include <optional>
 
@@ -19,20 +20,9 @@ namespace tallyheap {
 namespace caching = c10::cuda::CUDACachingAllocator;
 using c10::DeviceIndex;
 using c10::MempoolId_t;
-using Context = std::shared_ptr<c10::GatheredContext>;
-
-// Never destroyed: tensors are still freed while static destructors run.
-template <typename State> State &immortal() {
-    static auto *const state = new State;
-    return *state;
-}
 
 // The allocator that PyTorch would have used.
 inline caching::CUDAAllocator *native = nullptr;
-
-inline void check(tally_status status) {
-    TORCH_CHECK(status == TALLY_OK, "tallyheap: ", tally_last_error());
-}
 
 struct Request {
     DeviceIndex device;

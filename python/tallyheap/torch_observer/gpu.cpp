@@ -60,6 +60,8 @@ State &state = *new State;
 thread_local bool is_starting = false;
 // Set by an adapter that will try again, so that a failure is not yet the program's.
 thread_local bool is_first_try = false;
+// A block that a checkpoint restores is reported at its whole size, with the padding in it.
+thread_local bool is_restoring = false;
 
 // torch_npu reports a failure on the failing device's thread, with that device current.
 size_t capacity_of([[maybe_unused]] c10::DeviceIndex device) {
@@ -133,12 +135,13 @@ void report_failure(tally_observer *observer, const TraceEntry &entry) {
 void take(Device &device, const TraceEntry &entry) {
     const uint64_t address = entry.addr_;
     const size_t size = entry.size_;
+    const size_t unpadded = size - (is_restoring ? device.sizes.padding : 0);
     tally_event event;
     switch (entry.action_) {
     case TraceEntry::ALLOC:
-        event =
-            alloc_event(address, device.sizes.allocate(address, size, splitting_of(entry.mempool_)),
-                        size, entry.stream_, entry.mempool_);
+        event = alloc_event(address,
+                            device.sizes.allocate(address, unpadded, splitting_of(entry.mempool_)),
+                            size, entry.stream_, entry.mempool_);
         break;
     case TraceEntry::FREE_REQUESTED:
         event = event_of(TALLY_EVENT_FREE, TALLY_EVENT_IS_PENDING, address, 0);
