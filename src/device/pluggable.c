@@ -23,7 +23,7 @@ typedef struct late_free {
     struct late_free *next;
 } late_free;
 
-/* Taken only as a whole, so it needs no lock. */
+/* The list is taken only as a whole, so it needs no lock. */
 static _Atomic(late_free *) late_frees;
 
 static bool is_transient(tally_status status) {
@@ -77,7 +77,7 @@ static tally_status drain_npu(const th_pool *pool, bool *is_drained) {
     return TALLY_OK;
 }
 
-/* Read once, as torch_npu does. Whatever is not plainly "off" counts as on. */
+/* torch_npu too reads the variable only once. Whatever is not plainly "off" counts as on. */
 static bool has_task_queue(void) {
     enum { UNKNOWN, OFF, ON };
     static _Atomic int known;
@@ -88,14 +88,13 @@ static bool has_task_queue(void) {
     return known == ON;
 }
 
-/* Nothing says when a graph dies, so all captures on a device share a pool that is never released.
- */
+/* No hook says when a graph dies, so a device's captures share a pool that is never released. */
 static tally_status alloc_for_graph(const th_device *device, tally_allocator *allocator,
                                     uint64_t size, tally_stream stream, void **pointer) {
     static _Atomic tally_private_pool pools[TH_KIND_COUNT][TH_DEVICES_PER_KIND];
     _Atomic tally_private_pool *kept = &pools[th_kind_of(device->id)][th_index_of(device->id)];
     tally_private_pool pool = *kept;
-    /* It is not this allocator's if the default has been replaced. */
+    /* The pool is not this allocator's if the default has been replaced. */
     if (pool == 0 || tally_private_pool_retain(allocator, pool) != TALLY_OK) {
         TH_TRY(tally_private_pool_create(allocator, &pool));
         *kept = pool;
@@ -131,7 +130,7 @@ static void *alloc_block(tally_device id, size_t size, tally_stream stream) {
 
 /* ---- The other hooks ---- */
 
-/* NULL unless the device is open. Opening one would give it a context, which takes memory. */
+/* A closed device gives NULL. Opening it would give it a context, which takes memory. */
 static tally_allocator *default_if_open(uint32_t kind, uint32_t index) {
     return th_device_default(&th_devices[kind][index]);
 }

@@ -189,8 +189,8 @@ int hipEventRecord(void *event, void *stream) {
     return DRIVER_CALL(STREAM_CALL, &model.event_records, event_record(event, stream));
 }
 
-/* hip_event.cpp: an event counts as captured while the stream that recorded it
- * is capturing, even if the record came first. The thread's mode makes no difference. */
+/* hip_event.cpp: an event counts as captured while the stream that recorded it is capturing, even
+ * if the record came first. The thread's mode makes no difference. */
 static result check_recorder(void *event) {
     event_facts *facts = NULL;
     TRY(event_look_up(event, &facts));

@@ -77,7 +77,7 @@ static bool choose_owner(builder *b, uint64_t wanted, owner *best, th_message *e
     return best->rows || th_refuse(error, "the dump has nothing on device %" PRIu64, wanted);
 }
 
-/* That of the chosen process, or if it has none, of whichever the dump names first. */
+/* The pinned memory is that of the chosen process, or else of the first one that has any. */
 static th_pinned_memory measure_pinned(const builder *b, int64_t process) {
     const th_memscope_row *first = NULL;
     for (size_t i = 0; i < b->rows.count; i++) {

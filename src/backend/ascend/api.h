@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* The reverse of CUDA's order. */
+/* The fields are in the reverse of CUDA's order. */
 typedef struct th_acl_location {
     uint32_t id;
     int type;
@@ -48,7 +48,7 @@ enum {
     TH_ACL_MEMCPY_DEVICE_TO_DEVICE = 3
 };
 
-/* Need, result, name and parameters. Contexts, streams, events and extents are pointers. */
+/* A row has the need, result, name and parameters. Every handle is a pointer. */
 #define TH_ACL_FUNCTIONS(X)                                                                        \
     X(TH_REQUIRED, int, aclInit, const char *)                                                     \
     X(TH_OPTIONAL, const char *, aclGetRecentErrMsg, void)                                         \

@@ -55,7 +55,7 @@ static int ask_uuid(const th_card *card, th_acl_uuid *uuid) {
     return api.aclrtDeviceGetUuid != NULL ? api.aclrtDeviceGetUuid(card->index, uuid) : -1;
 }
 
-/* Told to wait for another chip's event, an early chip reports success and does not wait. No call
+/* An early chip that is told to wait for another chip's event reports success at once. No call
  * says whose an event is, so there the host waits. Those are the chips that have no UUID. */
 static bool may_ignore_waits(const th_card *card) {
     th_acl_uuid uuid;
@@ -263,8 +263,7 @@ static tally_status set_access(void *card, uint64_t address, uint64_t size) {
 
 /* ---- Events and streams ---- */
 
-/* Only an "Ex" event can be recorded again without a reset, and only with SYNC can it be awaited.
- */
+/* Only an "Ex" event can be recorded again without a reset, and a stream's wait needs SYNC. */
 static tally_status event_create(void *card, void **event) {
     return TH_ON_CARD(card, TH_RELAXED, api.aclrtCreateEventExWithFlag(event, TH_ACL_EVENT_SYNC));
 }

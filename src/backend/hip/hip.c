@@ -69,7 +69,7 @@ static bool probe_virtual_memory(th_card *card) {
     return granularity != 0;
 }
 
-/* Named by its place on the bus, since not every AMD GPU has a UUID. */
+/* A card is named by its place on the bus, since not every AMD GPU has a UUID. */
 static int describe(th_card *card) {
     char bus[32] = "";
     const int code = api.hipDeviceGetPCIBusId(bus, sizeof bus - 1, card->index);

@@ -1,6 +1,5 @@
 /* Two ways to speak mstx. One keeps its contract, in which a heap is a range that holds regions.
- * The other is for msMemScope, which takes each heap's size for the device's whole reserved total.
- */
+ * The other is for msMemScope, which takes each heap's size for the device's reserved total. */
 #include "observe/tools/mstx_library.h"
 #include "observe/tools/tools.h"
 
@@ -10,7 +9,7 @@
 
 enum { MOST_DEVICES = 64 };
 
-/* Each is set once, before any event. */
+/* These two are set once, before any event. */
 static const th_mstx *mstx;
 static void *heaps_domain;
 
@@ -35,7 +34,7 @@ static void *register_heap(void *domain, tally_device device, th_span span) {
                : NULL;
 }
 
-/* The rounded size, so that the tool's sum is the books' `allocated`. */
+/* A region has the rounded size, so that the tool's sum is the books' `allocated`. */
 static void register_region(void *domain, void *heap, const tally_event *block) {
     const th_mstx_range range = range_of(block->device, (th_span){block->address, block->size});
     void *handle = NULL;
