@@ -1,5 +1,6 @@
 /* Opening a driver, and what a backend owes to the program around it. */
 #include "card_rig.h"
+#include "support/scratch.h"
 
 #include "backend/library.h"
 
@@ -200,15 +201,28 @@ static void a_forked_child_never_reaches_the_driver_or_the_parents_cache(void **
         void *live = alloc_on(card.s1, MIB);
         assert_ok(tally_declare_use(card.pool, live, card.s2));
         assert_ok(tally_free(card.pool, alloc_on(card.s1, MIB)));
-        const pid_t child = fork();
+        const pid_t child = fork_mortal();
         if (child == 0)
             live_as_a_forked_child(live);
-        int status = -1;
-        assert_is(waitpid(child, &status, 0), child);
-        assert_is(status, 0);
+        assert_is(status_of_child(child), 0);
         assert_ok(tally_free(card.pool, live));
         card_close();
     }
+}
+
+static void a_forked_child_at_its_limit_borrows_nothing_from_the_parent(void **state) {
+    (void)state;
+    card_open_pinned(64 * MIB, "limit:2MiB");
+    void *live = alloc_on(card.s1, 4 * KIB);
+    const pid_t child = fork_mortal();
+    if (child == 0) {
+        void *block = NULL;
+        require_refusal_after_fork(tally_alloc(card.pool, 4 * KIB, 0, NULL, &block));
+        _exit(0);
+    }
+    assert_is(status_of_child(child), 0);
+    assert_ok(tally_free(card.pool, live));
+    card_close();
 }
 
 /* As after a kernel's fault, or in a static destructor that runs after the driver's own. */
@@ -525,6 +539,7 @@ int main(int argc, char **argv) {
         ON_EACH_CARD(the_callers_device_and_capture_mode_are_left_as_found),
         ON_EACH_VENDOR(a_thread_without_a_context_can_use_the_pool),
         ON_EACH_CARD(a_forked_child_never_reaches_the_driver_or_the_parents_cache),
+        ON_EACH_VENDOR(a_forked_child_at_its_limit_borrows_nothing_from_the_parent),
         ON_EACH_CARD(ordinary_frees_succeed_when_every_driver_call_fails),
         ON(hip, no_error_of_ours_is_left_for_the_framework_to_find),
         ON(hip_plain, no_error_of_ours_is_left_for_the_framework_to_find),
