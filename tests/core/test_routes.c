@@ -178,6 +178,18 @@ static void nothing_goes_back_until_the_last_capture_ends(void **state) {
     rig_close(&self);
 }
 
+/* Captures are counted for the process, so one that could never end would stop every device. */
+static void a_pool_is_not_destroyed_before_its_capture_ends(void **state) {
+    rig self = rig_open(backend_of(state), NULL, NULL);
+    tally_allocator *pool = NULL;
+    assert_ok(tally_pool_create(self.device, NULL, &pool));
+    assert_ok(tally_capture_begin(pool));
+    assert_status(TALLY_ERROR_IN_USE, tally_allocator_destroy(pool));
+    assert_ok(tally_capture_end(pool));
+    assert_ok(tally_allocator_destroy(pool));
+    rig_close(&self);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(walk_and_events_count_stitched_memory_once),
@@ -185,6 +197,7 @@ int main(void) {
         ON_BOTH_SIMS(blocks_come_back_at_their_addresses_in_any_order),
         ON_BOTH_SIMS(a_pool_lends_and_trims_only_when_told),
         ON_BOTH_SIMS(nothing_goes_back_until_the_last_capture_ends),
+        ON_ALL_BACKENDS(a_pool_is_not_destroyed_before_its_capture_ends),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -23,7 +23,11 @@ static tally_status check_unheld(const th_pool *pool, const char *purpose) {
     TH_LIST_EACH(th_lane, lane, &pool->cache.lanes)
         if (lane->requests > 0)
             return refuse(pool, purpose, "a call on it is in progress");
-    return th_is_capturing(pool) ? refuse(pool, purpose, "a graph is being captured") : TALLY_OK;
+    /* A synchronous pool ignores captures, but other pools would wait for ever for its own to end.
+     */
+    return th_is_capturing(pool) || pool->order.captures > 0
+               ? refuse(pool, purpose, "a graph is being captured")
+               : TALLY_OK;
 }
 
 /* A released workspace is live only until a trim. */
