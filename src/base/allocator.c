@@ -64,11 +64,12 @@ tally_status tally_free(tally_allocator *allocator, void *pointer) {
     return TH_LIKELY(pointer != NULL) ? ops_of(allocator)->free(allocator, pointer) : TALLY_OK;
 }
 
-void *th_pointer_beneath(tally_allocator *allocator, void *pointer) {
+tally_status th_pointer_beneath(tally_allocator *allocator, void **pointer) {
+    TH_TRY(th_check_not_in_callout());
     for (; allocator != NULL; allocator = allocator->inner)
         if (allocator->ops->inner_pointer != NULL)
-            pointer = allocator->ops->inner_pointer(allocator, pointer);
-    return pointer;
+            *pointer = allocator->ops->inner_pointer(allocator, *pointer);
+    return TALLY_OK;
 }
 
 tally_status th_allocator_check_unheld(const tally_allocator *allocator) {

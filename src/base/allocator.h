@@ -62,8 +62,9 @@ TH_INLINE tally_status th_allocator_check_alive(const tally_allocator *allocator
                : TALLY_OK;
 }
 
-/* What the allocator at the bottom of a stack of wrappers calls a block. No lock may be held. */
-void *th_pointer_beneath(tally_allocator *allocator, void *pointer);
+/* Turns a wrapper's pointer into that of the allocator at the bottom of its stack. A wrapper may
+ * take a lock for this, so the caller holds none, and a callback is refused. */
+tally_status th_pointer_beneath(tally_allocator *allocator, void **pointer);
 
 /* Fails while the allocator is an override or has a wrapper over it. */
 tally_status th_allocator_check_unheld(const tally_allocator *allocator);

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static _Thread_local char message[TH_MESSAGE_SIZE];
+static _Thread_local th_error_text message;
 
 void th_set_message(const char *format, ...) {
     char text[TH_MESSAGE_SIZE];
@@ -16,7 +16,7 @@ void th_set_message(const char *format, ...) {
     va_start(arguments, format);
     (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    memcpy(message, text, strlen(text) + 1);
+    memcpy(message.text, text, strlen(text) + 1);
 }
 
 void th_warn(const char *format, ...) {
@@ -34,11 +34,19 @@ void th_warn(const char *format, ...) {
 }
 
 void th_clear_message(void) {
-    message[0] = '\0';
+    message.text[0] = '\0';
+}
+
+th_error_text th_save_message(void) {
+    return message;
+}
+
+void th_restore_message(const th_error_text *saved) {
+    message = *saved;
 }
 
 const char *tally_last_error(void) {
-    return message;
+    return message.text;
 }
 
 const char *tally_version(void) {

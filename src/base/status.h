@@ -11,6 +11,13 @@ enum { TH_MESSAGE_SIZE = 512 };
 /* Replaces this thread's message. The arguments may include tally_last_error(). */
 TH_COLD TH_PRINTF(1) void th_set_message(const char *format, ...);
 void th_clear_message(void);
+
+/* These two keep this thread's message across calls whose failures must not replace it. */
+typedef struct th_error_text {
+    char text[TH_MESSAGE_SIZE];
+} th_error_text;
+th_error_text th_save_message(void);
+void th_restore_message(const th_error_text *saved);
 /* A line on standard error, for a fault in something that the user switched on, which no call
  * could return. */
 TH_COLD TH_PRINTF(1) void th_warn(const char *format, ...);

@@ -219,10 +219,10 @@ tally_status tally_host_resize(void **pointer, uint64_t size) {
         copy(&job, maker, moved);
     const tally_status status = tally_default_free(*pointer);
     if (status != TALLY_OK) {
-        char reason[TH_MESSAGE_SIZE];
-        memcpy(reason, tally_last_error(), sizeof reason);
+        const th_error_text reason = th_save_message();
         (void)tally_default_free(moved);
-        return th_fail(status, "%s", reason);
+        th_restore_message(&reason);
+        return status;
     }
     *pointer = moved;
     return TALLY_OK;

@@ -152,11 +152,10 @@ static tally_status publish_everything(void) {
 
 /* For calls that succeed with or without the board. */
 static TH_COLD void publish_everything_quietly(void) {
-    char message[TH_MESSAGE_SIZE];
     const int error = errno;
-    (void)snprintf(message, sizeof message, "%s", tally_last_error());
+    const th_error_text message = th_save_message();
     (void)publish_everything();
-    th_set_message("%s", message);
+    th_restore_message(&message);
     errno = error;
 }
 

@@ -95,14 +95,13 @@ static tally_status follow_cache(th_tracker *self, tally_status status) {
     foreign *state = self->source_state;
     if (state->callbacks.observer == NULL || !self->has_cache)
         return status;
-    char message[TH_MESSAGE_SIZE];
-    (void)snprintf(message, sizeof message, "%s", tally_last_error());
+    const th_error_text message = th_save_message();
     const uint64_t reading = ++state->readings;
     tally_stats stats = TALLY_INIT(tally_stats);
     if (get_stats(self, &stats) == TALLY_OK &&
         (uint64_t)stats.committed.all.current < TH_MAX_SIZE / 2)
         report_committed(self, reading, (uint64_t)stats.committed.all.current);
-    th_set_message("%s", message);
+    th_restore_message(&message);
     return status;
 }
 
@@ -121,7 +120,6 @@ static tally_status obtain(th_tracker *self, uint64_t size, uint64_t alignment, 
     const tally_status status = follow_cache(
         self, INVOKE(self, alloc, callbacks_of(self)->context, size, alignment, stream, pointer));
     if (status == TALLY_ERROR_OUT_OF_MEMORY) {
-        report(self, TALLY_EVENT_OOM, NULL, size, stream);
         const bool is_passed_on = self->allocator.inner != NULL && tally_last_error()[0] != '\0';
         return is_passed_on ? status : th_tracker_fail_oom(self, size, 0);
     }
@@ -136,6 +134,10 @@ static tally_status obtain(th_tracker *self, uint64_t size, uint64_t alignment, 
                        self->name, *pointer, alignment);
     }
     return TALLY_OK;
+}
+
+static void note_oom(th_tracker *self, uint64_t size, tally_stream stream) {
+    report(self, TALLY_EVENT_OOM, NULL, size, stream);
 }
 
 static void close_source(th_tracker *self) {
@@ -247,7 +249,7 @@ static tally_status on_reset_cumulative(tally_allocator *self) {
 }
 
 static const th_source callback_source = {
-    .obtain = obtain, .give_back = give_back, .close = close_source};
+    .obtain = obtain, .give_back = give_back, .close = close_source, .note_oom = note_oom};
 
 static const th_allocator_ops foreign_ops = {
     .name = "foreign",

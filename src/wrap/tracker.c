@@ -263,11 +263,18 @@ static TH_COLD bool relieve(th_tracker *tracker, int64_t *fewest_bytes) {
     return freed;
 }
 
-static TH_COLD void count_oom(th_tracker *tracker) {
-    th_owners_lock();
-    if (tracker->books != NULL && !th_allocator_has(&tracker->allocator, TH_MARK_DESTROYED))
-        tracker->books->counts.ooms++;
-    th_owners_unlock();
+static TH_COLD void count_oom(th_tracker *tracker, uint64_t size, tally_stream stream) {
+    const th_error_text reason = th_save_message();
+    if (th_tracker_enter(tracker) == TALLY_OK) {
+        if (tracker->source->note_oom != NULL)
+            tracker->source->note_oom(tracker, size, stream);
+        th_owners_lock();
+        if (tracker->books != NULL)
+            tracker->books->counts.ooms++;
+        th_owners_unlock();
+        (void)th_tracker_leave(tracker, TALLY_OK);
+    }
+    th_restore_message(&reason);
 }
 
 tally_status th_tracker_alloc(tally_allocator *self, uint64_t size, uint64_t alignment,
@@ -281,7 +288,7 @@ tally_status th_tracker_alloc(tally_allocator *self, uint64_t size, uint64_t ali
         status = attempt(tracker, size, alignment, stream, pointer, &ran_out_here);
     } while (ran_out_here && relieve(tracker, &fewest_bytes));
     if (status == TALLY_ERROR_OUT_OF_MEMORY)
-        count_oom(tracker);
+        count_oom(tracker, size, stream);
     return status;
 }
 

@@ -24,6 +24,8 @@ typedef struct th_source {
                            void **pointer);
     tally_status (*give_back)(th_tracker *self, void *pointer, uint64_t size, tally_stream stream);
     void (*close)(th_tracker *self); /* may be NULL */
+    /* May be NULL. It hears of a request that has failed for good, after the pressure callback. */
+    void (*note_oom)(th_tracker *self, uint64_t size, tally_stream stream);
     /* Both NULL, or both set by a wrapper that hands out pointers of its own. */
     void *(*inner_pointer)(th_tracker *self, void *pointer);
     tally_status (*note_use)(th_tracker *self, const void *pointer, tally_stream stream);

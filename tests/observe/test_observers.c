@@ -3,12 +3,14 @@
 #include "overrides/vendor.h"
 #include "ranges.h"
 #include "support/random.h"
+#include "support/scratch.h"
 
 #include <pthread.h>
 #include <string.h>
-#include <sys/wait.h>
+#include <tallyheap/ipc.h>
 #include <tallyheap/scopes.h>
 #include <tallyheap/sim.h>
+#include <tallyheap/streams.h>
 #include <tallyheap/totals.h>
 #include <unistd.h>
 
@@ -173,16 +175,14 @@ static void a_forked_child_counts_only_its_own_blocks_in_the_totals(void **state
     const watched self = open_observed();
     assert_ok(report(self, TALLY_EVENT_ALLOC, 0, 0, 8 * MIB));
     assert_is(term_of(self), 8 * MIB);
-    const pid_t child = fork();
+    const pid_t child = fork_mortal();
     if (child == 0) {
         require_ok(report(self, TALLY_EVENT_ALLOC, 0, 8 * MIB, MIB));
         require(term_of(self) == MIB);
         require_ok(report(self, TALLY_EVENT_FREE, 0, 0, 0));
         _exit(term_of(self) != MIB);
     }
-    int status = -1;
-    assert_is(waitpid(child, &status, 0), child);
-    assert_is(status, 0);
+    assert_is(status_of_child(child), 0);
     close_observed(self);
 }
 
@@ -251,6 +251,66 @@ static void a_foreign_allocator_opts_into_the_totals(void **state) {
     close_observed(self);
 }
 
+static int32_t free_the_hoard(void *hoard, const tally_oom *oom) {
+    (void)oom;
+    void **block = hoard;
+    const bool has_any = *block != NULL;
+    require_ok(tally_default_free(*block));
+    *block = NULL;
+    return has_any;
+}
+
+static void a_request_that_the_pressure_callback_saves_is_not_out_of_memory(void **state) {
+    (void)state;
+    const watched self = open_observed();
+    vendor memory = {.capacity = MIB};
+    tally_allocator_callbacks callbacks = vendor_callbacks(&memory);
+    callbacks.observer = self.observer;
+    tally_allocator *foreign = allocator_from(callbacks);
+    void *hoard = must_alloc(foreign, MIB);
+    assert_ok(tally_set_pressure_callback(foreign, free_the_hoard, &hoard));
+    hoard = must_alloc(foreign, MIB);
+    assert_is(stats_of(self.pool).num_ooms, 0);
+    refusal_of(foreign, 2 * MIB, 0);
+    assert_contains(tally_last_error(), "out of memory on allocator 'vendor'");
+    assert_is(stats_of(self.pool).num_ooms, 1);
+    assert_ok(tally_allocator_destroy(foreign));
+    close_observed(self);
+}
+
+static tally_allocator *guard;
+static int refusals;
+
+static void call_the_guard(void *block, const tally_event *event) {
+    if (event->kind == TALLY_EVENT_COMMIT && (event->flags & TALLY_EVENT_IS_EARLIER) == 0) {
+        refusals += tally_set_block_tag(guard, block, "tag") == TALLY_ERROR_IN_USE;
+        refusals += tally_free_after(guard, block, NULL) == TALLY_ERROR_IN_USE;
+        refusals += tally_ipc_export(guard, block, &(tally_ipc_handle){{0}}) == TALLY_ERROR_IN_USE;
+    }
+}
+
+/* A foreign allocator reports its cache under the lock that a guard needs to find a block. */
+static void a_subscriber_that_calls_a_guard_is_refused_and_does_not_hang(void **state) {
+    (void)state;
+    alarm(60);
+    const watched self = open_observed();
+    assert_ok(tally_guard_create(default_of(TALLY_CPU), &guard));
+    void *block = must_alloc(guard, KIB);
+    tally_subscription *subscription = NULL;
+    assert_ok(tally_subscribe(NULL, call_the_guard, block, &subscription));
+    vendor memory = {0};
+    tally_allocator_callbacks callbacks = vendor_callbacks(&memory);
+    callbacks.get_stats = stats_with_cache;
+    callbacks.observer = self.observer;
+    assert_ok(tally_allocator_destroy(allocator_from(callbacks)));
+    assert_is(refusals, 3);
+    assert_ok(tally_unsubscribe(subscription));
+    assert_ok(tally_free(guard, block));
+    assert_ok(tally_allocator_destroy(guard));
+    close_observed(self);
+    alarm(0);
+}
+
 int main(void) {
     const struct CMUnitTest observers[] = {
         cmocka_unit_test(reports_reach_the_books_the_tags_and_the_totals),
@@ -260,6 +320,8 @@ int main(void) {
         cmocka_unit_test(a_forked_child_counts_only_its_own_blocks_in_the_totals),
         cmocka_unit_test(threads_report_while_the_pool_serves),
         cmocka_unit_test(a_foreign_allocator_opts_into_the_totals),
+        cmocka_unit_test(a_request_that_the_pressure_callback_saves_is_not_out_of_memory),
+        cmocka_unit_test(a_subscriber_that_calls_a_guard_is_refused_and_does_not_hang),
     };
     return cmocka_run_group_tests(observers, NULL, NULL);
 }

@@ -16,8 +16,9 @@ static tally_status export_block(th_pool *pool, void *pointer, th_export_name *n
 tally_status tally_ipc_export(tally_allocator *allocator, void *pointer, tally_ipc_handle *handle) {
     if (handle == NULL)
         return th_fail_null("handle");
+    void *block = pointer;
+    TH_TRY(th_pointer_beneath(allocator, &block));
     th_exports_prepare();
-    void *block = th_pointer_beneath(allocator, pointer);
     th_export_handle made = {.magic = TH_EXPORT_MAGIC,
                              .lead = th_address_of(pointer) - th_address_of(block)};
     th_pool *pool = NULL;

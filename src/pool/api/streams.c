@@ -41,7 +41,8 @@ static tally_status order_after(th_pool *pool, void *pointer, void *event) {
 }
 
 tally_status tally_free_after(tally_allocator *allocator, void *pointer, void *event) {
-    void *block = th_pointer_beneath(allocator, pointer);
+    void *block = pointer;
+    TH_TRY(th_pointer_beneath(allocator, &block));
     th_pool *pool = NULL;
     TH_TRY(th_pool_enter(allocator, __func__, &pool));
     TH_TRY(th_pool_unlock(pool, block != NULL ? order_after(pool, block, event) : TALLY_OK));

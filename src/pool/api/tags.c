@@ -47,7 +47,7 @@ static tally_status set_block_tag(th_pool *pool, const void *pointer, const char
 }
 
 tally_status tally_set_block_tag(tally_allocator *allocator, void *pointer, const char *tag) {
-    pointer = th_pointer_beneath(allocator, pointer);
+    TH_TRY(th_pointer_beneath(allocator, &pointer));
     th_pool *pool = NULL;
     TH_TRY(th_pool_enter(allocator, __func__, &pool));
     return th_pool_unlock(pool, pointer != NULL ? set_block_tag(pool, pointer, tag) : TALLY_OK);

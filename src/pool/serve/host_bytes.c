@@ -31,7 +31,8 @@ static bool prepare_to_drop(th_pool *pool, const th_block *block) {
 
 void th_pool_zero(th_pool *pool, void *pointer, uint64_t size) {
     bool drops = false;
-    if (size >= TH_HOST_SMALLEST_DROP) {
+    /* A callback may have got its block from the warm path, but must not wait for this lock. */
+    if (size >= TH_HOST_SMALLEST_DROP && !th_is_in_callout()) {
         th_lock_acquire(&pool->lock);
         const th_block *block = block_at(pool, pointer);
         drops = !th_has_pins(pool) &&
