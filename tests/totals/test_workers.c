@@ -300,6 +300,27 @@ static void live_bytes_follow_cache_hits_and_leave_out_the_parents_blocks(void *
     assert_is(totals_of(TALLY_CPU).live_bytes, 0);
 }
 
+static tally_allocator *full_pool;
+
+static void borrow_and_free(int64_t size) {
+    void *block = NULL;
+    require_ok(tally_alloc(full_pool, (uint64_t)size, 0, NULL, &block));
+    require_ok(tally_verify(full_pool));
+    require_ok(tally_free(full_pool, block));
+    require_ok(tally_verify(full_pool));
+}
+
+static void a_block_borrowed_from_the_parents_memory_leaves_no_live_bytes(void **state) {
+    (void)state;
+    assert_ok(tally_pool_create(TALLY_CPU, "limit:2MiB", &full_pool));
+    void *block = must_alloc(full_pool, KIB);
+    const worker child = worker_start();
+    worker_do(&child, borrow_and_free, 4 * KIB);
+    worker_finish(&child);
+    assert_ok(tally_free(full_pool, block));
+    assert_ok(tally_allocator_destroy(full_pool));
+}
+
 static void a_child_that_shares_its_parents_segments_claims_no_live_bytes(void **state) {
     (void)state;
     void *block = NULL;
@@ -398,6 +419,7 @@ int main(void) {
         cmocka_unit_test(a_pid_that_lives_on_as_another_program_is_no_worker),
         cmocka_unit_test(one_call_gives_each_chip_and_their_sum),
         cmocka_unit_test(live_bytes_follow_cache_hits_and_leave_out_the_parents_blocks),
+        cmocka_unit_test(a_block_borrowed_from_the_parents_memory_leaves_no_live_bytes),
         cmocka_unit_test(observed_blocks_are_live_bytes_too),
         cmocka_unit_test(a_child_that_shares_its_parents_segments_claims_no_live_bytes),
     };

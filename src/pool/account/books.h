@@ -4,24 +4,27 @@
 
 #include "pool/core/state.h"
 
-/* False in a forked child for the blocks of the parent. */
+/* False in a forked child for a block in memory that the parent committed, whoever allocated it.
+ * Such a block is no part of the child's live bytes. The two calls below take this as `is_own`,
+ * since the warm path knows it without looking. */
 TH_INLINE bool th_is_own_block(const th_pool *pool, const th_block *block) {
     return block->region->generation == pool->account.generation;
 }
 
-TH_INLINE void th_book_alloc(th_pool *pool, th_column *column, uint64_t requested, uint64_t size) {
+TH_INLINE void th_book_alloc(th_pool *pool, th_column *column, uint64_t requested, uint64_t size,
+                             bool is_own) {
     th_books_alloc(&pool->account.books, column, requested, size);
-    th_live_rise(&pool->account.live, size);
+    if (is_own)
+        th_live_rise(&pool->account.live, size);
     if (TH_UNLIKELY(size > pool->account.view_counters.xla.largest_block))
         pool->account.view_counters.xla.largest_block = size;
 }
 
 /* `into` is TH_CACHED or TH_PENDING. */
-TH_INLINE void th_book_free(th_pool *pool, th_column *column, const th_block *block, uint64_t size,
-                            th_quantity into) {
-    const bool is_own = th_is_own_block(pool, block);
-    th_books_free(&pool->account.books, column, block->used.requested, size, into);
-    if (TH_LIKELY(is_own))
+TH_INLINE void th_book_free(th_pool *pool, th_column *column, uint64_t requested, uint64_t size,
+                            th_quantity into, bool is_own) {
+    th_books_free(&pool->account.books, column, requested, size, into);
+    if (is_own)
         th_live_fall(&pool->account.live, size);
 }
 

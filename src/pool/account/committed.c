@@ -1,5 +1,6 @@
 #include "pool/account/committed.h"
 
+#include "pool/account/books.h"
 #include "pool/account/emit.h"
 
 /* Tells the device's account what this process, and not its parent, has committed. */
@@ -42,6 +43,9 @@ void th_book_workspace(th_pool *pool, int64_t change) {
 
 void th_book_inherited(th_pool *pool) {
     pool->account.generation++;
+    /* A free on the CPU is off the warm path already, and looks by itself. */
+    th_set_slow_path_reason(pool, TH_SLOW_INHERITED,
+                            !th_is_host(pool) && pool->memory.regions.first != NULL);
     pool->account.inherited_bytes = th_current(pool, TH_COMMITTED);
     /* The account starts again from zero by itself. */
     pool->account.share.pools = pool->account.share.workspaces = 0;

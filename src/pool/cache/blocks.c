@@ -25,8 +25,8 @@ th_block *th_block_end(th_pool *pool, th_block *block, uint64_t freed_at) {
         (block->flags & TH_BLOCK_EXPORTED) != 0 && th_export_outlives(pool, block, freed_at);
     const bool must_wait = is_imported || (block->flags & TH_BLOCK_HAS_USES) != 0;
     th_count_freed(pool, block, must_wait);
-    th_book_free(pool, th_block_column(pool, block), block, block->size,
-                 must_wait ? TH_PENDING : TH_CACHED);
+    th_book_free(pool, th_block_column(pool, block), block->used.requested, block->size,
+                 must_wait ? TH_PENDING : TH_CACHED, th_is_own_block(pool, block));
     if (must_wait) {
         th_pending_begin(pool, block, freed_at);
         block->used.waits += is_imported;

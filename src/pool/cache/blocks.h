@@ -19,11 +19,11 @@ tally_status th_block_find(th_pool *pool, const void *pointer, th_block **block)
 
 /* Hands out a claimed block. The table of live blocks has room. */
 TH_INLINE void th_block_hand_out(th_pool *pool, th_column *column, th_block *block,
-                                 uint64_t requested) {
+                                 uint64_t requested, bool is_own) {
     block->state = TH_BLOCK_LIVE;
     block->used.requested = requested;
     th_lookup_insert(&pool->cache.live, &block->entry);
-    th_book_alloc(pool, column, requested, block->size);
+    th_book_alloc(pool, column, requested, block->size, is_own);
 }
 
 TH_INLINE void th_block_unlist(th_pool *pool, th_entry **slot) {

@@ -33,7 +33,8 @@ enum {
     TH_SLOW_VIEW_COUNTERS = 1 << 1,
     TH_SLOW_EVENTS = 1 << 2,
     TH_SLOW_INACTIVE_SPLIT = 1 << 3,
-    TH_SLOW_HOST = 1 << 4 /* always set on the CPU, whose idle pages age */
+    TH_SLOW_HOST = 1 << 4,     /* always set on the CPU, whose idle pages age */
+    TH_SLOW_INHERITED = 1 << 5 /* a free must look whether its block is the parent's */
 };
 
 /* Zero goes with a new pool. */

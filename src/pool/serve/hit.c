@@ -39,7 +39,7 @@ static TH_NOINLINE tally_status serve_from_aliases(th_pool *pool, uint64_t reque
     if (block == NULL)
         return th_pool_serve(pool, requested, 0, stream, pointer);
     *pointer = th_pointer_to(block->address);
-    th_block_hand_out(pool, arena->column, block, requested);
+    th_block_hand_out(pool, arena->column, block, requested, true);
     return pool->account.slow_path_reasons != 0 ? count_and_unlock(pool, block)
                                                 : th_pool_unlock(pool, TALLY_OK);
 }
@@ -75,7 +75,7 @@ tally_status th_pool_alloc(tally_allocator *self, uint64_t requested, uint64_t a
     *pointer = th_pointer_to(block->address);
     block = th_carve(&arena->index, &pool->blocks, block, size);
     block->flags = 0;
-    th_block_hand_out(pool, arena->column, block, requested);
+    th_block_hand_out(pool, arena->column, block, requested, true);
     if (TH_UNLIKELY(pool->account.slow_path_reasons != 0)) {
         return pool->account.slow_path_reasons == TH_SLOW_INACTIVE_SPLIT
                    ? count_split_and_unlock(pool, block)
@@ -85,11 +85,11 @@ tally_status th_pool_alloc(tally_allocator *self, uint64_t requested, uint64_t a
     return TALLY_OK;
 }
 
-TH_INLINE tally_status free_plainly(th_pool *pool, th_entry **slot, th_block *block,
-                                    uint64_t ready) {
+TH_INLINE tally_status free_plainly(th_pool *pool, th_entry **slot, th_block *block, uint64_t ready,
+                                    bool is_own) {
     th_block_unlist(pool, slot);
     th_arena *arena = block->region->arena;
-    th_book_free(pool, arena->column, block, block->size, TH_CACHED);
+    th_book_free(pool, arena->column, block->used.requested, block->size, TH_CACHED, is_own);
     th_merge(&arena->index, &pool->blocks, block, ready)->free.freed_at = th_clock_tick(pool);
     return th_pool_unlock(pool, TALLY_OK);
 }
@@ -110,7 +110,7 @@ static TH_NOINLINE tally_status free_fully(th_pool *pool, th_block *block) {
 static TH_NOINLINE tally_status free_on_host(th_pool *pool, th_entry **slot, th_block *block) {
     th_host_before_free(pool, block);
     return block->flags == 0 && pool->account.slow_path_reasons == TH_SLOW_HOST
-               ? free_plainly(pool, slot, block, block->size)
+               ? free_plainly(pool, slot, block, block->size, th_is_own_block(pool, block))
                : th_pool_unlock(pool, free_fully(pool, block));
 }
 
@@ -119,11 +119,11 @@ static TH_NOINLINE tally_status free_flagged(th_pool *pool, th_entry **slot, th_
     if (block->flags == 0 && (pool->account.slow_path_reasons &
                               ~(TH_SLOW_VIEW_COUNTERS | TH_SLOW_INACTIVE_SPLIT)) == 0) {
         th_count_inactive_split(pool, block, true);
-        return free_plainly(pool, slot, block, block->size);
+        return free_plainly(pool, slot, block, block->size, true);
     }
     if (block->flags == TH_BLOCK_ON_ALIAS && pool->account.slow_path_reasons == 0) {
         const uint64_t ready = th_alias_leave(block, pool->order.clock + 1);
-        return free_plainly(pool, slot, block, ready);
+        return free_plainly(pool, slot, block, ready, true);
     }
     return th_is_host(pool) ? free_on_host(pool, slot, block)
                             : th_pool_unlock(pool, free_fully(pool, block));
@@ -144,7 +144,7 @@ TH_INLINE tally_status free_block(th_pool *pool, void *pointer, bool explains) {
     }
     if (TH_UNLIKELY((block->flags | pool->account.slow_path_reasons) != 0))
         return free_flagged(pool, slot, block);
-    return free_plainly(pool, slot, block, block->size);
+    return free_plainly(pool, slot, block, block->size, true);
 }
 
 tally_status th_pool_free(tally_allocator *self, void *pointer) {

@@ -228,7 +228,8 @@ static tally_status serve(th_pool *pool, th_request *request, tally_stream strea
         (*block)->flags |= TH_BLOCK_RECORDS_EVENT;
     if (request->is_workspace)
         (*block)->flags |= TH_BLOCK_IS_WORKSPACE;
-    th_block_hand_out(pool, request->arena->column, *block, request->requested);
+    th_block_hand_out(pool, request->arena->column, *block, request->requested,
+                      th_is_own_block(pool, *block));
     th_count_handed_out(pool, *block);
     th_cache_limit_after_alloc(pool, th_current(pool, TH_PENDING) < pending_before);
     TH_BOOK_COUNT(pool, misses, pool->memory.memory_calls != calls_before);

@@ -32,8 +32,9 @@ static bool resize(th_pool *pool, th_block *block, uint64_t requested) {
         (size > former && grow(pool, block, size) != TALLY_OK))
         return false;
     TH_EMIT(resize, pool, block, former, size, requested);
-    th_book_free(pool, arena->column, block, former, TH_CACHED);
-    th_book_alloc(pool, arena->column, requested, size);
+    const bool is_own = th_is_own_block(pool, block);
+    th_book_free(pool, arena->column, block->used.requested, former, TH_CACHED, is_own);
+    th_book_alloc(pool, arena->column, requested, size, is_own);
     TH_BOOK_COUNT(pool, misses, pool->memory.memory_calls != calls_before);
     block->used.requested = requested;
     if (size < former) {
