@@ -45,6 +45,16 @@ void th_lock_wake(th_lock *lock) {
         (void)syscall(SYS_futex, &lock->held, FUTEX_WAKE_PRIVATE, INT32_MAX, NULL, NULL, 0);
 }
 
+bool th_lock_try_at_exit(th_lock *lock) {
+    enum { MOST_TRIES = 1000, NANOSECONDS_BETWEEN = 1000000 };
+    for (int tries = 0; tries < MOST_TRIES; tries++) {
+        if (th_lock_try(lock))
+            return true;
+        (void)nanosleep(&(struct timespec){.tv_nsec = NANOSECONDS_BETWEEN}, NULL);
+    }
+    return false;
+}
+
 void th_pause(void) {
     (void)nanosleep(&(struct timespec){.tv_nsec = PAUSE_NANOSECONDS}, NULL);
 }

@@ -31,6 +31,9 @@ void th_lock_check_none_held(void);
 
 TH_COLD void th_lock_contend(th_lock *lock);
 void th_lock_wake(th_lock *lock);
+/* For a destructor. A signal handler may call exit on a thread that holds the lock, so this gives
+ * up after about a second. */
+bool th_lock_try_at_exit(th_lock *lock);
 /* A short sleep, for a thread that holds no lock and waits for another to leave a driver call. */
 void th_pause(void);
 

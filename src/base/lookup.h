@@ -21,7 +21,7 @@ typedef struct th_lookup {
 
 tally_status th_lookup_init(th_lookup *lookup);
 void th_lookup_destroy(th_lookup *lookup);
-/* Makes sure that the next insertion has room. */
+/* Makes sure that the next insertion has room. It also starts a table that is all zero. */
 tally_status th_lookup_reserve(th_lookup *lookup);
 uint64_t th_lookup_count(const th_lookup *lookup);
 

@@ -17,9 +17,7 @@ static bool tell_pool(th_pool *pool, void *context) {
 
 static tally_status tell_pools(const char *name) {
     news self = {.name = name};
-    th_device *device = th_devices_ever_opened();
-    while (device != NULL && !th_device_visit_pools(device, tell_pool, &self))
-        device = device->next_ever_opened;
+    (void)th_visit_all_pools(tell_pool, &self);
     return self.status;
 }
 

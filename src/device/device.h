@@ -55,6 +55,11 @@ TH_INLINE tally_allocator *th_device_default(th_device *device) {
     return atomic_load_explicit(&device->default_allocator, memory_order_acquire);
 }
 
+static inline tally_status th_device_unlock(th_device *device, tally_status status) {
+    th_lock_release(&device->lock);
+    return status;
+}
+
 /* Finds an open device. One that the library can open by itself is opened now. */
 tally_status th_device_get(tally_device id, th_device **device);
 
@@ -98,6 +103,8 @@ tally_status th_device_close_pools(th_device *device);
 /* Calls `visit` on each pool, with no lock held, until it is true. True if it was. */
 bool th_device_visit_pools(th_device *device, bool (*visit)(th_pool *pool, void *context),
                            void *context);
+/* The same for every device. It gives the device of the pool that ended the visit, or NULL. */
+th_device *th_visit_all_pools(bool (*visit)(th_pool *pool, void *context), void *context);
 /* Calls th_pool_relieve on all pools but `asking`, which may be NULL. True if any gave. */
 bool th_device_relieve(th_device *device, const th_pool *asking, uint64_t awaited);
 

@@ -78,9 +78,7 @@ static bool answers(th_pool *pool, void *context) {
 
 static tally_status ask_pools(uint32_t mark, pool_question ask, void *argument) {
     inquiry self = {mark, ask, argument, TALLY_ERROR_UNKNOWN_POINTER};
-    th_device *device = th_devices_ever_opened();
-    while (device != NULL && !th_device_visit_pools(device, answers, &self))
-        device = device->next_ever_opened;
+    (void)th_visit_all_pools(answers, &self);
     return self.status;
 }
 

@@ -65,10 +65,7 @@ static bool is_same(th_pool *pool, void *other) {
 /* The device whose memory an allocator hands out, or NULL if the library cannot tell. */
 static const th_device *home_of(tally_allocator *allocator) {
     th_pool *pool = th_pool_beneath(allocator);
-    th_device *device = pool != NULL ? th_devices_ever_opened() : NULL;
-    while (device != NULL && !th_device_visit_pools(device, is_same, pool))
-        device = device->next_ever_opened;
-    return device;
+    return pool != NULL ? th_visit_all_pools(is_same, pool) : NULL;
 }
 
 /* Another kind may reach the same memory: pinned memory serves the CPU, though not the reverse. */

@@ -4,11 +4,6 @@
 
 #include <stdlib.h>
 
-static tally_status unlock(th_device *device, tally_status status) {
-    th_lock_release(&device->lock);
-    return status;
-}
-
 bool th_device_visit_pools(th_device *device, bool (*visit)(th_pool *pool, void *context),
                            void *context) {
     bool is_over = false;
@@ -25,6 +20,13 @@ bool th_device_visit_pools(th_device *device, bool (*visit)(th_pool *pool, void 
     }
     th_lock_release(&device->lock);
     return is_over;
+}
+
+th_device *th_visit_all_pools(bool (*visit)(th_pool *pool, void *context), void *context) {
+    th_device *device = th_devices_ever_opened();
+    while (device != NULL && !th_device_visit_pools(device, visit, context))
+        device = device->next_ever_opened;
+    return device;
 }
 
 void th_device_forget_visitors(th_device *device) {
@@ -85,7 +87,7 @@ static tally_status destroy(void *context, th_pool *pool) {
     th_member *member = TH_LIST_FIRST(th_member, &device->members);
     while (member->pool != pool)
         member = TH_LIST_ITEM(th_member, member->link.next);
-    return unlock(device, remove_member(device, member));
+    return th_device_unlock(device, remove_member(device, member));
 }
 
 static tally_status add_member(th_device *device, const char *options, th_pool **pool) {
@@ -137,7 +139,7 @@ tally_status th_device_open_pools(th_device *device) {
 
 tally_status th_device_close_pools(th_device *device) {
     th_lock_acquire(&device->lock);
-    return unlock(device, close_pools(device));
+    return th_device_unlock(device, close_pools(device));
 }
 
 tally_status tally_pool_create(tally_device id, const char *options, tally_allocator **pool) {
@@ -148,7 +150,7 @@ tally_status tally_pool_create(tally_device id, const char *options, tally_alloc
     th_pool *created = NULL;
     TH_TRY(th_device_get(id, &device));
     th_lock_acquire(&device->lock);
-    TH_TRY(unlock(device, add_member(device, options, &created)));
+    TH_TRY(th_device_unlock(device, add_member(device, options, &created)));
     *pool = th_pool_allocator(created);
     return TALLY_OK;
 }

@@ -9,8 +9,6 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MOST_TRIES = 1000 };
-
 static _Atomic pid_t reporter;
 
 void th_run_report_note_open(void) {
@@ -18,18 +16,13 @@ void th_run_report_note_open(void) {
         reporter = getpid();
 }
 
-/* A signal handler may call exit on a thread that holds the lock, so the wait for it is bounded. */
 static bool read_books(th_device *device, tally_stats *stats) {
     th_lock *lock = th_pool_lock_of(device->built_in);
-    for (int tries = 0; tries < MOST_TRIES; tries++) {
-        if (th_lock_try(lock)) {
-            th_books_read(th_pool_books(device->built_in), stats);
-            th_lock_release(lock);
-            return true;
-        }
-        th_pause();
-    }
-    return false;
+    if (!th_lock_try_at_exit(lock))
+        return false;
+    th_books_read(th_pool_books(device->built_in), stats);
+    th_lock_release(lock);
+    return true;
 }
 
 __attribute__((destructor)) static void report_at_exit(void) {

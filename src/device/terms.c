@@ -61,15 +61,11 @@ static tally_status lock_for_term(tally_device id, const char *name, uint64_t by
     return TALLY_OK;
 }
 
-static tally_status unlock(th_device *device, tally_status status) {
-    th_lock_release(&device->lock);
-    return status;
-}
-
 tally_status tally_declare_external(tally_device id, const char *name, uint64_t bytes) {
     th_device *device = NULL;
     TH_TRY(lock_for_term(id, name, bytes, &device));
-    return unlock(device, th_account_set(&device->account, TALLY_TERM_EXTERNAL, name, bytes));
+    return th_device_unlock(device,
+                            th_account_set(&device->account, TALLY_TERM_EXTERNAL, name, bytes));
 }
 
 tally_status tally_observer_create(tally_device id, const char *name, tally_observer **observer) {
@@ -78,7 +74,7 @@ tally_status tally_observer_create(tally_device id, const char *name, tally_obse
     *observer = NULL;
     th_device *device = NULL;
     TH_TRY(lock_for_term(id, name, 0, &device));
-    return unlock(device, th_pool_add_observer(device->built_in, name, observer));
+    return th_device_unlock(device, th_pool_add_observer(device->built_in, name, observer));
 }
 
 static tally_status fail_no_room(th_device *device, uint64_t size) {
@@ -167,7 +163,7 @@ tally_status tally_arena_commit(tally_device id, const char *name, uint64_t size
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "an arena cannot have 0 bytes");
     th_device *device = NULL;
     TH_TRY(lock_for_term(id, name, size, &device));
-    return unlock(device, commit_arena(device, name, size, address));
+    return th_device_unlock(device, commit_arena(device, name, size, address));
 }
 
 static tally_status release_arena(th_device *device, const char *name) {
@@ -197,7 +193,7 @@ tally_status tally_arena_release(tally_device id, const char *name, tally_stream
     TH_TRY(th_driver_require_drain(&device->driver, "release an arena"));
     TH_TRY(th_driver_await(&device->driver, stream));
     TH_TRY(lock_for_term(id, name, 0, &device));
-    return unlock(device, release_arena(device, name));
+    return th_device_unlock(device, release_arena(device, name));
 }
 
 tally_status th_device_check_no_arena(const th_device *device) {

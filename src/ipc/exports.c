@@ -34,7 +34,6 @@ void th_exports_prepare(void) {
 }
 
 static tally_status add(th_export *self) {
-    TH_TRY(table.exports.buckets == NULL ? th_lookup_init(&table.exports) : TALLY_OK);
     TH_TRY(th_lookup_reserve(&table.exports));
     th_lookup_insert(&table.exports, &self->entry);
     return TALLY_OK;

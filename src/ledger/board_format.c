@@ -28,7 +28,7 @@ void th_slot_write(th_slot *slot, const void *record, size_t size) {
     older->checksum = checksum_of(sequence, record, size);
 }
 
-th_record *th_slot_newest(th_slot *slot) {
+th_board_record *th_slot_newest(th_slot *slot) {
     const size_t newer = slot->copies[1].sequence > slot->copies[0].sequence;
     for (size_t age = 0; age < 2; age++) {
         th_copy *copy = &slot->copies[newer ^ age];
@@ -65,7 +65,7 @@ void th_slot_mark_live(th_slot *slot) {
     }
 }
 
-bool th_record_marks_live(const th_record *record) {
+bool th_board_record_marks_live(const th_board_record *record) {
     return record->device.term_count == LIVE_MARK;
 }
 

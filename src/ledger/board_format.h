@@ -43,15 +43,15 @@ typedef struct th_live_table {
     } cells[TH_LIVE_CELLS];
 } th_live_table;
 
-typedef union th_record {
+typedef union th_board_record {
     th_process_record process;
     th_device_record device;
     th_live_table live;
-} th_record;
+} th_board_record;
 
 typedef struct th_copy {
     uint64_t checksum, sequence, size;
-    th_record record;
+    th_board_record record;
 } th_copy;
 
 /* Zero is a slot that was never written. */
@@ -65,7 +65,7 @@ _Static_assert(sizeof(th_slot) == 4432, "other releases find the slots by this s
 void th_slot_write(th_slot *slot, const void *record, size_t size);
 /* The newest whole record in a private copy of a slot, or NULL. Its contents are still unchecked.
  */
-th_record *th_slot_newest(th_slot *slot);
+th_board_record *th_slot_newest(th_slot *slot);
 
 /* False if no writer could have made this record. Otherwise it is now safe to use. */
 bool th_device_record_check(th_device_record *record);
@@ -73,7 +73,7 @@ bool th_device_record_check(th_device_record *record);
 /* A slot of live bytes is written once, with a record that readers of devices refuse. Its other
  * copy then holds the table, which changes too often for a checksum. */
 void th_slot_mark_live(th_slot *slot);
-bool th_record_marks_live(const th_record *record);
+bool th_board_record_marks_live(const th_board_record *record);
 
 static inline th_live_table *th_slot_live(th_slot *slot) {
     return &slot->copies[0].record.live;

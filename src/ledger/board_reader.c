@@ -25,8 +25,8 @@ static bool read_slots(int descriptor, th_slot *slots, size_t first, size_t coun
     return pread(descriptor, &slots[first], size, (off_t)(first * sizeof *slots)) == (ssize_t)size;
 }
 
-static th_record *whole_record(int descriptor, th_slot *slots, size_t index) {
-    th_record *record = th_slot_newest(&slots[index]);
+static th_board_record *whole_record(int descriptor, th_slot *slots, size_t index) {
+    th_board_record *record = th_slot_newest(&slots[index]);
     for (int i = 1; record == NULL && i < READ_ATTEMPTS && read_slots(descriptor, slots, index, 1);
          i++)
         record = th_slot_newest(&slots[index]);
@@ -53,7 +53,7 @@ static tally_status read_file(void *context, const char *name, int descriptor, s
     TH_TRY(TH_ARRAY_RESERVE(&self->slots, slot_count));
     TH_TRY(TH_ARRAY_RESERVE(&self->devices, slot_count));
     th_slot *slots = self->slots.items;
-    th_record *first =
+    th_board_record *first =
         read_slots(descriptor, slots, 0, slot_count) ? whole_record(descriptor, slots, 0) : NULL;
     if (first == NULL)
         return TALLY_OK;
@@ -68,8 +68,8 @@ static tally_status read_file(void *context, const char *name, int descriptor, s
         return TALLY_OK;
     tally_totals *device = NULL; /* that of the slot before */
     for (size_t index = 1; index < slot_count; index++) {
-        th_record *record = whole_record(descriptor, slots, index);
-        if (record != NULL && device != NULL && th_record_marks_live(record))
+        th_board_record *record = whole_record(descriptor, slots, index);
+        if (record != NULL && device != NULL && th_board_record_marks_live(record))
             device->live_bytes = th_live_table_read(th_slot_live(&slots[index]));
         device = NULL;
         if (record != NULL && th_device_record_check(&record->device)) {

@@ -7,6 +7,9 @@
 
 #define TH_SMALL_LIMIT TH_MIB
 
+#define TH_UNSET_GAUGE ((tally_gauge){TALLY_UNSET, TALLY_UNSET, TALLY_UNSET, TALLY_UNSET})
+#define TH_UNSET_QUANTITY ((tally_quantity){TH_UNSET_GAUGE, TH_UNSET_GAUGE, TH_UNSET_GAUGE})
+
 typedef enum th_size_class { TH_SMALL, TH_LARGE, TH_CLASS_COUNT } th_size_class;
 
 TH_INLINE th_size_class th_class_of(uint64_t size) {

@@ -2,9 +2,7 @@
 
 #include "ledger/scopes.h"
 
-static const tally_gauge no_gauge = {TALLY_UNSET, TALLY_UNSET, TALLY_UNSET, TALLY_UNSET};
-
-void th_combined_open(th_combined *combined, th_books *books, const th_torch_notes *torch) {
+void th_combined_open(th_combined *combined, th_books *books, const th_torch_counters *torch) {
     *combined = (th_combined){.torch = *torch};
     combined->has_vague_classes = th_books_current(books, TH_COMMITTED) > 0;
     th_scopes_move(books, &combined->books);
@@ -52,8 +50,8 @@ void th_combined_reuse(th_combined *combined, const th_amount *block) {
 void th_combined_read(const th_combined *combined, tally_stats *stats) {
     th_books_read(&combined->books, stats);
     if (combined->has_vague_classes) {
-        stats->cached.small = stats->cached.large = no_gauge;
-        stats->committed.small = stats->committed.large = no_gauge;
+        stats->cached.small = stats->cached.large = TH_UNSET_GAUGE;
+        stats->committed.small = stats->committed.large = TH_UNSET_GAUGE;
     }
 }
 

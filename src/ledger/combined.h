@@ -9,7 +9,7 @@
 
 typedef struct th_combined {
     th_books books;
-    th_torch_notes torch;
+    th_torch_counters torch;
     bool has_grown;         /* since the last allocation, which is then no cache hit */
     bool has_vague_classes; /* some memory was committed for no known size class */
 } th_combined;
@@ -20,7 +20,7 @@ typedef struct th_amount {
 } th_amount;
 
 /* Goes on from `books`, and takes their open scopes over. */
-void th_combined_open(th_combined *combined, th_books *books, const th_torch_notes *torch);
+void th_combined_open(th_combined *combined, th_books *books, const th_torch_counters *torch);
 
 /* `size_class` is TH_CLASS_COUNT if it is unknown. */
 void th_combined_commit(th_combined *combined, th_size_class size_class, int64_t change);

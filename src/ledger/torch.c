@@ -1,20 +1,21 @@
 #include "ledger/torch.h"
 
-void th_torch_count_pending(th_torch_notes *notes, th_size_class size_class, int64_t sign,
+void th_torch_count_pending(th_torch_counters *counters, th_size_class size_class, int64_t sign,
                             uint64_t requested, uint64_t size) {
     const int64_t amounts[TH_ACTIVE_QUANTITIES] = {
         [TH_BLOCKS] = 1, [TH_REQUESTED] = (int64_t)requested, [TH_ALLOCATED] = (int64_t)size};
     for (size_t quantity = 0; quantity < TH_ACTIVE_QUANTITIES; quantity++) {
-        notes->active[size_class][quantity].pending += sign * amounts[quantity];
-        notes->active[TH_ACTIVE_ALL][quantity].pending += sign * amounts[quantity];
+        counters->active[size_class][quantity].pending += sign * amounts[quantity];
+        counters->active[TH_ACTIVE_ALL][quantity].pending += sign * amounts[quantity];
     }
 }
 
-static void update_active_peaks(th_torch_notes *notes, const th_books *books, bool may_lower) {
+static void update_active_peaks(th_torch_counters *counters, const th_books *books,
+                                bool may_lower) {
     for (size_t i = 0; i <= TH_ACTIVE_ALL; i++) {
         const th_column *column = i == TH_ACTIVE_ALL ? &books->all : &books->classes[i];
         for (size_t quantity = 0; quantity < TH_ACTIVE_QUANTITIES; quantity++) {
-            th_active *active = &notes->active[i][quantity];
+            th_active *active = &counters->active[i][quantity];
             const int64_t now =
                 (int64_t)th_column_current(column, (th_quantity)quantity) + active->pending;
             if (may_lower || now > active->active_peak)
@@ -23,27 +24,26 @@ static void update_active_peaks(th_torch_notes *notes, const th_books *books, bo
     }
 }
 
-void th_torch_raise_peaks(th_torch_notes *notes, const th_books *books) {
-    update_active_peaks(notes, books, false);
+void th_torch_raise_peaks(th_torch_counters *counters, const th_books *books) {
+    update_active_peaks(counters, books, false);
 }
 
-void th_torch_reset_peaks(th_torch_notes *notes, const th_books *books) {
-    th_books_reset_peaks(&notes->segments);
-    th_books_reset_peaks(&notes->pieces);
-    update_active_peaks(notes, books, true);
+void th_torch_reset_peaks(th_torch_counters *counters, const th_books *books) {
+    th_books_reset_peaks(&counters->segments);
+    th_books_reset_peaks(&counters->inactive_split);
+    update_active_peaks(counters, books, true);
 }
 
-void th_torch_reset_cumulative(th_torch_notes *notes) {
-    th_books_reset_cumulative(&notes->segments);
-    th_books_reset_cumulative(&notes->pieces);
+void th_torch_reset_cumulative(th_torch_counters *counters) {
+    th_books_reset_cumulative(&counters->segments);
+    th_books_reset_cumulative(&counters->inactive_split);
     for (size_t i = 0; i <= TH_ACTIVE_ALL; i++)
         for (size_t quantity = 0; quantity < TH_ACTIVE_QUANTITIES; quantity++)
-            notes->active[i][quantity].pending_at_reset = notes->active[i][quantity].pending;
+            counters->active[i][quantity].pending_at_reset = counters->active[i][quantity].pending;
 }
 
 tally_torch_stats th_torch_from_stats(const tally_stats *stats) {
-    const tally_gauge no_gauge = {TALLY_UNSET, TALLY_UNSET, TALLY_UNSET, TALLY_UNSET};
-    const tally_quantity unset = {no_gauge, no_gauge, no_gauge};
+    const tally_quantity unset = TH_UNSET_QUANTITY;
     return (tally_torch_stats){.allocation = stats->blocks,
                                .allocated_bytes = stats->allocated,
                                .active = unset,
@@ -53,8 +53,8 @@ tally_torch_stats th_torch_from_stats(const tally_stats *stats) {
                                .reserved_bytes = stats->committed,
                                .inactive_split = unset,
                                .inactive_split_bytes = unset,
-                               .oversize_allocations = no_gauge,
-                               .oversize_segments = no_gauge,
+                               .oversize_allocations = TH_UNSET_GAUGE,
+                               .oversize_segments = TH_UNSET_GAUGE,
                                .max_split_size = TALLY_UNSET,
                                .num_alloc_retries = stats->num_retries,
                                .num_ooms = stats->num_ooms,
@@ -70,29 +70,29 @@ static tally_gauge with_pending(tally_gauge live, const th_active *active) {
                          .removed = live.removed - (active->pending - active->pending_at_reset)};
 }
 
-static tally_quantity active_of(const th_torch_notes *notes, const tally_quantity *live,
+static tally_quantity active_of(const th_torch_counters *counters, const tally_quantity *live,
                                 th_quantity quantity) {
     return (tally_quantity){
-        .all = with_pending(live->all, &notes->active[TH_ACTIVE_ALL][quantity]),
-        .small = with_pending(live->small, &notes->active[TH_SMALL][quantity]),
-        .large = with_pending(live->large, &notes->active[TH_LARGE][quantity]),
+        .all = with_pending(live->all, &counters->active[TH_ACTIVE_ALL][quantity]),
+        .small = with_pending(live->small, &counters->active[TH_SMALL][quantity]),
+        .large = with_pending(live->large, &counters->active[TH_LARGE][quantity]),
     };
 }
 
-void th_torch_add_pending(tally_torch_stats *view, const th_torch_notes *notes) {
-    view->active = active_of(notes, &view->allocation, TH_BLOCKS);
-    view->active_bytes = active_of(notes, &view->allocated_bytes, TH_ALLOCATED);
-    view->requested_bytes = active_of(notes, &view->requested_bytes, TH_REQUESTED);
+void th_torch_add_pending(tally_torch_stats *view, const th_torch_counters *counters) {
+    view->active = active_of(counters, &view->allocation, TH_BLOCKS);
+    view->active_bytes = active_of(counters, &view->allocated_bytes, TH_ALLOCATED);
+    view->requested_bytes = active_of(counters, &view->requested_bytes, TH_REQUESTED);
 }
 
-tally_torch_stats th_torch_read(const th_torch_notes *notes, const th_books *books) {
+tally_torch_stats th_torch_read(const th_torch_counters *counters, const th_books *books) {
     tally_stats stats;
     th_books_read(books, &stats);
     tally_torch_stats view = th_torch_from_stats(&stats);
-    th_torch_add_pending(&view, notes);
-    view.segment = th_books_quantity(&notes->segments, TH_BLOCKS);
-    view.inactive_split = th_books_quantity(&notes->pieces, TH_BLOCKS);
-    view.inactive_split_bytes = th_books_quantity(&notes->pieces, TH_CACHED);
+    th_torch_add_pending(&view, counters);
+    view.segment = th_books_quantity(&counters->segments, TH_BLOCKS);
+    view.inactive_split = th_books_quantity(&counters->inactive_split, TH_BLOCKS);
+    view.inactive_split_bytes = th_books_quantity(&counters->inactive_split, TH_CACHED);
     view.oversize_allocations = view.oversize_segments = (tally_gauge){0};
     view.max_split_size = -1;
     view.num_sync_all_streams = books->counts.full_syncs;

@@ -15,14 +15,14 @@ tally_xla_stats th_xla_from_stats(const tally_stats *stats) {
                              .peak_pool_bytes = stats->committed.all.peak};
 }
 
-tally_xla_stats th_xla_read(const th_xla_notes *notes, const th_books *books) {
+tally_xla_stats th_xla_read(const th_xla_counters *counters, const th_books *books) {
     tally_stats stats;
     th_books_read(books, &stats);
     tally_xla_stats view = th_xla_from_stats(&stats);
-    view.num_allocs -= notes->cleared_allocs;
-    view.largest_alloc_size = (int64_t)notes->largest_block;
-    if (notes->is_watching)
-        view.peak_bytes_in_use = th_watch_peak(books, &notes->watch, TH_ALLOCATED);
+    view.num_allocs -= counters->cleared_allocs;
+    view.largest_alloc_size = (int64_t)counters->largest_block;
+    if (counters->is_watching)
+        view.peak_bytes_in_use = th_watch_peak(books, &counters->watch, TH_ALLOCATED);
     return view;
 }
 
@@ -32,23 +32,23 @@ void th_xla_bound(tally_xla_stats *stats, uint64_t bound) {
         stats->bytes_limit = (int64_t)bound;
 }
 
-void th_xla_clear(th_xla_notes *notes, th_books *books) {
-    notes->cleared_allocs += th_xla_read(notes, books).num_allocs;
-    notes->largest_block = 0;
-    th_xla_reset_peak(notes, books);
-    th_watch_open(books, &notes->watch);
-    notes->is_watching = true;
+void th_xla_clear(th_xla_counters *counters, th_books *books) {
+    counters->cleared_allocs += th_xla_read(counters, books).num_allocs;
+    counters->largest_block = 0;
+    th_xla_reset_peak(counters, books);
+    th_watch_open(books, &counters->watch);
+    counters->is_watching = true;
 }
 
-void th_xla_reset_peak(th_xla_notes *notes, th_books *books) {
-    if (notes->is_watching) {
-        th_watch_close(books, &notes->watch);
-        notes->is_watching = false;
+void th_xla_reset_peak(th_xla_counters *counters, th_books *books) {
+    if (counters->is_watching) {
+        th_watch_close(books, &counters->watch);
+        counters->is_watching = false;
     }
 }
 
-void th_xla_reset_count(th_xla_notes *notes) {
-    notes->cleared_allocs = 0;
+void th_xla_reset_count(th_xla_counters *counters) {
+    counters->cleared_allocs = 0;
 }
 
 /* PJRT_Device_MemoryStats_Args: three fields of the caller's, bytes_in_use, and then pairs of an

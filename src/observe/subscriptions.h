@@ -49,6 +49,12 @@ static inline void th_sink_send(const th_sink *sink, const tally_event *event) {
     th_callout_end();
 }
 
+/* Tells a new sink of something that happened before it came. */
+static inline void th_sink_send_earlier(const th_sink *sink, tally_event event) {
+    event.flags |= TALLY_EVENT_IS_EARLIER;
+    th_sink_send(sink, &event);
+}
+
 static inline void th_emitter_send(const th_emitter *emitter, const tally_event *event) {
     for (size_t i = 0; i < emitter->sink_count; i++)
         th_sink_send(emitter->sinks[i], event);

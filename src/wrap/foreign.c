@@ -176,9 +176,7 @@ static tally_status on_configure(tally_allocator *self, const char *options) {
 }
 
 static void unset_what_a_cache_changes(tally_stats *stats) {
-    const tally_gauge gauge = {TALLY_UNSET, TALLY_UNSET, TALLY_UNSET, TALLY_UNSET};
-    const tally_quantity unset = {gauge, gauge, gauge};
-    stats->allocated = stats->pending = stats->cached = stats->committed = unset;
+    stats->allocated = stats->pending = stats->cached = stats->committed = TH_UNSET_QUANTITY;
     stats->num_cache_hits = stats->num_retries = TALLY_UNSET;
     stats->num_driver_allocs = stats->num_driver_frees = TALLY_UNSET;
 }

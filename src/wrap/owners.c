@@ -36,7 +36,7 @@ static th_ownership *record_of(th_entry *entry) {
 
 tally_status th_owners_add(th_tracker *owner, const void *pointer, uint64_t size,
                            tally_stream stream) {
-    TH_TRY(table.buckets != NULL ? th_lookup_reserve(&table) : th_lookup_init(&table));
+    TH_TRY(th_lookup_reserve(&table));
     TH_TRY(th_records_reserve(&records, sizeof(th_ownership), 1));
     th_ownership *record = th_records_take(&records);
     *record = (th_ownership){.entry.key = th_address_of(pointer),
@@ -49,10 +49,7 @@ tally_status th_owners_add(th_tracker *owner, const void *pointer, uint64_t size
 }
 
 void th_owners_remove(th_ownership *record) {
-    th_entry **slot = th_lookup_bucket(&table, record->entry.key);
-    while (*slot != &record->entry)
-        slot = &(*slot)->next;
-    th_lookup_remove(&table, slot);
+    th_lookup_remove_entry(&table, &record->entry);
     th_records_give(&records, record);
 }
 
@@ -70,7 +67,7 @@ th_ownership *th_owners_find(const th_tracker *owner, const void *pointer) {
 }
 
 void th_owners_recount(const th_tracker *owner, uint64_t *blocks, uint64_t *bytes) {
-    for (uint64_t i = 0; table.buckets != NULL && i <= UINT64_MAX >> table.shift; i++) {
+    for (uint64_t i = 0; i < th_lookup_bucket_count(&table); i++) {
         for (th_entry *entry = table.buckets[i]; entry != NULL; entry = entry->next) {
             if (record_of(entry)->owner == owner) {
                 *blocks += 1;

@@ -14,7 +14,7 @@ enum { IS_RAW = 1, IS_A_WORKER = 2, MOST_SLOTS = 8 };
 static size_t seal(th_slot *slots, const uint8_t *data, size_t size, bool is_a_worker) {
     size_t count = 0;
     for (; count < MOST_SLOTS && size >= 2; count++) {
-        th_record record;
+        th_board_record record;
         const size_t length = th_min(th_min(data[0] + 256U * data[1], size - 2), sizeof record);
         memset(&record, 0, sizeof record);
         memcpy(&record, data + 2, length);

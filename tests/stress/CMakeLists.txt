@@ -1,4 +1,4 @@
-tallyheap_add_test(test_killed_workers test_killed_workers.c ../totals/crew.c)
+tallyheap_add_test(test_killed_workers test_killed_workers.c ../totals/workers.c)
 
 if(NOT CMAKE_CROSSCOMPILING) # it would measure the emulator's memory
   tallyheap_add_test(test_stress test_stress.c)

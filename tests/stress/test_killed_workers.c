@@ -1,7 +1,7 @@
 /* Workers are killed at random moments while their parent adds them up. The argument is the number
  * of kills. */
 #include "support/seeds.h"
-#include "totals/crew.h"
+#include "totals/workers.h"
 
 #include <time.h>
 
@@ -57,27 +57,27 @@ static void the_sum_counts_exactly_the_living(void **state) {
     (void)state;
     const int64_t all_windows = (1 << WORKERS) - 1;
     uint64_t random = position.seed = first_seed();
-    worker crew[WORKERS];
+    worker workers[WORKERS];
     for (size_t i = 0; i < WORKERS; i++)
-        crew[i] = hire(i);
+        workers[i] = hire(i);
     for (position.operation = 1; position.operation <= kills; position.operation++) {
         for (uint64_t reads = random_below(&random, 8); reads > 0; reads--)
             check_sum(all_windows, WORKERS);
         const size_t victim = random_below(&random, WORKERS);
-        worker_kill(&crew[victim]);
+        worker_kill(&workers[victim]);
         check_sum(all_windows & ~(INT64_C(1) << victim), WORKERS - 1);
-        assert_is(board_files_of(crew[victim].pid, NULL), 0);
+        assert_is(board_files_of(workers[victim].pid, NULL), 0);
 
         /* This one may die while it makes its file. */
         const worker newborn = worker_start();
         worker_begin(&newborn, declare_window, GIB);
         nanosleep(&(struct timespec){.tv_nsec = (long)random_below(&random, 400000)}, NULL);
         worker_kill(&newborn);
-        crew[victim] = hire(victim);
+        workers[victim] = hire(victim);
     }
     position.operation = 0;
     for (size_t i = 0; i < WORKERS; i++)
-        worker_kill(&crew[i]);
+        worker_kill(&workers[i]);
     assert_status(TALLY_ERROR_NO_WORKERS,
                   tally_sum_worker_totals("card-A", &(tally_totals)TALLY_INIT(tally_totals)));
 }

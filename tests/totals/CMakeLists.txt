@@ -1,5 +1,5 @@
 foreach(name test_terms test_workers test_board)
-  tallyheap_add_test(${name} ${name}.c crew.c)
+  tallyheap_add_test(${name} ${name}.c workers.c)
 endforeach()
 
 # What the tests of ps, top and metrics look at.

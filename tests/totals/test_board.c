@@ -1,7 +1,7 @@
 /* The board's files: private, optional, and never trusted. */
-#include "crew.h"
 #include "ledger/board_format.h"
 #include "support/random.h"
+#include "workers.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -97,7 +97,7 @@ static void no_contents_can_harm_a_reader(void **state) {
     for (int round = 0; round < 3000; round++) {
         th_slot slots[2] = {v->slots[0], v->slots[1]};
         th_slot *slot = &slots[round % 2];
-        th_record record = *th_slot_newest(slot);
+        th_board_record record = *th_slot_newest(slot);
         /* Half of the damage gets a valid checksum. */
         const bool is_sealed = round % 4 < 2;
         unsigned char *bytes = is_sealed ? (unsigned char *)&record : (unsigned char *)slot;

@@ -1,6 +1,6 @@
 /* One allocator, one device in one process, and the budget. */
-#include "crew.h"
 #include "pool/core/state.h"
+#include "workers.h"
 
 #include <pthread.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 /* A parent's view of its workers. */
-#include "crew.h"
+#include "workers.h"
 
 #include <signal.h>
 #include <stdio.h>

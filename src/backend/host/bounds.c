@@ -72,6 +72,6 @@ bool th_host_resident_bytes(uint64_t *bytes) {
     (void)strtoull(rest, &rest, 10);
     const uint64_t resident = strtoull(rest, &rest, 10);
     const uint64_t in_files = strtoull(rest, NULL, 10);
-    *bytes = (resident - th_min(resident, in_files)) * (uint64_t)sysconf(_SC_PAGESIZE);
+    *bytes = th_less(resident, in_files) * (uint64_t)sysconf(_SC_PAGESIZE);
     return true;
 }

@@ -16,7 +16,7 @@ static uint64_t page_size(void) {
 
 static th_span whole_pages(th_span range) {
     const uint64_t start = th_round_up(range.address, page_size());
-    return (th_span){start, th_max(th_round_down(th_span_end(&range), page_size()), start) - start};
+    return (th_span){start, th_less(th_round_down(th_span_end(&range), page_size()), start)};
 }
 
 bool th_host_drop(th_span range) {

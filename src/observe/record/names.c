@@ -23,11 +23,9 @@ static uint64_t find(const th_name_table *table, uint64_t hash, const void *byte
 
 static uint64_t add(th_names *names, th_name_table *table, const void *bytes, size_t size,
                     uint64_t id) {
-    const bool has_room =
-        names->bytes < MOST_BYTES &&
-        (table->lookup.buckets != NULL || th_lookup_init(&table->lookup) == TALLY_OK) &&
-        th_lookup_reserve(&table->lookup) == TALLY_OK &&
-        TH_ARRAY_RESERVE(&table->all, table->all.count + 1) == TALLY_OK;
+    const bool has_room = names->bytes < MOST_BYTES &&
+                          th_lookup_reserve(&table->lookup) == TALLY_OK &&
+                          TH_ARRAY_RESERVE(&table->all, table->all.count + 1) == TALLY_OK;
     th_name *name = has_room ? malloc(sizeof *name + size + 1) : NULL;
     if (name == NULL)
         return 0;

@@ -7,9 +7,7 @@ th_note *th_notes_open(th_notes *notes, uint64_t address) {
     th_note *note = th_notes_find(notes, address);
     if (note != NULL)
         return note;
-    if (notes->count == MOST_NOTES ||
-        (notes->lookup.buckets == NULL && th_lookup_init(&notes->lookup) != TALLY_OK) ||
-        th_lookup_reserve(&notes->lookup) != TALLY_OK ||
+    if (notes->count == MOST_NOTES || th_lookup_reserve(&notes->lookup) != TALLY_OK ||
         th_records_reserve(&notes->store, sizeof *note, 1) != TALLY_OK)
         return NULL;
     note = th_records_take(&notes->store);

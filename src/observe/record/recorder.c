@@ -492,16 +492,11 @@ tally_status tally_record_keeper(const void *pointer, const char *description) {
 
 /* ---- The process's start and end ---- */
 
-/* A signal handler may call exit on a thread that holds the lock, so the wait for it is bounded. */
 __attribute__((destructor)) static void finish_at_exit(void) {
-    for (int tries = 0; tries < 1000 && recorder.number > 0; tries++) {
-        if (th_lock_try(&recorder.lock)) {
-            if (recorder.phase != IDLE && recorder.pid == getpid())
-                finish_file(TH_END_EXIT);
-            th_lock_release(&recorder.lock);
-            return;
-        }
-        (void)nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    if (recorder.number > 0 && th_lock_try_at_exit(&recorder.lock)) {
+        if (recorder.phase != IDLE && recorder.pid == getpid())
+            finish_file(TH_END_EXIT);
+        th_lock_release(&recorder.lock);
     }
 }
 

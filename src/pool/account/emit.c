@@ -10,7 +10,7 @@ TH_INLINE tally_event range_event(const th_pool *pool, uint32_t kind, const th_r
         const th_lane *lane = region->arena->lane;
         event.flags = region->is_segment ? TALLY_EVENT_IS_SEGMENT : 0;
         event.stream = lane->stream->handle;
-        event.private_pool = lane->private_pool != NULL ? lane->private_pool->id : 0;
+        event.private_pool = th_private_pool_of(lane);
     }
     event.address = span.address;
     event.size = span.size;
@@ -27,7 +27,7 @@ TH_INLINE tally_event block_event(const th_pool *pool, uint32_t kind, const th_b
 
 static tally_event mapping_event(const th_pool *pool, uint32_t kind, const th_mapping *mapping) {
     tally_event event = range_event(pool, kind, mapping->region, mapping->span);
-    event.flags |= mapping->extent->active_mapping != mapping ? TALLY_EVENT_IS_SPARE : 0;
+    event.flags |= th_is_spare(mapping) ? TALLY_EVENT_IS_SPARE : 0;
     return event;
 }
 
@@ -115,28 +115,23 @@ void th_emit_oom(th_pool *pool, tally_stream stream, const tally_oom *oom) {
     send(pool, event);
 }
 
-static void replay_state(const th_sink *sink, tally_event event) {
-    event.flags |= TALLY_EVENT_IS_EARLIER;
-    th_sink_send(sink, &event);
-}
-
 static void describe_block(const th_pool *pool, const th_sink *sink, const th_block *block) {
     if (block->state == TH_BLOCK_LIVE || block->state == TH_BLOCK_PENDING)
-        replay_state(sink, block_event(pool, TALLY_EVENT_ALLOC, block));
+        th_sink_send_earlier(sink, block_event(pool, TALLY_EVENT_ALLOC, block));
     if (block->state == TH_BLOCK_PENDING) {
         tally_event event = block_event(pool, TALLY_EVENT_FREE, block);
         event.flags |= TALLY_EVENT_IS_PENDING;
-        replay_state(sink, event);
+        th_sink_send_earlier(sink, event);
     }
 }
 
 static void describe_region(const th_pool *pool, const th_sink *sink, const th_region *region) {
-    replay_state(sink, range_event(pool, TALLY_EVENT_RESERVE, region, region->span));
+    th_sink_send_earlier(sink, range_event(pool, TALLY_EVENT_RESERVE, region, region->span));
     if (region->is_segment)
-        replay_state(sink, range_event(pool, TALLY_EVENT_MAP, region, region->span));
+        th_sink_send_earlier(sink, range_event(pool, TALLY_EVENT_MAP, region, region->span));
     TH_MAPPINGS_EACH(mapping, region, region->span)
         if (mapping->is_accessible)
-            replay_state(sink, mapping_event(pool, TALLY_EVENT_MAP, mapping));
+            th_sink_send_earlier(sink, mapping_event(pool, TALLY_EVENT_MAP, mapping));
     for (const th_block *block = region->edge.after; block != &region->edge; block = block->after)
         describe_block(pool, sink, block);
 }
@@ -144,9 +139,9 @@ static void describe_region(const th_pool *pool, const th_sink *sink, const th_r
 void th_emit_state(th_emitter *emitter, const th_sink *sink) {
     const th_pool *pool = TH_CONTAINER(emitter, th_pool, api.emitter);
     const th_span committed = {0, th_current(pool, TH_COMMITTED)};
-    replay_state(sink, range_event(pool, TALLY_EVENT_OPEN, NULL, (th_span){0}));
+    th_sink_send_earlier(sink, range_event(pool, TALLY_EVENT_OPEN, NULL, (th_span){0}));
     if (committed.size > 0)
-        replay_state(sink, range_event(pool, TALLY_EVENT_COMMIT, NULL, committed));
+        th_sink_send_earlier(sink, range_event(pool, TALLY_EVENT_COMMIT, NULL, committed));
     TH_LIST_EACH(th_region, region, &pool->memory.regions)
         if (!region->is_leaving)
             describe_region(pool, sink, region);

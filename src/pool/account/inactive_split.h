@@ -11,7 +11,7 @@ TH_INLINE void th_count_inactive_split(th_pool *pool, const th_block *block, boo
     const th_region *region = block->region;
     if (!region->is_segment)
         return;
-    th_books *pieces = &pool->account.view_counters.torch.pieces;
+    th_books *pieces = &pool->account.view_counters.torch.inactive_split;
     th_column *column = &pieces->classes[region->arena->size_class];
     uint64_t neighbours = 0;
     uint64_t beside = 0;

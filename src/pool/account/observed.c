@@ -73,26 +73,23 @@ static void emit_span(const tally_observer *observer, uint32_t kind, uint32_t fl
     th_emitter_send(&observer->emitter, &event);
 }
 
-static void tell(const th_sink *sink, tally_event event) {
-    event.flags |= TALLY_EVENT_IS_EARLIER;
-    th_sink_send(sink, &event);
-}
-
 void th_observed_describe(th_emitter *emitter, const th_sink *sink) {
     const tally_observer *observer = TH_CONTAINER(emitter, tally_observer, emitter);
     tally_event opening = span_event(observer, TALLY_EVENT_OPEN, 0, (th_span){0});
     opening.tag = observer->name;
-    tell(sink, opening);
+    th_sink_send_earlier(sink, opening);
     if (observer->reported > 0)
-        tell(sink, span_event(observer, TALLY_EVENT_COMMIT, 0, (th_span){0, observer->reported}));
+        th_sink_send_earlier(
+            sink, span_event(observer, TALLY_EVENT_COMMIT, 0, (th_span){0, observer->reported}));
     for (size_t i = 0; i < observer->ranges.count; i++) {
         const range *each = (const range *)observer->ranges.items[i];
-        tell(sink, span_event(observer, TALLY_EVENT_MAP, each->flags, each->span));
+        th_sink_send_earlier(sink, span_event(observer, TALLY_EVENT_MAP, each->flags, each->span));
     }
     EACH_BLOCK(block, observer) {
-        tell(sink, block_event(observer, TALLY_EVENT_ALLOC, 0, block));
+        th_sink_send_earlier(sink, block_event(observer, TALLY_EVENT_ALLOC, 0, block));
         if (block->is_pending)
-            tell(sink, block_event(observer, TALLY_EVENT_FREE, TALLY_EVENT_IS_PENDING, block));
+            th_sink_send_earlier(
+                sink, block_event(observer, TALLY_EVENT_FREE, TALLY_EVENT_IS_PENDING, block));
     }
 }
 
@@ -254,7 +251,7 @@ TH_INLINE void drop(tally_observer *observer, th_entry **slot) {
         end_life(observer, block, false);
     }
     if (TH_UNLIKELY(block->generation != observer->generation && observer->reported == 0))
-        observer->inherited -= th_min(observer->inherited, block->size);
+        observer->inherited = th_less(observer->inherited, block->size);
     hold(observer, -(int64_t)block->size, block->requested);
     th_lookup_remove(&observer->blocks, slot);
     th_records_give(&observer->spare_blocks, block);

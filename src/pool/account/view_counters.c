@@ -94,8 +94,8 @@ static int64_t noted_now(const th_books *books, th_quantity quantity) {
 static tally_status expect_noted(const char *name, int64_t noted, int64_t found) {
     return noted == found ? TALLY_OK
                           : th_fail(TALLY_ERROR_CORRUPT,
-                                    "corrupt notes: %s: %" PRId64 " noted, %" PRId64 " found", name,
-                                    noted, found);
+                                    "corrupt counters: %s: %" PRId64 " noted, %" PRId64 " found",
+                                    name, noted, found);
 }
 
 static tally_status verify_combined(th_pool *pool, const th_observed_totals *observed) {
@@ -120,7 +120,7 @@ tally_status th_view_counters_verify(th_pool *pool) {
         for (th_block *block = region->edge.after; block != &region->edge; block = block->after)
             recount_block(pool, block, &count);
     }
-    const th_torch_notes *torch = &pool->account.view_counters.torch;
+    const th_torch_counters *torch = &pool->account.view_counters.torch;
     const th_active *active = torch->active[TH_ACTIVE_ALL];
     const tally_tag_stats untagged =
         th_tags_read(&pool->account.view_counters.tags, th_public_books(pool), 0);
@@ -129,8 +129,10 @@ tally_status th_view_counters_verify(th_pool *pool) {
     count.untagged_bytes += (int64_t)observed.untagged_bytes;
     TH_TRY(verify_combined(pool, &observed));
     TH_TRY(expect_noted("segments", noted_now(&torch->segments, TH_BLOCKS), count.segments));
-    TH_TRY(expect_noted("split blocks", noted_now(&torch->pieces, TH_BLOCKS), count.pieces));
-    TH_TRY(expect_noted("split bytes", noted_now(&torch->pieces, TH_CACHED), count.piece_bytes));
+    TH_TRY(
+        expect_noted("split blocks", noted_now(&torch->inactive_split, TH_BLOCKS), count.pieces));
+    TH_TRY(expect_noted("split bytes", noted_now(&torch->inactive_split, TH_CACHED),
+                        count.piece_bytes));
     TH_TRY(expect_noted("pending blocks", active[TH_BLOCKS].pending, count.pending_blocks));
     TH_TRY(expect_noted("pending requests", active[TH_REQUESTED].pending, count.pending_requested));
     if (!pool->account.live.is_unknown)

@@ -18,7 +18,7 @@ void th_count_reusable(th_pool *pool, const th_block *block);
 void th_count_segment(th_pool *pool, th_size_class size_class, bool is_added);
 /* When the pool is destroyed. */
 void th_view_counters_close(th_pool *pool);
-/* Recounts the notes from the heap. */
+/* Recounts these counters from the heap. */
 tally_status th_view_counters_verify(th_pool *pool);
 /* Both reset the books too. */
 void th_reset_peaks(th_pool *pool);

@@ -62,7 +62,7 @@ tally_status th_check_empty(const th_pool *pool, const char *purpose) {
 tally_status th_drain_and_trim(th_pool *pool) {
     /* The end of a workspace is a free, which the drain must cover. */
     if (!th_is_capturing(pool))
-        th_workspaces_drop(pool);
+        th_workspaces_drop(pool, (th_selection){0});
     TH_TRY(th_host_queue_drain(pool, NULL));
     return th_trim(pool, TH_WAIT);
 }

@@ -37,7 +37,7 @@ static tally_status check_options(const th_driver *driver, const th_pool_options
                        "tally_retire_stream instead",
                        driver->name);
     }
-    return th_events_check_options(options);
+    return th_check_annotation_options(options);
 }
 
 tally_status th_options_choose(const th_driver *driver, const char *options,
@@ -121,15 +121,14 @@ static tally_status configure(th_pool *pool, const char *text) {
     th_options_adopt(pool, &options);
     const th_wait_mode wait_mode = lowers_a_limit ? th_allowed_wait_mode(pool) : TH_SKIP_BUSY;
     if (annotates)
-        th_events_annotate(pool);
+        th_pool_annotate(pool);
     /* The options hold from here on. What the driver will not take back now goes later. */
     const bool holds_too_much = th_current(pool, TH_COMMITTED) > options.limit ||
                                 th_current(pool, TH_CACHED) > options.cache_limit;
     if (holds_too_much && wait_mode != TH_SKIP_BUSY)
         (void)th_host_queue_drain(pool, NULL);
     const uint64_t committed = th_current(pool, TH_COMMITTED);
-    (void)th_shrink(pool, (th_selection){0}, committed - th_min(committed, options.limit),
-                    wait_mode);
+    (void)th_shrink(pool, (th_selection){0}, th_less(committed, options.limit), wait_mode);
     th_cache_limit_apply(pool, wait_mode);
     return TALLY_OK;
 }

@@ -7,7 +7,7 @@
 /* Unlike a free, these calls take a pointer into the middle of a block. */
 static tally_status find_live(th_pool *pool, const void *pointer, th_block **block) {
     const uint64_t address = th_address_of(pointer);
-    *block = (th_block *)*th_lookup_slot(&pool->cache.live, address);
+    *block = th_live_block_at(pool, address);
     *block = *block != NULL ? *block : th_block_around(pool, address);
     if (*block == NULL || (*block)->state != TH_BLOCK_LIVE) {
         return th_fail(TALLY_ERROR_UNKNOWN_POINTER,
@@ -35,10 +35,9 @@ static tally_status locate(th_pool *pool, const void *pointer, tally_location *l
     th_block *block = NULL;
     TH_TRY(find_live(pool, pointer, &block));
     const th_region *region = block->region;
-    const th_private_pool *private_pool = region->arena->lane->private_pool;
     const tally_location whole = {.region = region->handle,
                                   .offset = th_address_of(pointer) - region->span.address,
-                                  .private_pool = private_pool != NULL ? private_pool->id : 0,
+                                  .private_pool = th_private_pool_of(region->arena->lane),
                                   .block_size = block->size};
     return th_sized_write(location, &whole, sizeof whole, "location");
 }

@@ -163,7 +163,7 @@ tally_status th_pool_create(th_driver *driver, const th_pool_owner *owner, const
     th_fork_guard_add(&pool->api.fork_guard, &pool->lock, TH_RANK_POOL, after_fork_in_child);
     th_account_add_live(owner->account, &pool->account.live);
     th_view_counters_refresh(pool);
-    th_events_open(pool);
+    th_pool_open_emitter(pool);
     *created = pool;
     return TALLY_OK;
 }
@@ -187,7 +187,7 @@ static tally_status check_unused(th_pool *pool) {
 tally_status th_pool_destroy(th_pool *pool) {
     th_lock_acquire(&pool->lock);
     TH_TRY(th_pool_unlock(pool, check_unused(pool)));
-    th_events_close(pool);
+    th_pool_close_emitter(pool);
     th_fork_guard_remove(&pool->api.fork_guard);
     th_view_counters_close(pool);
     th_account_remove_live(pool->owner.account, &pool->account.live);

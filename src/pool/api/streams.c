@@ -13,7 +13,7 @@
 
 /* The stream behind which the block's next owner is sure to run. */
 static tally_status next_owner_stream(th_pool *pool, th_block *block, th_stream **stream) {
-    const th_use *use = (block->flags & TH_BLOCK_HAS_USES) != 0 ? block->used.uses : NULL;
+    const th_use *use = th_block_uses(block);
     const bool is_borrowed = use != NULL && (block->flags & TH_BLOCK_OWNER_STREAM_UNUSED) != 0;
     *stream = is_borrowed ? use->stream : th_region_stream(block->region);
     for (; use != NULL && (*stream)->state != TH_STREAM_OPEN; use = use->next_of_block)
@@ -54,7 +54,7 @@ static tally_status retire(th_pool *pool, tally_stream handle) {
     if (stream == NULL || !th_driver_has_events(pool->driver))
         return TALLY_OK;
     th_lane *lane = stream->own_lane;
-    if (stream->entered_lane != NULL || th_holds_workspace(pool, stream)) {
+    if (stream->entered_lane != NULL || th_workspace_holder(pool, stream) != NULL) {
         return th_fail(TALLY_ERROR_IN_USE, "cannot retire stream %p: %s", handle,
                        stream->entered_lane != NULL ? "it has not left its private pool"
                                                     : "its workspace has not been released");

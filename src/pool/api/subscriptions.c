@@ -25,13 +25,13 @@ static void on_sinks_changed(th_emitter *emitter) {
         th_emitter_wants_sites(emitter) ? &pool->api.site_ops : pool->api.plain_ops;
 }
 
-tally_status th_events_check_options(const th_pool_options *options) {
+tally_status th_check_annotation_options(const th_pool_options *options) {
     return options->red_zone == TH_NO_BOUND || options->red_zone <= TH_MIB
                ? th_annotation_check(options->annotate)
                : th_fail(TALLY_ERROR_BAD_OPTION, "red_zone is at most 1MiB");
 }
 
-void th_events_annotate(th_pool *pool) {
+void th_pool_annotate(th_pool *pool) {
     /* Without a gap, the byte after a block that needed no rounding is its neighbour's. */
     enum { USUAL_RED_ZONE = 16 };
     th_annotation *annotation = &pool->api.annotation;
@@ -47,7 +47,7 @@ void th_events_annotate(th_pool *pool) {
     pool->round_up_by = pool->driver->table.padding + red_zone + pool->alignment - 1;
 }
 
-void th_events_open(th_pool *pool) {
+void th_pool_open_emitter(th_pool *pool) {
     th_recorder_obey_environment();
     pool->api.plain_ops = pool->allocator.ops;
     pool->api.site_ops = *pool->api.plain_ops;
@@ -59,11 +59,11 @@ void th_events_open(th_pool *pool) {
         .blank = {.device = pool->owner.device, .device_name = pool->owner.device_name}};
     th_subscriptions_add_emitter(&pool->api.emitter);
     th_lock_acquire(&pool->lock);
-    th_events_annotate(pool);
+    th_pool_annotate(pool);
     th_lock_release(&pool->lock);
 }
 
-void th_events_close(th_pool *pool) {
+void th_pool_close_emitter(th_pool *pool) {
     th_subscriptions_remove_emitter(&pool->api.emitter);
     th_annotation_close(&pool->api.annotation);
 }

@@ -4,11 +4,11 @@
 
 #include "pool/core/state.h"
 
-tally_status th_events_check_options(const th_pool_options *options);
+tally_status th_check_annotation_options(const th_pool_options *options);
 /* Follows the options `annotate` and `red_zone`, and so sets the rounding. The pool is empty. */
-void th_events_annotate(th_pool *pool);
+void th_pool_annotate(th_pool *pool);
 /* Neither of these two expects the pool's lock. */
-void th_events_open(th_pool *pool);
-void th_events_close(th_pool *pool);
+void th_pool_open_emitter(th_pool *pool);
+void th_pool_close_emitter(th_pool *pool);
 
 #endif

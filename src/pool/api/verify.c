@@ -49,9 +49,8 @@ static tally_status check_used(const th_pool *pool, const th_block *block, uint6
     totals[TH_ALLOCATED] += block->size;
     TH_TRY(expect(block->size == th_block_size_for(pool, block->used.requested), at,
                   "a block's size does not match its request"));
-    return expect(block->state == TH_BLOCK_LIVE &&
-                      *th_lookup_slot(&pool->cache.live, at) == &block->entry,
-                  at, "a live block cannot be looked up");
+    return expect(block->state == TH_BLOCK_LIVE && th_live_block_at(pool, at) == block, at,
+                  "a live block cannot be looked up");
 }
 
 static tally_status check_users(const th_region *region) {
@@ -149,9 +148,6 @@ static tally_status verify(th_pool *pool) {
 }
 
 tally_status th_pool_verify(tally_allocator *self) {
-    th_pool *pool = th_pool_from(self);
-    th_lock_acquire(&pool->lock);
-    const tally_status status = verify(pool);
-    th_lock_release(&pool->lock);
-    return status;
+    th_pool *pool = th_pool_lock(self);
+    return th_pool_unlock(pool, verify(pool));
 }

@@ -35,7 +35,7 @@ static void show_free(walk *self, const th_block *block) {
     const th_span whole = th_block_span(block);
     th_span backed = block->region->is_segment ? whole : (th_span){0};
     TH_MAPPINGS_EACH(mapping, block->region, whole) {
-        if (mapping->extent->active_mapping != mapping)
+        if (th_is_spare(mapping))
             continue;
         if (mapping->span.address != th_span_end(&backed)) {
             show_cached(self, whole, backed);
@@ -53,7 +53,7 @@ static void show_region(walk *self, const th_region *region) {
         .flags = (region->is_segment ? TALLY_PIECE_IN_SEGMENT : 0) |
                  (region->arena->size_class == TH_SMALL ? TALLY_PIECE_AMONG_SMALL : 0),
         .stream = lane->stream->handle,
-        .private_pool = lane->private_pool != NULL ? lane->private_pool->id : 0};
+        .private_pool = th_private_pool_of(lane)};
     for (const th_block *block = region->edge.after; block != &region->edge; block = block->after) {
         if (block->state == TH_BLOCK_FREE || block->state == TH_BLOCK_CLAIMED) {
             show_free(self, block);

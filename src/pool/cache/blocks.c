@@ -42,8 +42,7 @@ tally_status th_block_record(th_pool *pool, const th_block *block, uint64_t free
     th_stream *own = th_region_stream(block->region);
     if (th_records_at_free(pool, own) && (block->flags & TH_BLOCK_OWNER_STREAM_UNUSED) == 0)
         TH_TRY(th_stream_fence_now(pool, own, freed_at));
-    const th_use *use = (block->flags & TH_BLOCK_HAS_USES) != 0 ? block->used.uses : NULL;
-    for (; use != NULL; use = use->next_of_block)
+    for (const th_use *use = th_block_uses(block); use != NULL; use = use->next_of_block)
         TH_TRY(th_stream_fence_now(pool, use->stream, freed_at));
     return TALLY_OK;
 }
@@ -63,7 +62,7 @@ th_block *th_block_around(const th_pool *pool, uint64_t address) {
 
 tally_status th_block_find(th_pool *pool, const void *pointer, th_block **block) {
     const uint64_t address = th_address_of(pointer);
-    *block = (th_block *)*th_lookup_slot(&pool->cache.live, address);
+    *block = th_live_block_at(pool, address);
     if (*block != NULL)
         return TALLY_OK;
     const th_block *around = th_block_around(pool, address);

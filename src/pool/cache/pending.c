@@ -15,7 +15,7 @@ void th_use_add(th_pool *pool, th_block *block, th_stream *stream) {
         block->flags &= (uint8_t)~TH_BLOCK_OWNER_STREAM_UNUSED;
         return;
     }
-    th_use *first = (block->flags & TH_BLOCK_HAS_USES) != 0 ? block->used.uses : NULL;
+    th_use *first = th_block_uses(block);
     for (const th_use *use = first; use != NULL; use = use->next_of_block)
         if (use->stream == stream)
             return;
@@ -30,8 +30,7 @@ void th_use_add(th_pool *pool, th_block *block, th_stream *stream) {
 void th_pending_begin(th_pool *pool, th_block *block, uint64_t freed_at) {
     block->state = TH_BLOCK_PENDING;
     block->used.waits = 0;
-    th_use *use = (block->flags & TH_BLOCK_HAS_USES) != 0 ? block->used.uses : NULL;
-    for (; use != NULL; use = use->next_of_block) {
+    for (th_use *use = th_block_uses(block); use != NULL; use = use->next_of_block) {
         use->freed_at = freed_at;
         if (use->stream->uses.first == NULL)
             th_list_append(&pool->cache.users, &use->stream->among_users);

@@ -18,9 +18,10 @@ void th_workspace_drop(th_pool *pool, th_lane *lane) {
     }
 }
 
-void th_workspaces_drop(th_pool *pool) {
+void th_workspaces_drop(th_pool *pool, th_selection selection) {
     TH_LIST_EACH_BY(th_lane, in_group, lane, &pool->cache.public_lanes)
-        th_workspace_drop(pool, lane);
+        if (th_selects_lane(selection, lane))
+            th_workspace_drop(pool, lane);
 }
 
 /* The stream may have entered or left a private pool since it acquired the workspace. */
@@ -31,8 +32,4 @@ th_lane *th_workspace_holder(const th_pool *pool, const th_stream *stream) {
         if (lane->stream == stream && lane->workspace.is_held)
             return lane;
     return NULL;
-}
-
-bool th_holds_workspace(const th_pool *pool, const th_stream *stream) {
-    return th_workspace_holder(pool, stream) != NULL;
 }

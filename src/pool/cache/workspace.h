@@ -2,13 +2,12 @@
 #ifndef TH_POOL_CACHE_WORKSPACE_H
 #define TH_POOL_CACHE_WORKSPACE_H
 
-#include "pool/core/state.h"
+#include "pool/memory/idle.h"
 
 /* These free a workspace only if it is released, and the second only outside private pools. */
 void th_workspace_drop(th_pool *pool, th_lane *lane);
-void th_workspaces_drop(th_pool *pool);
+void th_workspaces_drop(th_pool *pool, th_selection selection);
+/* The lane in which the stream holds a workspace, or NULL. */
 th_lane *th_workspace_holder(const th_pool *pool, const th_stream *stream);
-/* In any of the stream's lanes. */
-bool th_holds_workspace(const th_pool *pool, const th_stream *stream);
 
 #endif

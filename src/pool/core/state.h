@@ -39,8 +39,8 @@ enum {
 
 /* Zero goes with a new pool. */
 typedef struct th_view_counters {
-    th_xla_notes xla;
-    th_torch_notes torch;
+    th_xla_counters xla;
+    th_torch_counters torch;
     th_tags tags;
     th_list taggers; /* the threads that have a tag set */
     pthread_key_t tagger_key;
@@ -184,6 +184,25 @@ static inline th_column *th_block_column(th_pool *pool, const th_block *block) {
 
 static inline th_stream *th_region_stream(const th_region *region) {
     return region->arena->lane->stream;
+}
+
+/* The first of a live block's uses by other streams, or NULL. */
+static inline th_use *th_block_uses(const th_block *block) {
+    return (block->flags & TH_BLOCK_HAS_USES) != 0 ? block->used.uses : NULL;
+}
+
+/* NULL unless a live block starts at `address`. */
+static inline th_block *th_live_block_at(const th_pool *pool, uint64_t address) {
+    return (th_block *)*th_lookup_slot(&pool->cache.live, address);
+}
+
+/* 0 for a public lane. */
+static inline tally_private_pool th_private_pool_of(const th_lane *lane) {
+    return lane->private_pool != NULL ? lane->private_pool->id : 0;
+}
+
+static inline bool th_is_spare(const th_mapping *mapping) {
+    return mapping->extent->active_mapping != mapping;
 }
 
 static inline bool th_is_closed(const th_mapping *mapping) {

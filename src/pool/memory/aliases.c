@@ -63,7 +63,6 @@ uint64_t th_alias_leave(const th_block *block, uint64_t freed_at) {
                 first_counting == NULL && mapping->counts_users ? mapping : first_counting;
         }
     }
-    return first_counting != NULL
-               ? th_max(first_counting->span.address, whole.address) - whole.address
-               : whole.size;
+    return first_counting != NULL ? th_less(first_counting->span.address, whole.address)
+                                  : whole.size;
 }

@@ -19,10 +19,6 @@ void th_alias_join(th_block *block);
 /* Undoes that, and returns how many of the block's leading bytes are ready. */
 uint64_t th_alias_leave(const th_block *block, uint64_t freed_at);
 
-static inline bool th_is_spare(const th_mapping *mapping) {
-    return mapping->extent->active_mapping != mapping;
-}
-
 /* Whether another mapping may come to want the extent. One in a closed lane never will. */
 static inline bool th_has_rival(const th_mapping *mapping) {
     const uint32_t open = mapping->extent->open_mappings;

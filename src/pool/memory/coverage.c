@@ -3,8 +3,7 @@
 #include "pool/core/mapping_table.h"
 
 static bool is_usable(const th_mapping *mapping) {
-    return mapping->is_accessible && !mapping->is_leaving &&
-           mapping->extent->active_mapping == mapping;
+    return mapping->is_accessible && !mapping->is_leaving && !th_is_spare(mapping);
 }
 
 static uint64_t leading_bytes(const th_region *region, th_span range, bool accepts_aliases) {

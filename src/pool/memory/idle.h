@@ -34,8 +34,7 @@ bool th_has_idle_memory(const th_block *block);
 
 /* It is then idle if no block lies on it. */
 static inline bool th_may_be_idle(const th_mapping *mapping) {
-    return mapping->extent->active_mapping == mapping && mapping->pins == 0 &&
-           mapping->extent->leaving_mappings == 0;
+    return !th_is_spare(mapping) && mapping->pins == 0 && mapping->extent->leaving_mappings == 0;
 }
 
 /* Keeps the warm path away from memory that is about to go, or to gain a second address. */

@@ -14,7 +14,7 @@
 
 uint64_t th_room_under_limit(const th_pool *pool) {
     const uint64_t held = th_current(pool, TH_COMMITTED) + pool->memory.promised;
-    return pool->options.limit - th_min(pool->options.limit, held);
+    return th_less(pool->options.limit, held);
 }
 
 static tally_status give_back(th_pool *pool, const th_region *region) {

@@ -152,7 +152,7 @@ tally_status th_stream_fence_now(th_pool *pool, th_stream *stream, uint64_t cloc
     th_fence *fence = find_spare(pool);
     TH_TRY(cover_default_stream(pool, stream, fence));
     TH_TRY(TH_DRIVER_CALL(pool->driver, event_record, fence->event, th_stream_handle(stream)));
-    fence->clock = th_max(th_min(pool->order.clock, pool->order.submitted), clock);
+    fence->clock = th_max(th_clock_submitted(pool), clock);
     th_list_remove(&pool->order.spare_fences, &fence->link);
     th_list_append(&stream->fences, &fence->link);
     return TALLY_OK;

@@ -67,7 +67,7 @@ tally_status th_handover_await(th_pool *pool, th_stream *stream, uint64_t clock)
     if (stream->done >= clock || th_is_capturing(pool))
         return TALLY_OK;
     /* Other streams' records learn nothing from this, as they may be those of another device. */
-    const uint64_t covered = th_min(pool->order.clock, pool->order.submitted);
+    const uint64_t covered = th_clock_submitted(pool);
     bool is_done = true;
     TH_TRY(pool->driver->table.synchronize_device != NULL
                ? TH_UNLOCKED_BEFORE_CAPTURE(pool, th_driver_synchronize(pool->driver))

@@ -27,6 +27,11 @@ TH_INLINE uint64_t th_clock_tick(th_pool *pool) {
     return ++pool->order.clock;
 }
 
+/* The latest stamp that an event or a wait which begins now can vouch for. */
+static inline uint64_t th_clock_submitted(const th_pool *pool) {
+    return th_min(pool->order.clock, pool->order.submitted);
+}
+
 /* For a new pool. */
 tally_status th_order_init(th_pool *pool);
 

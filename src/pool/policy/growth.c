@@ -30,7 +30,7 @@ bool th_may_change_stream(uint32_t moves, bool is_contested) {
 /* Without this, a program whose sizes keep rising would keep a range of each size for ever. */
 uint64_t th_excess_before_growth(const th_figures *heap, uint64_t growth) {
     const uint64_t allowed = th_max(2 * heap->high_water, CACHE_ALWAYS_ALLOWED);
-    return th_max(heap->committed + growth, allowed) - allowed;
+    return th_less(heap->committed + growth, allowed);
 }
 
 /* Where extents are few, half of them must be able to hold the device. The other half is for gaps
@@ -81,7 +81,7 @@ static bool is_part_of_growth(const th_figures *heap, const th_stitch_history *h
 
 th_stitch_history th_after_stitch(const th_figures *heap, th_stitch_history history, uint64_t clock,
                                   uint64_t bytes) {
-    history.debt -= th_min(history.debt, clock - history.clock);
+    history.debt = th_less(history.debt, clock - history.clock);
     history.clock = clock;
     history.looks = history.debt > 0 ? history.looks : 0;
     /* A stitch that is a large part of the heap saves much, so it counts for less. */

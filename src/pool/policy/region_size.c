@@ -10,7 +10,7 @@ enum { GROWTH = 4, FIRST_PER_DEVICE = 8, SHARES_OF_BUDGET = 8 };
 
 /* Just under a round figure: at one, an empty arena would change bins with each call. */
 static uint64_t in_pages(const th_figures *heap, uint64_t size, uint64_t least) {
-    return th_max(th_round_down(th_max(size, 1) - 1, heap->page), least);
+    return th_max(th_round_down(th_less(size, 1), heap->page), least);
 }
 
 /* Addresses are shared with every other stream and graph, and with the rest of the process. Each

@@ -12,8 +12,7 @@
 enum { EXTENTS_PER_CALL = 16 };
 
 static uint64_t excess(const th_pool *pool) {
-    const uint64_t cached = th_current(pool, TH_CACHED);
-    return cached - th_min(cached, pool->reclaim.cache_bound);
+    return th_less(th_current(pool, TH_CACHED), pool->reclaim.cache_bound);
 }
 
 static bool has_busy_memory(th_pool *pool) {

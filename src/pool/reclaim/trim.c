@@ -15,21 +15,18 @@
 
 tally_status th_gather(th_pool *pool, th_selection selection) {
     TH_TRY(th_private_pools_collect(pool));
-    TH_LIST_EACH_BY(th_lane, in_group, lane, &pool->cache.public_lanes)
-        if (th_selects_lane(selection, lane))
-            th_workspace_drop(pool, lane);
+    th_workspaces_drop(pool, selection);
     return th_pending_collect(pool);
 }
 
 tally_status th_shrink(th_pool *pool, th_selection selection, uint64_t wanted,
                        th_wait_mode wait_mode) {
-    const uint64_t committed = th_current(pool, TH_COMMITTED);
-    const uint64_t target = committed - th_min(wanted, committed);
+    const uint64_t target = th_less(th_current(pool, TH_COMMITTED), wanted);
     th_wait wait = {.mode = wait_mode, .selection = selection};
     for (bool goes_on = true; goes_on && th_current(pool, TH_COMMITTED) > target;) {
         TH_TRY(th_pending_collect(pool));
         TH_TRY(th_release_idle(pool, selection, th_current(pool, TH_COMMITTED) - target));
-        wait.wanted = th_max(th_current(pool, TH_COMMITTED), target) - target;
+        wait.wanted = th_less(th_current(pool, TH_COMMITTED), target);
         goes_on = wait.wanted > 0;
         TH_TRY(goes_on ? th_wait_once(pool, &wait, &goes_on) : TALLY_OK);
     }

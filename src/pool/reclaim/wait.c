@@ -106,7 +106,7 @@ tally_status th_wait_once(th_pool *pool, th_wait *self, bool *has_waited) {
            !th_is_capturing(pool)) {
         th_stream *stream = NULL;
         TH_TRY(self->horizons > 0 ? choose(pool, self, &stream) : TALLY_OK);
-        const uint64_t now = th_min(pool->order.clock, pool->order.submitted);
+        const uint64_t now = th_clock_submitted(pool);
         if (stream != NULL) {
             const uint64_t clock = stream->offer.clock;
             TH_TRY(th_handover_await(pool, stream, clock));

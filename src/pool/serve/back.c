@@ -75,7 +75,7 @@ static tally_status fill_gaps(th_pool *pool, th_request *request, th_block *bloc
         return TALLY_OK;
     th_donors donors;
     TH_TRY(th_choose_donors(pool, request, gaps.size, gaps.room, &donors));
-    TH_TRY(check_room(pool, request, gaps.size - th_min(gaps.size, donors.bytes)));
+    TH_TRY(check_room(pool, request, th_less(gaps.size, donors.bytes)));
     request->has_counted_all_idle = false; /* some may fit no gap after all */
     TH_TRY(th_stitch(pool, request, &donors, block));
     TH_TRY(map_unmapped_extents(pool, block));

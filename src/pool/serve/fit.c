@@ -120,8 +120,8 @@ static tally_status reserve(th_pool *pool, th_request *request, uint64_t least) 
     th_arena *arena = request->arena;
     /* The host has one lane and does not stitch, so a block must not be cut off from its
      * neighbours. */
-    const bool is_alone = pool->owner.device == TALLY_CPU && arena->lane->private_pool == NULL &&
-                          arena->size_class == TH_LARGE;
+    const bool is_alone =
+        th_is_host(pool) && arena->lane->private_pool == NULL && arena->size_class == TH_LARGE;
     const uint64_t reserved =
         th_max(arena->reserved, arena->has_given_up_aliases ? arena->held_before : 0);
     least = th_round_up(least, heap.page);

@@ -152,9 +152,7 @@ tally_status th_host_before_growth(th_pool *pool, th_request *request, uint64_t 
 
 void th_host_after_miss(th_pool *pool, const th_block *block, bool has_grown) {
     look_at_pages(pool, block, has_grown);
-    const uint32_t now = th_host_second();
-    if (now != pool->serve.host->second)
-        th_host_look_at_ages(pool, now);
+    th_host_watch_clock(pool);
 }
 
 /* As after a fork, the old heap serves no more requests, and goes back as it ages. */

@@ -37,6 +37,13 @@ void th_host_look_at_pages(th_pool *pool, const th_block *block);
 void th_host_look_at_ages(th_pool *pool, uint32_t now);
 void th_host_before_large_free(th_pool *pool, const th_block *block);
 
+/* Looks at the ages of idle pages at most once a second. */
+TH_INLINE void th_host_watch_clock(th_pool *pool) {
+    const uint32_t now = th_host_second();
+    if (TH_UNLIKELY(now != pool->serve.host->second))
+        th_host_look_at_ages(pool, now);
+}
+
 /* A page is the care of the block that has its first byte, so most small blocks have none. */
 TH_INLINE void th_host_after_alloc(th_pool *pool, const th_block *block) {
     const uint64_t last = block->address + block->size - 1;
@@ -44,9 +51,7 @@ TH_INLINE void th_host_after_alloc(th_pool *pool, const th_block *block) {
         (block->size > TH_SMALL_LIMIT ||
          th_host_page_at(block->region, last)->owners < TH_WATCHED_OWNERS))
         th_host_look_at_pages(pool, block);
-    const uint32_t now = th_host_second();
-    if (TH_UNLIKELY(now != pool->serve.host->second))
-        th_host_look_at_ages(pool, now);
+    th_host_watch_clock(pool);
 }
 
 /* The second of the latest allocation spares a small block the clock. It may age a little early. */

@@ -4,10 +4,6 @@
 #include "pool/reclaim/host_pages.h"
 #include "pool/serve/host_advice.h"
 
-static const th_block *block_at(const th_pool *pool, const void *pointer) {
-    return (th_block *)*th_lookup_slot(&pool->cache.live, th_address_of(pointer));
-}
-
 /* Once more than a page's size has been zeroed in it, some of it has come round again. */
 static bool count_zeroed(const th_block *block) {
     const uint64_t end = block->address + block->size;
@@ -34,7 +30,7 @@ void th_pool_zero(th_pool *pool, void *pointer, uint64_t size) {
     /* A callback may have got its block from the warm path, but must not wait for this lock. */
     if (size >= TH_HOST_SMALLEST_DROP && !th_is_in_callout()) {
         th_lock_acquire(&pool->lock);
-        const th_block *block = block_at(pool, pointer);
+        const th_block *block = th_live_block_at(pool, th_address_of(pointer));
         drops = !th_has_pins(pool) &&
                 (block != NULL ? prepare_to_drop(pool, block) : th_zeroes_by_dropping(size, true));
         th_lock_release(&pool->lock);
@@ -44,7 +40,7 @@ void th_pool_zero(th_pool *pool, void *pointer, uint64_t size) {
 
 static bool prepare_to_leave(th_pool *pool, const void *pointer) {
     th_lock_acquire(&pool->lock);
-    const th_block *block = block_at(pool, pointer);
+    const th_block *block = th_live_block_at(pool, th_address_of(pointer));
     const bool drops = block != NULL && th_may_empty(pool, block);
     if (drops)
         th_note_pages_dropped(block);

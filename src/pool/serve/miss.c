@@ -62,7 +62,7 @@ static tally_status try_remedies(th_pool *pool, th_request *request, tally_strea
     for (bool retries = true; retries && status == TALLY_ERROR_OUT_OF_MEMORY;) {
         TH_TRY(prepare(pool, request, stream));
         if (request->address == 0 && is_hopeless(pool, request)) {
-            th_workspaces_drop(pool);
+            th_workspaces_drop(pool, (th_selection){0});
             request->met_pressure = true;
         }
         if (request->address == 0 && is_hopeless(pool, request))

@@ -34,7 +34,7 @@ static int64_t judge(th_pool *pool, const th_request *request, int64_t device_fr
     const uint64_t page = pool->driver->page;
     const uint64_t limit = pool->options.limit;
     const uint64_t committed = th_current(pool, TH_COMMITTED);
-    const uint64_t under_limit = th_round_down(limit - th_min(limit, committed), page);
+    const uint64_t under_limit = th_round_down(th_less(limit, committed), page);
     /* A device that does not say what is free has just refused, unless the limit came first. */
     const uint64_t on_device =
         device_free != TALLY_UNSET

@@ -23,7 +23,7 @@ th_figures th_request_figures(const th_pool *pool, const th_request *request) {
         .max_segments = bound(table->max_segments),
         .max_segment_size = bound(table->max_segment_size),
         .max_reservation = bound(table->max_reservation),
-        .addresses_left = addresses - th_min(addresses, atomic_load(&pool->driver->addresses)),
+        .addresses_left = th_less(addresses, atomic_load(&pool->driver->addresses)),
         .request = request->size,
         .high_water = th_max(th_books_high_water(&pool->account.books), in_use + request->size),
         .committed = th_current(pool, TH_COMMITTED),

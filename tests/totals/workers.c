@@ -1,4 +1,4 @@
-#include "crew.h"
+#include "workers.h"
 
 #include <glob.h>
 #include <signal.h>

@@ -1,6 +1,6 @@
 /* Forked workers that run one step at a time, on a board that no other process uses. */
-#ifndef TESTS_TOTALS_CREW_H
-#define TESTS_TOTALS_CREW_H
+#ifndef TESTS_TOTALS_WORKERS_H
+#define TESTS_TOTALS_WORKERS_H
 
 #include "support/rig.h"
 
