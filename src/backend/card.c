@@ -42,7 +42,7 @@ static tally_status status_of(const th_vendor *vendor, int code) {
 }
 
 tally_status th_card_leave(const th_card *card, int code) {
-    /* First, since a later call may replace the driver's text. */
+    /* The status is worded first, since a later call may replace the driver's text. */
     const tally_status status =
         status_of(card->vendor, visit.entry_code != 0 ? visit.entry_code : code);
     end_visit(card);

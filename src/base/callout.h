@@ -13,11 +13,11 @@ bool th_is_in_callout(void);
 /* Every public call asks this before it waits for a lock of TH_RANK_POOL or earlier. */
 tally_status th_check_not_in_callout(void);
 
-/* A pressure callback runs with no lock held, and may call the library. True if it freed something.
- */
+/* Runs a pressure callback, which may call the library, so the caller holds no lock. True if the
+ * callback says that it freed something. */
 bool th_run_pressure_callback(tally_pressure_callback callback, void *context,
                               const tally_oom *oom);
-/* How many of them this thread is inside. */
+/* How many pressure callbacks this thread is inside. */
 unsigned th_pressure_depth(void);
 
 #endif

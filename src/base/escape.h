@@ -5,7 +5,8 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-/* Writes each control character as \xNN. Those from 0x80 come in UTF-8 or as bytes of their own. */
+/* Writes each control character as \xNN. That includes U+0080 to U+009F, whether they are encoded
+ * in UTF-8 or stand as single bytes. */
 static inline void th_write_escaped(FILE *out, const char *text) {
     int tail = 0; /* the bytes that a UTF-8 character still needs */
     for (const unsigned char *c = (const unsigned char *)text; *c; c++) {

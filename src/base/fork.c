@@ -43,7 +43,7 @@ static void in_child_process(void) {
 }
 
 static void install_handlers(void) {
-    /* A rank's list comes just before the locks on it. */
+    /* In the lock order, the lock of a rank's list comes just before the locks on that list. */
     for (unsigned rank = 0; rank < TH_RANK_COUNT; rank++)
         TH_LOCK_CHECK(ranks[rank].lock.order = 2 * rank + 1);
     (void)pthread_atfork(before_fork, in_parent, in_child_process);

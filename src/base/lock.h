@@ -26,7 +26,7 @@ void th_lock_check_order(const th_lock *lock);
 void th_lock_check_taken(th_lock *lock);
 void th_lock_check_released(th_lock *lock);
 void th_lock_check_held(const th_lock *lock);
-/* For a call in which the host may wait for a device. */
+/* Comes before a call in which the host may wait for a device. */
 void th_lock_check_none_held(void);
 
 TH_COLD void th_lock_contend(th_lock *lock);
@@ -55,8 +55,7 @@ TH_INLINE void th_lock_acquire(th_lock *lock) {
 }
 
 /* Without a fence between the store and the load, a thread that is just falling asleep can be
- * missed. Sleepers wake by themselves after a moment, which is cheaper than a fence on each call.
- */
+ * missed. It wakes by itself after a moment, which costs less than a fence on each release. */
 TH_INLINE void th_lock_release(th_lock *lock) {
     TH_LOCK_CHECK(th_lock_check_released(lock));
     atomic_store_explicit(&lock->held, 0, memory_order_release);

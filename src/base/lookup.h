@@ -1,5 +1,4 @@
-/* Finds a record by its exact address in constant time: a hash table chained through the records.
- */
+/* A hash table that finds a record by its exact address. It is chained through the records. */
 #ifndef TH_BASE_LOOKUP_H
 #define TH_BASE_LOOKUP_H
 
@@ -80,7 +79,8 @@ TH_INLINE uint64_t th_lookup_entry_limit(const th_lookup *lookup) {
     return buckets <= 1 << 14 ? buckets / 8 : buckets / 2;
 }
 
-/* Doubles the table, or starts a zeroed one. It sets no message, so the analyses can share it. */
+/* Doubles the table, or starts a zeroed one. It sets no error message, so that the analyses, which
+ * lie outside the library, can share it. */
 static inline bool th_lookup_grow(th_lookup *lookup) {
     enum { FIRST_BITS = 10 };
     th_lookup grown = {.shift = lookup->buckets != NULL ? lookup->shift - 1 : 64 - FIRST_BITS};

@@ -4,8 +4,7 @@
 
 #include <stddef.h>
 
-/* Returns 0, or an errno value. A limit on file size, or a pipe without a reader, raises no signal.
- */
+/* Returns 0 or an errno value. It raises neither SIGXFSZ nor SIGPIPE. */
 int th_write_quietly(int descriptor, const void *bytes, size_t size);
 
 #endif

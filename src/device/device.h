@@ -90,13 +90,13 @@ th_device *th_devices_ever_opened(void);
 /* These expect the device's lock to be held. */
 tally_status th_device_open_pools(th_device *device);
 tally_status th_device_check_no_arena(const th_device *device);
-/* Whether nothing but its built-in pool depends on the device. It expects the registry's lock too.
- */
+/* Fails if more than its built-in pool depends on the device. It expects the registry's lock
+ * too. */
 tally_status th_device_check_closable(th_device *device);
 /* For a forked child, whose other threads are gone. */
 void th_device_forget_visitors(th_device *device);
 
-/* The rest expect that it is not. */
+/* The caller of the rest does not hold the device's lock. */
 
 /* Ends the built-in pool, which is empty. The caller holds the registry's lock. */
 tally_status th_device_close_pools(th_device *device);

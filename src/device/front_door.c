@@ -95,7 +95,7 @@ static tally_status fail_unknown(const void *pointer, const char *whose) {
                    pointer, whose);
 }
 
-/* The second round is slow, and only finds out what is wrong with the pointer. */
+/* The first round frees the block. If no pool takes it, a slow second one finds out why. */
 static TH_NOINLINE tally_status free_on_any_device(void *pointer) {
     TH_TRY(th_check_not_in_callout());
     tally_status status = ask_pools(TH_MARK_DEFAULT, free_quietly, pointer);

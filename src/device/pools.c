@@ -59,7 +59,7 @@ static bool relieve(void *device, const th_pool *asking, uint64_t awaited) {
     return th_device_relieve(device, asking, awaited);
 }
 
-/* It drops the device's lock until the visitors have left. The pool is empty, so they are quick. */
+/* Destroys an empty pool. It first drops the device's lock until the pool's visitors have left. */
 static tally_status remove_member(th_device *device, th_member *member) {
     member->is_closing = true;
     while (member->visitors > 0) {

@@ -1,12 +1,11 @@
-/* Sends the books of a program that embeds the library to `tallyheap run`: see cli/run_summary.h.
- */
+/* Sends a program's books to `tallyheap run`, which reads them in cli/run_summary.h. */
 #ifndef TH_DEVICE_RUN_REPORT_H
 #define TH_DEVICE_RUN_REPORT_H
 
 #define TH_RUN_REPORT_VARIABLE "_TALLYHEAP_RUN_REPORT"
 
-/* A process reports at its exit if it was the first of its line to open a device. A forked child
- * would count its parent's allocations again. The caller holds the registry's lock. */
+/* Comes when a device first opens, with the registry's lock held. A forked child of a process that
+ * had opened one does not report, since it would count its parent's allocations again. */
 void th_run_report_note_open(void);
 
 #endif

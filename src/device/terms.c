@@ -51,7 +51,8 @@ static tally_status lock_for_term(tally_device id, const char *name, uint64_t by
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "a term's name has 1 to %zu bytes, not %zu",
                        longest, strlen(name));
     }
-    /* Half, so that no rounding takes a term past what readers of the board accept. */
+    /* The bound is half of TH_MAX_SIZE, so that no rounding takes a term past what readers of the
+     * board accept. */
     if (bytes > TH_MAX_SIZE / 2) {
         return th_fail(TALLY_ERROR_SIZE_OVERFLOW, "%" PRIu64 " bytes for '%s' is too large", bytes,
                        name);

@@ -75,7 +75,8 @@ static void unmap_if_unused(th_slot *file) {
     th_board_unmap(file);
 }
 
-/* If another thread has the lock, the next reader removes the file instead. */
+/* Removes this process's files at exit. If another thread has the lock, the next reader does so
+ * instead. */
 __attribute__((destructor)) static void leave(void) {
     if (th_lock_try(&board.lock)) {
         if (board.process.lineage.keys[0].pid == getpid()) {
@@ -150,7 +151,7 @@ static tally_status publish_everything(void) {
     return status;
 }
 
-/* For calls that succeed with or without the board. */
+/* Keeps errno and the thread's message, for calls that succeed with or without the board. */
 static TH_COLD void publish_everything_quietly(void) {
     const int error = errno;
     const th_error_text message = th_save_message();
@@ -225,7 +226,7 @@ void th_account_move(th_account *account, th_live *live, int64_t pools_change,
     th_lock_release(&board.lock);
 }
 
-/* term_count if there is none. */
+/* The position of a term, or term_count if there is none. */
 static size_t index_of(const th_device_record *record, const char *name) {
     size_t index = 0;
     while (index < record->term_count && strcmp(record->terms[index].name, name) != 0)

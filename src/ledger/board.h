@@ -37,9 +37,9 @@ void th_account_end(th_account *account, const char *name);
 void th_account_read(th_account *account, tally_totals *totals);
 void th_account_reset_peaks(th_account *account);
 
-/* An allocator adds its count before its first block, and removes it before it is destroyed.
- * th_account_move and th_account_update put it on the board, so they need the lock under which it
- * is counted. */
+/* An allocator adds its count of live bytes before its first block, and removes it before it is
+ * destroyed. th_account_move and th_account_update move the count into the file, so their caller
+ * holds the lock under which it counts. */
 void th_account_add_live(th_account *account, th_live *live);
 void th_account_remove_live(th_account *account, th_live *live);
 

@@ -63,8 +63,7 @@ _Static_assert(sizeof(th_slot) == 4432, "other releases find the slots by this s
 
 /* `size` is a multiple of 8, and may leave out the record's unused end. */
 void th_slot_write(th_slot *slot, const void *record, size_t size);
-/* The newest whole record in a private copy of a slot, or NULL. Its contents are still unchecked.
- */
+/* The newest whole record in a private copy of a slot, or NULL. Its fields are unchecked. */
 th_board_record *th_slot_newest(th_slot *slot);
 
 /* False if no writer could have made this record. Otherwise it is now safe to use. */

@@ -16,8 +16,8 @@ typedef struct th_live {
     /* The board's lock guards the rest. */
     th_link link;
     th_slot *file;   /* the mapping that holds the cell, or NULL */
-    bool is_counted; /* it has been published, and so may have blocks */
-    bool is_unknown; /* for the owner to set after a fork, if it cannot tell whose a block is */
+    bool is_counted; /* the owner has committed memory, and so may have blocks */
+    bool is_unknown; /* set after a fork if the owner cannot tell whose a block is */
 } th_live;
 
 /* The owner's lock is held for these two. */
@@ -36,7 +36,7 @@ TH_INLINE void th_live_fall(th_live *live, uint64_t bytes) {
 void th_live_move(th_live *live, const th_list *counts, th_slot *file, th_live_table *table);
 bool th_live_are_all_in(const th_list *counts, const th_slot *file);
 bool th_live_is_any_in(const th_list *counts, const th_slot *file);
-/* Or TALLY_UNSET. */
+/* The sum of the counts, or TALLY_UNSET if one is unknown. */
 int64_t th_live_sum(const th_list *counts);
 void th_live_restart(th_live *live);
 

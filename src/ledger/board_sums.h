@@ -4,7 +4,7 @@
 
 #include "ledger/board_reader.h"
 
-/* Both are at least 0. Stops at INT64_MAX, since the figures come from other processes. */
+/* Adds two figures of at least 0. It stops at INT64_MAX, since they come from other processes. */
 static inline int64_t th_add_bytes(int64_t a, int64_t b) {
     return a > INT64_MAX - b ? INT64_MAX : a + b;
 }

@@ -111,7 +111,7 @@ TH_INLINE uint64_t th_books_current(const th_books *books, th_quantity quantity)
     return th_column_current(&books->all, quantity);
 }
 
-/* Since the last reset of the peaks. */
+/* The peak since the last reset of the peaks. */
 static inline int64_t th_books_peak(const th_books *books, th_quantity quantity) {
     return (int64_t)th_max((uint64_t)books->earlier_peak[quantity],
                            (uint64_t)books->all.peak[quantity]);
@@ -152,7 +152,7 @@ tally_quantity th_books_quantity(const th_books *books, th_quantity quantity);
 void th_books_read(const th_books *books, tally_stats *stats);
 void th_books_reset_peaks(th_books *books);
 void th_books_reset_cumulative(th_books *books);
-/* Since the books were opened, whatever has been reset. */
+/* A count since the books were opened, whatever has been reset. */
 int64_t th_books_total(const th_books *books, th_total total);
 const char *th_quantity_name(th_quantity quantity);
 

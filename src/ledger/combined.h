@@ -19,7 +19,7 @@ typedef struct th_amount {
     th_size_class size_class;
 } th_amount;
 
-/* Goes on from `books`, and takes their open scopes over. */
+/* Starts the combined books as a copy of `books`, and takes over their open scopes. */
 void th_combined_open(th_combined *combined, th_books *books, const th_torch_counters *torch);
 
 /* `size_class` is TH_CLASS_COUNT if it is unknown. */
@@ -28,7 +28,7 @@ void th_combined_alloc(th_combined *combined, const th_amount *block);
 void th_combined_free(th_combined *combined, const th_amount *block, bool is_pending);
 void th_combined_reuse(th_combined *combined, const th_amount *block);
 
-/* What no event tells is unset. */
+/* Figures that no event reports are TALLY_UNSET. */
 void th_combined_read(const th_combined *combined, tally_stats *stats);
 tally_torch_stats th_combined_read_torch(const th_combined *combined);
 void th_combined_reset_peaks(th_combined *combined);

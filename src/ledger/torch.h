@@ -15,7 +15,7 @@ typedef struct th_active {
 /* TH_BLOCKS, TH_REQUESTED and TH_ALLOCATED; each size class, and then all blocks. */
 enum { TH_ACTIVE_QUANTITIES = TH_ALLOCATED + 1, TH_ACTIVE_ALL = TH_CLASS_COUNT };
 
-/* Zero goes with empty books. */
+/* All zero beside empty books. */
 typedef struct th_torch_counters {
     th_books segments;       /* as TH_BLOCKS */
     th_books inactive_split; /* free blocks in partly used segments, as TH_BLOCKS and TH_CACHED */
@@ -34,7 +34,7 @@ void th_torch_raise_peaks(th_torch_counters *counters, const th_books *books);
 void th_torch_reset_peaks(th_torch_counters *counters, const th_books *books);
 void th_torch_reset_cumulative(th_torch_counters *counters);
 
-/* What any allocator's statistics tell. */
+/* These two fill in what any allocator's statistics tell, and leave the rest unset. */
 tally_torch_stats th_torch_from_stats(const tally_stats *stats);
 tally_torch_fl_stats th_torch_fl_from_stats(const tally_stats *stats);
 

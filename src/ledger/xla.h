@@ -14,7 +14,7 @@ typedef struct th_xla_counters {
     th_watch watch;
 } th_xla_counters;
 
-/* What any allocator's statistics tell. */
+/* Fills in what any allocator's statistics tell, and leaves the rest unset. */
 tally_xla_stats th_xla_from_stats(const tally_stats *stats);
 /* Leaves the limit and the largest free block unset. */
 tally_xla_stats th_xla_read(const th_xla_counters *counters, const th_books *books);

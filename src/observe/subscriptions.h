@@ -80,8 +80,8 @@ tally_status th_subscriptions_add_sink(th_sink *sink);
 /* False if it was not there. */
 bool th_subscriptions_remove_sink(const th_sink *sink);
 
-/* For a tool that has one series of steps, however many pools it hears of. It hears only the
- * program's own marks. Any thread may call this, whatever it holds. */
+/* Sets a callback for the steps that the program marks itself, for a tool that has one series of
+ * steps however many pools it hears of. It takes no lock. */
 void th_subscriptions_follow_steps(void (*on_step)(void));
 
 #endif

@@ -1,5 +1,4 @@
-/* One range of addresses. The blocks of a region form a ring in address order, closed by an edge.
- */
+/* One range of addresses. A region's blocks form a ring in address order, closed by an edge. */
 #ifndef TH_PLACE_BLOCK_H
 #define TH_PLACE_BLOCK_H
 
@@ -32,7 +31,7 @@ struct th_block {
     th_block *before, *after;
     struct th_region *region;
     uint8_t state;
-    uint8_t flags; /* not while free: its owner's own */
+    uint8_t flags; /* the pool's TH_BLOCK_ flags; meaningless while free */
     uint16_t bin;
     uint32_t tag;
     union {

@@ -1,6 +1,7 @@
 #include "place/index.h"
 
-/* Where a record lies in host memory has nothing to do with its key, so it serves as chance. */
+/* A treap needs random priorities. A record's host address is unrelated to its key, so it
+ * serves. */
 static uint64_t priority(const th_block *block) {
     return th_scatter(th_address_of(block));
 }

@@ -49,7 +49,7 @@ typedef struct th_host_queue {
  * starts this way. */
 void th_pool_expect_host_queue(th_pool *pool, th_host_queue queue);
 
-/* Sets that option, cheaply enough to repeat for each request. */
+/* Sets the option undeclared_uses, cheaply enough to repeat for each request. */
 void th_pool_expect_undeclared_uses(th_pool *pool);
 
 /* The caller of the next six holds no lock. */
@@ -70,14 +70,15 @@ void th_pool_zero(th_pool *pool, void *pointer, uint64_t size);
 /* Copies from a live block that is freed next. If it is this pool's, its bytes may be lost. */
 void th_pool_move_out(th_pool *pool, void *target, const void *source, uint64_t size);
 
-/* Follows a change to a thread's common tag. A default pool notes `name`, which may be NULL. */
+/* Comes before and after a change of a thread's common tag. A default pool adds `name`, which may
+ * be NULL, to its tags, and fails if it has no room for it. */
 tally_status th_pool_expect_common_tag(th_pool *pool, const char *name);
 
 /* The pool's books in other projects' terms. */
 tally_xla_stats th_pool_xla_stats(th_pool *pool);
 void th_pool_clear_xla_stats(th_pool *pool);
 tally_torch_stats th_pool_torch_stats(th_pool *pool);
-/* For scopes, which hold the lock while they ask for the books and touch them. */
+/* For readers that need the books themselves, such as scopes. They hold the lock meanwhile. */
 th_lock *th_pool_lock_of(th_pool *pool);
 th_books *th_pool_books(th_pool *pool);
 

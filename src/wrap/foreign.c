@@ -75,7 +75,8 @@ static void report(const th_tracker *self, uint32_t kind, const void *pointer, u
         (void)tally_observer_report(callbacks_of(self)->observer, &event);
 }
 
-/* The reading that began last covers every call that had ended by then, so no other replaces it. */
+/* Readings of the cache may end out of order. The one that began last covers every call that had
+ * ended by then, so an earlier one does not replace it. */
 static void report_committed(th_tracker *self, uint64_t reading, uint64_t committed) {
     foreign *state = self->source_state;
     th_owners_lock();
@@ -90,7 +91,8 @@ static void report_committed(th_tracker *self, uint64_t reading, uint64_t commit
     th_owners_unlock();
 }
 
-/* The call's own status and message stand, whatever `get_stats` does. */
+/* Reports the allocator's committed bytes after a call. That call's status and message stand,
+ * whatever `get_stats` does. */
 static tally_status follow_cache(th_tracker *self, tally_status status) {
     foreign *state = self->source_state;
     if (state->callbacks.observer == NULL || !self->has_cache)

@@ -29,7 +29,7 @@ tally_status th_owners_add(th_tracker *owner, const void *pointer, uint64_t size
 void th_owners_remove(th_ownership *record);
 /* An `owner` of NULL finds the outermost. */
 th_ownership *th_owners_find(const th_tracker *owner, const void *pointer);
-/* Adds to both. */
+/* Adds the owner's records to `blocks` and `bytes`. */
 void th_owners_recount(const th_tracker *owner, uint64_t *blocks, uint64_t *bytes);
 
 /* The outermost tracker that made a block, and the size asked of it. NULL if there is none. */

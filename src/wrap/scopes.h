@@ -6,7 +6,8 @@
 
 #include <tallyheap/scopes.h>
 
-/* `fresh` has just been opened. Stacks of wrappers can end in the same books. */
+/* Whether two scopes measure the same books, as those on two wrappers over one pool do. `fresh` has
+ * just been opened, so its books still exist. */
 bool th_scopes_share_books(const tally_scope *fresh, const tally_scope *other);
 
 #endif

@@ -333,7 +333,8 @@ tally_status th_tracker_free(tally_allocator *self, void *pointer) {
     TH_TRY(unlock(status));
 
     status = tracker->source->give_back(tracker, pointer, record->size, record->stream);
-    /* Such a record would otherwise keep the wrapper from ever being destroyed. */
+    /* A block that was freed straight to the inner allocator is forgotten here. Its record would
+     * otherwise keep the wrapper from ever being destroyed. */
     const bool was_gone = tracker->source->is_inner && (status == TALLY_ERROR_DOUBLE_FREE ||
                                                         status == TALLY_ERROR_UNKNOWN_POINTER);
     th_owners_lock();
@@ -342,7 +343,8 @@ tally_status th_tracker_free(tally_allocator *self, void *pointer) {
         forget(record);
     th_owners_unlock();
     if (status == TALLY_ERROR_UNKNOWN_POINTER) {
-        /* That status tells an adapter to hand the block to its framework's own allocator. */
+        /* TALLY_ERROR_UNKNOWN_POINTER would tell an adapter to hand the block to its framework's
+         * own allocator. */
         return was_gone ? TALLY_ERROR_DOUBLE_FREE : TALLY_ERROR_CORRUPT;
     }
     return status;

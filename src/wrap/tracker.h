@@ -29,7 +29,8 @@ typedef struct th_source {
     /* Both NULL, or both set by a wrapper that hands out pointers of its own. */
     void *(*inner_pointer)(th_tracker *self, void *pointer);
     tally_status (*note_use)(th_tracker *self, const void *pointer, tally_stream stream);
-    /* The source is `inner` itself: its word on a block is final, and its pages are unchanged. */
+    /* The source only passes calls on to `inner`. So `inner` decides whether a block is live, and
+     * the blocks lie on its own pages. */
     bool is_inner;
 } th_source;
 
@@ -40,8 +41,8 @@ struct th_tracker {
     th_books *books; /* or NULL; the source owns them */
     bool has_cache;  /* so `books` know only its blocks and their requested bytes */
     uint64_t limit;
-    /* Or NULL. It is a branch of this wrapper, over another device's pool: it adds to that one's
-     * counts, and ends with it. */
+    /* NULL, or the wrapper of which this is a branch. A branch lies over another device's pool,
+     * adds to its trunk's counts, and ends with it. */
     th_tracker *trunk;
     char name[TH_TRACKER_NAME_SIZE];
 

@@ -115,7 +115,8 @@ static tally_status branch_over(th_tracker *wrapper, tally_allocator *inner,
         return TALLY_OK;
     const th_tracker details = {.source = &inner_source, .limit = TH_NO_LIMIT, .trunk = trunk};
     TH_TRY(th_wrapper_create(inner, trunk->name, &details, branch));
-    /* A branch that outlasts its end still points here. */
+    /* A destroyed branch is kept, as any former default is, and points to its trunk. The mark keeps
+     * the trunk too. */
     th_allocator_mark(&trunk->allocator, TH_MARK_DEFAULT);
     th_allocator_mark(*branch, TH_MARK_DEFAULT);
     last->next_branch = th_tracker_from(*branch);

@@ -10,8 +10,8 @@ tally_status th_wrapper_create(tally_allocator *inner, const char *name, const t
 
 /* The first allocator of a stack that is not a plain counting wrapper. */
 tally_allocator *th_beneath_counting(tally_allocator *allocator);
-/* Gives the like of those wrappers over another pool, with shared counts. It fails only the first
- * time, for want of host memory. Calls must not overlap. */
+/* Gives a stack of counting wrappers over `pool` that shares its counts with those of `stack`. It
+ * is made on the first call, which alone can fail. Calls must not overlap. */
 tally_status th_counting_branch(tally_allocator *stack, tally_allocator *pool,
                                 tally_allocator **branch);
 

@@ -43,8 +43,8 @@ void check_between(int64_t value, int64_t low, int64_t high, const char *express
 void check_is(int64_t value, int64_t expected, const char *expression, const char *file, int line);
 void check_same_stats(tally_stats actual, tally_stats expected, const char *file, int line);
 
-/* cmocka's assertions work on the main thread only. These abort, so they suit any thread or child.
- */
+/* cmocka's assertions work on the main thread only. These abort, so any thread or child may use
+ * them. */
 #define require(condition) ((condition) ? (void)0 : check_abort(#condition, __FILE__, __LINE__))
 #define require_ok(call) require((call) == TALLY_OK)
 _Noreturn void check_abort(const char *condition, const char *file, int line);

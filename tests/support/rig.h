@@ -33,15 +33,13 @@ static inline rig_backend backend_of(void **state) {
 
 /* Either set of options may be NULL. The host ignores `sim_options`. */
 rig rig_open(rig_backend backend, const char *sim_options, const char *pool_options);
-/* Checks that the books are true, that nothing is left on the device, and that no rule was broken.
- */
+/* Checks that the books are true, that the device is left empty, and that no rule was broken. */
 void rig_close(rig *self);
 
 /* Checks the books against a walk of the heap and against the simulated device's own count. */
 void rig_verify(const rig *self);
 tally_sim_report rig_report(const rig *self);
-/* Queues a write on a simulated device, which fails the test if it races or hits unmapped memory.
- */
+/* Queues a write on a simulated device. A race, or unmapped memory, fails the test. */
 void rig_write(const rig *self, tally_stream stream, const void *block, int64_t size);
 
 tally_stream stream_number(uintptr_t number);

@@ -6,7 +6,7 @@
 
 #include <time.h>
 
-/* The cheapest clock there is. It may be set, which only makes something happen a little early. */
+/* The wall clock, which is the cheapest. If somebody sets it, idle pages only go back early. */
 TH_INLINE uint32_t th_host_second(void) {
     return (uint32_t)time(NULL);
 }

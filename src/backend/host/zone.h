@@ -19,7 +19,7 @@ void th_zone_release(uint64_t address);
 /* Maps part of a claimed range, with no access. Gives 0 or an errno, which is EEXIST if a stranger
  * lies there. */
 int th_zone_map(uint64_t address, uint64_t size);
-/* How often that has happened. */
+/* How often th_zone_map has met a stranger's mapping. */
 uint64_t th_zone_collisions(void);
 
 #endif

@@ -159,7 +159,7 @@ static bool is_worth_flushing(const th_record *record) {
            record->time - recorder.flushed_at >= SECOND;
 }
 
-/* For a record that is no reason to write the file. */
+/* Adds a record that is no reason to write the file. */
 static void add_quietly(const th_record *record) {
     if (recorder.settings.last == 0)
         (void)put(record);
@@ -167,7 +167,8 @@ static void add_quietly(const th_record *record) {
         (void)give_up(ENOMEM);
 }
 
-/* An allocation ends a note too: memory that was not recorded may have had the address. */
+/* Forgets the label and keeper at a block's address. An allocation does so too, since memory that
+ * was not recorded may have had the address. */
 static TH_NOINLINE void end_note(const tally_event *event) {
     th_note *note = th_notes_find(&recorder.notes, event->address);
     if (note == NULL)

@@ -9,7 +9,7 @@
 bool th_stack_from_runtime(th_frame frames[TH_MAX_FRAMES], size_t *count);
 /* The return addresses from `caller` outwards. */
 size_t th_stack_returns(void *returns[TH_MAX_FRAMES], const void *caller);
-/* Slow. */
+/* The module and function of a return address. This is slow, so callers cache the result. */
 th_frame th_stack_locate(const void *return_address);
 
 #endif

@@ -11,8 +11,8 @@ void th_book_released(th_pool *pool, th_size_class size_class, uint64_t size, ui
 void th_book_workspace(th_pool *pool, int64_t change);
 /* In a forked child: all that is committed so far is the parent's. */
 void th_book_inherited(th_pool *pool);
-/* In a forked child, once its streams are settled. If its blocks can come to lie among the
- * parent's, nothing tells them apart, and its live bytes are unknown. */
+/* Comes in a forked child, after th_streams_inherit. If the child's requests can still reach the
+ * parent's regions, nothing tells whose a block is, so its live bytes become unknown. */
 void th_book_shared_regions(th_pool *pool);
 
 #endif

@@ -4,9 +4,9 @@
 
 #include "pool/core/state.h"
 
-/* Books what freeing the block does to the pieces of its segment, or else what cutting it out did.
- * Every call of a pool of segments comes here, so each case touches only the figure that it moves.
- */
+/* Counts how the free pieces of a segment change as a block is freed, or has just been cut out.
+ * Every call on a pool of segments comes here, so each case touches only the figure that it
+ * moves. */
 TH_INLINE void th_count_inactive_split(th_pool *pool, const th_block *block, bool is_freed) {
     const th_region *region = block->region;
     if (!region->is_segment)

@@ -95,7 +95,8 @@ void th_observed_describe(th_emitter *emitter, const th_sink *sink) {
 
 /* ---- Committed bytes ---- */
 
-/* An allocator holds at least its blocks, and for one that reports no memory that is all. */
+/* Brings the committed bytes up to date. An allocator holds at least its blocks, and if it reports
+ * no memory, each block counts as a call of its driver. */
 static TH_NOINLINE void recommit(tally_observer *observer, th_size_class size_class) {
     th_combined *combined = combined_of(observer);
     const uint64_t committed = th_max(observer->reported, observer->held);
@@ -133,7 +134,7 @@ static void count_driver_call(tally_observer *observer, bool is_taken, uint32_t 
     publish(observer);
 }
 
-/* The driver's calls are counted by the report, which may span several ranges. */
+/* Leaves the count of driver calls alone: one report is one call, however many ranges it spans. */
 static void change_reported(tally_observer *observer, th_size_class size_class, int64_t change) {
     const th_counts counts = combined_of(observer)->books.counts;
     observer->reported += (uint64_t)change;
@@ -188,7 +189,8 @@ static tally_status map(tally_observer *observer, const tally_event *event) {
     return TALLY_OK;
 }
 
-/* Subscribers know an UNMAP by its MAP, so a range is first told again as two. */
+/* Subscribers expect each UNMAP to repeat one MAP. So before a part of a range is unmapped, the
+ * range is unmapped and mapped again as two. */
 static tally_status split_at(tally_observer *observer, uint64_t address) {
     range *low = (range *)th_spans_find(&observer->ranges, address);
     if (low == NULL || low->span.address == address)

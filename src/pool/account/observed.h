@@ -32,16 +32,16 @@ struct tally_observer {
     char name[sizeof((tally_term *)0)->name];
 };
 
-/* Both expect `pool` and `name` to be set. One that leaves has been cleared. */
+/* The observer's `pool` and `name` are set before it joins, and it is cleared before it leaves. */
 tally_status th_observed_join(tally_observer *observer);
 void th_observed_leave(tally_observer *observer);
 tally_status th_observed_take(tally_observer *observer, const tally_event *event);
 /* NULL unless an observer of the pool has a live block there. */
 th_observed_block *th_observed_find(th_pool *pool, uint64_t address, tally_observer **owner);
 void th_observed_retag(tally_observer *observer, th_observed_block *block, uint32_t tag);
-/* Ends all of its blocks and ranges. */
+/* Frees all of an observer's blocks, and releases its memory. */
 void th_observed_clear(tally_observer *observer);
-/* In a forked child, whose terms start again from zero. */
+/* In a forked child: marks all that the observers hold so far as the parent's. */
 void th_observed_inherit(th_pool *pool);
 void th_observed_describe(th_emitter *emitter, const th_sink *sink);
 /* The sink by which the pool's own events reach the combined books. */
@@ -52,7 +52,7 @@ typedef struct th_observed_totals {
     uint64_t untagged_blocks, untagged_bytes;
 } th_observed_totals;
 
-/* From the records of all of the pool's observers. */
+/* Sums the records of all of the pool's observers, for tally_verify. */
 th_observed_totals th_observed_recount(const th_pool *pool);
 
 #endif

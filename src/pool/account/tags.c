@@ -64,7 +64,8 @@ static void drop_if_held(th_emitter *emitter, void *record) {
             drop_tagger(pool, thread);
 }
 
-/* Another thread may be destroying the pool, and the record with it, so it is looked for. */
+/* Another thread may be destroying the pool, and the record with it. So the record is trusted only
+ * if a pool still lists it. */
 static void on_thread_exit(void *record) {
     th_subscriptions_visit(drop_if_held, record);
 }

@@ -1,4 +1,4 @@
-/* Figures beyond the books, and the moments at which a pool lets them be updated. */
+/* The counters that tags and the views for XLA and PyTorch need beyond the books. */
 #ifndef TH_POOL_ACCOUNT_VIEW_COUNTERS_H
 #define TH_POOL_ACCOUNT_VIEW_COUNTERS_H
 
@@ -6,9 +6,8 @@
 
 /* Sets TH_SLOW_VIEW_COUNTERS and TH_SLOW_INACTIVE_SPLIT only while something needs them. */
 void th_view_counters_refresh(th_pool *pool);
-/* The warm path skips these three, unless the pool has TH_SLOW_VIEW_COUNTERS or the block
- * TH_BLOCK_TAGGED.
- */
+/* The warm path calls the next three only for a block with flags, or if the pool has a slow path
+ * reason. */
 /* After the books have counted the block. */
 void th_count_handed_out(th_pool *pool, th_block *block);
 /* Before the books count the free. */
@@ -20,7 +19,7 @@ void th_count_segment(th_pool *pool, th_size_class size_class, bool is_added);
 void th_view_counters_close(th_pool *pool);
 /* Recounts these counters from the heap. */
 tally_status th_view_counters_verify(th_pool *pool);
-/* Both reset the books too. */
+/* Each resets these counters and the books. */
 void th_reset_peaks(th_pool *pool);
 void th_reset_cumulative(th_pool *pool);
 

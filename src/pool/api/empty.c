@@ -23,8 +23,8 @@ static tally_status check_unheld(const th_pool *pool, const char *purpose) {
     TH_LIST_EACH(th_lane, lane, &pool->cache.lanes)
         if (lane->requests > 0)
             return refuse(pool, purpose, "a call on it is in progress");
-    /* A synchronous pool ignores captures, but other pools would wait for ever for its own to end.
-     */
+    /* A synchronous pool ignores captures. But one of its own that never ended would hold up every
+     * other pool. */
     return th_is_capturing(pool) || pool->order.captures > 0
                ? refuse(pool, purpose, "a graph is being captured")
                : TALLY_OK;

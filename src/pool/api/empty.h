@@ -4,8 +4,7 @@
 
 #include "pool/core/state.h"
 
-/* Refused while the pool is in use. Otherwise it waits and gives all back, with the lock dropped.
- */
+/* Waits and gives all memory back, with the lock dropped. Refused while the pool is in use. */
 tally_status th_empty_out(th_pool *pool, const char *purpose);
 tally_status th_check_empty(const th_pool *pool, const char *purpose);
 /* A trim that the caller asked for. It drops the lock meanwhile. */

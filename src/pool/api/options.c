@@ -111,7 +111,7 @@ static tally_status configure(th_pool *pool, const char *text) {
     th_pool_options options;
     TH_TRY(parse(pool, text, &options));
     TH_TRY(make_room_for(pool, &options));
-    /* That may have dropped the lock, and let another thread change other options. */
+    /* Making room may have dropped the lock, and let another thread change other options. */
     TH_TRY(parse(pool, text, &options));
     const char *purpose = needs_empty_pool(pool, &options);
     TH_TRY(purpose != NULL ? th_check_empty(pool, purpose) : TALLY_OK);

@@ -102,8 +102,8 @@ bool th_pool_relieve(th_pool *pool, uint64_t awaited) {
     return gave;
 }
 
-/* Writing to a page that parent and child share copies it, so the child starts a heap of its own.
- */
+/* The child starts a heap of its own, since a write to a page that it shares with its parent would
+ * copy that page. */
 static void after_fork_in_child(th_fork_guard *guard) {
     th_pool *pool = TH_CONTAINER(guard, th_pool, api.fork_guard);
     th_book_inherited(pool);
@@ -113,10 +113,11 @@ static void after_fork_in_child(th_fork_guard *guard) {
     th_capture_after_fork();
     th_memory_after_fork(pool);
     TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
-        /* Only a fork from a pressure callback takes a request along. */
+        /* Other threads' requests are gone. This thread has one only inside a pressure callback. */
         lane->requests = th_pressure_depth() > 0 ? lane->requests : 0;
     }
-    /* A lost driver's cache is still the parent's to write to. */
+    /* A synchronous driver's pages are shared with the parent, and a lost driver's are still its
+     * own. */
     if (th_driver_is_synchronous(pool->driver) || pool->driver->is_lost_at_fork)
         th_streams_inherit(pool);
     th_book_shared_regions(pool);

@@ -11,7 +11,7 @@
 #include "pool/order/host_queue.h"
 #include "pool/reclaim/cache_limit.h"
 
-/* The stream behind which the block's next owner is sure to run. */
+/* A stream after whose work the block's next owner is sure to run. */
 static tally_status next_owner_stream(th_pool *pool, th_block *block, th_stream **stream) {
     const th_use *use = th_block_uses(block);
     const bool is_borrowed = use != NULL && (block->flags & TH_BLOCK_OWNER_STREAM_UNUSED) != 0;

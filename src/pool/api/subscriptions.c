@@ -9,7 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A stack is taken before the pool's lock. An entry of its own spares the warm path a test. */
+/* The pool's `alloc` while stacks are recorded, which takes the stack before the pool's lock.
+ * Swapping the entry spares the warm path a test. */
 static tally_status alloc_at_site(tally_allocator *self, uint64_t requested, uint64_t alignment,
                                   tally_stream stream, void **pointer) {
     const th_site former = th_site_enter(__builtin_return_address(0));

@@ -5,7 +5,8 @@
 #include "pool/core/state.h"
 
 tally_status th_check_annotation_options(const th_pool_options *options);
-/* Follows the options `annotate` and `red_zone`, and so sets the rounding. The pool is empty. */
+/* Attaches the tool that `annotate` names, and sets the rounding for `red_zone`. The pool is
+ * empty. */
 void th_pool_annotate(th_pool *pool);
 /* Neither of these two expects the pool's lock. */
 void th_pool_open_emitter(th_pool *pool);

@@ -84,7 +84,8 @@ static tally_status release(th_pool *pool, tally_stream handle) {
     TH_TRY(th_block_record(pool, block, pool->order.clock));
     lane->workspace.is_held = false;
     TH_EMIT(workspace, pool, block, TH_WORKSPACE_RELEASED);
-    /* Later it would need a new stamp, and so new events on streams that may be gone. */
+    /* Such a workspace is dropped now. Later it would need a new stamp, and so new events on
+     * streams that may be gone. */
     if ((block->flags & TH_BLOCK_HAS_USES) != 0 && (block->flags & TH_BLOCK_RECORDS_EVENT) != 0) {
         th_workspace_drop(pool, lane);
         th_cache_limit_after_free(pool, NULL);

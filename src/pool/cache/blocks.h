@@ -9,10 +9,11 @@ th_block *th_block_recycle(th_pool *pool, th_block *block, uint64_t freed_at);
 /* Ends a live block whose last use is stamped `freed_at`, and returns the block that holds it
  * now. The caller applies the cache limit. */
 th_block *th_block_end(th_pool *pool, th_block *block, uint64_t freed_at);
-/* Records events now on those of a block's streams that may be gone when anybody asks. */
+/* Records events at once on those of a block's streams that may be destroyed before anybody asks
+ * about them. */
 tally_status th_block_record(th_pool *pool, const th_block *block, uint64_t freed_at);
 
-/* The block, in any state, that holds an address which has or had memory. Slow. */
+/* The block, in any state, around an address that has or had memory, or NULL. It walks the heap. */
 th_block *th_block_around(const th_pool *pool, uint64_t address);
 /* Finds a live block, or says what is wrong with the pointer. */
 tally_status th_block_find(th_pool *pool, const void *pointer, th_block **block);

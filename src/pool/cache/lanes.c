@@ -76,8 +76,8 @@ static bool is_abandoned(const th_pool *pool, const th_lane *lane, uint64_t *las
     if (is_in_use(lane) || lane->is_closed || lane->is_virtual != th_uses_virtual_memory(pool))
         return false;
     const bool is_retired = stream->state == TH_STREAM_RETIRED;
-    /* Live blocks go with the lane, unless their frees would record on a stream that may be gone.
-     */
+    /* A retired stream's lane passes on with its live blocks, unless their frees would need that
+     * stream or the whole device. */
     if (is_retired && !pool->options.record_at_free && !th_has_undeclared_uses(pool)) {
         *last_use = UINT64_MAX;
         return true;

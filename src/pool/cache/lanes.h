@@ -4,7 +4,7 @@
 
 #include "pool/order/streams.h"
 
-/* `private_pool` may be NULL. */
+/* Adds an empty lane, which is public if `private_pool` is NULL. */
 tally_status th_lane_add(th_pool *pool, th_stream *stream, th_private_pool *private_pool,
                          th_lane **lane);
 void th_lane_make_public(th_pool *pool, th_lane *lane);
@@ -18,12 +18,13 @@ tally_status th_lane_open(th_pool *pool, tally_stream handle, th_lane **lane);
 /* Moves all of an arena's addresses to its stream's closed lane. They cannot be unmapped without a
  * wait, but their aliases then stand in nobody's way. No request has claimed a block there. */
 tally_status th_arena_start_afresh(th_pool *pool, th_arena *arena);
-/* Each arena gets another chance with aliases. */
+/* Lets the arenas that have given up aliases use them again. */
 void th_lanes_resume_aliases(th_pool *pool);
 
 /* Drops lanes that have no region, streams that nothing refers to, and unused events. */
 tally_status th_streams_prune(th_pool *pool);
-/* After a change between reservations and segments. Each stream keeps a lane for either. */
+/* Swaps each stream's lanes after virtual_memory has changed. A stream keeps one for reservations
+ * and one for segments. */
 void th_lanes_switch(th_pool *pool);
 /* In a forked child, keeps new requests out of the pages that it shares with its parent. */
 void th_streams_inherit(th_pool *pool);
@@ -44,13 +45,13 @@ TH_INLINE bool th_switch_to_warm_stream(th_pool *pool, uint64_t handle) {
     return true;
 }
 
-/* Each stream's next request then opens its lane anew. */
+/* Sends each stream's next request to the miss path, which chooses its lane anew. */
 static inline void th_forget_warm_lanes(th_pool *pool) {
     pool->cache.recent_arenas[TH_SMALL] = pool->cache.recent_arenas[TH_LARGE] = NULL;
     pool->cache.epoch++;
 }
 
-/* Between a +1 and its -1, every request passes the warm path by. */
+/* Between a `change` of +1 and its -1, no request is served by the warm path. */
 static inline void th_bypass_warm_path(th_pool *pool, int change) {
     pool->cache.bypasses += (uint64_t)change;
     th_forget_warm_lanes(pool);

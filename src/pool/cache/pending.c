@@ -44,7 +44,7 @@ void th_pending_begin(th_pool *pool, th_block *block, uint64_t freed_at) {
 void th_pending_end_wait(th_pool *pool, th_block *block, uint64_t freed_at) {
     if (--block->used.waits == 0) {
         th_book_reusable(pool, th_block_column(pool, block), block->size);
-        /* A borrower ran after the lender's work, so no declared work is left. */
+        /* The borrower ran after the lender's work and is done, so the memory needs no stamp. */
         const bool is_unused =
             (block->flags & TH_BLOCK_OWNER_STREAM_UNUSED) != 0 && !th_has_undeclared_uses(pool);
         th_block_recycle(pool, block, is_unused ? 0 : freed_at);

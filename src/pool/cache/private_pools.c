@@ -52,7 +52,8 @@ static void make_public(th_pool *pool, th_lane *lane) {
             block->free.freed_at = pool->order.clock;
 }
 
-/* It is on neither list. */
+/* Frees a private pool that has left the lists of held and released ones. Its lanes become
+ * public. */
 static void end(th_pool *pool, th_private_pool *private_pool) {
     TH_LIST_EACH_BY(th_lane, in_group, lane, &private_pool->lanes)
         make_public(pool, lane);
@@ -130,7 +131,7 @@ tally_status th_private_pool_leave(th_pool *pool, tally_stream handle) {
     th_forget_warm_lanes(pool);
     private_pool->entered--;
     end_if_unused(pool, private_pool);
-    /* This makes up for the events that frees could not record during a capture. */
+    /* Frees could record no event during the capture, so one is recorded now. */
     if (th_records_at_free(pool, stream))
         (void)th_stream_fence_now(pool, stream, pool->order.clock);
     return TALLY_OK;

@@ -9,8 +9,7 @@ void th_workspace_drop(th_pool *pool, th_lane *lane) {
     if (block != NULL && !lane->workspace.is_held) {
         lane->workspace.block = NULL;
         th_book_workspace(pool, -(int64_t)block->size);
-        /* A stream's list of uses is in order of time, so a block with uses needs the latest stamp.
-         */
+        /* Each stream lists its uses in order of time, so a block with uses needs a new stamp. */
         const uint64_t released_at = lane->workspace.released_at;
         const bool is_stale =
             (block->flags & TH_BLOCK_HAS_USES) != 0 && released_at < pool->order.clock;

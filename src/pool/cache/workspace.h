@@ -4,7 +4,8 @@
 
 #include "pool/memory/idle.h"
 
-/* These free a workspace only if it is released, and the second only outside private pools. */
+/* These two free a workspace only if it has been released. The second looks at public lanes
+ * alone. */
 void th_workspace_drop(th_pool *pool, th_lane *lane);
 void th_workspaces_drop(th_pool *pool, th_selection selection);
 /* The lane in which the stream holds a workspace, or NULL. */

@@ -11,7 +11,7 @@ tally_status th_mapping_table_reserve(th_mapping_table *table, th_span span);
 void th_mapping_table_insert(th_mapping_table *table, th_mapping *mapping);
 void th_mapping_table_remove(th_mapping_table *table, const th_mapping *mapping);
 
-/* For th_mapping_from. A slot after this one is filled. */
+/* The mapping of the first filled slot from `slot` on. The caller knows that there is one. */
 th_mapping *th_mapping_after_slot(const th_mapping_table *table, uint64_t slot);
 
 /* The first mapping that ends after `address`, or NULL. */

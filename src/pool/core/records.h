@@ -11,8 +11,7 @@
 /* What to do about memory whose work is not known to have finished. */
 typedef enum th_wait_mode {
     TH_SKIP_BUSY,
-    /* The whole device cannot be polled, so it is waited for once all known streams have finished.
-     */
+    /* Waits for the whole device, which cannot be polled, once all known streams are done. */
     TH_WAIT_IF_IDLE,
     TH_WAIT
 } th_wait_mode;
@@ -27,8 +26,7 @@ typedef struct th_fence {
     uint64_t clock;
     void *default_event; /* NULL until first needed */
     bool covers_default; /* `default_event` marks the default stream's work, and counts too */
-    uint32_t
-        waiters; /* threads that wait for it with no lock. Until they return, it is not reused */
+    uint32_t waiters;    /* threads in a wait for it, which bar its reuse */
 } th_fence;
 
 typedef enum th_stream_state {
@@ -41,7 +39,7 @@ typedef enum th_stream_state {
 
 typedef struct th_stream {
     th_entry entry;     /* while it is open: under its handle or, if it has one, its thread */
-    th_lane *warm_lane; /* that the warm path may serve, while `warm_in` is the cache's epoch */
+    th_lane *warm_lane; /* valid while `warm_in` is the cache's epoch */
     uint64_t warm_in;
     th_link link;
     tally_stream handle;
@@ -50,7 +48,7 @@ typedef struct th_stream {
     bool is_capturing;
     th_lane *own_lane;     /* NULL until its first request */
     th_lane *other_lane;   /* its own lane for the other setting of virtual_memory, or NULL */
-    th_lane *closed_lane;  /* or NULL */
+    th_lane *closed_lane;  /* holds the regions that its arenas have left, or NULL */
     th_lane *entered_lane; /* of a private pool, or NULL */
     uint64_t done;         /* its work up to this reading of the clock has finished */
     th_list fences;        /* oldest first */
@@ -58,9 +56,9 @@ typedef struct th_stream {
     th_link among_users;   /* while it has any */
     size_t references;     /* from lanes, uses and threads that wait for it */
     uint64_t busy_in;      /* the latest search that polled it in vain */
-    /* Scratch for reclaim/wait.c. */
+    /* What a wait for this stream would bring. reclaim/wait.c fills it in for each choice. */
     struct {
-        uint64_t bytes, clock; /* so much comes free once `done` reaches that */
+        uint64_t bytes, clock; /* `bytes` come free once `done` reaches `clock` */
         uint64_t refused_in;
     } offer;
 } th_stream;
@@ -71,7 +69,7 @@ typedef struct th_private_pool {
     th_list lanes;
     tally_private_pool id;
     uint64_t references;
-    uint64_t entered;     /* streams */
+    uint64_t entered;     /* the streams that are in it now */
     uint64_t released_at; /* 0 until its last reference and its last stream have gone */
     bool was_entered;
     bool lends;
@@ -97,12 +95,11 @@ typedef struct th_arena {
     th_column *column;
     th_lane *lane;
     th_size_class size_class;
-    uint64_t reserved;         /* addresses */
+    uint64_t reserved;         /* bytes of reserved addresses */
     bool has_aliases;          /* it has given or taken one since it last started afresh */
     uint64_t looks;            /* obstacles that windows have met since its last stitch */
-    bool has_given_up_aliases; /* until the next trim, it stitches its own extents only under
-                                  pressure */
-    uint64_t held_before;      /* the memory that it had when it last started afresh */
+    bool has_given_up_aliases; /* then it stitches only under pressure, until a trim */
+    uint64_t held_before;      /* its bytes when it last started afresh */
     th_index index;
     struct {
         th_list mappings;
@@ -120,7 +117,7 @@ struct th_lane {
     th_private_pool *private_pool; /* NULL for a stream's own lane, or once released */
     uint64_t launches_end;         /* a released graph may have work queued up to this stamp */
     size_t region_count;
-    uint32_t requests; /* under way. They may have dropped the lock, and count on the lane */
+    uint32_t requests; /* under way. They keep the lane alive while the lock is dropped */
     bool is_closed;    /* it serves no request any more, and only passes its idle extents on */
     bool is_virtual;   /* its regions are reservations, and not segments */
     th_workspace workspace;
@@ -131,7 +128,7 @@ struct th_lane {
 typedef struct th_host_page {
     uint32_t freed_in; /* the second of its latest free, or 0 */
     uint32_t zeroed;   /* bytes that callers have wanted zeroed in it, up to a bound */
-    uint8_t owners;    /* since it was last known not to be resident, up to a bound */
+    uint8_t owners;    /* blocks that have had it since it was last dropped, up to a bound */
     uint8_t advice;
 } th_host_page;
 
@@ -191,8 +188,8 @@ struct th_mapping {
     bool is_leaving;  /* about to be unmapped, so no block may come to lie on it */
     bool was_held_up; /* by work at its extent's active mapping, when last wanted */
     bool is_listed;
-    /* Set while another mapping may want the extent. Listing it as idle, or waiting for it, sets it
-     * until its next use. Only then are the next two kept. */
+    /* Set while another mapping may want the extent, and from its listing as idle, or a wait for
+     * it, until its next use. `users` and `used_at` are valid only while this is set. */
     bool counts_users;
     uint32_t users; /* the blocks on it that are not free */
     uint64_t used_at;

@@ -37,7 +37,7 @@ enum {
     TH_SLOW_INHERITED = 1 << 5 /* a free must look whether its block is the parent's */
 };
 
-/* Zero goes with a new pool. */
+/* All zero in a new pool. */
 typedef struct th_view_counters {
     th_xla_counters xla;
     th_torch_counters torch;
@@ -47,13 +47,13 @@ typedef struct th_view_counters {
     bool has_tagger_key;
 } th_view_counters;
 
-/* In each of the next three, what a cache hit needs comes first. */
+/* In each of the next three structs, the fields that a cache hit needs come first. */
 typedef struct th_pool_cache {
     th_arena *recent_arenas[TH_CLASS_COUNT]; /* of the lane that was used last, or NULL */
     uint64_t recent_handle;
     th_lookup live;
     uint64_t epoch;    /* rises whenever a stream may have changed its lane */
-    uint64_t bypasses; /* while there are any, no lane is recent */
+    uint64_t bypasses; /* routes and rights of way, which switch the warm path off */
     th_records uses;
     th_list lanes, freed_exports;
     th_list public_lanes; /* in the order in which searches ask them */
@@ -97,16 +97,16 @@ typedef struct th_pool_memory {
     th_lookup pins;
     uint64_t memory_calls;
     uint64_t promised;   /* bytes of segments that the driver is being asked for */
-    uint64_t mapped;     /* addresses that have memory */
-    uint32_t reopenings; /* under way. Meanwhile no mapping may go */
+    uint64_t mapped;     /* bytes of addresses that have memory */
+    uint32_t reopenings; /* calls of th_mappings_reopen, during which no mapping may go */
     TH_ARRAY(th_idle) idle;
 } th_pool_memory;
 
 typedef struct th_pool_reclaim {
-    bool under_pressure; /* of memory, since the last trim */
+    bool under_pressure; /* the pool has been short of memory since the last trim */
     bool owes_cache;     /* the cache is over its limit with memory that was still busy */
 
-    size_t calls_until_scan;  /* for that memory */
+    size_t calls_until_scan;  /* until the next look for that memory */
     uint32_t shed_generation; /* the latest whose inherited cache has been given back */
 
     uint64_t cache_bound; /* the option cache_limit, or less under a limit on addresses */
@@ -144,14 +144,14 @@ struct th_pool {
     th_pool_serve_state serve;
     th_pool_api api;
 
-    /* api/ sets these, and the three figures above. */
+    /* api/ sets these, and stream_mask, alignment and round_up_by. */
     th_driver *driver;
     th_pool_owner owner;
     th_pool_options options;
     uint64_t device_total; /* or TH_NO_BOUND */
 
     /* core/unlocked.c keeps these. */
-    uint32_t calls_outside; /* that have dropped the lock, and will take it again */
+    uint32_t calls_outside; /* calls that have dropped the lock, and will take it again */
     th_list changes;        /* oldest first */
     uint64_t changes_ever;
 };
@@ -214,7 +214,7 @@ static inline uint64_t th_current(const th_pool *pool, th_quantity quantity) {
     return th_books_current(&pool->account.books, quantity);
 }
 
-/* What callers are told. The pool itself goes by th_current. */
+/* The books that callers read, with observed memory. The pool's own decisions use th_current. */
 static inline th_books *th_public_books(th_pool *pool) {
     return pool->account.combined != NULL ? &pool->account.combined->books : &pool->account.books;
 }

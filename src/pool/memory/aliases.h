@@ -9,8 +9,8 @@
 #include "pool/account/emit.h"
 #include "pool/order/handover.h"
 
-/* Gives a listed idle extent a further address, under a claimed block. The handover has allowed it.
- */
+/* Gives a listed idle extent a further address, under a claimed block. th_handover_allows has said
+ * yes. */
 tally_status th_alias_add(const th_handover *handover, const th_mapping *idle, th_block *claimed,
                           uint64_t address);
 
@@ -25,8 +25,8 @@ static inline bool th_has_rival(const th_mapping *mapping) {
     return open > 1 || th_is_spare(mapping) || (open == 1 && th_is_closed(mapping));
 }
 
-/* One step of th_alias_join. A mapping that counted only because it was idle stops, or a block that
- * stayed would keep all others there off the warm path. */
+/* One step of th_alias_join. A mapping that counted its users only because it was idle stops now.
+ * Otherwise one lasting block would keep all later blocks on it off the warm path. */
 static inline void th_alias_count(th_mapping *mapping, th_block *block) {
     if (mapping->counts_users && th_has_rival(mapping)) {
         mapping->users++;
@@ -37,8 +37,8 @@ static inline void th_alias_count(th_mapping *mapping, th_block *block) {
     }
 }
 
-/* Orders the new owner after the work at an extent's active mapping. It gives the stamp that
- * carries this work along, even if no block comes to use the next mapping. */
+/* Orders the new owner after the work at an extent's active mapping. The next mapping must get
+ * `stamp`, which stands for that work even if no block comes to use it. */
 tally_status th_alias_take_over(const th_handover *handover, const th_mapping *old,
                                 uint64_t *stamp);
 

@@ -23,7 +23,8 @@ th_gap th_next_gap(const th_pool *pool, const th_block *block, uint64_t address)
 th_gap th_first_gap_for(const th_pool *pool, const th_block *block, uint64_t extent_size);
 /* All of a range's gaps as one: their sizes summed, and the most room that any has. */
 th_gap th_sum_gaps(const th_pool *pool, const th_region *region, th_span range);
-/* A mapping that took over its extent may be stamped later than the block around it. */
+/* The stamp of a free range's last use. A mapping that took over its extent may have a later one
+ * than `freed_at`, which is that of the block around it. */
 uint64_t th_last_use(const th_region *region, th_span range, uint64_t freed_at);
 
 #endif

@@ -20,14 +20,15 @@ bool th_may_give_back(const th_pool *pool);
 
 /* The caller knows that no work is left on what it adds. */
 void th_departure_add_idle(th_pool *pool, th_departure *self, const th_idle *idle);
-/* The same for an extent that no free block counts as ready. */
+/* The same for an extent, with all of its mappings. No free block counts it as ready. */
 void th_departure_add_extent(th_departure *self, const th_extent *idle);
 void th_departure_add_unmapped(th_departure *self, th_extent *extent);
 void th_departure_add_spare(th_departure *self, th_mapping *mapping);
 
 typedef enum th_fate { TH_RELEASE_EXTENTS, TH_KEEP_EXTENTS } th_fate;
 
-/* `chosen` is the status of the choosing. If that failed, nothing leaves, and it is returned. */
+/* Gives back what has been added. `chosen` is the status of the search that added it: if that
+ * failed, nothing leaves, and that status is returned. */
 tally_status th_depart(th_pool *pool, th_departure *self, th_fate fate, tally_status chosen);
 
 #endif

@@ -82,7 +82,7 @@ tally_status th_mapping_add(th_pool *pool, th_region *region, uint64_t address, 
 }
 
 tally_status th_mapping_remove(th_pool *pool, th_mapping *mapping) {
-    /* Tools must hear of it while the memory is still there. */
+    /* Tools must hear of the unmapping while the memory is still there. */
     TH_EMIT(mapping, pool, TALLY_EVENT_UNMAP, mapping);
     const bool was_accessible = mapping->is_accessible;
     const th_span span = mapping->span;
@@ -111,8 +111,8 @@ tally_status th_mapping_remove(th_pool *pool, th_mapping *mapping) {
     return TALLY_OK;
 }
 
-/* The first adjacent mappings in the range that are closed, or `again` any. Empty if there are
- * none. */
+/* The first run of adjacent mappings in the range that are not yet accessible, or with `again` of
+ * any mappings. Its size is 0 if there is none. */
 static th_span first_run(const th_region *region, th_span range, bool again) {
     th_span run = {0};
     TH_MAPPINGS_EACH(mapping, region, range) {

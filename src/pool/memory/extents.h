@@ -17,7 +17,8 @@ tally_status th_mappings_open(th_pool *pool, const th_block *claimed);
 /* Opens all mappings again. */
 tally_status th_mappings_reopen(th_pool *pool);
 
-/* These two are for departure.c. The mapping is leaving, and active only if it is the last. */
+/* These two serve departure.c. The mapping has been marked as leaving, and an extent's active
+ * mapping goes last. */
 tally_status th_mapping_remove(th_pool *pool, th_mapping *mapping);
 tally_status th_extent_release(th_pool *pool, th_extent *unmapped);
 

@@ -22,8 +22,8 @@ bool th_selects_lane(th_selection selection, const th_lane *lane);
 /* A list of lanes, linked by in_group, that has all of the selected ones. */
 const th_list *th_selected_group(const th_pool *pool, th_selection selection);
 
-/* The oldest is the likeliest to need no wait. The newest is the last that a step will want back.
- */
+/* The oldest memory is the least likely to need a wait. The newest is the last that a repeated step
+ * will want back. */
 typedef enum th_idle_order { TH_OLDEST_FIRST, TH_NEWEST_FIRST } th_idle_order;
 
 /* Fills pool->memory.idle, which holds good only until the lock is dropped. */
@@ -32,7 +32,7 @@ tally_status th_idle_collect_arena(th_pool *pool, const th_arena *arena, th_idle
 /* Whether a block is free, and has idle memory that may go back. */
 bool th_has_idle_memory(const th_block *block);
 
-/* It is then idle if no block lies on it. */
+/* Whether a mapping is idle, given that no block lies on it. */
 static inline bool th_may_be_idle(const th_mapping *mapping) {
     return !th_is_spare(mapping) && mapping->pins == 0 && mapping->extent->leaving_mappings == 0;
 }
@@ -43,8 +43,8 @@ static inline void th_idle_mark_unready(const th_idle *idle) {
     block->free.ready = th_min(block->free.ready, idle->span.address - block->address);
 }
 
-/* A free block has one stamp, which any free beside it renews. This gives an extent its own, so
- * that a wait for it still counts after other threads have used the rest of the block. */
+/* Gives an idle extent a stamp of its own. Any free nearby renews that of the block around it,
+ * which would make a wait for the extent worthless. */
 static inline void th_idle_keep_stamp(const th_idle *idle) {
     if (idle->mapping != NULL) {
         th_idle_mark_unready(idle);

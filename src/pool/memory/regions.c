@@ -83,7 +83,8 @@ static tally_status open_region(th_pool *pool, th_arena *arena, uint64_t size, b
                           .edge.region = region,
                           .is_segment = is_segment,
                           .generation = pool->account.generation};
-    /* Other threads take records while the lock is dropped. */
+    /* The region's first record is held here, since other threads take spares while the lock is
+     * dropped. */
     void *record = th_records_take(&pool->blocks);
     const tally_status status = ask_driver(pool, region);
     th_records_give(&pool->blocks, record);
@@ -130,7 +131,7 @@ static void forget(th_pool *pool, th_region *region) {
 }
 
 tally_status th_region_unreserve(th_pool *pool, th_region *region) {
-    /* Tools must hear of it while the addresses are still ours. */
+    /* Tools must hear of the region's end while its addresses are still ours. */
     TH_EMIT(region, pool, region, false);
     const tally_status status = give_back(pool, region);
     if (status != TALLY_OK) {

@@ -17,16 +17,16 @@ uint64_t th_room_under_limit(const th_pool *pool);
 tally_status th_region_reserve(th_pool *pool, th_arena *arena, uint64_t size);
 tally_status th_segment_allocate(th_pool *pool, th_arena *arena, uint64_t size);
 
-/* The region is one free block, and has no mapping left. */
+/* Gives back a reservation that is one free block, and has no mapping left. */
 tally_status th_region_unreserve(th_pool *pool, th_region *region);
-/* To another arena of its size class. No block of it is claimed. */
+/* Moves a region to another arena of its size class. None of its blocks is claimed. */
 void th_region_move(th_region *region, th_arena *arena);
 /* Keeps other threads away from a segment that is about to be freed, or lets them back. */
 void th_segment_set_leaving(th_pool *pool, th_region *region, bool is_leaving);
 /* Frees a leaving segment, with the lock dropped. No capture is under way. */
 tally_status th_segment_free(th_pool *pool, th_region *region);
 
-/* In a forked child, whose other threads are gone. */
+/* In a forked child: forgets the driver calls that other threads had under way. */
 void th_memory_after_fork(th_pool *pool);
 
 #endif

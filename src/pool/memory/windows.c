@@ -46,8 +46,7 @@ static tally_status find_obstacle(const th_handover *handover, const th_region *
     return TALLY_OK;
 }
 
-/* Slides the window up past each obstacle. It gives up once the window starts after `last_start`.
- */
+/* Slides the window up past each obstacle. Its size becomes 0 if it passes `last_start`. */
 static tally_status slide(const th_handover *handover, const th_region *region, uint64_t last_start,
                           uint64_t alignment, th_span *window) {
     while (window->address <= last_start) {

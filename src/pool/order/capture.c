@@ -38,8 +38,8 @@ tally_status th_let_captures_begin(const th_pool *pool, tally_status status) {
 }
 
 void th_await_capture_start(void) {
-    /* A thread that looked before the capture was counted has announced its call once it lets go.
-     */
+    /* A thread that saw no capture counts its call before it releases its pool's lock. So once each
+     * lock has been free, the count is complete. */
     th_await_holders(TH_RANK_POOL);
     while (atomic_load(&calls_before_capture) > 0)
         th_pause();

@@ -115,7 +115,8 @@ static bool is_fenced(const th_stream *stream, uint64_t clock) {
     return stream->done >= clock || (newest != NULL && newest->clock >= clock);
 }
 
-/* A stream that only uses others' blocks has no cache that the default stream could be using. */
+/* Records the default stream's work too, if the options say that it may use this stream's blocks. A
+ * stream without a lane has no blocks. */
 static tally_status cover_default_stream(th_pool *pool, const th_stream *stream, th_fence *fence) {
     fence->covers_default = false;
     const th_pool_options *options = &pool->options;

@@ -24,14 +24,14 @@ tally_status th_stream_await(th_pool *pool, th_stream *stream, uint64_t clock);
 /* Whether the device can order later work of `stream` after that of `earlier` up to `clock`. */
 tally_status th_stream_can_follow(th_pool *pool, const th_stream *stream, th_stream *earlier,
                                   uint64_t clock, bool *can);
-/* Has it do so, if that work is not done yet. */
+/* Makes `stream` wait on the device for that work, which th_stream_can_follow has allowed. */
 tally_status th_stream_follow(th_pool *pool, const th_stream *stream, const th_stream *earlier,
                               uint64_t clock);
-/* Where handles may be recycled unannounced, orders a stream after its handle's former owners. It
- * drops the lock if the backend has no device-side wait. */
+/* With record_at_free, a handle may have belonged to a destroyed stream whose work still runs. This
+ * orders the stream after that work. It drops the lock if the backend has no device-side wait. */
 tally_status th_stream_catch_up(th_pool *pool, tally_stream handle);
 
-/* Takes back all of a stream's events. */
+/* Returns all of a stream's events to the pool's spares. */
 void th_stream_forget(th_pool *pool, th_stream *stream);
 tally_status th_fences_destroy_spares(th_pool *pool);
 

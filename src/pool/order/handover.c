@@ -66,7 +66,8 @@ tally_status th_handover_await(th_pool *pool, th_stream *stream, uint64_t clock)
         return th_stream_await(pool, stream, clock);
     if (stream->done >= clock || th_is_capturing(pool))
         return TALLY_OK;
-    /* Other streams' records learn nothing from this, as they may be those of another device. */
+    /* Only the device's record advances, since a stream that uses our blocks may be another
+     * device's. */
     const uint64_t covered = th_clock_submitted(pool);
     bool is_done = true;
     TH_TRY(pool->driver->table.synchronize_device != NULL

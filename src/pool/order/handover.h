@@ -18,7 +18,7 @@ static inline th_stream *th_deciding_stream(th_pool *pool, const th_lane *lane) 
     return th_has_undeclared_uses(pool) ? &pool->order.whole_device : lane->stream;
 }
 
-/* By what is known already. */
+/* Whether the lane's work up to `stamp` is known to be done. It asks no driver. */
 static inline bool th_is_finished(th_pool *pool, const th_lane *lane, uint64_t stamp) {
     return th_deciding_stream(pool, lane)->done >= stamp;
 }
@@ -35,13 +35,13 @@ th_handover th_handover_begin(th_pool *pool, const th_arena *to, bool may_follow
 /* Decides for memory of `from` whose last use has this stamp. It never waits. */
 tally_status th_handover_allows(const th_handover *self, const th_arena *from, uint64_t stamp,
                                 bool *is_allowed);
-/* Orders the new owner after that use, once it has been allowed. */
+/* Orders the new owner after the memory's last use. th_handover_allows has said yes. */
 tally_status th_handover_order(const th_handover *self, const th_arena *from, uint64_t stamp);
 
 /* Drops the lock, and waits until a deciding stream or a user of pending blocks reaches `clock`. */
 tally_status th_handover_await(th_pool *pool, th_stream *stream, uint64_t clock);
-/* Whether the pool's own streams have passed `clock`, so that a wait for the device should be
- * short. */
+/* Whether all streams that the pool knows have passed `clock`. A wait for the whole device is then
+ * likely to be short. */
 tally_status th_known_streams_have_passed(th_pool *pool, uint64_t clock, bool *have);
 
 static inline th_wait_mode th_allowed_wait_mode(const th_pool *pool) {

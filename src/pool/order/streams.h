@@ -15,7 +15,7 @@ TH_INLINE th_stream *th_stream_look_up(const th_pool *pool, uint64_t handle) {
     return (th_stream *)*th_lookup_slot(&pool->order.open_streams, handle);
 }
 
-/* Its handle no longer leads to it. */
+/* Takes a stream out of the look-up. Its record stays while anything refers to it. */
 void th_stream_close(th_pool *pool, th_stream *stream, th_stream_state state);
 void th_streams_drop_unused(th_pool *pool);
 tally_status th_stream_open(th_pool *pool, tally_stream handle, th_stream **stream);
@@ -35,7 +35,7 @@ static inline uint64_t th_clock_submitted(const th_pool *pool) {
 /* For a new pool. */
 tally_status th_order_init(th_pool *pool);
 
-/* A number for marking records, which no earlier search has had. */
+/* A number that no earlier search has had, with which a search marks the records that it meets. */
 static inline uint64_t th_next_search(th_pool *pool) {
     return ++pool->order.searches;
 }

@@ -11,7 +11,7 @@ enum { SLACK = 100 };
 enum { ADDRESSES_PER_BYTE = 32, MOVES_WITH_ROOM = 2 };
 enum { FREES_PER_STITCH = 16384, MOST_STITCHES_AHEAD = 256, FREES_PER_RISE = 4096 };
 enum { VAIN_LOOKS_WITH_ROOM = 16, SCANS_PER_HEAP_FREED = 256 };
-enum { LOOKS_PER_MAPPING = 10000 }; /* that take about as long as its driver calls */
+enum { LOOKS_PER_MAPPING = 10000 }; /* that cost as much as one mapping's driver calls */
 
 bool th_prefers_stitching(const th_figures *heap, uint64_t missing) {
     return heap->is_under_pressure ||
@@ -27,7 +27,8 @@ bool th_may_change_stream(uint32_t moves, bool is_contested) {
     return moves < MOVES_WITH_ROOM && !is_contested;
 }
 
-/* Without this, a program whose sizes keep rising would keep a range of each size for ever. */
+/* Without this bound, a program whose sizes keep rising would keep a range of each size for
+ * ever. */
 uint64_t th_excess_before_growth(const th_figures *heap, uint64_t growth) {
     const uint64_t allowed = th_max(2 * heap->high_water, CACHE_ALWAYS_ALLOWED);
     return th_less(heap->committed + growth, allowed);
@@ -69,9 +70,9 @@ uint64_t th_next_extent(const th_figures *heap, uint64_t missing, uint64_t room,
     return th_min(wished, th_min(largest, room));
 }
 
-/* While the high water keeps rising, as under a growing cache, stitching is part of growth and ends
- * with it. That excuse lasts until searches have cost as much as mapping every extent anew would.
- */
+/* Whether a stitch should add no lasting debt. While the high water keeps rising, as under a
+ * growing cache, stitches end when the growth does. That holds until the searches for windows have
+ * cost as much as mapping every extent anew would. */
 static bool is_part_of_growth(const th_figures *heap, const th_stitch_history *history) {
     const uint64_t extents = heap->committed / th_largest_extent(heap);
     return heap->high_water > history->high_water &&

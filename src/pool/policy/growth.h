@@ -26,7 +26,8 @@ th_stitch_history th_after_stitch(const th_figures *heap, th_stitch_history hist
                                   uint64_t bytes);
 bool th_should_give_up_aliases(const th_figures *heap, const th_stitch_history *history);
 
-/* How many lanes a search for idle memory asks, and how many refusals it takes from each. */
+/* How many lanes a search for idle memory may ask, and how many unusable extents it may meet in
+ * each. */
 uint64_t th_most_vain_looks(const th_figures *heap);
 /* Whether to scan an arena whose list of idle extents was not enough. */
 bool th_should_list_again(const th_figures *heap, uint64_t freed_since);

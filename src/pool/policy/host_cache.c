@@ -10,9 +10,9 @@ enum { CACHES_PER_ADDRESS_LIMIT = 16, MARGINS_PER_CGROUP = 16 };
 /* Advice splits a mapping in three, and a process may have only about 65,000. */
 enum { MOST_ADVISED_BLOCKS = 8192 };
 
-/* Holes make any heap larger than its peak, and without slack a repeated step would fault for ever.
- * A request earns none before it is touched. Giving back a little more spares the next few looks.
- */
+/* The process may have its peak plus some slack: holes make any heap larger than its peak, and with
+ * no slack a repeated step would fault for ever. The request adds to the slack only once it is
+ * touched. A little more than the excess goes back, so that the next few requests need no look. */
 uint64_t th_host_excess(const th_host_figures *process) {
     const uint64_t in_use = th_less(process->resident, process->idle);
     const uint64_t slack = TH_HOST_SMALL_CACHE + th_max(process->peak, in_use) / SLACKS_PER_PEAK;
@@ -23,7 +23,7 @@ uint64_t th_host_excess(const th_host_figures *process) {
     return excess > 0 ? th_min(excess + slack / STEPS_PER_SLACK, process->idle) : 0;
 }
 
-/* The rest of the program cannot ask for the cache when its own malloc fails. */
+/* The cache is kept small under such a limit, since a malloc that fails cannot ask for it back. */
 uint64_t th_host_cache_bound(uint64_t address_limit) {
     return address_limit != UINT64_MAX
                ? th_max(address_limit / CACHES_PER_ADDRESS_LIMIT, TH_HOST_SMALL_CACHE)
@@ -43,8 +43,8 @@ bool th_is_outgrown(const th_host_trend *trend, uint64_t size) {
     return trend->records >= RECORDS_OF_A_TREND && size < trend->largest;
 }
 
-/* A block that may be barely used must not keep a former owner's pages resident. A loop would only
- * fault them back in. */
+/* Dropping keeps a barely used block from holding a former owner's pages. But memory that is zeroed
+ * again and again is in a loop, which would only fault them back in. */
 bool th_zeroes_by_dropping(uint64_t size, bool is_reused) {
     return size >= ALWAYS_DROPPED || !is_reused;
 }

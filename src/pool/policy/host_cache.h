@@ -26,13 +26,15 @@ uint64_t th_host_excess(const th_host_figures *process);
 /* The most that may be cached under a limit on addresses. */
 uint64_t th_host_cache_bound(uint64_t address_limit);
 
-/* A buffer that grows by copying never asks for its old sizes again. Zero goes with a new pool. */
+/* Detects a buffer that grows by copying, and so never asks for its old sizes again. All zero in a
+ * new pool. */
 typedef struct th_host_trend {
     uint64_t largest, before_largest; /* sizes that set a record */
     uint64_t records, since_record;   /* in this trend; requests since the latest */
 } th_host_trend;
 
-/* Each takes a block over TH_HOST_SMALL_CACHE. An outgrown one should keep no page when freed. */
+/* Both are only for blocks over TH_HOST_SMALL_CACHE. The pages of an outgrown block should be
+ * dropped when it is freed. */
 th_host_trend th_trend_after_request(th_host_trend trend, uint64_t size);
 bool th_is_outgrown(const th_host_trend *trend, uint64_t size);
 

@@ -8,14 +8,15 @@
 #define SHARED_SEGMENT (20 * TH_MIB)
 enum { GROWTH = 4, FIRST_PER_DEVICE = 8, SHARES_OF_BUDGET = 8 };
 
-/* Just under a round figure: at one, an empty arena would change bins with each call. */
+/* Rounds to just under `size`. A region of a round size would lie at the edge of a bin, and its
+ * free block would change bins with each call. */
 static uint64_t in_pages(const th_figures *heap, uint64_t size, uint64_t least) {
     return th_max(th_round_down(th_less(size, 1), heap->page), least);
 }
 
-/* Addresses are shared with every other stream and graph, and with the rest of the process. Each
- * reservation is larger than those before it, so a repeated step passes it by until the moment at
- * which it first needed it. Twice the device is enough, as holes take addresses and no memory. */
+/* Reservations start small, since addresses are shared with other streams, graphs and the rest of
+ * the process. Each is larger than those before it, so best fit turns to it only where it did the
+ * first time, and a repeated step keeps its addresses. Twice the device leaves enough for holes. */
 uint64_t th_reservation_size(const th_figures *heap, uint64_t reserved, uint64_t least,
                              bool is_alone) {
     const uint64_t device = heap->device_total != UINT64_MAX ? heap->device_total : UNKNOWN_DEVICE;

@@ -14,7 +14,8 @@ uint64_t th_smaller_reservation(const th_figures *heap, uint64_t refused, uint64
 /* The same two for a segment. */
 uint64_t th_segment_size(const th_figures *heap, uint64_t least, bool is_large);
 uint64_t th_smaller_segment(const th_figures *heap, uint64_t refused, uint64_t least);
-/* The largest idle segment that a private pool may take, since it then serves nothing else. */
+/* The largest idle segment that a private pool may adopt for `least` bytes. The rest of it then
+ * serves nobody else. */
 uint64_t th_largest_private_segment(uint64_t least);
 
 #endif

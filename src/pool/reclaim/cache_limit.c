@@ -8,7 +8,7 @@
 #include "pool/reclaim/release.h"
 #include "pool/reclaim/wait.h"
 
-/* Looking for owed memory costs a call no more than a look at so many extents, on average. */
+/* Scans for owed memory are spaced out, so that a call pays for about this many extents. */
 enum { EXTENTS_PER_CALL = 16 };
 
 static uint64_t excess(const th_pool *pool) {
@@ -20,7 +20,8 @@ static bool has_busy_memory(th_pool *pool) {
            pool->memory.idle.count > 0;
 }
 
-/* The next allocation must come here, so it is kept off the warm path. */
+/* While memory is owed, the next allocation is kept off the warm path, so that it gives some
+ * back. */
 static void set_owed(th_pool *pool, bool is_owed) {
     pool->reclaim.owes_cache = is_owed;
     pool->reclaim.calls_until_scan = pool->memory.idle.count / EXTENTS_PER_CALL;

@@ -5,12 +5,13 @@
 
 #include "pool/core/state.h"
 
-/* It takes effect with the next of the calls below. */
+/* Sets the bound. Memory goes back with the next of the calls below. */
 void th_cache_limit_set(th_pool *pool, uint64_t bound);
 /* After a free, which never waits. `freed` is the block that has just grown or become pending, or
  * NULL if several may have. Memory that is still busy is owed, and goes with a later call. */
 void th_cache_limit_after_free(th_pool *pool, const th_block *freed);
-/* After an allocation. It waits only where nothing else can show that owed memory is idle. */
+/* Comes after an allocation. It waits only with undeclared uses, where nothing else can show that
+ * owed memory is idle. */
 void th_cache_limit_after_alloc(th_pool *pool, bool has_collected_pending);
 void th_cache_limit_apply(th_pool *pool, th_wait_mode wait_mode);
 

@@ -23,7 +23,7 @@ static void visit_overlap(sweep *self, hole_visitor visit, const th_block *block
         visit(self, block->region, (th_span){start, end - start});
 }
 
-/* Only what is mapped is the pool's own. */
+/* Only the mapped parts of a free block are visited: a stranger may own the addresses between. */
 static void visit_block(sweep *self, hole_visitor visit, const th_block *block) {
     const th_region *region = block->region;
     if (region->is_segment && region->pins == 0)
@@ -69,7 +69,7 @@ static void empty_hole(sweep *self, th_region *region, th_span hole) {
     }
 }
 
-/* To make room, an extent that nobody has touched is not worth giving back. */
+/* An extent with no resident page goes only by age, since releasing it would make no room. */
 static tally_status choose_extents(th_pool *pool, sweep *self, th_departure *departure) {
     TH_TRY(th_idle_collect(pool, (th_selection){0}, TH_OLDEST_FIRST));
     for (size_t i = 0; i < pool->memory.idle.count && self->found < self->wanted; i++) {

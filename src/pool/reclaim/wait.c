@@ -1,4 +1,5 @@
-/* The series itself stamps memory, as when it ends a workspace, so it looks again so many times. */
+/* A series can itself free memory with a new stamp, as when it drops a workspace. So it may move
+ * its horizon up, but only this often. */
 #include "pool/reclaim/wait.h"
 
 #include "pool/core/mapping_table.h"
@@ -10,7 +11,7 @@
 
 enum { MOST_HORIZONS = 3 };
 
-/* Callers go from old stamps to new, so an offer ends at the first that is enough. */
+/* Callers add old stamps first, so an offer stops growing at the first stamp that brings enough. */
 static void add_to_offer(const th_wait *self, th_stream *stream, uint64_t stamp, uint64_t bytes) {
     if (stream->done < stamp && stamp <= self->horizon && stream->offer.bytes < self->wanted) {
         stream->offer.bytes += bytes;
@@ -44,7 +45,8 @@ static tally_status offer_idle(th_pool *pool, const th_wait *self) {
         add_to_offer(self, th_deciding_stream(pool, idle->block->region->arena->lane),
                      idle->freed_at, idle->span.size);
     }
-    /* Their sizes are not known, so released private pools come after all else. */
+    /* Released private pools offer 0 bytes, as their sizes are not known. So they are waited for
+     * last. */
     TH_LIST_EACH(th_private_pool, released, &pool->cache.released_pools) {
         TH_LIST_EACH_BY(th_lane, in_group, lane, &released->lanes) {
             add_to_offer(self, th_deciding_stream(pool, lane),

@@ -17,9 +17,9 @@ typedef struct th_wait {
     th_wait_mode mode;
     th_selection selection;
     uint64_t wanted;       /* bytes, or UINT64_MAX for all */
-    const th_arena *arena; /* that they are for, or NULL */
+    const th_arena *arena; /* the arena that needs them, or NULL */
     th_wait_goal goal;
-    /* Zero at first. */
+    /* The series' own state, zero at first. It waits for no stamp later than `horizon`. */
     uint64_t serial, horizon;
     unsigned horizons;
 } th_wait;

@@ -1,4 +1,3 @@
-/* All of a block's gaps as one: their sizes summed, and the most room that any has. */
 #include "pool/serve/back.h"
 
 #include "pool/core/unlocked.h"
@@ -22,8 +21,9 @@ static tally_status map_unmapped_extents(th_pool *pool, const th_block *block) {
     return TALLY_OK;
 }
 
-/* Growing step by step into a failure would fill the device, and raise the peak, for nothing. Some
- * drivers have more than they report, so a single extent of the whole size has the last word. */
+/* Refuses growth that has no room before it starts, since growing step by step into a failure would
+ * fill the device and raise the peak. Some drivers have more than they report, so one extent of the
+ * whole size is tried first. */
 static tally_status check_room(th_pool *pool, th_request *request, uint64_t growth) {
     const th_figures heap = th_request_figures(pool, request);
     const uint64_t under_limit = th_round_down(th_room_under_limit(pool), heap.page);

@@ -33,7 +33,7 @@ static th_offer find_lender(const th_pool *pool, const th_request *request, bool
     th_offer best = {.cost = is_choosy ? OTHER_STREAM_SURCHARGE + 2 * request->size : UINT64_MAX};
     TH_LIST_EACH(th_lane, lane, &pool->cache.lanes) {
         const bool is_own_stream = lane->stream == own->stream;
-        /* Whoever asks for plain memory may need it to be so. */
+        /* A caller who has turned virtual memory off may depend on that, as for sharing. */
         if ((spares_a_wait && is_own_stream) || (lane->is_virtual && !own->is_virtual))
             continue;
         const bool is_open =
@@ -55,8 +55,8 @@ static th_block *take(th_pool *pool, const th_request *request, th_offer offer) 
         return block;
     block->flags |= TH_BLOCK_IN_OTHER_ARENA;
     th_book_transfer(pool, lender->column, request->arena->column, request->size);
-    /* Its free hands it back to the lender, so it is then pending like a block with a declared use.
-     */
+    /* The block returns to the lender when it is freed. The borrower's stream counts as a use, so
+     * that it is pending until that stream is done. */
     th_use_add(pool, block, th_deciding_stream(pool, request->arena->lane));
     block->flags |= (block->flags & TH_BLOCK_HAS_USES) != 0 ? TH_BLOCK_OWNER_STREAM_UNUSED : 0;
     return block;

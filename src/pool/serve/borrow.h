@@ -13,9 +13,9 @@ typedef struct th_offer {
 /* The tightest fit among the parts of the arena's free blocks that have memory. */
 th_offer th_best_backed_range(const th_arena *arena, const th_request *request);
 
-/* Takes such a range, whatever its stream and size class. If this only `spares_a_wait` of the host,
- * it takes nothing but a fitting range of another stream. Otherwise it waits for the range's work
- * if it must, and then asks for another attempt. */
+/* Claims such a range from any stream and size class. With `spares_a_wait` it is an early remedy,
+ * which takes only a range of another stream that needs no wait of the host. Otherwise it may wait
+ * for the range's work instead, and then sets `has_waited` to ask for another attempt. */
 tally_status th_request_borrow(th_pool *pool, const th_request *request, bool spares_a_wait,
                                th_block **claimed, bool *has_waited);
 

@@ -34,8 +34,8 @@ static bool is_worth_asking(const search *self, const th_arena *from) {
         return false; /* nothing shows that another stream is done */
     if (!from->lane->is_virtual || gives_freely(self, from))
         return from->lane->is_virtual;
-    /* With room, moving within an arena would only have to be undone in the next step. A page of
-     * small blocks is worth too little to take two streams off the warm path. */
+    /* With room, an arena does not move its own extents, since the next step would move them back.
+     * Nor does it take another lane's small pages, which are not worth two streams' warm paths. */
     return !own->has_given_up_aliases && !from->has_given_up_aliases &&
            (from == own ? self->aliases : from->size_class == TH_LARGE);
 }
@@ -122,8 +122,8 @@ tally_status th_choose_donors(th_pool *pool, th_request *request, uint64_t missi
     if (request->has_too_many_aliases || (!self.aliases && !th_may_give_back(pool)))
         return TALLY_OK;
     request->has_counted_all_idle = self.heap.is_under_pressure;
-    /* Aliases come from the arena itself first, as those tie it to no other stream. Moves do last.
-     */
+    /* An alias comes from the arena itself first, as that ties it to no other stream. A move comes
+     * from there last. */
     th_lane *own = request->arena->lane;
     TH_TRY(self.aliases ? take_from(&self, own) : TALLY_OK);
     TH_TRY(take_from_others(&self));

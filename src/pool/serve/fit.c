@@ -40,7 +40,8 @@ static tally_status claim_window(const th_handover *handover, th_request *reques
                          th_last_use(region, window, freed_at));
         return status;
     }
-    /* New mappings may reach into the neighbour, whose count may have stopped at an earlier gap. */
+    /* New mappings may reach into the next block, which then has more ready bytes than it knows
+     * of. */
     if (taken->after->state == TH_BLOCK_FREE && taken->after->free.ready == 0)
         taken->after->free.ready = th_ready_bytes(region, th_block_span(taken->after));
     *claimed = taken;
@@ -68,8 +69,8 @@ static tally_status try_blocks(const th_handover *handover, const th_request *re
     return TALLY_OK;
 }
 
-/* Takes the first window in the order of best fit. `block` is NULL only if there is none at all,
- * since a new region could be skipped too, and so could each one after it. */
+/* Finds the first window in the order of best fit. If the search that skips blocks finds none, all
+ * are tried. Otherwise it could skip a new region too, and regions would be added for ever. */
 static tally_status find_window(const th_handover *handover, const th_request *request,
                                 th_block **block, th_span *window) {
     TH_TRY(try_blocks(handover, request, true, block, window));
@@ -151,7 +152,8 @@ tally_status th_request_place(th_pool *pool, th_request *request, th_block **cla
         TH_TRY(th_pending_collect(pool));
         TH_TRY(find_window(&handover, request, &block, &window));
     }
-    /* With memory short and no aliases, the best address would cost another address its extents. */
+    /* Under pressure and without aliases, a range that has memory comes first. Backing the best fit
+     * would mean unmapping extents elsewhere. */
     if (pool->reclaim.under_pressure && !th_uses_aliases(pool, request) &&
         needs_memory(pool, block, window)) {
         const th_offer backed = th_best_backed_range(request->arena, request);

@@ -44,7 +44,8 @@ static TH_NOINLINE tally_status serve_from_aliases(th_pool *pool, uint64_t reque
                                                 : th_pool_unlock(pool, TALLY_OK);
 }
 
-/* The holder may be this very thread, in a callback. Asking only here spares the warm path. */
+/* The lock's holder may be this very thread, in a callback. That is checked only here, so that the
+ * warm path does not pay for it. */
 static TH_COLD tally_status contend(th_pool *pool) {
     TH_TRY(th_check_not_in_callout());
     th_lock_contend(&pool->lock);
@@ -94,7 +95,7 @@ TH_INLINE tally_status free_plainly(th_pool *pool, th_entry **slot, th_block *bl
     return th_pool_unlock(pool, TALLY_OK);
 }
 
-/* If this fails, the block is still live. */
+/* The general case of a free. If it fails, the block is still live. */
 static TH_NOINLINE tally_status free_fully(th_pool *pool, th_block *block) {
     if ((block->flags & TH_BLOCK_IS_WORKSPACE) != 0) {
         return th_fail(TALLY_ERROR_INVALID_ARGUMENT,

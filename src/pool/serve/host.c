@@ -51,7 +51,8 @@ static void note_cache(th_pool *pool) {
     history->least_cached = th_min(history->least_cached, th_current(pool, TH_CACHED));
 }
 
-/* The books bound what is idle, and only if that is too much is the kernel asked. */
+/* Gives back idle pages if the process would grow too large with `fresh` more bytes. The cached
+ * bytes are an upper bound on what is idle, so the kernel is asked only if they are too many. */
 static void look_at_resident(th_pool *pool, uint64_t fresh) {
     struct th_host_history *history = pool->serve.host;
     const uint64_t committed = th_current(pool, TH_COMMITTED);
@@ -73,7 +74,7 @@ static void look_at_resident(th_pool *pool, uint64_t fresh) {
     history->least_cached = th_current(pool, TH_CACHED);
 }
 
-/* Before `fresh` bytes become resident. */
+/* Comes before `fresh` bytes become resident. */
 static void make_room(th_pool *pool, uint64_t fresh) {
     note_cache(pool);
     if (has_large_cache(pool))
@@ -105,7 +106,7 @@ void th_host_look_at_pages(th_pool *pool, const th_block *block) {
     look_at_pages(pool, block, false);
 }
 
-/* A spike that is long over must not excuse a cache of its size, so the peak ages too. */
+/* The remembered peak falls with the pages that go, so that an old spike allows no large cache. */
 void th_host_look_at_ages(th_pool *pool, uint32_t now) {
     struct th_host_history *history = pool->serve.host;
     if (has_large_cache(pool))
@@ -125,8 +126,9 @@ void th_host_before_large_free(th_pool *pool, const th_block *block) {
     look_at_address_limit(pool);
 }
 
-/* A cgroup answers with a kill, and only when the pages are touched. Untouched ones cost nothing,
- * so what is committed beyond the limit is only reason to ask the pressure callback. */
+/* A cgroup refuses nothing: it kills the process once too many pages are touched. So growth is
+ * refused here if the resident size would pass the limit. If only the committed size would, it is
+ * refused just until the pressure callback has been asked. */
 static tally_status check_cgroup(const th_pool *pool, th_request *request, uint64_t growth,
                                  uint64_t limit) {
     const uint64_t committed = th_current(pool, TH_COMMITTED);

@@ -1,6 +1,6 @@
-/* What a pool on the CPU does besides. Its cache is the process's resident memory, which the rest
- * of the program cannot ask back. There is no thread to watch it, since programs fork, so
- * allocations do. No call here drops the lock. */
+/* The extra work of a pool on the CPU. Its cache is resident memory of the process, which the rest
+ * of the program cannot ask back. Allocations keep that in bounds, since a background thread would
+ * not survive a fork. No call here drops the lock. */
 #ifndef TH_POOL_SERVE_HOST_H
 #define TH_POOL_SERVE_HOST_H
 
@@ -24,13 +24,14 @@ tally_status th_host_pool_open(th_pool *pool);
 /* The most that the pool may cache, by its options and the process's limits. */
 uint64_t th_cache_bound(const th_pool *pool);
 
-/* A container may be resized. */
+/* Reads the CPU's capacity again, since a container may be resized. */
 static inline void th_refresh_capacity(th_pool *pool) {
     if (th_is_host(pool))
         pool->device_total = th_host_capacity();
 }
 
-/* A page's first owner may leave it untouched. After its second, a hit must not ask any more. */
+/* A page's first block may leave it untouched, so its second still asks the kernel what is
+ * resident. Later ones do not, which keeps a warm hit free of system calls. */
 enum { TH_WATCHED_OWNERS = 2 };
 
 void th_host_look_at_pages(th_pool *pool, const th_block *block);
@@ -44,7 +45,7 @@ TH_INLINE void th_host_watch_clock(th_pool *pool) {
         th_host_look_at_ages(pool, now);
 }
 
-/* A page is the care of the block that has its first byte, so most small blocks have none. */
+/* A page is looked at by the block that has its first byte, so most small blocks look at none. */
 TH_INLINE void th_host_after_alloc(th_pool *pool, const th_block *block) {
     const uint64_t last = block->address + block->size - 1;
     if (TH_UNLIKELY(last % TH_HUGE_PAGE < block->size) &&
@@ -54,7 +55,8 @@ TH_INLINE void th_host_after_alloc(th_pool *pool, const th_block *block) {
     th_host_watch_clock(pool);
 }
 
-/* The second of the latest allocation spares a small block the clock. It may age a little early. */
+/* A small block's pages get the time of the latest allocation, which saves reading the clock. They
+ * may age a little early. */
 TH_INLINE void th_host_before_free(th_pool *pool, const th_block *block) {
     if (TH_LIKELY(block->size <= TH_SMALL_LIMIT))
         th_note_pages_freed(block, pool->serve.host->second);
@@ -64,7 +66,7 @@ TH_INLINE void th_host_before_free(th_pool *pool, const th_block *block) {
 
 /* Gives back what should go before the pool grows, and refuses growth that has no room. */
 tally_status th_host_before_growth(th_pool *pool, th_request *request, uint64_t growth);
-/* In place of th_host_after_alloc. */
+/* As th_host_after_alloc, for a block from the miss path. */
 void th_host_after_miss(th_pool *pool, const th_block *block, bool has_grown);
 /* After a driver error. True if a stranger's mapping was in the way, and the next attempt will go
  * to other addresses. */

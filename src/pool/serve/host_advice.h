@@ -4,8 +4,9 @@
 
 #include "pool/core/state.h"
 
-/* For the pages that start in a new block. Those that `are_fresh` may just have been mapped or
- * dropped. Of the others each changes at most once each way, so a repeated step falls silent. */
+/* Advises the pages that start in a new block. Those that `are_fresh` were just mapped or dropped,
+ * and are advised again. Any other page changes at most once each way, so a repeated step makes no
+ * system call. */
 void th_advise_pages(const th_pool *pool, const th_block *block, bool are_fresh);
 
 #endif

@@ -4,7 +4,8 @@
 #include "pool/reclaim/host_pages.h"
 #include "pool/serve/host_advice.h"
 
-/* Once more than a page's size has been zeroed in it, some of it has come round again. */
+/* Counts a block that is to be zeroed. True if each of its pages has had more than its size zeroed,
+ * which shows that the memory is being reused. */
 static bool count_zeroed(const th_block *block) {
     const uint64_t end = block->address + block->size;
     bool is_reused = true;
@@ -48,7 +49,8 @@ static bool prepare_to_leave(th_pool *pool, const void *pointer) {
     return drops;
 }
 
-/* glibc moves a large block with mremap, and so never holds it twice. */
+/* A large source is dropped piece by piece as it is copied. glibc moves such a block with mremap,
+ * so programs do not expect it to be resident twice. */
 void th_pool_move_out(th_pool *pool, void *target, const void *source, uint64_t size) {
     enum { STEP = 4 * TH_HUGE_PAGE };
     const bool drops = size > TH_HOST_SMALL_CACHE && prepare_to_leave(pool, source);

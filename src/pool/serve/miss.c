@@ -48,7 +48,8 @@ static tally_status prepare(th_pool *pool, th_request *request, tally_stream str
     return TALLY_OK;
 }
 
-/* A request that nothing in the cache could help must not cost the cache. */
+/* Whether the request fails even with an empty cache. The remedies are then not worth their
+ * cost. */
 static bool is_hopeless(const th_pool *pool, const th_request *request) {
     return request->size > pool->device_total ||
            th_current(pool, TH_ALLOCATED) + request->size >
@@ -188,7 +189,8 @@ static TH_COLD tally_status handle_pressure(th_pool *pool, th_request *request, 
     return status;
 }
 
-/* The host may write to the next owner of such a block at once, so its stream is just a user. */
+/* The host may write to a new block of such a pool at once. So the block belongs to the host's
+ * lane, and the request's stream is declared as a user. */
 static tally_status prepare_host_use(th_pool *pool, tally_stream handle, th_stream **user) {
     if (!th_has_flag(pool, TALLY_BACKEND_HOST_ACCESS))
         return TALLY_OK;

@@ -15,7 +15,7 @@ uint64_t th_largest_free(const th_pool *pool) {
     return largest;
 }
 
-/* What is still idle after every remedy is idle memory that its stream has not finished with. */
+/* The idle memory whose stream has not finished with it. */
 static uint64_t blocked_bytes(th_pool *pool) {
     uint64_t blocked = 0;
     if (th_idle_collect(pool, (th_selection){0}, TH_OLDEST_FIRST) == TALLY_OK) {
@@ -63,8 +63,9 @@ static int64_t judge(th_pool *pool, const th_request *request, int64_t device_fr
                : TALLY_OOM_FULL;
 }
 
-/* A job that climbs into the last twentieth of its room would soon have failed anyway. The few
- * pieces, or the driver's context, that happen to cover its last request are not the cause. */
+/* A job that sets a new peak within a twentieth of its room would soon have failed anyway. Its
+ * verdict is "full", even if a few pieces, or the driver's context, would have covered this
+ * request. */
 static int64_t judge_again(const th_pool *pool, const th_request *request, int64_t verdict) {
     const uint64_t room = th_min(pool->options.limit, pool->device_total);
     const uint64_t needed = th_current(pool, TH_ALLOCATED) + request->size;

@@ -12,7 +12,7 @@ void th_precedence_take(th_pool *pool, th_request *request);
 void th_precedence_drop(th_pool *pool, th_request *request);
 /* Comes before each attempt. It drops the lock while an earlier request has right of way. */
 void th_give_way(th_pool *pool, th_request *request);
-/* In a forked child, whose other threads are gone. */
+/* In a forked child: ends the rights of way of the threads that are gone. */
 void th_precedence_after_fork(th_pool *pool);
 
 #endif

@@ -51,15 +51,13 @@ static tally_status unmap_spares(th_pool *pool, th_request *request, th_remedies
     return TALLY_OK;
 }
 
-/* Segments cannot be joined, so under a framework they are given back and borrowed no sooner and no
- * less than PyTorch would. Otherwise a job that fits there could find its memory in other pieces.
- */
+/* Whether segments are given back and borrowed just as PyTorch would. They cannot be joined, so any
+ * other order could leave a job that fits under PyTorch with its memory in the wrong pieces. */
 static bool follows_pytorch(const th_pool *pool, const th_request *request) {
     return th_has_undeclared_uses(pool) && !request->arena->lane->is_virtual;
 }
 
-/* A driver may refuse what its figures promise, so each round gives back more, until all has gone.
- */
+/* Each round gives back twice as much, since a driver may refuse what its figures promise. */
 static tally_status release(th_pool *pool, const th_request *request, th_remedies *tried,
                             bool *helped) {
     if (tried->has_released_all || request->lacks_addresses)
@@ -68,7 +66,8 @@ static tally_status release(th_pool *pool, const th_request *request, th_remedie
                                 ? th_max(request->shortfall, 1) << tried->releases
                                 : UINT64_MAX;
     const uint64_t committed = th_current(pool, TH_COMMITTED);
-    /* What the attempt could have stitched is worth as much to it as room is, so that goes last. */
+    /* Extents that the request could stitch go last, since they serve it as well as free room
+     * does. */
     th_selection unusable = {0};
     unusable.omits[request->arena->size_class] = th_can_stitch(pool, request);
     TH_TRY(th_release_idle(pool, unusable, wanted));
@@ -117,7 +116,8 @@ static tally_status wait(th_pool *pool, const th_request *request, th_remedies *
     return *helped ? th_gather(pool, (th_selection){0}) : TALLY_OK;
 }
 
-/* Spare mappings may lie between the parts of a free block that have memory. */
+/* Moves on to a placement that needs less memory. Spare mappings go first, since they may lie
+ * between the parts of a free block that have memory. */
 static tally_status spare_memory(th_pool *pool, th_request *request, bool *helped) {
     *helped = request->placement < TH_LEAST_MEMORY && request->arena->lane->is_virtual &&
               request->address == 0;

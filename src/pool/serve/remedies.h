@@ -1,5 +1,4 @@
-/* What a pool can do by itself for a request that found no room, from the cheapest to the dearest.
- */
+/* What a pool can do by itself for a request that found no room, cheapest remedy first. */
 #ifndef TH_POOL_SERVE_REMEDIES_H
 #define TH_POOL_SERVE_REMEDIES_H
 

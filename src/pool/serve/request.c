@@ -50,7 +50,8 @@ tally_status th_shed_before_growth(th_pool *pool, th_request *request, uint64_t 
     TH_TRY(th_is_host(pool) ? th_host_before_growth(pool, request, growth) : TALLY_OK);
     if (th_has_undeclared_uses(pool))
         return TALLY_OK; /* with room, nothing shows that memory is idle */
-    /* Work that sets no new peak would only take the memory again. */
+    /* A device keeps its cache unless the request sets a new peak, or it would soon take the memory
+     * again. */
     if (!th_is_host(pool) &&
         th_current(pool, TH_ALLOCATED) + request->size <= th_books_high_water(&pool->account.books))
         return TALLY_OK;

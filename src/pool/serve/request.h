@@ -21,20 +21,18 @@ typedef struct th_request {
     uint64_t address;                /* or 0 for any */
     th_arena *arena;                 /* its lane counts the request, and so stays */
     th_link precedence;              /* in the pool's list, while it has right of way */
-    unsigned pauses;                 /* that it has made for others */
+    unsigned pauses;                 /* that it has made for requests with right of way */
     bool is_workspace;
     bool met_pressure;
     /* On the CPU, growth past the capacity waits until the pressure callback has heard of it. */
     bool may_ask_callback, is_past_capacity;
-    bool ignores_alias_bound; /* old mappings cannot go, and failing would be worse than more of
-                                 them */
+    bool ignores_alias_bound; /* spare mappings have been unmapped as far as they can be */
     th_placement placement;
     /* Of the latest attempt. */
     uint64_t shortfall; /* bytes that the pool had no room for */
     bool lacks_addresses;
     bool has_too_many_aliases;
-    bool has_counted_all_idle; /* the shortfall is what remains with every idle extent of its class
-                                */
+    bool has_counted_all_idle; /* the shortfall allows for every idle extent of its class */
 } th_request;
 
 th_figures th_request_figures(const th_pool *pool, const th_request *request);
@@ -43,8 +41,8 @@ tally_status th_request_refuse(th_request *request, uint64_t shortfall);
 /* Sets aside the host records for cutting out a block and handing it out. Other threads take them
  * whenever the lock is dropped. */
 tally_status th_request_reserve_records(th_pool *pool);
-/* A search for memory that can pass to the request. Only under pressure is its stream made to wait.
- */
+/* Begins a search for memory that can pass to the request. Its stream is made to wait on the device
+ * only under pressure. */
 th_handover th_request_handover(th_pool *pool, const th_request *request);
 /* Gives back idle memory if the pool would otherwise grow far past its high water. On the CPU it
  * may also refuse. */

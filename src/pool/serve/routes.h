@@ -14,7 +14,8 @@ typedef struct th_route {
     unsigned depth; /* of pressure callbacks when it began */
 } th_route;
 
-/* `outer` is that of a request whose pressure callback is running, if any. */
+/* Sets this thread's route. `outer` gets the former one, which exists inside a pressure
+ * callback. */
 tally_status th_route_begin(th_route route, th_route *outer);
 void th_route_end(th_pool *pool, th_route outer);
 /* Moves this thread's route into the request, if it has one for this pool. */

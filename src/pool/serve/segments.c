@@ -1,4 +1,3 @@
-/* Takes the smallest idle segment of another lane whose work is done. */
 #include "pool/serve/segments.h"
 
 #include "base/size_text.h"
@@ -10,8 +9,8 @@
 #include "pool/policy/region_size.h"
 #include "pool/serve/request.h"
 
-/* Makes `best` the arena's smallest idle segment whose work is done, if that is under `end` bytes.
- */
+/* Sets `best` to the arena's smallest idle segment whose work is done, if there is one from `least`
+ * to below `end` bytes. */
 static tally_status find_segment(const th_handover *handover, const th_arena *arena, uint64_t least,
                                  uint64_t end, uint64_t looks, th_block **best) {
     for (th_block *block = th_index_fit(&arena->index, least);
@@ -31,7 +30,8 @@ static tally_status find_segment(const th_handover *handover, const th_arena *ar
 static tally_status adopt_segment(th_pool *pool, const th_request *request, uint64_t least,
                                   uint64_t fresh, bool *is_adopted) {
     const th_lane *own = request->arena->lane;
-    /* What fits on PyTorch must fit here, and it would make a fresh segment. */
+    /* Under a framework, a job that fits under PyTorch must fit here. So no segment is adopted that
+     * is larger than the new one which PyTorch would make. */
     const uint64_t most = th_has_undeclared_uses(pool) ? fresh
                           : own->private_pool != NULL  ? th_largest_private_segment(least)
                                                        : TH_MAX_SIZE;
