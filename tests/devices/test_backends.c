@@ -179,14 +179,15 @@ static void require_refusal_after_fork(tally_status status) {
     require(status == TALLY_ERROR_UNSUPPORTED && strstr(tally_last_error(), "forked") != NULL);
 }
 
-static _Noreturn void live_as_a_forked_child(void *inherited) {
+static _Noreturn void live_as_a_forked_child(void *const inherited[2]) {
     const int64_t calls = count_of("calls");
     void *block = NULL;
     tally_device other = 0;
     require_refusal_after_fork(tally_alloc(card.pool, MIB, 0, card.s1, &block));
     require_refusal_after_fork(tally_alloc(card.pool, MIB, 0, card.s2, &block));
     require_refusal_after_fork(find_card(":1", &other));
-    require_ok(tally_free(card.pool, inherited));
+    require_ok(tally_free(card.pool, inherited[0]));
+    require_ok(tally_free(card.pool, inherited[1]));
     require_refusal_after_fork(tally_trim(card.pool));
     require_ok(tally_verify(card.pool));
     require(count_of("calls") == calls);
@@ -198,14 +199,14 @@ static void a_forked_child_never_reaches_the_driver_or_the_parents_cache(void **
     for (int variant = 0; variant < 4; variant++) {
         (variant & 1 ? card_open_pinned : card_open)(64 * MIB,
                                                      variant & 2 ? "record_at_free:True" : NULL);
-        void *live = alloc_on(card.s1, MIB);
-        assert_ok(tally_declare_use(card.pool, live, card.s2));
+        void *live[] = {alloc_on(card.s1, MIB), alloc_on(card.s1, MIB)};
+        assert_ok(tally_declare_use(card.pool, live[0], card.s2));
         assert_ok(tally_free(card.pool, alloc_on(card.s1, MIB)));
         const pid_t child = fork_mortal();
         if (child == 0)
             live_as_a_forked_child(live);
         assert_is(status_of_child(child), 0);
-        assert_ok(tally_free(card.pool, live));
+        free_all(card.pool, live, COUNT_OF(live));
         card_close();
     }
 }

@@ -29,6 +29,9 @@ static void let_go_of_lane(th_request *request) {
 
 /* Anything may have changed since the last attempt, so each starts from the stream's handle. */
 static tally_status prepare(th_pool *pool, th_request *request, tally_stream stream) {
+    /* A forked child could borrow without a driver call, but the memory is still its parent's. */
+    if (pool->driver->is_lost)
+        return th_fail_forked(pool->driver->name);
     th_lane *lane = NULL;
     th_give_way(pool, request);
     TH_TRY(request->private_pool != 0
@@ -209,9 +212,6 @@ static tally_status find_block(th_pool *pool, th_request *request, tally_stream 
 
 static tally_status serve(th_pool *pool, th_request *request, tally_stream stream,
                           th_block **block) {
-    /* A forked child could borrow without a driver call, but the memory is still its parent's. */
-    if (pool->driver->is_lost)
-        return th_fail_forked(pool->driver->name);
     const uint64_t calls_before = pool->memory.memory_calls;
     const uint64_t pending_before = th_current(pool, TH_PENDING);
     request->alignment = th_max(request->alignment, pool->alignment);
