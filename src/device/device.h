@@ -70,7 +70,7 @@ typedef tally_status (*th_backend_maker)(const void *argument, uint32_t index,
 tally_status th_device_add(uint32_t kind, th_backend_maker make, const void *argument,
                            tally_device *id);
 
-/* Held to open or close a device, and to change an override. */
+/* Held to open or close a device, to change an override, and to destroy a pool. */
 void th_registry_lock(void);
 void th_registry_unlock(void);
 

@@ -59,14 +59,20 @@ static bool relieve(void *device, const th_pool *asking, uint64_t awaited) {
     return th_device_relieve(device, asking, awaited);
 }
 
-/* Destroys an empty pool. It first drops the device's lock until the pool's visitors have left. */
-static tally_status remove_member(th_device *device, th_member *member) {
+/* Turns new visitors away, and drops the device's lock until the others have left. */
+static void await_visitors(th_device *device, th_member *member) {
     member->is_closing = true;
     while (member->visitors > 0) {
         th_lock_release(&device->lock);
         th_pause();
         th_lock_acquire(&device->lock);
     }
+}
+
+/* Destroys an empty pool. The registry's lock is held too, since a scope set may be reading the
+ * books of any pool that was once a default. */
+static tally_status remove_member(th_device *device, th_member *member) {
+    await_visitors(device, member);
     member->is_closing = false;
     TH_TRY(th_pool_destroy(member->pool));
     th_list_remove(&device->members, &member->link);
@@ -87,7 +93,14 @@ static tally_status destroy(void *context, th_pool *pool) {
     th_member *member = TH_LIST_FIRST(th_member, &device->members);
     while (member->pool != pool)
         member = TH_LIST_ITEM(th_member, member->link.next);
-    return th_device_unlock(device, remove_member(device, member));
+    /* A visitor may be draining a host queue, whose threads may need the registry. */
+    await_visitors(device, member);
+    th_lock_release(&device->lock);
+    th_registry_lock();
+    th_lock_acquire(&device->lock);
+    const tally_status status = th_device_unlock(device, remove_member(device, member));
+    th_registry_unlock();
+    return status;
 }
 
 static tally_status add_member(th_device *device, const char *options, th_pool **pool) {

@@ -72,7 +72,7 @@ tally_status tally_scope_set_close(tally_scope_set *set, tally_scope_visitor vis
     TH_TRY(th_check_not_in_callout());
     if (set == NULL)
         return th_fail_null("set");
-    /* Under this lock no device can close, and take its books along. */
+    /* Under this lock no pool can be destroyed, and take its books along. */
     th_registry_lock();
     th_list_remove(&open_sets, &set->link);
     for (size_t i = 0; i < set->parts.count; i++) {

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <string.h>
+#include <tallyheap/allocator.h>
 #include <tallyheap/scopes.h>
 
 enum { THREADS = 4, ROUNDS = 200 };
@@ -59,6 +60,34 @@ static void no_block_is_missed_while_threads_open_and_close_devices(void **state
     assert_is(allocs, (int64_t)THREADS * ROUNDS);
 }
 
+static void *destroy(void *pool) {
+    require_ok(tally_allocator_destroy(pool));
+    return NULL;
+}
+
+/* The pool's owner does not know that a set measures it, and so cannot avoid this race. */
+static void a_former_default_may_be_destroyed_while_a_set_closes(void **state) {
+    (void)state;
+    tally_device device = 0;
+    assert_ok(tally_sim_open(NULL, &device));
+    for (int round = 0; round < ROUNDS; round++) {
+        tally_allocator *pool = NULL;
+        tally_scope_set *set = NULL;
+        assert_ok(tally_pool_create(device, NULL, &pool));
+        assert_ok(tally_scope_set_open(&set));
+        assert_ok(tally_set_device_override(device, pool, NULL));
+        warm_cache(pool, 512);
+        assert_ok(tally_set_device_override(device, NULL, NULL));
+        pthread_t thread;
+        int64_t allocs = 0;
+        assert_is(pthread_create(&thread, NULL, destroy, pool), 0);
+        assert_ok(tally_scope_set_close(set, add_allocs, &allocs));
+        assert_is(pthread_join(thread, NULL), 0);
+        assert_is(allocs, 1);
+    }
+    assert_ok(tally_device_close(device));
+}
+
 static void the_common_tag_leaves_further_pools_alone_and_survives_bad_calls(void **state) {
     (void)state;
     tally_allocator *pools[2] = {NULL};
@@ -80,6 +109,7 @@ static void the_common_tag_leaves_further_pools_alone_and_survives_bad_calls(voi
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_block_is_missed_while_threads_open_and_close_devices),
+        cmocka_unit_test(a_former_default_may_be_destroyed_while_a_set_closes),
         cmocka_unit_test(the_common_tag_leaves_further_pools_alone_and_survives_bad_calls),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
