@@ -8,6 +8,7 @@
 #include "ledger/board_sums.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -44,8 +45,8 @@ static bool add_sample(json_t *samples, const json_t *process, const json_t *dev
     FILE *out = open_memstream(&labels, &size);
     if (!out)
         return false;
-    fprintf(out, "pid=\"%lld\",worker_id=\"%lld\"", th_number_at(process, "pid"),
-            th_number_at(process, "worker_id"));
+    fprintf(out, "pid=\"%" PRId64 "\",worker_id=\"%" PRId64 "\"", th_get_number(process, "pid"),
+            th_get_number(process, "worker_id"));
     write_label(out, "process", process, "name");
     write_label(out, "device", device, "device");
     write_label(out, "identity", device, "identity");
@@ -56,7 +57,7 @@ static bool add_sample(json_t *samples, const json_t *process, const json_t *dev
     bool is_added =
         fclose(out) == 0 &&
         json_object_set_new(samples, labels,
-                            json_integer(th_add_bytes(th_number_at(samples, labels), value))) == 0;
+                            json_integer(th_add_bytes(th_get_number(samples, labels), value))) == 0;
     free(labels);
     return is_added;
 }
@@ -64,12 +65,12 @@ static bool add_sample(json_t *samples, const json_t *process, const json_t *dev
 static bool add_device(json_t *samples, const family *kind, const json_t *process,
                        const json_t *device) {
     if (!kind->is_by_term)
-        return !th_is_known(device, kind->name) ||
-               add_sample(samples, process, device, NULL, th_number_at(device, kind->name));
+        return !th_has_number(device, kind->name) ||
+               add_sample(samples, process, device, NULL, th_get_number(device, kind->name));
     size_t index;
     const json_t *term;
     json_array_foreach(json_object_get(device, "terms"), index, term) {
-        if (!add_sample(samples, process, device, term, th_number_at(term, "bytes")))
+        if (!add_sample(samples, process, device, term, th_get_number(term, "bytes")))
             return false;
     }
     return true;
@@ -88,10 +89,11 @@ static bool write_ranks(FILE *out, const json_t *processes) {
     const json_t *process;
     json_array_foreach(processes, index, process) {
         char labels[96];
-        snprintf(labels, sizeof labels, "pid=\"%lld\",worker_id=\"%lld\",rank=\"%lld\"",
-                 th_number_at(process, "pid"), th_number_at(process, "worker_id"),
-                 th_number_at(process, "rank"));
-        if (th_is_known(process, "rank") && !json_object_get(written, labels)) {
+        snprintf(labels, sizeof labels,
+                 "pid=\"%" PRId64 "\",worker_id=\"%" PRId64 "\",rank=\"%" PRId64 "\"",
+                 th_get_number(process, "pid"), th_get_number(process, "worker_id"),
+                 th_get_number(process, "rank"));
+        if (th_has_number(process, "rank") && !json_object_get(written, labels)) {
             is_whole &= json_object_set_new(written, labels, json_true()) == 0;
             fprintf(out, "tallyheap_process_rank{%s} 1\n", labels);
         }

@@ -46,10 +46,6 @@ static json_t *name_json(const char *name) {
     return text ? text : json_string(escape(name, beyond_ascii).text);
 }
 
-static json_t *known_json(int64_t number) {
-    return number != TALLY_UNSET ? json_integer(number) : json_null();
-}
-
 typedef struct listing {
     json_t *processes, *devices;
     int64_t total_footprint;
@@ -63,14 +59,15 @@ static bool insert_sorted(json_t *array, json_t *item, const char *key) {
         const json_t *before = json_array_get(array, at - 1);
         if (json_is_string(json_object_get(item, key))
                 ? strcmp(TH_PLAIN(before, key), TH_PLAIN(item, key)) <= 0
-                : th_number_at(before, key) <= th_number_at(item, key))
+                : th_get_number(before, key) <= th_get_number(item, key))
             break;
     }
     return json_array_insert_new(array, at, item) == 0;
 }
 
 static void add_to(json_t *object, const char *key, int64_t amount) {
-    json_integer_set(json_object_get(object, key), th_add_bytes(th_number_at(object, key), amount));
+    json_integer_set(json_object_get(object, key),
+                     th_add_bytes(th_get_number(object, key), amount));
 }
 
 static bool add_totals(json_t *object, const tally_totals *totals) {
@@ -78,7 +75,7 @@ static bool add_totals(json_t *object, const tally_totals *totals) {
     add_to(object, "footprint_bytes", totals->footprint_bytes);
     if (totals->live_bytes == TALLY_UNSET)
         return json_object_set_new(object, "live_bytes", json_null()) == 0;
-    if (th_is_known(object, "live_bytes"))
+    if (th_has_number(object, "live_bytes"))
         add_to(object, "live_bytes", totals->live_bytes);
     return true;
 }
@@ -112,7 +109,7 @@ static json_t *device_json(const tally_totals *totals) {
     }
     return json_pack(
         "{so so so sI sI sI sI sI so}", "device", name_json(totals->device), "identity",
-        name_json(totals->identity), "live_bytes", known_json(totals->live_bytes),
+        name_json(totals->identity), "live_bytes", th_json_quantity(totals->live_bytes),
         "committed_bytes", (json_int_t)totals->committed_bytes, "external_bytes",
         (json_int_t)totals->external_bytes, "footprint_bytes", (json_int_t)totals->footprint_bytes,
         "peak_committed_bytes", (json_int_t)totals->peak_committed_bytes, "peak_footprint_bytes",
@@ -123,7 +120,7 @@ static bool add_process(listing *self, const tally_process *process) {
     json_t *command = process->command[0] != '\0' ? name_json(process->command) : json_null();
     json_t *row =
         json_pack("{sI sI so so so si si si s[]}", "pid", (json_int_t)process->pid, "worker_id",
-                  (json_int_t)process->worker_id, "rank", known_json(process->rank), "name",
+                  (json_int_t)process->worker_id, "rank", th_json_quantity(process->rank), "name",
                   name_json(process->name), "command", command, "live_bytes", 0, "committed_bytes",
                   0, "footprint_bytes", 0, "devices");
     if (!insert_sorted(self->processes, row, "pid"))

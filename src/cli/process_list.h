@@ -2,7 +2,7 @@
 #ifndef TH_CLI_PROCESS_LIST_H
 #define TH_CLI_PROCESS_LIST_H
 
-#include "base/compiler.h"
+#include "analysis/render/json_parts.h"
 
 #include <jansson.h>
 #include <stdio.h>
@@ -15,15 +15,6 @@ void th_write_process_table(FILE *out, const json_t *listing, size_t columns);
 size_t th_terminal_columns(void);
 /* Counts bytes as columns, which errs on the short side, and cuts between characters. */
 int th_length_that_fits(const char *line, size_t length, size_t columns);
-
-static inline json_int_t th_number_at(const json_t *object, const char *key) {
-    return json_integer_value(json_object_get(object, key));
-}
-
-/* A figure that is not known is null. */
-static inline bool th_is_known(const json_t *object, const char *key) {
-    return json_is_integer(json_object_get(object, key));
-}
 
 typedef struct th_plain_text {
     char text[2560];

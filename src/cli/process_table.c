@@ -3,11 +3,13 @@
 #include "base/size_text.h"
 #include "cli/process_list.h"
 
+#include <inttypes.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#define SIZE_AT(object, key) (th_is_known(object, key) ? TH_SIZE(th_number_at(object, key)) : "?")
+#define SIZE_AT(object, key)                                                                       \
+    (th_has_number(object, key) ? TH_SIZE(th_get_number(object, key)) : "?")
 
 typedef struct table {
     FILE *out;
@@ -33,7 +35,7 @@ int th_length_that_fits(const char *line, size_t length, size_t columns) {
 }
 
 static bool holds_memory(const json_t *object) {
-    return th_number_at(object, "footprint_bytes") > 0;
+    return th_get_number(object, "footprint_bytes") > 0;
 }
 
 /* Returns how many columns it took. */
@@ -51,7 +53,7 @@ static void write_terms(const table *self, const json_t *device) {
     size_t index;
     const json_t *term;
     json_array_foreach(json_object_get(device, "terms"), index, term) {
-        if (th_number_at(term, "bytes") == 0)
+        if (th_get_number(term, "bytes") == 0)
             continue;
         bool is_external = strcmp(TH_PLAIN(term, "kind"), "external") == 0;
         write_figures(self, (row){"", "", "", "", is_external ? "-" : SIZE_AT(term, "bytes"),
@@ -98,8 +100,8 @@ typedef struct number_text {
 
 static number_text number_text_at(const json_t *object, const char *key) {
     number_text result = {"-"};
-    if (th_is_known(object, key))
-        snprintf(result.text, sizeof result.text, "%lld", th_number_at(object, key));
+    if (th_has_number(object, key))
+        snprintf(result.text, sizeof result.text, "%" PRId64, th_get_number(object, key));
     return result;
 }
 
@@ -140,8 +142,8 @@ void th_write_process_table(FILE *out, const json_t *listing, size_t columns) {
         if (!holds_memory(item))
             continue;
         count++;
-        self.has_ranks |= th_is_known(item, "rank");
-        self.has_workers |= th_number_at(item, "worker_id") != th_number_at(item, "pid");
+        self.has_ranks |= th_has_number(item, "rank");
+        self.has_workers |= th_get_number(item, "worker_id") != th_get_number(item, "pid");
     }
     const size_t idle = json_array_size(processes) - count;
     if (count == 0) {

@@ -5,21 +5,8 @@
 #ifndef TH_ANALYSIS_CALLS_H
 #define TH_ANALYSIS_CALLS_H
 
+#include "analysis/answer/signs.h"
 #include "analysis/model/trace.h"
-
-/* What the frames of a stack say that it is part of. */
-typedef enum th_activity {
-    TH_IN_MODEL = 1,
-    TH_IN_MODULE = 2, /* the model is made of torch.nn modules */
-    TH_IN_EMBEDDING = 4,
-    TH_IN_BACKWARD = 8,
-    TH_IN_OPTIMIZER = 16,
-    TH_IN_LOADING = 32,
-    TH_IN_GENERATION = 64,
-    TH_IN_SUBTASK = 128, /* a constructor, or a pipeline's schedule */
-    /* A loop within one of these goes over layers, parameters or micro-batches. */
-    TH_IN_ONE_PASS = TH_IN_MODEL | TH_IN_BACKWARD | TH_IN_OPTIMIZER | TH_IN_LOADING | TH_IN_SUBTASK
-} th_activity;
 
 /* A line of a function, or the whole of one that starts a thread or a pass. Call 0 is none. */
 typedef struct th_call_node {
@@ -37,6 +24,7 @@ typedef struct th_call_node {
 
 typedef struct th_calls {
     const th_trace *trace;
+    th_signs *signs;            /* by frame */
     TH_ARRAY(th_call_node) all; /* each after its parent */
     uint32_t *of_stack;         /* 0 where the stack says nothing of the program's loops */
     uint8_t *activities;        /* by stack */

@@ -48,7 +48,6 @@ void th_failure_find_capacity(th_failure *failure, const th_trace *trace) {
         return;
     th_script script = th_script_of(trace, TH_UP_TO_FAILURE);
     failure->shortage = script.shortage;
-    failure->is_shortened = script.is_shortened;
     for (th_allocator_kind kind = 0; kind < TH_ALLOCATOR_COUNT; kind++)
         find_fit(&failure->fits[kind], &script, kind, false);
     try_newer_pytorch(failure, &script);

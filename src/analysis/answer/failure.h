@@ -11,7 +11,6 @@ typedef struct th_failure {
     /* The rest is from th_failure_find_capacity. */
     th_shortage shortage;
     th_fit fits[TH_ALLOCATOR_COUNT]; /* lower bounds, since the trace shows nothing beyond */
-    bool is_shortened;               /* they come from the last part of the trace */
     th_allocator_kind remedy;        /* the allocator to change to, unless remedy_bytes is 0 */
     uint64_t remedy_bytes;           /* the capacity that it saves */
 } th_failure;

@@ -51,9 +51,9 @@ static void count_weights(guesser *g) {
         const th_life *life = &g->lives->all.items[i];
         bool lasts = life->died > first.last_birth;
         if (lasts && (life->kind == TH_KIND_WEIGHTS || (i < before && is_unexplained(life))))
-            th_count_size(&g->weights, life->size);
+            th_count_up(&g->weights, life->size);
         if (lasts && life->kind == TH_KIND_WEIGHTS)
-            th_count_size(&g->built, life->size);
+            th_count_up(&g->built, life->size);
     }
     g->has_seen_model = g->built.count && !g->lives->all.items[0].is_inherited;
 }
@@ -66,7 +66,7 @@ static th_key_map count_live_gradients(guesser *g, uint64_t position) {
         const th_life *life = &g->live_gradients.items[i];
         if (life->died > position) {
             g->live_gradients.items[kept++] = *life;
-            th_count_size(&counts, life->size);
+            th_count_up(&counts, life->size);
         }
     }
     g->live_gradients.count = kept;
@@ -76,9 +76,8 @@ static th_key_map count_live_gradients(guesser *g, uint64_t position) {
 static void call_gradient(guesser *g, th_key_map *live, th_life *life) {
     life->kind = TH_KIND_GRADIENTS;
     TH_APPEND(g->live_gradients, *life);
-    th_count_size(live, life->size);
-    if (th_count_of_size(live, life->size) > th_count_of_size(&g->gradients, life->size))
-        th_count_size(&g->gradients, life->size);
+    if (th_count_up(live, life->size) > th_count_of(&g->gradients, life->size))
+        th_count_up(&g->gradients, life->size);
 }
 
 /* An input looks like a weight that was made by hand, and the last temporaries of a backward pass
@@ -86,7 +85,7 @@ static void call_gradient(guesser *g, th_key_map *live, th_life *life) {
 static bool has_weight_for(const guesser *g, const th_key_map *live, const th_life *life) {
     const th_key_map *weights =
         g->has_seen_model && life->died != TH_NEVER ? &g->built : &g->weights;
-    return th_count_of_size(live, life->size) < th_count_of_size(weights, life->size);
+    return th_count_of(live, life->size) < th_count_of(weights, life->size);
 }
 
 static void find_gradients(guesser *g, const th_pass *pass) {
@@ -120,7 +119,7 @@ static void adopt_strays(const guesser *g, const th_pass *pass) {
             continue;
         bool is_within = life->born < pass->last_birth;
         if (pass->phase == TH_PHASE_FORWARD &&
-            (leads_to_backward || (is_within && !th_count_of_size(&g->weights, life->size))))
+            (leads_to_backward || (is_within && !th_count_of(&g->weights, life->size))))
             life->kind = TH_KIND_ACTIVATIONS;
         else if (pass->phase == TH_PHASE_BACKWARD && is_within)
             life->kind = TH_KIND_TEMPORARIES;
@@ -156,9 +155,9 @@ static void place_inherited(guesser *g) {
 }
 
 static bool take_if_lacking(th_key_map *found, size_t wanted, uint64_t size) {
-    if (th_count_of_size(found, size) >= wanted)
+    if (th_count_of(found, size) >= wanted)
         return false;
-    th_count_size(found, size);
+    th_count_up(found, size);
     return true;
 }
 
@@ -172,19 +171,19 @@ static void match_gradients(guesser *g) {
         end = pass.last_birth;
     for (size_t i = 0; i < g->lives->all.count; i++)
         if (all[i].kind == TH_KIND_WEIGHTS && all[i].died > end)
-            th_count_size(&weights, all[i].size);
+            th_count_up(&weights, all[i].size);
         else if (all[i].kind == TH_KIND_OPTIMIZER && all[i].died == TH_NEVER)
-            th_count_size(&made, all[i].size);
+            th_count_up(&made, all[i].size);
     th_pass first = {0};
     size_t before = th_next_pass(g->lives, &first) ? first.begin : g->lives->all.count;
     for (size_t i = 0; i < before; i++) {
         th_life *life = &all[i];
-        size_t count = th_count_of_size(&g->gradients, life->size);
+        size_t count = th_count_of(&g->gradients, life->size);
         if (!is_unexplained(life) || life->died < end)
             continue;
         if (take_if_lacking(&weights, count, life->size))
             life->kind = TH_KIND_WEIGHTS;
-        else if (g->has_optimizer && life->is_inherited && !th_count_of_size(&made, life->size) &&
+        else if (g->has_optimizer && life->is_inherited && !th_count_of(&made, life->size) &&
                  take_if_lacking(&states, MOST_STATES_OF_A_WEIGHT * count, life->size))
             life->kind = TH_KIND_OPTIMIZER;
     }

@@ -21,7 +21,7 @@ static bool runs_a_loader(const th_trace *trace) {
 /* A forked child inherits blocks on the device, but allocates none there. */
 static bool does_the_work(const th_member *m) {
     const char *device = th_names_text(&m->trace.names, m->trace.device_name);
-    bool is_host = strncmp(device, "cpu", 3) == 0 || strstr(device, "-pinned");
+    bool is_host = th_text_starts(device, "cpu") || strstr(device, "-pinned");
     return m->role == TH_ROLE_RANK && (m->has_marked_steps || (m->trace.alloc_count && !is_host));
 }
 

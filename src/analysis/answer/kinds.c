@@ -1,7 +1,7 @@
 #include "analysis/answer/kinds.h"
 
+#include "analysis/answer/frame_names.h"
 #include "analysis/answer/guess.h"
-#include "analysis/answer/sites.h"
 #include "analysis/model/walk.h"
 
 const char *th_kind_name(th_memory_kind kind) {

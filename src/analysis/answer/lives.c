@@ -2,7 +2,8 @@
 
 #include "analysis/model/walk.h"
 
-th_phase th_phase_of(const th_trace *trace, const th_trace_block *block, uint32_t clues) {
+/* A recording that states kinds also states phases. In any other file the frames come first. */
+static th_phase phase_of(const th_trace *trace, const th_trace_block *block, uint32_t clues) {
     if (trace->has_kinds && block->phase)
         return block->phase;
     if (clues & TH_CLUE_BACKWARD)
@@ -22,7 +23,7 @@ static th_life life_at(const th_walk *walk, const th_clues *clues, uint64_t numb
                      .stack = block->stack,
                      .clues = flags,
                      .kind = block->kind,
-                     .phase = (uint8_t)th_phase_of(walk->trace, block, flags),
+                     .phase = (uint8_t)phase_of(walk->trace, block, flags),
                      .is_inherited = walk->event.kind == TH_EVENT_INHERIT};
 }
 
@@ -106,13 +107,4 @@ bool th_next_pass(const th_lives *lives, th_pass *pass) {
     pass->end = at;
     pass->next_birth = at < lives->all.count ? all[at].born : TH_NEVER;
     return true;
-}
-
-size_t th_count_of_size(const th_key_map *counts, uint64_t size) {
-    size_t count = th_key_map_get(counts, size);
-    return count == TH_NOWHERE ? 0 : count;
-}
-
-void th_count_size(th_key_map *counts, uint64_t size) {
-    th_key_map_set(counts, size, th_count_of_size(counts, size) + 1);
 }

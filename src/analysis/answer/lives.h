@@ -6,6 +6,7 @@
 #define TH_ANALYSIS_LIVES_H
 
 #include "analysis/answer/clues.h"
+#include "analysis/model/trace.h"
 
 #define TH_NEVER UINT64_MAX
 enum { TH_LIVES_REACH = 250000 };
@@ -34,9 +35,6 @@ th_lives th_gather_lives(const th_trace *trace, const th_clues *clues);
 /* Its place among the lives, or their count. */
 size_t th_first_born_after(const th_lives *lives, uint64_t position);
 
-/* The phase that the frames show, or else the one that the file states. */
-th_phase th_phase_of(const th_trace *trace, const th_trace_block *block, uint32_t clues);
-
 /* A run of allocations in one phase, with those of no known phase among and after them. */
 typedef struct th_pass {
     size_t begin, end; /* among the lives */
@@ -47,9 +45,5 @@ typedef struct th_pass {
 
 /* Moves on to the next pass, from a zeroed one to the first. False after the last. */
 bool th_next_pass(const th_lives *lives, th_pass *pass);
-
-/* A count for each size. It starts zeroed, and ends with th_key_map_release. */
-size_t th_count_of_size(const th_key_map *counts, uint64_t size);
-void th_count_size(th_key_map *counts, uint64_t size);
 
 #endif

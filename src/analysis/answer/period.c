@@ -95,9 +95,7 @@ static th_anchor choose_among_fewest(const survey *c, const candidate *all, size
     size_t support = 0;
     uint64_t period = 0;
     for (size_t i = 0; i < count; i++) {
-        size_t before = th_key_map_get(&votes, all[i].longest);
-        size_t now = before == TH_NOWHERE ? 1 : before + 1;
-        th_key_map_set(&votes, all[i].longest, now);
+        size_t now = th_count_up(&votes, all[i].longest);
         period = now > support ? all[i].longest : period;
         support = th_max(support, now);
     }

@@ -2,8 +2,6 @@
 
 #include "base/size_text.h"
 
-#include <inttypes.h>
-
 typedef enum rank { PLUMBING, NATIVE, BACKWARD, FRAMEWORK, LIBRARY, USER } rank;
 
 /* Each is a stack whose innermost frame is the one chosen. */
@@ -12,7 +10,6 @@ struct th_stack_choice {
     uint32_t site_number; /* plus one, once it is known */
 };
 
-enum { LONGEST_NAME = 200 };
 enum { BY_FRAME, BY_TAG, BY_SIZE_CLASS, UNKNOWN };
 
 static bool has_any(const char *text, const char *const *needles) {
@@ -23,44 +20,22 @@ static bool has_any(const char *text, const char *const *needles) {
 
 #define HAS_ANY(text, ...) has_any(text, (const char *const[]){__VA_ARGS__, NULL})
 
-static bool starts(const char *text, const char *prefix) {
-    return th_slice_starts(th_slice_of(text), th_slice_of(prefix));
-}
-
-th_message th_plain_path(const char *path) {
-    th_message plain;
-    size_t length = strlen(path);
-    path += length - th_min(length, sizeof plain.text - 1);
-    while ((*path & 0xc0) == 0x80) /* in the middle of a character */
-        path++;
-    plain = th_message_of("%s", path);
-    for (char *slash = plain.text; (slash = strchr(slash, '\\'));)
-        *slash = '/';
-    return plain;
-}
-
-/* The path within site-packages or dist-packages, or NULL. */
-static const char *installed_path(const char *file) {
-    const char *packages = strstr(file, "site-packages/");
-    packages = packages ? packages : strstr(file, "dist-packages/");
-    return packages ? strchr(packages, '/') + 1 : NULL;
-}
-
 /* Inductor names its files with a hash, which is all that is left of a shortened path. */
 static bool is_generated(const char *file) {
     enum { HASH_LENGTH = 52 };
     const char *slash = strrchr(file, '/'), *name = slash ? slash + 1 : file;
-    return HAS_ANY(file, "/torchinductor_", "<eval_with_key>") || starts(name, "fx_generated_") ||
+    return HAS_ANY(file, "/torchinductor_", "<eval_with_key>") ||
+           th_text_starts(name, "fx_generated_") ||
            (name[0] == 'c' && strspn(name, "abcdefghijklmnopqrstuvwxyz234567") == HASH_LENGTH);
 }
 
 static rank rank_python(const char *file) {
     if (is_generated(file))
         return FRAMEWORK;
-    const char *installed = installed_path(file);
+    const char *installed = th_installed_path(file);
     const char *package = installed ? installed : file;
-    if (starts(package, "torch/") || starts(package, "torch_npu/") || starts(package, "numpy/") ||
-        starts(package, "tallyheap/"))
+    if (th_text_starts(package, "torch/") || th_text_starts(package, "torch_npu/") ||
+        th_text_starts(package, "numpy/") || th_text_starts(package, "tallyheap/"))
         return FRAMEWORK;
     if (HAS_ANY(file, "/pydevd", "/debugpy/", "/_pytest/", "/pluggy/", "/ipykernel/", "/IPython/"))
         return FRAMEWORK;
@@ -72,27 +47,17 @@ static rank rank_python(const char *file) {
                : USER;
 }
 
-/* The name of the autograd node that a native function belongs to, or NULL. */
-static const char *backward_node(const char *function) {
-    th_slice name = th_slice_of(function);
-    return th_slice_skip(&name, TH_SLICE("torch::autograd::generated::")) &&
-                   !starts(name.data, "details::")
-               ? name.data
-               : NULL;
-}
-
 static rank rank_frame(const th_trace_names *names, th_trace_frame frame) {
     th_message path = th_plain_path(th_names_text(names, frame.file));
     const char *file = path.text;
     const char *function = th_names_text(names, frame.function);
-    const char *suffix = strrchr(file, '.');
-    if (file[0] == '<' || (suffix && (!strcmp(suffix, ".py") || !strcmp(suffix, ".ipynb"))))
+    if (th_is_python_file(file))
         return rank_python(file);
-    if (backward_node(function))
+    if (th_backward_node(function))
         return BACKWARD;
     bool is_plumbing = (!*function && !frame.line) || !strcmp(function, "??") ||
-                       starts(function, "tally_") || starts(function, "Py") ||
-                       starts(function, "_Py") || starts(function, "_start") ||
+                       th_text_starts(function, "tally_") || th_text_starts(function, "Py") ||
+                       th_text_starts(function, "_Py") || th_text_starts(function, "_start") ||
                        HAS_ANY(file, "libtallyheap", "libc.so", "libc10", "libpython") ||
                        HAS_ANY(function, "torch::unwind", "CapturedTraceback", "gather_with_cpp",
                                "c10::", "at::detail::", "Allocator::", "__libc_", "clone3",
@@ -153,45 +118,6 @@ uint32_t th_site_of(th_sites *sites, const th_trace_block *block) {
 uint32_t th_part_of(const th_sites *sites, uint32_t stack) {
     uint32_t part = sites->choices[stack].part;
     return part ? th_names_stack(&sites->trace->names, part).frame : TH_NO_FRAME;
-}
-
-th_message th_short_path(const char *path) {
-    th_message plain = th_plain_path(path);
-    const char *file = plain.text;
-    const char *installed = installed_path(file), *slash = strrchr(file, '/');
-    if (installed || !slash)
-        return th_message_of("%s", installed ? installed : file);
-    if (strcmp(slash, "/__init__.py") == 0)
-        slash = memrchr(file, '/', (size_t)(slash - file));
-    return th_message_of("%s", slash ? slash + 1 : file);
-}
-
-/* C++ parameters say little, and can run to thousands of characters. */
-static int length_of_name(const char *function) {
-    const char *open = strchr(function, '(');
-    while (open && starts(open, "(anonymous namespace)"))
-        open = strchr(open + 1, '(');
-    return (int)th_min(open && open > function && strstr(function, "::") ? (size_t)(open - function)
-                                                                         : strlen(function),
-                       LONGEST_NAME);
-}
-
-th_message th_frame_label(const th_trace_names *names, uint32_t number) {
-    th_trace_frame frame = names->frames.items[number];
-    th_message path = th_short_path(th_names_text(names, frame.file));
-    const char *file = path.text;
-    const char *function = th_names_text(names, frame.function);
-    const char *node = backward_node(function);
-    if (node)
-        return th_message_of("%.*s (backward pass)",
-                             (int)th_min(strcspn(node, "_:("), LONGEST_NAME), node);
-    int length = length_of_name(function);
-    if (frame.line)
-        return th_message_of("%.200s:%" PRIu32 "%s%.*s", file, frame.line, length ? " in " : "",
-                             length, function);
-    if (!*file || strcmp(file, "??") == 0)
-        return length ? th_message_of("%.*s", length, function) : th_message_of("(unnamed frame)");
-    return th_message_of("%.200s%s%.*s", file, length ? ": " : "", length, function);
 }
 
 th_message th_site_label(const th_sites *sites, uint32_t site) {

@@ -3,6 +3,7 @@
 #ifndef TH_ANALYSIS_SITES_H
 #define TH_ANALYSIS_SITES_H
 
+#include "analysis/answer/frame_names.h"
 #include "analysis/model/trace.h"
 
 typedef struct th_sites {
@@ -12,9 +13,6 @@ typedef struct th_sites {
     TH_ARRAY(uint64_t) keys;         /* by site */
     th_key_map numbers;
 } th_sites;
-
-/* With `/` for each `\`, as in the paths of Windows. Of a very long path it is the end. */
-th_message th_plain_path(const char *path);
 
 th_sites th_sites_start(const th_trace *trace);
 /* Sites are numbered from 0 as they are met. */
@@ -27,10 +25,6 @@ uint32_t th_part_of(const th_sites *sites, uint32_t stack);
 
 /* Such as "train.py:33 in forward". It is the same on another machine or in another checkout. */
 th_message th_site_label(const th_sites *sites, uint32_t site);
-/* The path within the installed packages, or else the name of the file. */
-th_message th_short_path(const char *path);
-th_message th_frame_label(const th_trace_names *names, uint32_t number);
-
 /* The frames worth showing, innermost first: Python's if there are any, and none of the allocator
  * or the interpreter. `from_site` leaves out those within the site, and the framework's among its
  * callers. Returns their number. */

@@ -47,6 +47,13 @@ tally_oom th_bare_oom(uint64_t request) {
                        .device_total_bytes = TALLY_UNSET};
 }
 
+int64_t th_oom_verdict_named(const char *name) {
+    int64_t verdict = TALLY_OOM_NO_ADDRESSES;
+    while (verdict && strcmp(tally_oom_verdict_name(verdict), name) != 0)
+        verdict--;
+    return verdict;
+}
+
 th_message th_trace_locate(const th_trace *trace, const th_trace_event *event) {
     if (event->kind == TH_EVENT_INHERIT && trace->source)
         return th_message_of("a block from before the history");

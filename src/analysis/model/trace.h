@@ -167,6 +167,8 @@ void th_trace_add_limit(th_trace *trace, const char *format, ...) TH_PRINTF(2);
 /* A report of running out of memory in which only the request is known. */
 tally_oom th_bare_oom(uint64_t request);
 
+/* The inverse of tally_oom_verdict_name, or 0. */
+int64_t th_oom_verdict_named(const char *name);
 /* Fills in the totals. False if they exceed TH_TRACE_MAX_BYTES. */
 bool th_trace_measure(th_trace *trace, th_message *error);
 

@@ -58,8 +58,7 @@ static void allocate(th_walk *walk) {
     while (walk->held.count <= walk->event.block)
         TH_APPEND(walk->held, (th_held_block){0});
     uint64_t number = walk->event.kind == TH_EVENT_ALLOC ? ++walk->allocs : 0;
-    walk->held.items[walk->event.block] =
-        (th_held_block){walk->block, TH_BLOCK_LIVE, (uint32_t)walk->steps_done, number};
+    walk->held.items[walk->event.block] = (th_held_block){walk->block, TH_BLOCK_LIVE, number};
     walk->live_blocks++;
     walk->levels.requested += walk->block.size;
     walk->levels.rounding += walk->block.rounding;

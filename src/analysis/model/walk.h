@@ -28,8 +28,7 @@ th_split th_split_levels(const th_levels *levels);
 typedef struct th_held_block {
     th_trace_block block;
     enum { TH_BLOCK_FREE, TH_BLOCK_LIVE, TH_BLOCK_RETIRED } state;
-    uint32_t steps_before; /* its allocation */
-    uint64_t number;       /* of its allocation, from 1, or 0 if it was inherited */
+    uint64_t number; /* of its allocation, from 1, or 0 if it was inherited */
 } th_held_block;
 
 typedef struct th_walk {

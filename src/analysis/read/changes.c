@@ -66,7 +66,7 @@ static bool choose_device(const th_changes *changes, const char *wanted, th_trac
         if (!weights[device])
             continue;
         listed = th_message_of("%s%s%s", listed.text, trace->device_count++ ? ", " : "", name);
-        weights[device] |= strcmp(name, "cpu") != 0 ? off_the_host : 0;
+        weights[device] |= th_is_cpu(&trace->names, device) ? 0 : off_the_host;
         if (weights[device] > most && (!wanted || is_named(name, wanted))) {
             most = weights[device];
             trace->device_name = device;

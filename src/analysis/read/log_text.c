@@ -86,8 +86,7 @@ static int64_t rank_of(const char *line) {
         label += strlen(labels[i].before);
         label += strspn(label, " :=");
         const char *end = after_digits(label);
-        if (end > label && end - label < 9 &&
-            th_slice_starts(th_slice_of(end), th_slice_of(labels[i].after)))
+        if (end > label && end - label < 9 && th_text_starts(end, labels[i].after))
             return strtoll(label, NULL, 10);
     }
     line += strspn(line, " ");

@@ -1,5 +1,6 @@
 #include "analysis/read/oom_message.h"
 
+#include "analysis/model/trace.h"
 #include "base/size_text.h"
 
 #include <ctype.h>
@@ -66,10 +67,6 @@ static const label OUR_LABELS[] = {
     {",devicetotal", "", TH_FIGURE_TOTAL},
 };
 
-static bool starts(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 static bool ends(th_slice text, const char *suffix) {
     size_t size = strlen(suffix);
     return text.size >= size && memcmp(text.data + text.size - size, suffix, size) == 0;
@@ -86,7 +83,7 @@ static int64_t take_size(const char **text) {
         end += 1 + strspn(end + 1, "0123456789");
     *text = end;
     for (size_t i = 0; i < TH_COUNT(units); i++) {
-        if (!starts(end, units[i].written))
+        if (!th_text_starts(end, units[i].written))
             continue;
         *text += strlen(units[i].written);
         th_message size = th_message_of("%.*s%s", (int)(end - number), number, units[i].meant);
@@ -136,7 +133,7 @@ static void complete_figures(int64_t *figures) {
 static const label *find_label(const label *table, size_t count, th_slice before,
                                const char *after) {
     for (size_t i = 0; i < count; i++)
-        if (ends(before, table[i].before) && starts(after, table[i].after))
+        if (ends(before, table[i].before) && th_text_starts(after, table[i].after))
             return &table[i];
     return NULL;
 }
@@ -185,9 +182,7 @@ static bool read_our_heading(const char *text, th_oom_message *m) {
     text = strstr(text, "outofmemoryon");
     if (!text || sscanf(text, "outofmemoryon%31[-a-z0-9:_](%31[a-z_])", name, verdict) != 2)
         return false;
-    m->verdict = TALLY_OOM_NO_ADDRESSES;
-    while (m->verdict && strcmp(tally_oom_verdict_name(m->verdict), verdict) != 0)
-        m->verdict--;
+    m->verdict = th_oom_verdict_named(verdict);
     const char *colon = strrchr(name, ':');
     m->device = colon ? strtoll(colon + 1, NULL, 10) & INT32_MAX : TALLY_UNSET;
     m->part = TH_PART_TALLYHEAP;
@@ -212,10 +207,10 @@ static void read_device(const th_squeezed *squeezed, th_oom_message *m) {
     }
     if (first && isdigit((unsigned char)*first))
         m->device = strtoll(first, NULL, 10) & INT32_MAX;
-    m->part = starts(text, "defaultcpuallocator")                  ? TH_PART_HOST
+    m->part = th_text_starts(text, "defaultcpuallocator")          ? TH_PART_HOST
               : ends(lead, "npu") || (first && first[-3] == 'n')   ? TH_PART_NPU
               : ends(lead, "xpu") || ends(lead, "xpuoutofmemory.") ? TH_PART_XPU
-              : starts(text, "outofmemory(mps")                    ? TH_PART_MPS
+              : th_text_starts(text, "outofmemory(mps")            ? TH_PART_MPS
                                                                    : TH_PART_CUDA;
     if (m->device == TALLY_UNSET)
         (void)snprintf(m->device_name, sizeof m->device_name, "%s%s",
@@ -232,11 +227,11 @@ static bool is_bare_message(const th_squeezed *squeezed) {
     static const char *const whole_leads[] = {
         "error:cudaruntimeerror(2):", "error:tritonerror[cuda]:", "cudafailure2'", "cudafailure'"};
     th_slice lead = th_slice_of(squeezed->lead);
-    if (starts(squeezed->text, "_status_alloc_failed"))
+    if (th_text_starts(squeezed->text, "_status_alloc_failed"))
         return strstr(squeezed->lead, "error:") && !strpbrk(squeezed->lead, "\"'");
-    if (starts(squeezed->text, "allocationondevice"))
+    if (th_text_starts(squeezed->text, "allocationondevice"))
         return ends(lead, "outofmemoryerror:");
-    if (!starts(squeezed->text, "outofmemory"))
+    if (!th_text_starts(squeezed->text, "outofmemory"))
         return false;
     for (size_t i = 0; i < TH_COUNT(whole_leads); i++)
         if (ends(lead, whole_leads[i]))
@@ -260,9 +255,9 @@ static bool opens_figures(const char *text) {
                                            "triedtoallocate",
                                            "defaultcpuallocator:"};
     for (size_t i = 0; i < TH_COUNT(openings); i++)
-        if (starts(text, openings[i]))
+        if (th_text_starts(text, openings[i]))
             return true;
-    return starts(text, "allocationondevice") && strstr(text, "wouldexceedallowedmemory");
+    return th_text_starts(text, "allocationondevice") && strstr(text, "wouldexceedallowedmemory");
 }
 
 bool th_read_oom_message(th_squeezed *squeezed, th_oom_message *m) {
@@ -274,14 +269,14 @@ bool th_read_oom_message(th_squeezed *squeezed, th_oom_message *m) {
     read_device(squeezed, m);
     if (!opens_figures(text))
         return is_bare_message(squeezed);
-    if (!read_our_heading(text, m) && starts(text, "outofmemoryon"))
+    if (!read_our_heading(text, m) && th_text_starts(text, "outofmemoryon"))
         return false;
     read_figures(text, m);
-    m->is_at_limit = starts(text, "outofmemory.allocationwaspreemptively");
+    m->is_at_limit = th_text_starts(text, "outofmemory.allocationwaspreemptively");
     m->exceeds_segment = strstr(text, "exceedstheexpandable-segmentreserve");
     m->is_before_2_1 = m->part == TH_PART_CUDA && strstr(text, "totalcapacity;");
     /* Other programs say "Tried to allocate" too. */
-    if (starts(text, "triedtoallocate") && m->figures[TH_FIGURE_TOTAL] == TALLY_UNSET)
+    if (th_text_starts(text, "triedtoallocate") && m->figures[TH_FIGURE_TOTAL] == TALLY_UNSET)
         return false;
     return m->figures[TH_FIGURE_REQUEST] != TALLY_UNSET || is_bare_message(squeezed);
 }

@@ -14,9 +14,6 @@
 #include "analysis/read/viewer_page.h"
 
 #include <dirent.h>
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #define MAGIC TH_SLICE(TH_FILE_MAGIC)
 
@@ -163,23 +160,6 @@ static th_opened read_input(th_input *input, const char *path, const char *devic
                                          : TH_OPENED_NOTHING;
 }
 
-/* A trace of ours that lies in a plain file is streamed. Anything else has to be loaded. */
-static bool open_for_streaming(const char *path, th_records *records) {
-    struct stat facts;
-    char start[TH_FILE_MAGIC_SIZE];
-    if (strcmp(path, "-") == 0 || stat(path, &facts) != 0 || !S_ISREG(facts.st_mode))
-        return false;
-    *records =
-        (th_records){.file = open(path, O_RDONLY | O_CLOEXEC), .size = (uint64_t)facts.st_size};
-    if (records->file < 0)
-        return false;
-    if (read(records->file, start, sizeof start) == sizeof start &&
-        th_slice_starts((th_slice){start, sizeof start}, MAGIC))
-        return true;
-    th_records_close(records);
-    return false;
-}
-
 /* Whether there is a FILE.PID, which is where the children of `tallyheap run` record. */
 static bool has_children(const char *path) {
     const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
@@ -203,7 +183,8 @@ th_opened th_open_file(const char *path, const char *device, th_trace *trace, th
     th_records records;
     *trace = (th_trace){0};
     *error = (th_message){""};
-    if (open_for_streaming(path, &records)) {
+    /* A recording in a plain file is streamed. Anything else has to be loaded. */
+    if (strcmp(path, "-") != 0 && th_records_find(path, &records, &(th_message){""})) {
         opened = trace_if(th_read_recording(records, device, trace, error));
     } else {
         th_input *input;

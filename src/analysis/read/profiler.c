@@ -256,8 +256,7 @@ static void read_metadata(th_slice content, th_trace *trace) {
     json_t *devices = parse_member(content, "deviceProperties");
     int64_t rank = bytes_at(job, "rank");
     trace->rank_plus_one = rank == TALLY_UNSET ? 0 : (uint64_t)rank + 1;
-    if (th_slice_starts(th_slice_of(th_names_text(&trace->names, trace->device_name)),
-                        TH_SLICE("cuda")))
+    if (th_text_starts(th_names_text(&trace->names, trace->device_name), "cuda"))
         for (size_t i = 0; i < json_array_size(devices); i++)
             if (id_at(json_array_get(devices, i), "id") == trace->device)
                 trace->last_oom.device_total_bytes =
@@ -280,7 +279,7 @@ static void judge_last_failure(const th_changes *changes, th_trace *trace) {
 
 static void say_limits(const reader *r) {
     th_trace *trace = r->trace;
-    if (strcmp(th_names_text(&trace->names, trace->device_name), "cpu") == 0)
+    if (th_is_cpu(&trace->names, trace->device_name))
         th_trace_add_limit(trace, "On the CPU, torch.profiler counts only the tensors that were "
                                   "made while it ran, so earlier weights are left out.");
     else

@@ -2,24 +2,6 @@
 
 #include "analysis/read/recording_source.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-static bool open_plain(const char *path, th_records *records, th_message *error) {
-    struct stat facts;
-    char start[TH_FILE_MAGIC_SIZE];
-    records->file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (records->file < 0 || fstat(records->file, &facts) != 0)
-        return th_refuse(error, "%s", strerror(errno));
-    records->size = (uint64_t)facts.st_size;
-    if (!S_ISREG(facts.st_mode) || read(records->file, start, sizeof start) != sizeof start ||
-        memcmp(start, TH_FILE_MAGIC, sizeof start) != 0)
-        return th_refuse(error, "it is not a tallyheap recording in a plain, uncompressed file");
-    return th_records_open(records, error);
-}
-
 /* True if the recording has its end. What is cut off may be all that a device did. */
 static bool gather(th_records *records, th_trace_names *devices) {
     enum { STRING_ID = 0, OPEN_NAME = 1 };
@@ -50,9 +32,11 @@ static bool gather(th_records *records, th_trace_names *devices) {
 }
 
 bool th_read_allocating_devices(const char *path, th_trace_names *devices, th_message *error) {
-    th_records records = {0};
+    th_records records;
     *devices = (th_trace_names){0};
-    bool done = open_plain(path, &records, error) &&
+    if (!th_records_find(path, &records, error))
+        return false;
+    bool done = th_records_open(&records, error) &&
                 (gather(&records, devices) ||
                  th_refuse(error, "the trace is cut off or damaged, so what it added is unknown"));
     th_records_close(&records);

@@ -1,6 +1,9 @@
 #include "analysis/read/records.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -25,6 +28,27 @@ static bool read_at(th_records *records, uint64_t offset, size_t size, th_slice 
 
 static uint32_t word_at(th_slice bytes, size_t offset) {
     return (uint32_t)th_little_endian((th_slice){bytes.data + offset, sizeof(uint32_t)});
+}
+
+bool th_records_find(const char *path, th_records *records, th_message *error) {
+    static const char not_plain[] = "it is not a tallyheap recording in a plain, uncompressed file";
+    struct stat facts;
+    /* A pipe is not even opened, since its writer would take that for the reader. */
+    if (stat(path, &facts) != 0)
+        return th_refuse(error, "%s", strerror(errno));
+    if (!S_ISREG(facts.st_mode))
+        return th_refuse(error, not_plain);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return th_refuse(error, "%s", strerror(errno));
+    char start[TH_FILE_MAGIC_SIZE];
+    if (read(file, start, sizeof start) != sizeof start ||
+        memcmp(start, TH_FILE_MAGIC, sizeof start) != 0) {
+        close(file);
+        return th_refuse(error, not_plain);
+    }
+    *records = (th_records){.file = file, .size = (uint64_t)facts.st_size};
+    return true;
 }
 
 bool th_records_open(th_records *records, th_message *error) {

@@ -37,6 +37,9 @@ typedef struct th_records {
     th_slice rest;
 } th_records;
 
+/* Sets `file` and `size` if `path` is a regular file that starts as a recording does. Otherwise
+ * there is nothing to close. */
+bool th_records_find(const char *path, th_records *records, th_message *error);
 bool th_records_open(th_records *records, th_message *error);
 void th_records_rewind(th_records *records);
 /* False at the end, whose kind is then in records->end. */

@@ -41,7 +41,7 @@ void th_write_differences(FILE *out, const json_t *list, const char *a, const ch
 
 static void write_side(FILE *out, const char *name, const json_t *side) {
     fprintf(out, "%s: %s requested", name, TH_SIZE_AT(side, "requested_bytes"));
-    if (json_is_integer(json_object_get(side, "committed_bytes")))
+    if (th_has_number(side, "committed_bytes"))
         fprintf(out, " and %s committed", TH_SIZE_AT(side, "committed_bytes"));
     fprintf(out, " at %s of ", th_get_text(side, "moment"));
     th_end_line_with(out, th_get_text(side, "file"));

@@ -17,8 +17,6 @@ json_t *th_start_document(const th_trace *trace, const char *path) {
                   (json_int_t)trace->device, "devices", (json_int_t)trace->device_count, "events",
                   (json_int_t)events, "steps", (json_int_t)trace->step_count, "steps_inferred",
                   trace->anchor.is_set, "warnings", th_json_warnings(trace));
-    json_object_set_new(
-        json, "rank",
-        th_json_quantity(trace->rank_plus_one ? (int64_t)trace->rank_plus_one - 1 : TALLY_UNSET));
+    json_object_set_new(json, "rank", th_json_rank(trace));
     return json;
 }

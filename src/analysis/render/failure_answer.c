@@ -29,10 +29,7 @@ const char *th_explain_unknown_reserve(void) {
 }
 
 static int64_t verdict_of(const json_t *oom) {
-    int64_t verdict = TALLY_OOM_NO_ADDRESSES;
-    while (verdict && strcmp(tally_oom_verdict_name(verdict), th_get_text(oom, "verdict")) != 0)
-        verdict--;
-    return verdict;
+    return th_oom_verdict_named(th_get_text(oom, "verdict"));
 }
 
 static json_t *allocators_json(const th_failure *failure) {
@@ -95,10 +92,6 @@ json_t *th_failure_json(th_report *report) {
     return json;
 }
 
-static bool is_set(const json_t *object, const char *key) {
-    return json_is_true(json_object_get(object, key));
-}
-
 static th_message cause_of(const json_t *oom) {
     int64_t verdict = verdict_of(oom), needed = th_get_number(oom, "needed_bytes");
     int64_t room = th_get_number(oom, "room_bytes");
@@ -116,8 +109,8 @@ static th_message cause_of(const json_t *oom) {
                              "allocator, such as set_per_process_memory_fraction");
     if ((verdict == TALLY_OOM_FULL || verdict == TALLY_OOM_OVER_LIMIT) && needed <= room)
         return th_message_of("the job %s %s",
-                             is_set(oom, "was_growing") ? "was still growing, and filling"
-                                                        : "had all but filled",
+                             th_get_flag(oom, "was_growing") ? "was still growing, and filling"
+                                                             : "had all but filled",
                              verdict == TALLY_OOM_FULL ? "the device" : "the allocator's limit");
     return th_message_of("%s", th_explain_oom(verdict));
 }
@@ -137,10 +130,9 @@ void th_say_step_demand(json_t *lines, uint64_t bytes) {
 static void say_need(json_t *lines, const json_t *oom) {
     int64_t idle = th_get_number(oom, "private_idle_bytes");
     th_message room = {""};
-    if (json_is_integer(json_object_get(oom, "limit_bytes")))
+    if (th_has_number(oom, "limit_bytes"))
         room = th_message_of(", where the limit was %s", TH_SIZE_AT(oom, "limit_bytes"));
-    else if (json_is_integer(json_object_get(oom, "device_free_bytes")) &&
-             json_is_integer(json_object_get(oom, "committed_bytes")))
+    else if (th_has_number(oom, "device_free_bytes") && th_has_number(oom, "committed_bytes"))
         room =
             th_message_of(", where the allocator held %s and the device had %s more",
                           TH_SIZE_AT(oom, "committed_bytes"), TH_SIZE_AT(oom, "device_free_bytes"));
@@ -159,9 +151,9 @@ static void say_need(json_t *lines, const json_t *oom) {
 /* A snapshot does not name its kind of device, but its frames may show torch_npu. */
 static bool is_on_an_npu(const th_trace *trace) {
     const th_trace_names *names = &trace->names;
-    th_slice device = th_slice_of(th_names_text(names, trace->device_name));
-    if (trace->format == TH_FORMAT_MEMSCOPE || th_slice_starts(device, TH_SLICE("npu")) ||
-        th_slice_starts(device, TH_SLICE("ascend")))
+    const char *device = th_names_text(names, trace->device_name);
+    if (trace->format == TH_FORMAT_MEMSCOPE || th_text_starts(device, "npu") ||
+        th_text_starts(device, "ascend"))
         return true;
     for (size_t i = 0; i < names->frames.count; i++)
         if (strstr(th_names_text(names, names->frames.items[i].file), "torch_npu"))
@@ -198,8 +190,8 @@ static void say_allocators(json_t *lines, const json_t *oom, const th_trace *tra
     const char *recorded = "";
     for (size_t kind = 0; kind < TH_ALLOCATOR_COUNT; kind++) {
         const json_t *row = json_array_get(json_object_get(oom, "allocators"), kind);
-        any_gets_past |= gets_past[kind] = is_set(row, "gets_past");
-        if (is_set(row, "is_recorded"))
+        any_gets_past |= gets_past[kind] = th_get_flag(row, "gets_past");
+        if (th_get_flag(row, "is_recorded"))
             recorded = th_get_text(row, "allocator");
         if (th_get_number(row, "min_capacity_bytes"))
             capacities =
@@ -216,10 +208,10 @@ static void say_allocators(json_t *lines, const json_t *oom, const th_trace *tra
     if (verdict == TALLY_OOM_FRAGMENTED && th_get_number(oom, "room_bytes"))
         TH_SAY(lines, "To get past it on this device, %s.%s",
                th_describe_choice(trace, gets_past).text,
-               any_gets_past && is_set(oom, "was_growing")
+               any_gets_past && th_get_flag(oom, "was_growing")
                    ? " The job was still growing, so it may run out again later."
                    : "");
-    else if (any_gets_past && is_set(oom, "was_growing") &&
+    else if (any_gets_past && th_get_flag(oom, "was_growing") &&
              (verdict == TALLY_OOM_FULL || verdict == TALLY_OOM_OVER_LIMIT))
         TH_SAY(lines,
                "Another allocator would serve this request, and leave at most %s for all that "
@@ -259,7 +251,7 @@ static void write_allocators(FILE *out, const json_t *rows) {
                 json_is_null(gets_past)   ? "cannot tell"
                 : json_is_true(gets_past) ? "yes"
                                           : "no",
-                is_set(row, "is_recorded") ? " (recorded)" : "");
+                th_get_flag(row, "is_recorded") ? " (recorded)" : "");
     }
 }
 

@@ -15,6 +15,10 @@ json_t *th_json_text(const char *text) {
     return json_string(clean);
 }
 
+json_t *th_json_rank(const th_trace *trace) {
+    return trace->rank_plus_one ? json_integer((json_int_t)trace->rank_plus_one - 1) : json_null();
+}
+
 json_t *th_json_warnings(const th_trace *trace) {
     json_t *warnings = json_array();
     for (size_t i = 0; i < trace->warnings.count; i++)

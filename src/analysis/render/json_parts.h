@@ -10,6 +10,8 @@
 json_t *th_json_quantity(int64_t value);
 /* Any bytes, such as a path, as valid text. */
 json_t *th_json_text(const char *text);
+/* Null if the trace names none. */
+json_t *th_json_rank(const th_trace *trace);
 json_t *th_json_warnings(const th_trace *trace);
 
 static inline void th_put_count(json_t *object, const char *key, uint64_t value) {
@@ -28,6 +30,15 @@ json_t *th_json_holders(const th_moment *moment, th_sites *sites);
 /* These read what the above wrote. A missing number is 0, and a missing text is empty. */
 static inline int64_t th_get_number(const json_t *object, const char *key) {
     return json_integer_value(json_object_get(object, key));
+}
+
+/* A figure that is not known is null. */
+static inline bool th_has_number(const json_t *object, const char *key) {
+    return json_is_integer(json_object_get(object, key));
+}
+
+static inline bool th_get_flag(const json_t *object, const char *key) {
+    return json_is_true(json_object_get(object, key));
 }
 
 static inline const char *th_get_text(const json_t *object, const char *key) {

@@ -148,17 +148,17 @@ static json_t *folded_modules(const json_t *moment) {
 }
 
 static bool is_inferred(const json_t *moment) {
-    return json_is_true(json_object_get(moment, "kinds_inferred"));
+    return th_get_flag(moment, "kinds_inferred");
 }
 
-int64_t th_bytes_of_kind(const json_t *moment, th_memory_kind kind) {
+static int64_t bytes_of_kind(const json_t *moment, th_memory_kind kind) {
     return th_get_number(json_array_get(json_object_get(moment, "kinds"), kind - TH_KIND_WEIGHTS),
                          "bytes");
 }
 
 bool th_knows_kinds(const json_t *moment) {
     int64_t all = th_get_number(moment, "requested_bytes");
-    return all - th_bytes_of_kind(moment, TH_KIND_OTHER) > all / 200;
+    return all - bytes_of_kind(moment, TH_KIND_OTHER) > all / 200;
 }
 
 static th_message largest_module(const json_t *moment) {
@@ -180,8 +180,8 @@ void th_say_kinds(json_t *lines, const char *when, const json_t *moment) {
     th_message list = {""};
     for (size_t i = 0; i < count; i++) {
         const json_t *row = json_array_get(kinds, i);
-        double share = 100.0 * (double)th_get_number(row, "bytes") /
-                       (double)th_get_number(moment, "requested_bytes");
+        double share =
+            th_percent(th_get_number(row, "bytes"), th_get_number(moment, "requested_bytes"));
         if (share >= 0.5)
             list = th_message_of("%s%s%s %s (%.0f%%)", list.text, i ? ", " : "",
                                  th_get_text(row, "kind"), TH_SIZE_AT(row, "bytes"), share);
@@ -191,7 +191,7 @@ void th_say_kinds(json_t *lines, const char *when, const json_t *moment) {
                is_inferred(moment) ? ", as inferred from frames and lifetimes" : "", list.text,
                largest_module(moment).text);
     if (count && is_inferred(moment) &&
-        th_bytes_of_kind(moment, TH_KIND_OTHER) >
+        bytes_of_kind(moment, TH_KIND_OTHER) >
             th_get_number(moment, "requested_bytes") / NOTABLE_SHARE)
         TH_SAY(lines, "Other is what the file does not explain, and may include any of the kinds.");
     json_decref(kinds);

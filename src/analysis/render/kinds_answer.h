@@ -9,7 +9,6 @@
 void th_put_kinds(json_t *json, th_report *report, const th_moment *moment);
 json_t *th_pinned_json(const th_trace *trace);
 
-int64_t th_bytes_of_kind(const json_t *moment, th_memory_kind kind);
 /* False if next to all of the moment is "other". */
 bool th_knows_kinds(const json_t *moment);
 /* `when` is such as "At the peak". */

@@ -245,7 +245,7 @@ void th_say_leaks(json_t *lines, const json_t *document) {
 void th_say_no_leak(json_t *lines, const json_t *document) {
     if (strcmp(th_get_text(document, "leak_verdict"), "clean") == 0)
         TH_SAY(lines, "No leak over %" PRId64 "%s steps.", th_get_number(document, "steps"),
-               json_is_true(json_object_get(document, "steps_inferred")) ? " inferred" : "");
+               th_get_flag(document, "steps_inferred") ? " inferred" : "");
 }
 
 static json_t *leaks_verdict(const json_t *leaks, th_report *report) {

@@ -36,8 +36,8 @@ static const struct {
 };
 
 static th_message share(int64_t bytes, int64_t total) {
-    return total > 0 ? th_message_of("%s (%.0f%% of %s)", TH_SIZE(bytes),
-                                     100.0 * (double)bytes / (double)total, TH_SIZE(total))
+    return total > 0 ? th_message_of("%s (%.0f%% of %s)", TH_SIZE(bytes), th_percent(bytes, total),
+                                     TH_SIZE(total))
                      : th_message_of("%s", TH_SIZE(bytes));
 }
 
@@ -248,12 +248,12 @@ static void write_part(FILE *out, const json_t *message, const char *key, const 
     int64_t total = th_get_number(message, "device_total_bytes");
     if (th_get_number(message, key))
         fprintf(out, "%12s %6.1f%%  %s\n", TH_SIZE_AT(message, key),
-                100.0 * (double)th_get_number(message, key) / (double)total, holder);
+                th_percent(th_get_number(message, key), total), holder);
 }
 
 static const char *size_or_dash(const json_t *message, const char *key, th_size_text *text) {
     *text = th_format_size((uint64_t)th_get_number(message, key));
-    return json_is_integer(json_object_get(message, key)) ? text->text : "-";
+    return th_has_number(message, key) ? text->text : "-";
 }
 
 static void write_messages(FILE *out, const json_t *messages, size_t rows) {
@@ -264,8 +264,8 @@ static void write_messages(FILE *out, const json_t *messages, size_t rows) {
         th_size_text texts[3];
         th_message rank = th_message_of("%" PRId64, th_get_number(m, "rank"));
         fprintf(out, "%5s %-9s %12s %12s %12s  %-14s %s of ",
-                json_is_integer(json_object_get(m, "rank")) ? rank.text : "-",
-                th_get_text(m, "device_name"), size_or_dash(m, "request_bytes", &texts[0]),
+                th_has_number(m, "rank") ? rank.text : "-", th_get_text(m, "device_name"),
+                size_or_dash(m, "request_bytes", &texts[0]),
                 size_or_dash(m, "allocated_bytes", &texts[1]),
                 size_or_dash(m, "cached_bytes", &texts[2]), th_get_text(m, "cause"),
                 th_get_text(m, "location"));
@@ -291,7 +291,7 @@ void th_write_log_text(FILE *out, const json_t *log, size_t rows) {
     if (th_get_number(first, "allocated_bytes") && fits_the_device(first)) {
         fprintf(out, "\nThe %s of %s at the failure\n", TH_SIZE_AT(first, "device_total_bytes"),
                 th_get_text(first, "device_name"));
-        bool states_cache = json_is_integer(json_object_get(first, "committed_bytes"));
+        bool states_cache = th_has_number(first, "committed_bytes");
         for (th_cause c = 0; c < TH_CAUSE_COUNT; c++)
             if (CAUSES[c].key)
                 write_part(out, first, CAUSES[c].key,

@@ -115,10 +115,7 @@ static json_t *others_json(const th_job_files *job) {
         json_array_append_new(
             others,
             json_pack("{so ss so so}", "file", th_json_text(m->path), "role", ROLES[m->role].name,
-                      "rank",
-                      th_json_quantity(m->trace.rank_plus_one ? (int64_t)m->trace.rank_plus_one - 1
-                                                              : TALLY_UNSET),
-                      "peak_requested_bytes",
+                      "rank", th_json_rank(&m->trace), "peak_requested_bytes",
                       th_json_quantity(m->has_report ? (int64_t)m->trace.peak_requested_bytes
                                                      : TALLY_UNSET)));
     }
@@ -221,7 +218,7 @@ static void write_others(FILE *out, const json_t *ranks, size_t rows) {
         fprintf(out, "\nNot compared\n%15s  Role\n", "Peak requested");
     for (size_t i = 0; i < th_min(json_array_size(others), rows); i++) {
         const json_t *other = json_array_get(others, i);
-        bool has_peak = json_is_integer(json_object_get(other, "peak_requested_bytes"));
+        bool has_peak = th_has_number(other, "peak_requested_bytes");
         fprintf(out, "%15s  %-10s", has_peak ? TH_SIZE_AT(other, "peak_requested_bytes") : "-",
                 th_get_text(other, "role"));
         th_write_file_name(out, other);
@@ -244,7 +241,7 @@ static void write_table(FILE *out, const json_t *files, const json_t *odd_file) 
         const json_t *file = json_array_get(files, i);
         fprintf(out, "%15s %15s %6" PRId64 " %13s %5" PRId64 " %c ",
                 TH_SIZE_AT(file, "peak_requested_bytes"),
-                json_is_integer(json_object_get(file, "peak_committed_bytes"))
+                th_has_number(file, "peak_committed_bytes")
                     ? TH_SIZE_AT(file, "peak_committed_bytes")
                     : "-",
                 th_get_number(file, "steps"), leak_per_step(file).text,

@@ -29,7 +29,7 @@ void th_write_summary(FILE *out, const json_t *document) {
 
 void th_write_file_name(FILE *out, const json_t *document) {
     th_write_escaped(out, th_get_text(document, "file"));
-    if (json_is_integer(json_object_get(document, "rank")))
+    if (th_has_number(document, "rank"))
         fprintf(out, " (rank %" PRId64 ")", th_get_number(document, "rank"));
 }
 
@@ -41,8 +41,7 @@ void th_write_heading(FILE *out, const json_t *document) {
             th_plural(events));
     if (steps)
         fprintf(out, ", %" PRIu64 "%s step%s", steps,
-                json_is_true(json_object_get(document, "steps_inferred")) ? " inferred" : "",
-                th_plural(steps));
+                th_get_flag(document, "steps_inferred") ? " inferred" : "", th_plural(steps));
     if (th_get_number(document, "devices") > 1)
         fprintf(out, "\nThe file has %" PRId64 " devices; --device chooses another.",
                 th_get_number(document, "devices"));
@@ -62,9 +61,8 @@ void th_write_more(FILE *out, const json_t *list, size_t rows) {
         fprintf(out, "(%zu more; see --top)\n", json_array_size(list) - rows);
 }
 
-void th_write_amounts(FILE *out, int64_t bytes, int64_t total, int64_t blocks) {
-    fprintf(out, "%12s %6.1f%% %8" PRId64 "  ", TH_SIZE(bytes),
-            total ? 100.0 * (double)bytes / (double)total : 0, blocks);
+static void write_amounts(FILE *out, int64_t bytes, int64_t total, int64_t blocks) {
+    fprintf(out, "%12s %6.1f%% %8" PRId64 "  ", TH_SIZE(bytes), th_percent(bytes, total), blocks);
 }
 
 /* One line that calls a library can hold most of a model, so a large site shows its parts. */
@@ -86,14 +84,13 @@ void th_write_holders(FILE *out, const char *title, const json_t *list, const ch
     fprintf(out, "\n%s, by %s\n%12s %7s %8s\n", title, key, "Requested", "Share", "Blocks");
     for (size_t i = 0; i < th_min(json_array_size(list), rows); i++) {
         const json_t *holder = json_array_get(list, i);
-        th_write_amounts(out, th_get_number(holder, "bytes"), total,
-                         th_get_number(holder, "blocks"));
+        write_amounts(out, th_get_number(holder, "bytes"), total, th_get_number(holder, "blocks"));
         th_end_line_with(out, *th_get_text(holder, key) ? th_get_text(holder, key) : "(none)");
         write_parts(out, holder, total);
     }
     if (json_array_size(list) > rows)
-        th_write_amounts(out, th_sum_from(list, rows, "bytes"), total,
-                         th_sum_from(list, rows, "blocks"));
+        write_amounts(out, th_sum_from(list, rows, "bytes"), total,
+                      th_sum_from(list, rows, "blocks"));
     th_write_more(out, list, rows);
 }
 

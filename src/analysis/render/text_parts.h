@@ -11,6 +11,11 @@
     json_array_append_new(lines, json_string(th_message_of(__VA_ARGS__).text))
 #define TH_SIZE_AT(object, key) TH_SIZE(th_get_number(object, key))
 
+static inline double th_percent(int64_t part, int64_t whole) {
+    return whole ? 100.0 * (double)part / (double)whole : 0;
+}
+
+/* " in step 3", or nothing for a moment of a trace without steps. */
 th_message th_in_step(const json_t *moment);
 void th_end_line_with(FILE *out, const char *name);
 /* What the trace's format cannot show. */
@@ -20,7 +25,6 @@ void th_write_file_name(FILE *out, const json_t *document);
 void th_write_heading(FILE *out, const json_t *document);
 int64_t th_sum_from(const json_t *list, size_t first, const char *key);
 void th_write_more(FILE *out, const json_t *list, size_t rows);
-void th_write_amounts(FILE *out, int64_t bytes, int64_t total, int64_t blocks);
 void th_write_holders(FILE *out, const char *title, const json_t *list, const char *key,
                       size_t rows);
 void th_write_callers(FILE *out, const json_t *frames, int indent);

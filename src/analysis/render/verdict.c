@@ -7,10 +7,6 @@
 
 #include <inttypes.h>
 
-static double percent(int64_t part, int64_t whole) {
-    return whole ? 100.0 * (double)part / (double)whole : 0;
-}
-
 /* The largest site that is a line. */
 static th_message top_line(const json_t *peak, bool is_of_the_rest) {
     const json_t *sites = json_object_get(peak, "sites"), *top = json_array_get(sites, 0);
@@ -24,7 +20,7 @@ static th_message top_line(const json_t *peak, bool is_of_the_rest) {
         " %s %s that holds the most is %.200s, with %s (%.0f%%).",
         is_of_the_rest ? "Of the rest, the" : "The", is_operator ? "operator" : "line",
         th_get_text(top, "site"), TH_SIZE_AT(top, "bytes"),
-        percent(th_get_number(top, "bytes"), th_get_number(peak, "requested_bytes")));
+        th_percent(th_get_number(top, "bytes"), th_get_number(peak, "requested_bytes")));
 }
 
 /* Empty unless more has no stack than any line holds. */
@@ -50,7 +46,7 @@ static th_message without_stack(const th_report *report, const json_t *peak) {
     else if (trace->inherited_count)
         remedy = ": to record the rest, start recording before the model is built";
     return th_message_of(" %s (%.0f%%) has no stack%s.", TH_SIZE(bytes),
-                         percent(bytes, th_get_number(peak, "requested_bytes")), remedy);
+                         th_percent(bytes, th_get_number(peak, "requested_bytes")), remedy);
 }
 
 static void say_peak(json_t *lines, const json_t *document, const th_report *report) {
@@ -68,7 +64,7 @@ static void say_peak(json_t *lines, const json_t *document, const th_report *rep
     int64_t committed = th_get_number(document, "peak_committed_bytes");
     if (committed)
         TH_SAY(lines, "The allocator held up to %s, which is %s (%.0f%%) more.", TH_SIZE(committed),
-               TH_SIZE(committed - bytes), percent(committed - bytes, bytes));
+               TH_SIZE(committed - bytes), th_percent(committed - bytes, bytes));
 }
 
 static void say_failed_pass(json_t *lines, const json_t *oom, const th_report *report) {

@@ -143,7 +143,6 @@ static void write_history(writer *w, th_script_scope scope) {
         if (walk.position < failure)
             th_follow_peaks(&peaks, &walk);
         if (walk.position == skipped) {
-            w->script.is_shortened = true;
             w->script.skipped_peak = peaks.overall;
             start(w, &walk);
         }

@@ -23,8 +23,7 @@ typedef struct th_script {
     th_demand as_recorded, with_failed_request;
     bool has_failed_request;
     th_shortage shortage;  /* if the trace has a failure */
-    bool is_shortened;     /* it starts from the blocks that were live late in the history */
-    uint64_t skipped_peak; /* of the part that was left out for that */
+    uint64_t skipped_peak; /* of the events that TH_UP_TO_FAILURE left out */
 } th_script;
 
 typedef enum th_script_scope {

@@ -17,7 +17,7 @@ size_t th_key_map_get(const th_key_map *map, uint64_t key) {
 
 static th_entry *add(th_key_map *map, uint64_t key) {
     if (!map->lookup.room && !th_lookup_grow(&map->lookup))
-        th_exit_for_lack_of_memory();
+        th_run_out_of_memory();
     th_entry *entry = map->spare ? map->spare : th_bump_take(&map->pairs, sizeof(pair));
     map->spare = map->spare ? entry->next : NULL;
     entry->key = key;
@@ -47,4 +47,15 @@ void th_key_map_release(th_key_map *map) {
     free((void *)map->lookup.buckets);
     th_bump_release(&map->pairs);
     *map = (th_key_map){0};
+}
+
+size_t th_count_of(const th_key_map *counts, uint64_t key) {
+    size_t count = th_key_map_get(counts, key);
+    return count == TH_NOWHERE ? 0 : count;
+}
+
+size_t th_count_up(th_key_map *counts, uint64_t key) {
+    size_t count = th_count_of(counts, key) + 1;
+    th_key_map_set(counts, key, count);
+    return count;
 }

@@ -21,4 +21,9 @@ void th_key_map_set(th_key_map *map, uint64_t key, size_t position);
 size_t th_key_map_take(th_key_map *map, uint64_t key);
 void th_key_map_release(th_key_map *map);
 
+/* A map can also count how often each key was met. A key that was never met has the count 0. */
+size_t th_count_of(const th_key_map *counts, uint64_t key);
+/* Returns the new count. */
+size_t th_count_up(th_key_map *counts, uint64_t key);
+
 #endif

@@ -8,11 +8,6 @@ struct th_bump_chunk {
     uint64_t data[];
 };
 
-void th_exit_for_lack_of_memory(void) {
-    fputs("tallyheap: this machine has too little memory for the trace\n", stderr);
-    quick_exit(2);
-}
-
 void th_run_out_of_memory(void) {
     fputs("tallyheap: out of memory: this machine has too little memory for the trace\n", stderr);
     quick_exit(2);

@@ -8,8 +8,6 @@
 
 #include <stdlib.h>
 
-_Noreturn void th_exit_for_lack_of_memory(void);
-
 _Noreturn void th_run_out_of_memory(void);
 
 void *th_zeroed(size_t count, size_t item_size);

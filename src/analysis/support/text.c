@@ -130,7 +130,7 @@ th_message th_message_of(const char *format, ...) {
 bool th_refuse(th_message *message, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(message->text, sizeof message->text, format, arguments);
+    *message = th_message_from(format, arguments);
     va_end(arguments);
     return false;
 }

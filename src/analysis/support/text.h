@@ -32,6 +32,10 @@ static inline bool th_slice_is(th_slice slice, const char *text) {
     return slice.size == strlen(text) && th_slice_starts(slice, (th_slice){text, slice.size});
 }
 
+static inline bool th_text_starts(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
 /* Of the first eight bytes at most. */
 static inline uint64_t th_little_endian(th_slice bytes) {
     uint64_t number = 0;

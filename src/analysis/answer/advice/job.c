@@ -4,7 +4,7 @@
  * its output, and one of those blocks is half the size of a weight. */
 static bool is_cast(const th_job *job, size_t index) {
     const th_life *life = &job->lives->all.items[index];
-    if (life->kind != TH_KIND_ACTIVATIONS || !th_count_of_size(&job->weight_sizes, 2 * life->size))
+    if (life->kind != TH_KIND_ACTIVATIONS || !th_count_of(&job->weight_sizes, 2 * life->size))
         return false;
     return life->clues & TH_CLUE_CAST ||
            (life->clues & TH_CLUE_APPLIES_WEIGHT && index + 1 < job->lives->all.count &&
@@ -18,15 +18,15 @@ static void find_casts(th_job *job) {
     uint64_t all = 0, copied = 0;
     for (size_t i = 0; i < lives->all.count; i++)
         if ((job->is_cast[i] = is_cast(job, i)))
-            th_count_size(&cast_sizes, 2 * lives->all.items[i].size);
+            th_count_up(&cast_sizes, 2 * lives->all.items[i].size);
     th_key_map met = {0};
     for (size_t i = 0; i < lives->all.count; i++) {
         uint64_t size = lives->all.items[i].size;
-        if (!th_count_of_size(&job->weight_sizes, size) || th_count_of_size(&met, size))
+        if (!th_count_of(&job->weight_sizes, size) || th_count_of(&met, size))
             continue;
-        th_count_size(&met, size);
+        th_count_up(&met, size);
         all++;
-        copied += th_count_of_size(&cast_sizes, size) > 0;
+        copied += th_count_of(&cast_sizes, size) > 0;
     }
     job->has_casts = copied && 3 * copied >= all;
     if (!job->has_casts)
@@ -40,7 +40,7 @@ th_job th_study_job(const th_lives *lives) {
     for (size_t i = 0; i < lives->all.count; i++) {
         const th_life *life = &lives->all.items[i];
         if (life->kind == TH_KIND_WEIGHTS || life->kind == TH_KIND_GRADIENTS)
-            th_count_size(&job.weight_sizes, life->size);
+            th_count_up(&job.weight_sizes, life->size);
     }
     for (th_pass pass = {0}; th_next_pass(lives, &pass);)
         if (pass.phase == TH_PHASE_FORWARD)

@@ -2,8 +2,8 @@
 #include "analysis/answer/advice/job.h"
 
 static bool is_sized_like_a_weight(const th_job *job, uint64_t size) {
-    return th_count_of_size(&job->weight_sizes, size) ||
-           (job->has_casts && th_count_of_size(&job->weight_sizes, 2 * size));
+    return th_count_of(&job->weight_sizes, size) ||
+           (job->has_casts && th_count_of(&job->weight_sizes, 2 * size));
 }
 
 /* Inputs are made outside any pass, by a line that comes round again and lets go of the last. */
@@ -17,7 +17,7 @@ static th_key_map find_input_stacks(const th_job *job) {
         if (life->kind == TH_KIND_OTHER && life->stack && !life->phase &&
             !is_sized_like_a_weight(job, life->size) && i + 1 < lives->all.count &&
             life[1].phase == TH_PHASE_FORWARD && life->died != TH_NEVER)
-            th_count_size(&stacks, life->stack);
+            th_count_up(&stacks, life->stack);
     }
     return stacks;
 }
@@ -29,13 +29,13 @@ void th_halve_batch(const th_job *job, th_forecast *forecast) {
         const th_life *life = &lives->all.items[i];
         bool shrinks = th_is_of_the_batch(job, i);
         if (shrinks)
-            th_count_size(&activation_sizes, life->size);
+            th_count_up(&activation_sizes, life->size);
         else if (life->kind == TH_KIND_TEMPORARIES && life->phase != TH_PHASE_OPTIMIZER)
             shrinks = (life->died != TH_NEVER || life->born >= job->last_forward) &&
-                      (th_count_of_size(&activation_sizes, life->size) ||
+                      (th_count_of(&activation_sizes, life->size) ||
                        !is_sized_like_a_weight(job, life->size));
         else if (life->kind == TH_KIND_OTHER)
-            shrinks = th_count_of_size(&inputs, life->stack) > 0;
+            shrinks = th_count_of(&inputs, life->stack) > 0;
         if (shrinks)
             th_forecast_shrink(forecast, life, life->size / 2);
     }
@@ -77,14 +77,14 @@ void th_lower_precision(const th_job *job, th_forecast *forecast) {
         if (life->clues & TH_CLUE_LOSS) {
             /* A loss stays in float32, and begins with such a copy of the logits. */
             th_forecast_add(forecast, (int64_t)life->size, life->born, life->born + 1);
-            th_count_size(&loss_sizes, life->size);
+            th_count_up(&loss_sizes, life->size);
         } else if (job->upcasts_softmax && life->clues & TH_CLUE_SOFTMAX &&
                    life->kind == TH_KIND_ACTIVATIONS) {
             /* It takes a copy of its input, and saves its output beside one in 16 bits. */
             th_forecast_add(forecast, (int64_t)life->size / 2, life->born, life->born + 1);
             th_forecast_add(forecast, (int64_t)life->size / 2, life->born, life->died);
         } else if (life->kind == TH_KIND_TEMPORARIES) {
-            if (!th_count_of_size(&loss_sizes, life->size))
+            if (!th_count_of(&loss_sizes, life->size))
                 th_forecast_shrink(forecast, life, life->size / 2);
         } else if (life->kind == TH_KIND_WEIGHTS || life->kind == TH_KIND_GRADIENTS ||
                    life->kind == TH_KIND_OPTIMIZER || th_is_of_the_batch(job, i)) {
