@@ -55,7 +55,7 @@ static uint64_t end_child(pid_t pid) {
     return kill(pid, SIGKILL) == 0 && waitpid(pid, NULL, 0) == pid;
 }
 
-/* Each round makes the grandchildren children. */
+/* We adopt the children of each killed child, so each round ends one generation. */
 void th_descendants_end(void) {
     while (sum_over_children(getpid(), end_child) > 0)
         continue;

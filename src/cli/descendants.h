@@ -6,7 +6,7 @@
 
 /* Call it before the first of them starts. */
 void th_descendants_adopt(void);
-/* Their anonymous and shared memory. A page that several of them share counts once. */
+/* The anonymous and shared memory of them all. A page that several of them share counts once. */
 uint64_t th_descendants_memory(void);
 /* Kills them, and waits for them. */
 void th_descendants_end(void);

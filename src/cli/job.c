@@ -27,7 +27,8 @@ static void keep_messages_on(const char *device, th_log *log) {
     log->count = kept;
 }
 
-/* A file that is no trace is a mistake alone, but part of the job beside one that is. */
+/* A file that is no trace is a mistake when it comes alone, but beside a trace it is part of the
+ * job. So its reason is only kept here, and printed if no file gives an answer. */
 static bool open_members(const th_job_request *asked, th_job_files *job, th_message *reasons) {
     static const th_role roles[] = {[TH_OPENED_TRACE] = TH_ROLE_RANK,
                                     [TH_OPENED_MESSAGES] = TH_ROLE_LOG,

@@ -11,7 +11,7 @@
 json_t *th_list_processes(void);
 /* Command lines are cut to `columns`, which may be SIZE_MAX. */
 void th_write_process_table(FILE *out, const json_t *listing, size_t columns);
-/* Those of the terminal at standard output, or SIZE_MAX. */
+/* The width of the terminal at standard output, or SIZE_MAX. */
 size_t th_terminal_columns(void);
 /* Counts bytes as columns, which errs on the short side, and cuts between characters. */
 int th_length_that_fits(const char *line, size_t length, size_t columns);

@@ -49,7 +49,8 @@ static uint32_t call_within(th_calls *calls, th_key_map *known, uint32_t parent,
     return add_call(calls, known, frame, call);
 }
 
-/* Some programs do all their work within a constructor. */
+/* Some programs do all their work within a constructor. One that runs a model loses its activities,
+ * so that the loops in it can be steps. */
 static void open_constructors_that_work(const th_trace_names *names, th_signs *signs) {
     bool *works = th_zeroed(names->stacks.count + 1, sizeof *works);
     for (uint32_t stack = (uint32_t)names->stacks.count; stack; stack--) {
@@ -77,7 +78,8 @@ static void build_tree(th_calls *calls) {
         calls->of_stack[stack] =
             call_within(calls, &known, calls->of_stack[top.callers], top.frame);
     }
-    bool *in_engine = th_zeroed(names->stacks.count + 1, sizeof *in_engine); /* autograd's */
+    bool *in_engine =
+        th_zeroed(names->stacks.count + 1, sizeof *in_engine); /* within autograd's engine */
     for (uint32_t stack = 1; stack <= names->stacks.count; stack++) {
         const th_call_node *call = &calls->all.items[calls->of_stack[stack]];
         th_stack top = th_names_stack(names, stack);

@@ -39,7 +39,8 @@ typedef struct th_calls {
 th_calls th_count_calls(const th_trace *trace);
 /* For later walks: keeps `entered` up to date. Allocation 1 starts afresh. */
 void th_calls_follow(th_calls *calls, uint32_t stack, uint64_t allocation);
-/* A line that lies in no pass, or a whole pass. Its visits can be iterations. */
+/* True for a line that lies in no pass, and for a whole pass. Only their visits can be
+ * iterations. */
 bool th_call_is_outer(const th_calls *calls, uint32_t call);
 
 /* Where a model's calls first divide: at the lines of its own forward(), or the modules of a

@@ -1,4 +1,4 @@
-/* What the frames of PyTorch, and of the libraries on it, give away about an allocation. */
+/* The clues that each stack gives about its allocations. */
 #ifndef TH_ANALYSIS_CLUES_H
 #define TH_ANALYSIS_CLUES_H
 
@@ -14,7 +14,7 @@ typedef struct th_clues {
     uint32_t anywhere; /* the flags of all frames */
 } th_clues;
 
-/* Free `of_stack`. */
+/* The caller frees `of_stack`. */
 th_clues th_find_clues(const th_trace_names *names);
 
 #endif

@@ -11,7 +11,8 @@ bool th_begins_forward_call(const th_lives *lives, size_t life) {
     return is_forward(&all[life]) && (!life || !is_forward(&all[life - 1]));
 }
 
-/* Calls with nothing between them show in their first line, which comes again. */
+/* Two calls of a model with no allocation between them look like one, except that the stack of the
+ * first allocation comes again. */
 static bool is_one_call(const th_life *all, size_t begin, size_t end) {
     for (size_t i = begin + 1; i < end; i++)
         if (all[i].stack == all[begin].stack && all[i - 1].stack != all[i].stack)

@@ -13,8 +13,8 @@ typedef struct th_failed_pass {
 
 th_failed_pass th_pass_of_failure(const th_lives *lives);
 
-/* A th_pass goes on until a backward pass or an optimizer, and may hold many calls of a model.
- * Whether this life begins one, after other work such as the making of a batch. */
+/* Whether this life begins a call of the model, after other work such as the making of a batch. One
+ * th_pass may hold many such calls, since only a backward pass or an optimizer ends it. */
 bool th_begins_forward_call(const th_lives *lives, size_t life);
 
 #endif

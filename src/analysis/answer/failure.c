@@ -4,9 +4,10 @@ th_failure th_failure_at(const th_walk *walk) {
     return (th_failure){.moment = th_moment_of(walk)};
 }
 
-/* Another allocator only puts off a failure that pieces did not cause. */
+/* Another allocator is advised only against fragmentation, since it would merely put off any other
+ * failure. */
 static void choose_remedy(th_failure *failure) {
-    /* A setting is less of a change than a library. */
+    /* PyTorch's modes come first, since a setting is a smaller change than another library. */
     static const th_allocator_kind order[] = {TH_ALLOCATOR_EXPANDABLE, TH_ALLOCATOR_PYTORCH,
                                               TH_ALLOCATOR_TALLYHEAP};
     const th_shortage *shortage = &failure->shortage;
@@ -32,7 +33,8 @@ static void find_fit(th_fit *fit, const th_script *script, th_allocator_kind kin
         *fit = (th_fit){.min_capacity_bytes = TALLY_UNSET};
 }
 
-/* No snapshot names its release, so the failure itself says which choice among equal blocks. */
+/* Releases of PyTorch choose differently among equal blocks, and no snapshot names its release. If
+ * the older rule does not reproduce the failure and the newer does, the newer is used. */
 static void try_newer_pytorch(th_failure *failure, const th_script *script) {
     th_allocator_kind recorded = script->shortage.allocator;
     if (recorded != TH_ALLOCATOR_PYTORCH || !failure->fits[recorded].contradicts_recording)

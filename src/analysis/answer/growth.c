@@ -28,14 +28,16 @@ static const th_loop *inferred_loop(const th_watch *watch) {
     return watch->loop ? watch->loop : trace->anchor.is_set ? &trace->loops->steps : NULL;
 }
 
-/* Such a loop may collect its results on purpose, so it takes more to call them leaked. */
+/* True for an inferred loop that does not train, or that lies outside the steps. It may collect its
+ * results on purpose, so it takes more evidence to call them leaked. */
 static bool only_computes(const th_watch *watch) {
     const th_loop *loop = inferred_loop(watch);
     return loop && (watch->loop || !loop->trains);
 }
 
-/* A full cache or queue, whose entries from before the history make way for ones with a stack.
- * Without any stacks, blocks also move from one size class to another. */
+/* True for a full cache or queue, which only seems to grow: its entries from before the history
+ * have no stack, and make way for ones that have. Without any stacks, blocks also seem to grow by
+ * moving from one size class to another. */
 static bool takes_the_place_of_others(const th_watch *watch, const th_history *history,
                                       th_trend trend) {
     const uint64_t *own = history->samples->blocks, *inherited = watch->inherited_samples;
@@ -48,8 +50,8 @@ static bool takes_the_place_of_others(const th_watch *watch, const th_history *h
     return 2 * (inherited[trend.from] - inherited[trend.to]) >= gain;
 }
 
-/* A program frees everything as it exits, which excuses nothing. A snapshot is taken before that,
- * unless the weights are gone too. */
+/* Whether the growth was freed before the program ended. Freeing at the exit does not count. A
+ * snapshot is taken before the exit, unless the job failed or its oldest blocks are gone too. */
 static bool was_given_back(const th_watch *watch, const th_history *history, th_trend trend) {
     const th_trace *trace = watch->sites->trace;
     uint64_t halfway = history->samples->bytes[trend.from];
@@ -86,11 +88,13 @@ static th_trend find_trend(const th_growth *growth, const th_watch *watch,
     th_trend trend = th_find_trend(history->samples, count, only_computes(watch) || began_earlier);
     if (trend.kind != TH_TREND_LEAK && trend.kind != TH_TREND_UNDECIDED)
         return watch->loop ? (th_trend){0} : trend;
-    /* More blocks, but all of them new: a larger model or a longer answer has replaced the last. */
+    /* There are more blocks, but all are new: a larger model or a longer answer has replaced the
+     * last. */
     if (trend.is_by_blocks && !trend.has_fall &&
         history->oldest >= watch->sample_ends[(trend.from + trend.to) / 2])
         return (th_trend){0};
-    /* What grows only between the bursts of a loop is the steps' doing. */
+    /* None of these is this loop's leak: growth that comes only between its bursts, blocks that
+     * replace others, and blocks that follow larger inputs. */
     if ((watch->loop && 3 * trend.rises < count - 1) ||
         takes_the_place_of_others(watch, history, trend) ||
         (!trend.is_by_blocks && th_inputs_grow(&watch->shapes)))
@@ -105,7 +109,7 @@ static uint8_t activities_of(const th_growth *growth, const th_growing_site *gro
     return growth->sites->trace->loops->activities[growing->stack];
 }
 
-/* An optimizer's phase includes its closure, so a stack is the better witness. */
+/* The stack decides where there is one, since the optimizer's phase also covers its closure. */
 static bool is_optimizer_state(const th_growth *growth, const th_growing_site *growing) {
     const th_history *history = &growth->watches[0].histories.items[growing->site];
     if (growing->stack && growth->sites->trace->loops->has_calls)
@@ -146,7 +150,8 @@ static int gravity_of(const th_growing_site *growing) {
 }
 
 /* An optimizer makes state for each weight when that first gets a gradient, which for an expert or
- * a layer that thaws can be at any step. A leak of models would show in their weights. */
+ * a layer that thaws can be at any step. So new state excuses growth, unless another site leaks: a
+ * program that leaks whole models leaks their weights too. */
 static void settle_excuses(th_growth *growth) {
     th_growing_site *first = growth->found.items;
     bool has_new_state = false, has_leak = false;

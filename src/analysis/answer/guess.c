@@ -58,7 +58,7 @@ static void count_weights(guesser *g) {
     g->has_seen_model = g->built.count && !g->lives->all.items[0].is_inherited;
 }
 
-/* Forgets those that are gone by then, and counts the others. */
+/* Forgets the gradients that are freed by `position`, and counts the others by size. */
 static th_key_map count_live_gradients(guesser *g, uint64_t position) {
     th_key_map counts = {0};
     size_t kept = 0;
@@ -80,8 +80,9 @@ static void call_gradient(guesser *g, th_key_map *live, th_life *life) {
         th_count_up(&g->gradients, life->size);
 }
 
-/* An input looks like a weight that was made by hand, and the last temporaries of a backward pass
- * have its size. So where the model's making was seen, only a block that stays may claim one. */
+/* Whether a weight of this block's size still lacks a gradient. An input looks like a weight that
+ * was made by hand, and the last temporaries of a backward pass have its size. So where the model's
+ * making was seen, a block that is freed later can only match a weight that frames show. */
 static bool has_weight_for(const guesser *g, const th_key_map *live, const th_life *life) {
     const th_key_map *weights =
         g->has_seen_model && life->died != TH_NEVER ? &g->built : &g->weights;
@@ -91,7 +92,8 @@ static bool has_weight_for(const guesser *g, const th_key_map *live, const th_li
 static void find_gradients(guesser *g, const th_pass *pass) {
     th_key_map live = count_live_gradients(g, pass->last_birth);
     th_life *all = g->lives->all.items;
-    /* Those that outlast the pass have the first claim on a weight. */
+    /* Blocks that outlast the pass are matched to weights first, and the others in a second
+     * round. */
     for (int round = 0; round < 2; round++)
         for (size_t i = pass->begin; i < pass->end; i++) {
             th_life *life = &all[i];
@@ -108,7 +110,8 @@ static void find_gradients(guesser *g, const th_pass *pass) {
     th_key_map_release(&live);
 }
 
-/* A loss that is computed outside any module, a hook of the backward pass, clipping. */
+/* Gives the kind of a pass to the blocks within it whose frames show no phase: a loss that is
+ * computed outside any module, a hook of the backward pass, or clipping. */
 static void adopt_strays(const guesser *g, const th_pass *pass) {
     const th_lives *lives = g->lives;
     bool leads_to_backward =
@@ -139,7 +142,8 @@ static void find_saved(th_lives *lives) {
     }
 }
 
-/* The frames of such a block are those of its allocation if it lasts, and may be of its free. */
+/* The frames of an inherited block are those of its allocation if it lasts, but may be those of its
+ * free if not. So a free in zero_grad marks a gradient. */
 static void place_inherited(guesser *g) {
     th_key_map live = {0};
     for (size_t i = 0; i < g->lives->all.count && g->lives->all.items[i].is_inherited; i++) {

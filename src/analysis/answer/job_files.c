@@ -25,7 +25,7 @@ static bool does_the_work(const th_member *m) {
     return m->role == TH_ROLE_RANK && (m->has_marked_steps || (m->trace.alloc_count && !is_host));
 }
 
-/* A child inherits its parent's rank. One that has another was given it by a launcher. */
+/* A child inherits its parent's rank, so a different rank must have come from a launcher. */
 static bool has_rank_of_its_own(const th_member *child, const th_member *parent) {
     return child->trace.rank_plus_one && child->trace.rank_plus_one != parent->trace.rank_plus_one;
 }

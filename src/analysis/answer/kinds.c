@@ -15,7 +15,7 @@ typedef struct label {
     uint8_t kind;
 } label;
 
-/* It stands in front of the trace's own source, if there is one. */
+/* A source that labels the blocks which the trace's own source gives. */
 typedef struct labeller {
     th_source base, *inner;
     th_clues clues;

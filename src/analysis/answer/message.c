@@ -5,7 +5,7 @@
 /* The most that a process's context and kernels take outside its allocator, on a large card. */
 #define USUAL_CONTEXT ((int64_t)(1536 * TH_MIB))
 
-/* The driver refuses the last of what it reports as free. */
+/* The driver refuses requests for about this much of what it reports as free. */
 #define DRIVER_SLACK ((int64_t)(64 * TH_MIB))
 
 /* Some memory always goes elsewhere, and on a full card it would cover the last small request. So a
@@ -74,7 +74,8 @@ static th_cause stated_cause(int64_t verdict) {
     return causes[verdict];
 }
 
-/* The holders are to blame if what they could give up covers the lack. */
+/* The holders up to `last_holder` are to blame if what they could give up covers the lack. If not,
+ * the cause is `otherwise`. */
 static void blame(th_diagnosis *d, int64_t room, th_cause last_holder, th_cause otherwise) {
     int64_t spare[TH_CAUSE_COUNT] = {0}, sum = 0;
     th_cause first = TH_CAUSE_UNKNOWN, second = TH_CAUSE_UNKNOWN;

@@ -50,7 +50,8 @@ static void meet(survey *c, const th_walk *walk, uint64_t size) {
     met->requested_sum += (double)(walk->levels.requested - walk->block.size);
 }
 
-/* A loop that frees next to nothing builds a model, and is not its steps. */
+/* Whether it recurs evenly through most of the trace, with frees in between. A loop that frees next
+ * to nothing is building a model. */
 static bool is_regular(const survey *c, const candidate *met) {
     uint64_t span = met->last - met->first;
     /* A size that recurs a few times is weak evidence, so its distances must be all but equal. */
@@ -74,8 +75,8 @@ static int rarest_first(const void *left, const void *right) {
                                 : TH_COMPARE(a->anchor.size, b->anchor.size);
 }
 
-/* How many allocations recur as often as the first. One may stand twice, with its size and without.
- */
+/* How many allocations recur as often as the first. One allocation may be listed twice, with its
+ * size and without, so the two lists are counted apart. */
 static size_t count_support(const candidate *sorted, size_t left, size_t *length) {
     size_t with_size = 0;
     for (*length = 0; *length < left && sorted[*length].count == sorted->count; ++*length)
@@ -88,8 +89,9 @@ static bool may_be_chance(const survey *c, const candidate *first, size_t suppor
     return first->count < MIN_LONE_RECURRENCES && 100 * support * first->count < c->allocs;
 }
 
-/* People often record just three steps. Those are three samples only if each is taken as late in
- * its step as can be, and so few recurrences need many allocations with the very same period. */
+/* People often record just three steps. Those have three ends only if the anchor lies as late in
+ * its step as can be, so the latest is chosen. So few recurrences count only where many allocations
+ * have the very same period. */
 static th_anchor choose_among_fewest(const survey *c, const candidate *all, size_t count) {
     th_key_map votes = {0};
     size_t support = 0;

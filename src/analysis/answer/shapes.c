@@ -78,7 +78,7 @@ static bool may_follow_input(const th_shapes *shapes, size_t key) {
             (key && !(shapes->activities[key] & (TH_IN_BACKWARD | TH_IN_OPTIMIZER))));
 }
 
-/* Without stacks, gradients and updates cannot be left out. */
+/* The share is lower without stacks, since gradients and updates cannot be left out of `all`. */
 static bool is_most(const th_shapes *shapes, size_t part, size_t all) {
     return part >= 3 && 10 * part >= (shapes->activities ? 6 : 3) * all;
 }
@@ -99,7 +99,8 @@ bool th_inputs_grow(const th_shapes *shapes) {
     return is_most(shapes, growing, all) || (growing == 2 && all == 2);
 }
 
-/* What a model embeds is its input, whereas its attention also grows with a cache. */
+/* The embeddings show whether inputs get longer. Attention does not, since it also grows with a
+ * cache. */
 static bool embeds_no_longer_inputs(const th_shapes *shapes) {
     bool embeds = false;
     for (size_t key = 0; shapes->activities && key < shapes->count; key++) {
@@ -123,7 +124,8 @@ static bool grows_evenly(const th_shapes *shapes, size_t key) {
     bool is_even = shape->iterations == 2
                        ? shape->has_small_rise
                        : shape->even_rises && 3 * (shape->even_rises + 1) >= shape->iterations;
-    /* What grows many times in one iteration has the loop over tokens inside this one. */
+    /* A block that grows many times in one iteration shows that the loop over tokens lies within
+     * this one. */
     if (!may_follow_input(shapes, key) || !is_even || 2 * shape->records > 3 * shape->iterations)
         return false;
     return !shape->falls || shape->has_small_rise; /* or else a few shapes come in turn */

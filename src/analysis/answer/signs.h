@@ -5,7 +5,8 @@
 
 #include "analysis/model/names.h"
 
-/* The first six say what the program was doing, and the innermost frame that shows one decides. */
+/* Clues to what a block is for. The first six say what the program was doing, and of those only the
+ * innermost frame's count. */
 enum {
     TH_CLUE_FORWARD = 1 << 0,
     TH_CLUE_BACKWARD = 1 << 1, /* together with FORWARD: a forward pass that is done again */

@@ -4,7 +4,7 @@
 
 typedef enum rank { PLUMBING, NATIVE, BACKWARD, FRAMEWORK, LIBRARY, USER } rank;
 
-/* Each is a stack whose innermost frame is the one chosen. */
+/* `site` and `part` are stacks, whose innermost frames are the ones chosen. */
 struct th_stack_choice {
     uint32_t site, part;
     uint32_t site_number; /* plus one, once it is known */

@@ -24,7 +24,8 @@ static th_repeat repeat_of(const th_calls *calls, uint32_t number, th_fork fork)
                        .allocs = parent->visits == call->visits ? 0 : call->allocs};
 }
 
-/* In a trace with marks, what most steps do is judged by the steps. */
+/* With marks, a call that runs in most steps is judged as part of them. Only one that comes in a
+ * few bursts is a loop of its own. */
 static bool is_worth_examining(const th_calls *calls, const th_call_node *call) {
     if (!calls->marks.count)
         return call->visits >= TH_MIN_REPEATS;
@@ -57,8 +58,9 @@ static int by_visits_and_time(const void *left, const void *right) {
     return a->first != b->first ? TH_COMPARE(a->first, b->first) : TH_COMPARE(a->call, b->call);
 }
 
-/* People often record just three steps. Those are three samples only if each is taken as late in
- * its step as can be. */
+/* Joins the calls that are visited equally often over one stretch. People often record just three
+ * steps, which have three ends only if each is taken as late as can be, so such a loop goes by its
+ * last call. */
 static void join_bodies(repeat_list *list) {
     th_sort(list->items, list->count, sizeof(th_repeat), by_visits_and_time);
     size_t count = 0;
@@ -153,7 +155,8 @@ static th_loop keep_loop(th_trace *trace, const th_repeat *repeat) {
     return (th_loop){ends, count, repeat->anchor.stack, repeat->trains};
 }
 
-/* It comes in a few bursts, and is not just what prepares the steps. */
+/* Whether the repeat comes in a few bursts between the steps or after them. One that comes wholly
+ * before the first step only prepares them. */
 static bool lies_outside(const th_repeat *repeat, const uint64_t *step_ends, size_t steps) {
     size_t runs = 0, step = 0;
     for (size_t i = 0; i < repeat->starts.count; i++) {
@@ -165,7 +168,7 @@ static bool lies_outside(const th_repeat *repeat, const uint64_t *step_ends, siz
     return step && repeat->starts.count > TH_MIN_REPEATS * runs && (runs == 1 || 2 * runs <= steps);
 }
 
-/* More is live at the last allocation than ever before this one. */
+/* Whether more is live at the trace's last allocation than at any before `allocation`. */
 static bool ends_above(const th_trace *trace, uint64_t allocation) {
     uint64_t most_bytes = 0, most_blocks = 0;
     bool is_above = false;

@@ -7,7 +7,8 @@
 
 enum { TH_STACKED_SITES = 8 };
 
-/* What a point's highest level consists of. The sites leave a rest. */
+/* What a point's highest level consists of. The sites add up to less, since only the largest have a
+ * layer. */
 typedef struct th_layers {
     uint64_t by_kind[TH_KIND_COUNT], by_site[TH_STACKED_SITES];
 } th_layers;
@@ -20,7 +21,7 @@ typedef struct th_timeline_point {
     th_layers layers; /* after th_timeline_stack */
 } th_timeline_point;
 
-/* It starts zeroed. Free points.items. */
+/* A zeroed one is empty. Its owner frees points.items. */
 typedef struct th_timeline {
     TH_ARRAY(th_timeline_point) points;
     uint64_t room_left; /* in the last point */

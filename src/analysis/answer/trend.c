@@ -1,11 +1,12 @@
-/* The number of blocks is the better witness, since shapes that change from step to step move only
- * the bytes. Bytes alone must grow more plainly: that is one block that is replaced by a larger. */
+/* Trends go first by the number of blocks, since shapes that change from step to step move only the
+ * bytes. Growth in bytes alone, where one block is replaced by a larger, must be plainer to
+ * count. */
 #include "analysis/answer/trend.h"
 
 enum { MIN_RUN = 3, MIN_SCATTERED_RISES = 4, MIN_UNEQUAL_RISES = 5, MIN_LATE_RISES = 5 };
 /* The samples needed to tell growth from noise, where a series also falls. */
 enum { NOISY_BLOCK_SAMPLES = 6, NOISY_BYTE_SAMPLES = 24 };
-/* Fewer may be one tooth of garbage, whose collections come at uneven times. */
+/* Fewer rises than this may be garbage between two collections, which come at uneven times. */
 enum { MIN_RISES_SINCE_FALL = 10 };
 
 typedef struct series {
@@ -44,7 +45,7 @@ static th_trend between(th_trend_kind kind, size_t from, size_t to) {
     return (th_trend){.kind = kind, .from = from, .to = to};
 }
 
-/* The last rises keep to a beat, and the next one is not yet due. */
+/* It is a leak if the last rises are equally far apart, and the next one is not yet due. */
 static th_trend judge_pace(series s, rises all, size_t needed) {
     if (all.paced < needed || s.end - 1 - all.last >= all.pace)
         return (th_trend){0};
@@ -75,7 +76,8 @@ static size_t lowest(const uint64_t *values, size_t start, size_t length) {
     return at;
 }
 
-/* The floor of each third rises, to above all of the first third, and it rises to the end. */
+/* It is a leak if the lowest sample rises from each third to the next, ends above all of the first
+ * third, and still rises in the last sixth. */
 static th_trend judge_noisy(series s) {
     const uint64_t *v = s.values;
     size_t third = (s.end - s.start) / 3, sixth = third / 2;
@@ -88,7 +90,8 @@ static th_trend judge_noisy(series s) {
     return between(grows ? TH_TREND_LEAK : TH_TREND_NONE, middle, late);
 }
 
-/* A leak beneath a sawtooth that is taller than itself. Six floors in order are no accident. */
+/* Finds a leak beneath a sawtooth that is taller than itself. If the lowest sample of each sixth is
+ * above that of the one before, that is hardly chance. */
 static th_trend judge_floors(series s) {
     size_t sixth = (s.end - s.start) / 6, first = lowest(s.values, s.end - 6 * sixth, sixth);
     size_t floor = first;
@@ -140,7 +143,7 @@ static th_trend judge_blocks(series s, bool teeth_vary) {
     rises all = find_rises(s);
     if (!all.count)
         return (th_trend){0};
-    /* Two rises that differ are what is left of a warm-up, unless they are all there is to see. */
+    /* Two unequal rises are taken for the rest of a warm-up, unless there are no other samples. */
     if (!all.has_fall && all.count == 2 && !all.are_equal)
         return teeth_vary && s.end - s.start == 3 ? between(TH_TREND_UNDECIDED, s.start, s.end - 1)
                                                   : (th_trend){0};
@@ -165,7 +168,7 @@ static th_trend judge_bytes(series s, bool teeth_vary) {
     bool is_plain =
         all.are_equal || (all.count >= MIN_UNEQUAL_RISES && 2 * all.count > all.last - all.first);
     th_trend trend = all.count && is_plain ? judge_steady(s, all) : (th_trend){0};
-    /* The same bytes at the same beat, as in each epoch, need fewer rises to be believed. */
+    /* Equal rises at equal distances, as in each epoch, need fewer repeats to count. */
     th_trend paced =
         judge_pace(s, all, all.are_equal && all.paced == all.count ? MIN_RUN : MIN_LATE_RISES);
     if (!is_plain && all.count >= MIN_RUN && all.count == s.end - s.start - 1)

@@ -29,7 +29,8 @@ typedef struct th_trend {
     bool is_by_blocks; /* otherwise blocks are replaced by larger ones */
 } th_trend;
 
-/* With `teeth_vary`, growth that was given back before is no leak for lasting longer this time. */
+/* `teeth_vary` says that the site may be cleared at uneven times. Growth that was cleared before is
+ * then no leak, even if it lasts longer this time. */
 th_trend th_find_trend(const th_samples *samples, size_t count, bool teeth_vary);
 
 #endif

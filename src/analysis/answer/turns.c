@@ -12,8 +12,8 @@ static bool may_be_a_weight(const th_calls *calls, const th_trace_block *block) 
            !block->stack || calls->activities[block->stack] & (TH_IN_LOADING | TH_IN_SUBTASK);
 }
 
-/* Each layer has weights of its own, so the commonest large size counts the layers, or a multiple.
- */
+/* Each layer has weights of its own, so the size that holds the most bytes occurs once for each
+ * layer, or a multiple of that. Its count becomes `weights_alike`. */
 static void count_weights(const th_calls *calls, const th_walk *walk, th_turns *e) {
     th_key_map counts = {0};
     uint64_t most_bytes = 0;

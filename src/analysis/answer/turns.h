@@ -9,14 +9,15 @@ typedef struct th_turns {
     uint64_t with_model, with_embedding, with_training, with_loading, outside_generation;
     uint64_t allocated_bytes, swing, smaller_gains;
     uint64_t first_level, first_blocks; /* where the first turn starts */
-    uint64_t level, blocks;             /* and the latest */
+    uint64_t level, blocks;             /* where the latest turn starts */
     uint64_t first_frees, frees;
     int64_t gain;
     uint64_t weights, weights_alike;
     uint64_t width;                  /* the smallest size that several weights have */
-    uint64_t prompt, last_embedded;  /* embeddings: the largest by the first turn's end */
-    uint64_t with_few_positions;     /* that embed as little as the turn before */
-    TH_ARRAY(uint64_t) fresh_starts; /* with fewer blocks live than at the start before */
+    uint64_t prompt, last_embedded;  /* bytes of the largest embedding by the first turn's end, and
+                                        of the last turn */
+    uint64_t with_few_positions;     /* turns that embed as little as the one before */
+    TH_ARRAY(uint64_t) fresh_starts; /* starts with fewer blocks live than the one before */
     th_shapes shapes;
 
     /* The turn under way. */

@@ -11,7 +11,7 @@ typedef enum th_figure {
     TH_FIGURE_TOTAL,
     TH_FIGURE_FREE,
     TH_FIGURE_LIMIT,
-    TH_FIGURE_ALLOCATED, /* without the next */
+    TH_FIGURE_ALLOCATED, /* without TH_FIGURE_PRIVATE */
     TH_FIGURE_PRIVATE,   /* idle within private pools */
     TH_FIGURE_CACHED,
     TH_FIGURE_RESERVED,
@@ -31,7 +31,7 @@ typedef enum th_failing_part {
     TH_PART_TALLYHEAP
 } th_failing_part;
 
-/* What a message lacks is TALLY_UNSET. */
+/* A number that the message lacks is TALLY_UNSET. */
 typedef struct th_oom_message {
     const char *path; /* borrowed */
     uint64_t line;

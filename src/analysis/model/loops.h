@@ -14,7 +14,7 @@ typedef struct th_loop {
     bool trains;    /* it runs a backward pass or an optimizer */
 } th_loop;
 
-/* What a repetition is, or may be, where it is not one of whole iterations. */
+/* What a repetition may be instead of whole iterations of the program. */
 typedef enum th_doubt {
     TH_DOUBT_NONE,
     TH_DOUBT_LAYERS,
@@ -28,10 +28,10 @@ typedef struct th_loops {
     th_loop steps;                      /* empty unless the trace's anchor is set */
     th_loop others[TH_MAX_OTHER_LOOPS]; /* between the steps or after them */
     size_t other_count;
-    bool has_calls;            /* the stacks show the program's own calls */
-    bool ignores_marks;        /* they are those of an optimizer for each weight */
-    th_doubt doubt;            /* why a trace that repeats has no steps */
-    bool has_unjudged_tail;    /* memory rises long after the last step, in no loop that counts */
+    bool has_calls;         /* the stacks show the program's own calls */
+    bool ignores_marks;     /* the marks come from an optimizer that steps once for each weight */
+    th_doubt doubt;         /* why a trace that repeats has no steps */
+    bool has_unjudged_tail; /* memory rises long after the last step, in no loop that counts */
     const uint8_t *activities; /* by stack: bits of th_activity */
 } th_loops;
 

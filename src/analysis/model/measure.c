@@ -44,7 +44,7 @@ static void count_event(meter *m, const th_walk *walk) {
     if ((kind == TH_EVENT_TAG || kind == TH_EVENT_KIND) &&
         walk->position == trace->peak_position + 1)
         trace->peak_position++;
-    /* A state without history says last which of its blocks are pending. */
+    /* In a state without history the pending blocks are marked last, and the peak includes that. */
     if (kind == TH_EVENT_RETIRE && !trace->alloc_count &&
         walk->position == trace->peak_position + 1)
         trace->peak_position++;
@@ -66,7 +66,7 @@ static void count_event(meter *m, const th_walk *walk) {
 
 static void check_recording(th_trace *trace) {
     th_recording *recording = &trace->recording;
-    /* Otherwise its first commit is for its first block. */
+    /* A recording from the start commits memory for its first block, which is no earlier cache. */
     if (trace->format == TH_FORMAT_TALLYHEAP && !trace->has_earlier_memory)
         recording->cached_at_start_bytes = 0;
     if (!recording->is_known || recording->peak_committed_bytes >= trace->peak_requested_bytes)

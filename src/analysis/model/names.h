@@ -20,7 +20,7 @@ typedef struct th_stack {
     uint32_t frame, callers;
 } th_stack;
 
-/* It starts zeroed. */
+/* A zeroed table is empty. */
 typedef struct th_trace_names {
     th_bump bump;
     TH_ARRAY(const char *) texts;

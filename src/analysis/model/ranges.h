@@ -1,4 +1,5 @@
-/* The address ranges that have memory behind them, in order and disjoint. It starts zeroed. */
+/* The address ranges that have memory behind them, in order and disjoint. A zeroed list is
+ * empty. */
 #ifndef TH_ANALYSIS_RANGES_H
 #define TH_ANALYSIS_RANGES_H
 

@@ -57,7 +57,8 @@ typedef struct th_trace_block {
     uint8_t kind, phase;   /* as the file states them */
 } th_trace_block;
 
-/* After the first six, an event's block only carries its figures. */
+/* The first six kinds are about a block. For the others, th_trace_block only carries the event's
+ * figures. */
 typedef enum th_event_kind {
     TH_EVENT_INHERIT, /* allocates a block that was live before the history began */
     TH_EVENT_ALLOC,

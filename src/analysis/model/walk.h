@@ -1,8 +1,7 @@
-/* One pass over a trace, with the state that its events add up to. Memory follows the live blocks.
+/* One pass over a trace, with the state that its events add up to. It needs memory for the live
+ * blocks, and not for the events. A trace has one walk at a time, as in:
  *
- *     for (th_walk walk = th_walk_start(trace, "Counting"); th_walk_next(&walk);)
- *
- * A trace has one walk at a time. */
+ * for (th_walk walk = th_walk_start(trace, "Counting"); th_walk_next(&walk);) */
 #ifndef TH_ANALYSIS_WALK_H
 #define TH_ANALYSIS_WALK_H
 

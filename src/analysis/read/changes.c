@@ -4,7 +4,8 @@
 
 #include <ctype.h>
 
-/* Within one change: what the totals imply comes first, and committed rises before a block does. */
+/* The order of the events that one change gives: what its totals imply comes first, and committed
+ * rises before the block does. */
 enum { AT_START, IMPLIED, COMMITTED, STATED };
 
 typedef struct placed_event {
@@ -17,7 +18,7 @@ typedef struct builder {
     TH_ARRAY(placed_event) events;
     TH_ARRAY(placed_event) unexplained; /* the births of blocks that only the totals show */
     th_key_map by_key, by_size;
-    TH_ARRAY(size_t) same_size; /* by block: the live one before it */
+    TH_ARRAY(size_t) same_size; /* by block: the previous live block of its size */
     size_t position;
     const th_change *change;
     bool has_totals, has_step_begun;
@@ -96,8 +97,8 @@ static size_t add_sized(builder *b, uint64_t size) {
     return th_trace_add_block(b->trace, (th_trace_block){.size = size});
 }
 
-/* Gives up to `size` unexplained bytes as a block, the newest first. They may have been born as
- * part of a larger one, which is then split from its birth on. */
+/* Returns a block of up to `size` unexplained bytes, the newest first. If they are part of a larger
+ * block, that is split in two from its allocation on. */
 static size_t take_unexplained(builder *b, uint64_t size) {
     placed_event birth = b->unexplained.items[b->unexplained.count - 1];
     uint64_t *whole = &b->trace->blocks.items[birth.event.block].size;
@@ -204,7 +205,8 @@ static void apply(builder *b, const th_change *c) {
     b->has_step_begun = kind != TH_EVENT_STEP;
 }
 
-/* Where all else is equal: committed before the inherited blocks, and frees before allocations. */
+/* Within one change and turn, committed comes before inherited blocks, and frees before
+ * allocations. */
 static int by_place(const void *left, const void *right) {
     const placed_event *a = left, *b = right;
     if (a->change != b->change || a->turn != b->turn)

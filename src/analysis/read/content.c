@@ -84,8 +84,8 @@ static bool decode_some(stage *in, stage *out, th_message *error) {
     out->bytes.count += made;
     drop(&in->bytes, in->bytes.count - rest.size);
     out->has_ended = in->has_ended && !rest.size;
-    /* A log's last character may be half written, which harms nothing. Half of a wide one shows
-     * that a table has lost its end. */
+    /* A running job's log may end within a UTF-8 character, which harms nothing. UTF-16 or UTF-32
+     * that ends so is a table that was cut off. */
     if (in->has_ended && rest.size && !made)
         return (out->has_ended = strcmp(out->charset, "UTF-8") == 0) ||
                th_refuse(error, "the %s text is cut off", out->charset);

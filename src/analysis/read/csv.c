@@ -79,8 +79,8 @@ static bool append_digits(th_slice digits, int64_t *number) {
     return true;
 }
 
-/* The mark that `text` starts with, if it can stand between thousands. One that was not UTF-8 can.
- */
+/* The mark that `text` starts with, if it can stand between thousands. The replacement character
+ * can, since a no-break space in another encoding decodes to it. */
 static th_slice group_mark(th_slice text) {
     static const char *const marks[] = {
         ",",

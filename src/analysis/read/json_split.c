@@ -1,7 +1,7 @@
 #include "analysis/read/json_split.h"
 
-/* A stray quote spoils only its own string: one that ends it has a mark or a line's end after it.
- */
+/* A quote ends the string only if a separator or white space follows it, so that an unescaped quote
+ * in a name spoils no more than that name. */
 static size_t end_of_string(th_slice text, size_t at) {
     for (at++; at + 1 < text.size && text.data[at] != '\n'; at++) {
         if (text.data[at] == '"' && strchr(",:]} \t\r\n", text.data[at + 1]))

@@ -16,7 +16,8 @@ static bool adds_to(int64_t value, int64_t known) {
     return value != TALLY_UNSET && value != known;
 }
 
-/* A message has several openings, and launchers print it again, perhaps cut short. */
+/* True if `message` adds nothing to `known`. One message is found at each of its openings, and
+ * launchers print it again, perhaps cut short. */
 static bool repeats(const th_oom_message *message, const th_oom_message *known) {
     for (size_t i = 0; i < TH_FIGURE_COUNT; i++)
         if (adds_to(message->figures[i], known->figures[i]))

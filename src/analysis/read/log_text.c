@@ -56,7 +56,8 @@ static const char *after_digits(const char *text) {
     return text + strspn(text, "0123456789");
 }
 
-/* Loggers begin each line alike, but for times and counters. Steps over what `line` has of that. */
+/* Loggers begin each line with the same prefix, apart from its times and counters. This steps over
+ * the part of `line` that it shares so with `lead`. */
 static const char *skip_shared_prefix(const char *line, const char *lead) {
     const char *rest = line;
     while (*line && *lead) {
@@ -72,8 +73,8 @@ static const char *skip_shared_prefix(const char *line, const char *lead) {
     return rest;
 }
 
-/* As torch.distributed, torchrun, Open MPI, vLLM and srun label lines. What follows the number
- * tells a label from a shape, or from the rank of a LoRA. */
+/* The rank in the label that torch.distributed, torchrun, Open MPI, vLLM or srun puts on a line.
+ * What follows the number tells a label from a shape, or from the rank of a LoRA. */
 static int64_t rank_of(const char *line) {
     static const struct {
         const char *before, *after;
@@ -95,7 +96,7 @@ static int64_t rank_of(const char *line) {
                                                                           : TALLY_UNSET;
 }
 
-/* Leaves out the marks of frames, quotations and string lists too. */
+/* Drops spaces, and also the characters that boxes, quotations and lists of strings add. */
 static size_t append_squeezed(char *text, size_t length, size_t capacity, const char *line) {
     for (; *line && length + 1 < capacity; line++)
         if (!strchr(" |>*`\\", *line))

@@ -7,7 +7,8 @@
 /* How much of a log one message can span, and how much of its first line counts as before it. */
 enum { TH_MESSAGE_SPAN = 16384, TH_LEAD_SPAN = 512 };
 
-/* Printable ASCII in lower case and without spaces, so that it is the same wherever lines wrap. */
+/* The text is printable ASCII in lower case and without spaces, so that it is the same wherever its
+ * lines wrap. */
 typedef struct th_squeezed {
     char lead[TH_LEAD_SPAN + 1]; /* what its line has before the message */
     char text[2048];

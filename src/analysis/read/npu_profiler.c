@@ -6,7 +6,7 @@
 
 #include <inttypes.h>
 
-/* The record's columns stand where their twins of the operators' table do. */
+/* A column has the same number in both tables, so that they can share their code. */
 enum { NAME, TIME, AMOUNT, RESERVED, DEVICE, RECORD_COLUMNS };
 enum {
     RELEASE_TIME = RESERVED + 2,
@@ -180,8 +180,8 @@ static bool read_rows(reader *r) {
                                "allocator; profile with profile_memory=True");
 }
 
-/* Nothing marks the rows of the workspace allocator. They show in totals that hold only the block
- * itself, while the caching allocator of their device has others. */
+/* Nothing marks the rows of the workspace allocator. They are known by a total that equals the
+ * row's own size, at a time when the device's caching allocator holds other blocks. */
 static void drop_workspaces(reader *r) {
     th_key_map dropped = {0}, levels = {0};
     size_t kept = 0;

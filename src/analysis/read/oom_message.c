@@ -160,7 +160,8 @@ static void read_figures(const char *text, th_oom_message *m) {
     sort_out_processes(m, listed, listed_count);
 }
 
-/* Ends the text where the next message starts. Ours follows PyTorch's as part of it. */
+/* Ends the text where the next message starts. A message of ours that follows "tallyheap:" is part
+ * of PyTorch's, and not the next. */
 static void cut_at_next_message(char *text) {
     static const char *const openings[] = {"outofmemory.", "outofmemory(", "outofmemoryon",
                                            "allocationondevice", "defaultcpuallocator"};
@@ -245,7 +246,8 @@ static bool is_bare_message(const th_squeezed *squeezed) {
     return false;
 }
 
-/* The figures must follow at once, or they are those of a later message. */
+/* True for an opening that figures follow. After any other, the figures that come next belong to a
+ * later message. */
 static bool opens_figures(const char *text) {
     static const char *const openings[] = {"outofmemory.triedtoallocate",
                                            "outofmemory.npuworkspaceallocator",

@@ -5,7 +5,8 @@
 #include "analysis/model/log.h"
 #include "analysis/read/log_text.h"
 
-/* A line that wraps within one of these leaves another whole. */
+/* The phrases that a log is searched for. A message has two, so a line that wraps within one leaves
+ * the other whole. */
 enum { TH_OOM_OPENINGS = 7 };
 extern const char *const th_oom_openings[TH_OOM_OPENINGS];
 

@@ -6,11 +6,11 @@
 #include "analysis/read/log.h"
 #include "analysis/read/memscope.h"
 #include "analysis/read/npu_profiler.h"
+#include "analysis/read/other_formats.h"
 #include "analysis/read/pickle.h"
 #include "analysis/read/profiler.h"
 #include "analysis/read/recording.h"
 #include "analysis/read/snapshot_trace.h"
-#include "analysis/read/strangers.h"
 #include "analysis/read/viewer_page.h"
 
 #include <dirent.h>
@@ -76,7 +76,8 @@ static bool read_whole_text(th_content *content, const char *device, th_trace *t
     return is_table(text) && read_table(text, device, trace, error);
 }
 
-/* Such as a job's settings or metrics. JSON with one of these keys may be a damaged trace. */
+/* True for JSON that is plainly no trace, such as a job's settings or metrics. With one of these
+ * keys it may be a damaged trace, which is an error. */
 static bool is_other_json(th_slice text) {
     static const char *const keys[] = {"\"segments\"",    "\"device_traces\"", "\"total_size\"",
                                        "\"traceEvents\"", "\"schemaVersion\"", "\"ph\""};

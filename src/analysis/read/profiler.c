@@ -173,7 +173,8 @@ static bool read_event(reader *r, th_slice text) {
     return done;
 }
 
-/* From the opening bracket on. The format also allows a bare list. */
+/* Returns the text from the opening bracket of the events on. The format also allows a bare
+ * list. */
 static th_slice find_events(th_slice content) {
     th_slice list = th_slice_trim(content), first;
     if (!th_slice_skip(&list, TH_SLICE("[")))

@@ -35,7 +35,8 @@ static void call(context *c, th_trace_names *names, th_trace_frame frame) {
     c->stack = th_names_add_call(names, c->stack, th_names_add_frame(names, frame));
 }
 
-/* A Python span is named after the line where its function starts. Its calls tell the true one. */
+/* A Python span is named after the line where its function starts. Each call that it makes names
+ * the line that is running, which replaces that. */
 static void move_to_line(context *c, th_trace_names *names, th_trace_frame place) {
     if (!c->stack || !place.line)
         return;
@@ -74,7 +75,7 @@ static void enter_operator(context *c, th_trace_names *names, const th_profiler_
     if (th_slice_starts(name, TH_SLICE("autograd::engine::evaluate_function"))) {
         c->phase = TH_PHASE_BACKWARD;
     } else if (!is_aten && th_slice_has(name, "Backward")) {
-        /* As a snapshot's native frames name it. */
+        /* The node gets the name that it has in a snapshot's native frames. */
         th_message node = th_message_of("torch::autograd::generated::%s", name.data);
         call(c, names,
              (th_trace_frame){.function = th_names_add_text(names, th_slice_of(node.text))});
@@ -127,7 +128,8 @@ static void give_stacks(const th_profiler_spans *spans, th_changes *changes,
         const th_profiler_span *span = &spans->items[i];
         if (i && span->thread != span[-1].thread)
             open.count = 0;
-        /* An instant may lie on the end of its span, but a span that starts there is the next. */
+        /* A memory event at the very end of a span lies within it, but a span that starts there
+         * does not. */
         close_spans_before(&open, names, span->start_ns + (span->end_ns > span->start_ns));
         if (span->kind == TH_SPAN_CHANGE) {
             context c = innermost(&open);

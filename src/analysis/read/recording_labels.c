@@ -4,7 +4,8 @@
 
 #include <stdlib.h>
 
-/* Less is a few scalars, or a table that a library made with its own allocator. */
+/* Weights outside the pool are reported from this size on. Less is a few scalars, or a table that a
+ * library made with its own allocator. */
 #define FEWEST_OUTSIDE_BYTES (64 * TH_KIB)
 
 static void restore_label(const th_labels *labels, const th_labelled_block *known,
@@ -24,7 +25,8 @@ static void keep_label(th_labels *labels, const th_labelled_block *known,
     TH_APPEND(labels->lasting, ((th_lasting_label){block->module, block->kind}));
 }
 
-/* A program frees all as it ends. What it had freed a step before that, it did not keep. */
+/* A program frees everything as it ends, so a block that is freed after the last step still counts
+ * as kept by its keeper. One that was freed before a step's end does not. */
 static void gather(th_labels *labels, const th_trace_event *event, const th_trace_block *block) {
     switch (event->kind) {
     case TH_EVENT_KIND:
@@ -72,7 +74,7 @@ void th_labels_add_keeper(th_labels *labels, size_t block, uint32_t description)
 }
 
 void th_labels_add_stray_weights(th_labels *labels, uint64_t address, uint64_t size) {
-    /* Within the pool's memory, they are part of a larger block, such as a guarded one. */
+    /* Weights within the pool's memory are part of a larger block, such as a guarded one. */
     if (!labels->trace || th_ranges_find(&labels->ranges, address) ||
         th_key_map_get(&labels->outside, address) != TH_NOWHERE)
         return;

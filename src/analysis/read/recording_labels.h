@@ -15,11 +15,12 @@ typedef struct th_lasting_label {
     uint8_t kind;
 } th_lasting_label;
 
-/* It starts zeroed. */
+/* A zeroed one is empty. */
 typedef struct th_labels {
     th_trace *trace; /* until the first walk has ended */
-    /* A block is known for a weight, say, only once its owner is found, but it was one all along.
-     * So later walks give it its last label from its birth. Only a gradient becomes one later. */
+    /* A block is labelled as a weight, say, only once its owner is found, though it was one all
+     * along. So later walks give a block its last label from its allocation on. Gradients are the
+     * exception, since a block does become one later. */
     th_key_map lasting_by_birth;
     TH_ARRAY(th_lasting_label) lasting;
     TH_ARRAY(th_labelled_block) blocks; /* by block */

@@ -236,7 +236,7 @@ static bool read_entry(reader *r, const record *at) {
                                .time_ns = th_snapshot_time_of(at->fields)};
     th_trace_block *block = &entry.block;
     bool is_oom = entry.kind == TH_EVENT_OOM;
-    /* A request can fail for being absurd. */
+    /* The size of a failed request has no limit here, since an absurd size may be why it failed. */
     if (!(is_oom ? read_handle : read_size)(r, at, "size", REQUIRED, &block->size) ||
         !read_handle(r, at, "addr", is_oom ? OPTIONAL : REQUIRED, &block->address) ||
         !read_handle(r, at, "stream", OPTIONAL, &block->stream))

@@ -40,7 +40,7 @@ typedef struct th_snapshot {
     th_excerpt first_strange_action;
 } th_snapshot;
 
-/* Looking up a key takes a pass over them all. */
+/* A dict may have only so many keys, since each look-up passes over them all. */
 enum { TH_MAX_RECORD_KEYS = 256 };
 
 static inline bool th_is_snapshot_record(th_value value) {

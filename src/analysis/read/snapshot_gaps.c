@@ -1,6 +1,7 @@
 #include "analysis/read/snapshot_gaps.h"
 
-/* Fewer may be a slip in a file that somebody wrote or edited. */
+/* A kind of entry counts as skipped after this many signs of it. Fewer may be a slip in a file that
+ * somebody wrote or edited. */
 enum { MIN_REPEATS = 3 };
 
 static size_t count_of(const th_snapshot *snapshot, th_event_kind kind) {
@@ -65,7 +66,8 @@ static const char *find_missing_half(const th_snapshot *snapshot) {
     return count_vanished(snapshot) >= MIN_REPEATS ? "frees" : NULL;
 }
 
-/* The final state is not that of a failure, so nothing may be concluded from the device's. */
+/* Drops the history but for its failures. The final state is not that of the failure, so the
+ * device's free memory is dropped too: together they would give a false verdict. */
 static void keep_failures_alone(th_snapshot *snapshot) {
     size_t kept = 0;
     for (size_t i = 0; i < snapshot->history.count; i++)

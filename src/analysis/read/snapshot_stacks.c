@@ -7,7 +7,7 @@ enum {
     MAX_REMEMBERED = 1 << 18
 };
 
-/* Where a file shares nothing, the memory starts over instead of growing with it. */
+/* A file that shares no frames would fill the map without end, so a full map is emptied. */
 static uint32_t remember(th_key_map *map, const void *address, uint32_t number) {
     if (map->count == MAX_REMEMBERED)
         th_key_map_release(map);

@@ -123,7 +123,8 @@ static th_message without_indexes(const char *name) {
     return whole;
 }
 
-/* Each of forty layers holds little, so a reader is shown their sum. Returns a new array. */
+/* Sums the modules that differ only in an index, since each of forty layers holds little. Returns a
+ * new array. */
 static json_t *folded_modules(const json_t *moment) {
     const json_t *modules = json_object_get(moment, "modules");
     json_t *by_name = json_object(), *rows = json_array();

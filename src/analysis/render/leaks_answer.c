@@ -17,7 +17,8 @@ static int most_blocks_first(const void *left, const void *right) {
                                   : TH_COMPARE(a->description, b->description);
 }
 
-/* The holder of a single block is a variable of the last iteration, if another holds many. */
+/* If one keeper holds many blocks, any that holds just one is a variable of the last iteration, and
+ * is left out. */
 json_t *th_keepers_json(th_sites *sites, uint32_t site) {
     const th_trace *trace = sites->trace;
     TH_ARRAY(th_keeper) sums = {0};

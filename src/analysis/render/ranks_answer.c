@@ -59,7 +59,7 @@ static size_t count_outdone(const th_job_files *job) {
     return count;
 }
 
-/* Of the ranks, and then of the other processes. Returns how many have the finding. */
+/* Says which ranks have a finding, and then which other processes. Returns how many do. */
 static size_t say_finding(json_t *lines, const th_job_files *job, bool (*has)(const th_member *),
                           const char *one, const char *many) {
     struct group {

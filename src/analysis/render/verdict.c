@@ -23,7 +23,7 @@ static th_message top_line(const json_t *peak, bool is_of_the_rest) {
         th_percent(th_get_number(top, "bytes"), th_get_number(peak, "requested_bytes")));
 }
 
-/* Empty unless more has no stack than any line holds. */
+/* A sentence on the memory without a stack, or nothing if some line holds more than that. */
 static th_message without_stack(const th_report *report, const json_t *peak) {
     const th_trace *trace = report->trace;
     const json_t *top = json_array_get(json_object_get(peak, "sites"), 0);

@@ -71,7 +71,8 @@ bool th_find_capacity(const th_script *script, th_replay_options options, th_fit
     search s = {script, options, error, .fails_mib = whole_mib(least) - 1};
     if (!probe_room(&s, fit) || (!s.fits_mib && !probe_with_room_to_spare(&s)))
         return false;
-    /* What it took with room to spare nearly always fits, and saves most of the steps. */
+    /* What the replay committed with room to spare nearly always fits, so trying it saves most of
+     * the bisection. */
     uint64_t taken_mib = th_max(s.committed_mib, s.fails_mib + 1);
     if (taken_mib < s.fits_mib && !probe(&s, taken_mib))
         return false;

@@ -5,7 +5,7 @@
 #include "analysis/replay/call.h"
 #include "analysis/replay/shortage.h"
 
-/* A search for a capacity replays a trace some twenty times. */
+/* The search in a report replays only so many events, since it does so some twenty times. */
 enum { TH_EVENTS_BEFORE_FAILURE = 200000 };
 
 /* The most that the calls ask for at once. */

@@ -20,8 +20,9 @@ static uint64_t live_bytes(const th_levels *levels) {
     return levels->requested - levels->retired + levels->rounding;
 }
 
-/* Loading comes before the request, and need not come again. Nor need a block that is freed at
- * once: in the first step, cuDNN tries workspaces as large as the device allows. */
+/* Measures a step's peak from where it makes the request that later fails, since any loading before
+ * that need not come again. A block that is freed at once is left out too: in the first step, cuDNN
+ * tries workspaces as large as the device allows. */
 static void follow_step(th_step_demand *step, const th_walk *walk) {
     const th_trace *trace = walk->trace;
     const th_trace_block *block = &walk->block;
@@ -64,7 +65,7 @@ static uint64_t spare_bytes(const th_shortage *shortage, uint64_t room, uint64_t
     return th_less(room, level + shortage->private_idle_bytes);
 }
 
-/* Its peak has lately risen by more than is left. */
+/* Whether the job's peak has lately risen by more than is left. */
 static bool outpaces(const th_shortage *shortage, uint64_t room) {
     th_earlier_peaks peaks = shortage->peaks;
     return peaks.overall - peaks.halfway >
@@ -105,7 +106,7 @@ bool th_pieces_are_incidental(const th_shortage *shortage, uint64_t room) {
            outpaces(shortage, room);
 }
 
-/* From the figures of that instant alone, as an allocator would. */
+/* The verdict from the figures of that instant alone, as an allocator would give it. */
 static int64_t first_verdict(const tally_oom *oom) {
     if (oom->device_free_bytes == TALLY_UNSET || oom->cached_bytes == TALLY_UNSET)
         return 0;
@@ -115,7 +116,7 @@ static int64_t first_verdict(const tally_oom *oom) {
                                                        : oom->device_free_bytes);
     if (lacking + (int64_t)SEGMENT_SLACK <= 0)
         return TALLY_OOM_OVER_LIMIT;
-    /* The free memory is no use to a request that it would hold, if a segment is larger. */
+    /* The request fits the free memory, but the segment for it did not, so all of it is lacking. */
     if (lacking <= 0)
         lacking = oom->request_bytes;
     if (lacking <= oom->cached_bytes)
@@ -136,10 +137,11 @@ static uint64_t room_of(const tally_oom *oom) {
     return room > TH_TRACE_MAX_BYTES || oom->verdict == TALLY_OOM_NO_ADDRESSES ? 0 : room;
 }
 
-/* Enough was cached to cover the request. That alone does not make the pieces the cause. */
+/* Checks a verdict of fragmented or pending against the history. Enough was cached to cover the
+ * request, but that alone does not make the pieces the cause. */
 static int64_t second_verdict(const th_shortage *shortage) {
     const tally_oom *oom = &shortage->oom;
-    /* The device had next to nothing left, if it does not say. */
+    /* If the file does not say what the device had left, that was next to nothing. */
     uint64_t room = shortage->room_bytes;
     if (!room && oom->committed_bytes != TALLY_UNSET)
         room = (uint64_t)oom->committed_bytes;
@@ -149,7 +151,7 @@ static int64_t second_verdict(const th_shortage *shortage) {
     if (oom->verdict != TALLY_OOM_FRAGMENTED)
         return oom->verdict;
     bool is_limited = oom->limit_bytes == (int64_t)room;
-    /* It once had more than it can get now. */
+    /* The job once held more than it can get now, so something else has taken the room. */
     if (shortage->peaks.overall > room && pieces_of(shortage) < room / FEW_PIECES_SHARE)
         return is_limited ? TALLY_OOM_OVER_LIMIT : TALLY_OOM_HELD_OUTSIDE;
     if (th_pieces_are_incidental(shortage, room))

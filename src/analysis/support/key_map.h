@@ -1,4 +1,5 @@
-/* The library's hash table, from any 64-bit key to a position in an array. It starts zeroed. */
+/* A map from any 64-bit key to a position in an array, on the library's hash table. A zeroed map is
+ * empty. */
 #ifndef TH_ANALYSIS_KEY_MAP_H
 #define TH_ANALYSIS_KEY_MAP_H
 

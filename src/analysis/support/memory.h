@@ -35,7 +35,7 @@ void th_sort(void *items, size_t count, size_t item_size,
              int (*compare)(const void *, const void *));
 #define TH_COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
-/* Many small pieces that are released together. It starts zeroed. */
+/* A bump allocator, for many small pieces that are released together. A zeroed one is empty. */
 typedef struct th_bump {
     struct th_bump_chunk *chunks;
     char *next;

@@ -52,7 +52,8 @@ bool th_slice_is_word(th_slice slice, const char *word) {
     return slice.size == strlen(word) && strncasecmp(slice.data, word, slice.size) == 0;
 }
 
-/* Opened at first use and kept. Both charsets are built into the C library. */
+/* The converter is opened at its first use and kept. Both charsets are built into the C library, so
+ * only a lack of memory can make that fail. */
 static iconv_t from_utf8(iconv_t *kept, const char *charset) {
     if (!*kept)
         *kept = iconv_open(charset, "UTF-8");

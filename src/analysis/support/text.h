@@ -36,7 +36,7 @@ static inline bool th_text_starts(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-/* Of the first eight bytes at most. */
+/* Reads the number in the first eight bytes, or in as many as there are. */
 static inline uint64_t th_little_endian(th_slice bytes) {
     uint64_t number = 0;
     for (size_t i = th_min(bytes.size, sizeof number); i > 0; i--)
@@ -56,7 +56,7 @@ static inline bool th_slice_has(th_slice slice, const char *part) {
 /* Drops white space, no-break spaces included, from both ends. */
 th_slice th_slice_trim(th_slice slice);
 
-/* Removes what comes before the separator, and that too, and returns the former. */
+/* Returns the text before the separator, and steps over both. */
 th_slice th_slice_take_until(th_slice *text, char separator);
 
 static inline th_slice th_slice_take_line(th_slice *text) {

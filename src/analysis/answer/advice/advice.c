@@ -9,7 +9,8 @@ static void (*const CHANGES[TH_CHANGE_COUNT])(const th_job *, th_forecast *) = {
     [TH_SMALLER_OPTIMIZER] = th_halve_optimizer, [TH_FUSED_OPTIMIZER] = th_fuse_optimizer,
     [TH_DROP_OUTPUTS] = th_drop_outputs};
 
-/* What the exception frees would have lived on. */
+/* Ends the lives at the failure. Blocks that the exception then freed would have lived on, so they
+ * never die. */
 static void end_at_failure(th_lives *lives) {
     th_life request = lives->failed;
     while (lives->all.count && lives->all.items[lives->all.count - 1].born > request.born)
@@ -32,7 +33,7 @@ th_advice th_advise(th_lives *lives) {
     th_advice advice = {.is_partial = lives->is_partial,
                         .is_attention_fallback = (lives->clues & TH_CLUE_MATH_ATTENTION) != 0};
     if (!lives->all.count || lives->all.items[lives->all.count - 1].is_inherited)
-        return advice; /* a state need not be the peak */
+        return advice; /* without a history, the state need not be the peak */
     if (lives->failed.born)
         end_at_failure(lives);
     th_job job = th_study_job(lives);

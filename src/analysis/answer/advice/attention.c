@@ -20,8 +20,8 @@ static bool is_matrix(const run *r, const th_life *life) {
            (life->clues & TH_CLUE_DROPOUT && 4 * life->size == r->size);
 }
 
-/* False if the run goes on and on, or into a layer with weights: then it is no larger than the
- * hidden state, or it is a classifier's. */
+/* Extends the run in one direction. False if it does not end within reach, or enters a layer with
+ * weights: its blocks are then hidden states or a classifier's, and no attention scores. */
 static bool extend(const th_lives *lives, run *r, size_t *edge, size_t direction) {
     size_t at = *edge + direction;
     for (int left = REACH; at < lives->all.count; at += direction, left--) {

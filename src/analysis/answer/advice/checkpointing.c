@@ -96,7 +96,7 @@ static bool is_saved(const forward_pass *f, size_t index) {
            (life->died != TH_NEVER || f->is_last_before_failure);
 }
 
-/* For a pass that failed before any backward pass could show it. */
+/* Guesses whether a pass is training, where it failed before any backward pass could show that. */
 static bool looks_like_training(const forward_pass *f) {
     size_t saved = 0;
     double saved_bytes = 0, bytes = 0;
@@ -121,7 +121,7 @@ static size_t output_of(const forward_pass *f, size_t begin, size_t end, uint64_
     return TH_NOWHERE;
 }
 
-/* The allocation before its free is of the work that needed it. */
+/* A block was last used by the work that made the last allocation before its free. */
 static uint64_t last_use(const forward_pass *f, const th_life *life) {
     return life->died == TH_NEVER
                ? TH_NEVER

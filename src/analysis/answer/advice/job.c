@@ -45,7 +45,8 @@ th_job th_study_job(const th_lives *lives) {
     for (th_pass pass = {0}; th_next_pass(lives, &pass);)
         if (pass.phase == TH_PHASE_FORWARD)
             job.last_forward = lives->all.items[pass.begin].born;
-    /* Most models of transformers do, and few of the families of BERT and GPT-2. */
+    /* Most models of transformers compute their softmax in float32, but few in the families of BERT
+     * and GPT-2. */
     job.upcasts_softmax =
         lives->clues & TH_CLUE_TRANSFORMERS && !(lives->clues & TH_CLUE_BERT_OR_GPT2);
     find_casts(&job);

@@ -80,7 +80,7 @@ void th_lower_precision(const th_job *job, th_forecast *forecast) {
             th_count_up(&loss_sizes, life->size);
         } else if (job->upcasts_softmax && life->clues & TH_CLUE_SOFTMAX &&
                    life->kind == TH_KIND_ACTIVATIONS) {
-            /* It takes a copy of its input, and saves its output beside one in 16 bits. */
+            /* A softmax in float32 copies its input, and saves its output beside one in 16 bits. */
             th_forecast_add(forecast, (int64_t)life->size / 2, life->born, life->born + 1);
             th_forecast_add(forecast, (int64_t)life->size / 2, life->born, life->died);
         } else if (life->kind == TH_KIND_TEMPORARIES) {

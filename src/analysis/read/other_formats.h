@@ -1,6 +1,6 @@
-/* What people pass by mistake. */
-#ifndef TH_ANALYSIS_STRANGERS_H
-#define TH_ANALYSIS_STRANGERS_H
+/* Recognises files that people pass by mistake, so that the error can say what to pass instead. */
+#ifndef TH_ANALYSIS_OTHER_FORMATS_H
+#define TH_ANALYSIS_OTHER_FORMATS_H
 
 #include "analysis/support/text.h"
 

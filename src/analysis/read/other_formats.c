@@ -1,15 +1,15 @@
-#include "analysis/read/strangers.h"
+#include "analysis/read/other_formats.h"
 
 #include <ctype.h>
 
 #define USE_CHROME_TRACE "pass what the profiler's export_chrome_trace() writes"
 #define RECORD_INSTEAD "record with 'tallyheap run --record FILE'"
 
-typedef struct stranger {
+typedef struct format {
     const char *start;
     const char *within; /* must occur further on */
     const char *description;
-} stranger;
+} format;
 
 static const char OLD_PICKLE[] = "a pickle of protocol 0 or 1; save it with protocol 2 to 5";
 static const char CHECKPOINT[] =
@@ -22,7 +22,7 @@ static const char MEMSCOPE_DATABASE[] = "an SQLite database of msMemScope; have 
                                         "data_format=\"csv\" in Python";
 static const char SQLITE[] = "SQLite format 3";
 
-static const stranger BINARIES[] = {
+static const format BINARIES[] = {
     {"PK\x03\x04", "data.pkl", CHECKPOINT},
     {"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19", "", CHECKPOINT},
     {"PK\x03\x04", "[Content_Types].xml", "an Office file; save the sheet as CSV"},
@@ -52,7 +52,7 @@ static const stranger BINARIES[] = {
     {"(lp0\n", "", OLD_PICKLE},
 };
 
-static const stranger TEXTS[] = {
+static const format TEXTS[] = {
     {"<", "GPU Memory Timeline HTML",
      "a memory timeline of torch.profiler, which is only a picture; " USE_CHROME_TRACE},
     {"<", "", "a page with no snapshot embedded in it"},
@@ -80,7 +80,7 @@ static const stranger TEXTS[] = {
      "npu_module_mem.csv, which has the memory of CANN's own modules; pass operator_memory.csv"},
 };
 
-static const char *look_up(th_slice content, const stranger *table, size_t count) {
+static const char *look_up(th_slice content, const format *table, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (th_slice_starts(content, th_slice_of(table[i].start)) &&
             th_slice_has(content, table[i].within))
