@@ -131,7 +131,8 @@ th_message th_message_of(const char *format, ...) {
 bool th_refuse(th_message *message, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    *message = th_message_from(format, arguments);
+    /* Not made valid UTF-8, so that an error can quote the very bytes of an argument. */
+    (void)vsnprintf(message->text, sizeof message->text, format, arguments);
     va_end(arguments);
     return false;
 }
