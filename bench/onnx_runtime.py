@@ -10,6 +10,7 @@ import random
 import re
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -37,20 +38,25 @@ class Answer:
     peak_rss: int
 
 
-def open_session(allocator: str, model: str, build: Path) -> Session:
+def open_session(allocator: str, model: str) -> tuple[Session, Callable[[], int]]:
+    """Also gives a reader of the most bytes that the allocator has held."""
     session = Session()
     if allocator == NO_PATTERNS:
         session.call("DisableMemPattern", session.options)
-    elif allocator == OURS:
-        library = ctypes.CDLL(str(build / "lib/libtallyheap.so"))
-        library.tally_last_error.restype = ctypes.c_char_p
-        if library.tally_onnxruntime_install(session.base, session.environment, session.options):
-            sys.exit(library.tally_last_error().decode())
+    if allocator != OURS:
+        session.load(model)
+        return session, lambda: session.statistic("TotalAllocated")  # the arena never shrinks
+
+    import tallyheap
+    from tallyheap._library import library, status_call
+
+    install = status_call(library.tally_onnxruntime_install, [ctypes.c_void_p] * 3)
+    install(session.base, session.environment, session.options)
     session.load(model)
-    return session
+    return session, lambda: tallyheap.stats().peak_committed_bytes
 
 
-def answer(session: Session, batch: int, length: int) -> Answer:
+def answer(session: Session, held: Callable[[], int], batch: int, length: int) -> Answer:
     words = numpy.random.default_rng(length).integers(WORDS, size=(batch, length))
     inputs = {
         "input_ids": words,
@@ -61,16 +67,16 @@ def answer(session: Session, batch: int, length: int) -> Answer:
     output = session.run(inputs, "last_hidden_state", 4 * WIDTH * words.size)
     times = time.process_time() - processor, time.perf_counter() - wall
     [peak_kib] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    held = session.statistic("TotalAllocated")
-    return Answer(hashlib.sha256(output).digest(), *times, held, int(peak_kib) << 10)
+    return Answer(hashlib.sha256(output).digest(), *times, held(), int(peak_kib) << 10)
 
 
 def serve(allocator: str, model: str, build: Path, pipe: Connection) -> None:
-    session = open_session(allocator, model, build)
+    sys.path.insert(0, str(build / "python"))
+    session, held = open_session(allocator, model)
     pipe.send(None)
     with contextlib.suppress(EOFError):
         while True:
-            pipe.send(answer(session, *pipe.recv()))
+            pipe.send(answer(session, held, *pipe.recv()))
 
 
 def measure(model: str, options: argparse.Namespace) -> dict[str, list[Answer]]:
@@ -98,7 +104,7 @@ def measure(model: str, options: argparse.Namespace) -> dict[str, list[Answer]]:
 def row(allocator: str, answers: list[Answer]) -> list[str]:
     return [
         allocator,
-        cell(max(each.held for each in answers) / MIB),
+        cell(answers[-1].held / MIB),
         cell(answers[-1].peak_rss / MIB),
         cell(sum(each.processor_time for each in answers), 2),
         cell(sum(each.wall_time for each in answers), 2),
@@ -107,7 +113,7 @@ def row(allocator: str, answers: list[Answer]) -> list[str]:
 
 def targets(answers: dict[str, list[Answer]]) -> list[Target]:
     def held(allocator: str) -> int:
-        return max(each.held for each in answers[allocator])
+        return answers[allocator][-1].held
 
     def rounds(allocator: str, clock: str) -> list[float]:
         times = [getattr(each, clock) for each in answers[allocator]]
