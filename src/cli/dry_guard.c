@@ -83,10 +83,7 @@ static bool refuse(const char *reason) {
 }
 
 bool th_dry_guard_enter(const char *folder) {
-    const char *preloaded = getenv("LD_PRELOAD");
     char cache[PATH_MAX];
-    if (preloaded == NULL || strstr(preloaded, TH_GUARD_LIBRARY) == NULL)
-        return refuse(TH_GUARD_LIBRARY " is missing from this installation");
     if (access("/proc/self/fd", R_OK) != 0)
         return refuse("/proc is not mounted");
     if (!make_store(folder) || !choose_caches(folder, cache) || !throw_switches())

@@ -111,7 +111,7 @@ static bool is_noise(const char *real) {
 }
 
 static void each_entry(survey *self, const char *stored, const char *real, visitor *visit) {
-    (void)chmod(stored, 0700); /* or the run's folder could not be removed */
+    (void)chmod(stored, 0700); /* the program may have made it unreadable */
     DIR *folder = opendir(stored);
     for (const struct dirent *entry; folder != NULL && (entry = readdir(folder)) != NULL;) {
         char inner[PATH_MAX], inner_real[PATH_MAX];

@@ -4,6 +4,7 @@
 #include "cli/child.h"
 #include "cli/commands.h"
 #include "cli/dry_answer.h"
+#include "cli/dry_launch.h"
 #include "cli/dry_search.h"
 #include "cli/output.h"
 #include "cli/rendered.h"

@@ -43,8 +43,6 @@ typedef struct th_dry_trial {
     char folder[PATH_MAX], trace_path[PATH_MAX];
 } th_dry_trial;
 
-/* False, after a message, if this build cannot do a dry run. */
-bool th_dry_prepare(void);
 th_dry_trial *th_dry_run_trial(const th_dry_request *asked, char **argv, uint64_t room,
                                th_dry_output output);
 /* Says why it failed, after the end of any hidden output. */

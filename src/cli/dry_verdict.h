@@ -24,7 +24,7 @@ uint64_t th_dry_margin(const th_dry_request *asked, const th_gpu_card *card,
                        const th_dry_trial *trial);
 void th_dry_answer_release(th_dry_answer *answer);
 
-/* True if it ended well, with no failed request and no growth. */
+/* True if it ended well, with no failed request, no growth and no doubt. */
 bool th_dry_is_clean(const th_dry_trial *trial);
 th_allocator_kind th_dry_allocator(const th_dry_request *asked, const th_dry_trial *trial);
 /* The least room on which a replay of the trial completes, or 0 if that is unknown. */

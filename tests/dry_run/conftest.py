@@ -6,21 +6,21 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from stand_in import BUILD, PROGRAM
 
-CHECKOUT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("TALLYHEAP_BUILD_DIR", CHECKOUT / "build")).resolve()
 _SETTINGS = ("TALLYHEAP_CONF", "PYTORCH_", "PYTHONPATH", "LD_PRELOAD")
 
 
 def run_dry(*arguments, status=0, **variables):
-    """Runs `tallyheap dry-run --json`. The result's `answer` is the JSON, if there is one."""
+    """Runs `tallyheap dry-run --json`. The result has the JSON's `answer`, and its `caveats`."""
     environment = {key: text for key, text in os.environ.items() if not key.startswith(_SETTINGS)}
     environment["XDG_CACHE_HOME"] = str(BUILD / "test-cache")
     environment |= {key: str(each) for key, each in variables.items()}
-    command = [BUILD / "bin/tallyheap", "dry-run", "--json", *map(str, arguments)]
+    command = [PROGRAM, "dry-run", "--json", *map(str, arguments)]
     finished = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
     assert finished.returncode == status, finished.stdout + finished.stderr
     finished.answer = json.loads(finished.stdout) if finished.stdout else None
+    finished.caveats = " ".join(finished.answer["caveats"]) if finished.answer else ""
     return finished
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 JOBS = Path(__file__).resolve().with_name("jobs")
 BUILD = Path(os.environ.get("TALLYHEAP_BUILD_DIR", JOBS.parents[2] / "build")).resolve()
+PROGRAM = BUILD / "bin/tallyheap"
 LIBRARIES = BUILD / "lib/dry_run"
 # Peaks of requested bytes on real GPUs. Each job names its snapshot.
 REAL_PEAKS = {

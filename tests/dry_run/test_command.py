@@ -9,10 +9,9 @@ import time
 from pathlib import Path
 
 import pytest
+from stand_in import BUILD, PROGRAM
 
-HERE = Path(__file__).resolve().parent
-PRETENDED = HERE / "pretended_job.py"
-PROGRAM = Path(os.environ.get("TALLYHEAP_BUILD_DIR", HERE.parents[1] / "build"), "bin/tallyheap")
+PRETENDED = Path(__file__).resolve().with_name("pretended_job.py")
 MIB = 1 << 20
 CARD = ["--capacity", "10000MiB", "--margin", "1000MiB"]
 
@@ -48,7 +47,7 @@ def test_the_dry_runs_own_frames_are_no_site_wherever_it_is_installed(dry_run):
 
 
 def test_the_text_leads_with_the_verdict_and_escapes_the_programs_words(dry_run):
-    command = [PROGRAM.resolve(), "dry-run", "--gpu=T4", "--", sys.executable, PRETENDED, "30000"]
+    command = [PROGRAM, "dry-run", "--gpu=T4", "--", sys.executable, PRETENDED, "30000"]
     finished = subprocess.run(command, capture_output=True, text=True)
     assert finished.returncode == 1
     lines = finished.stdout.splitlines()
@@ -144,9 +143,8 @@ def test_a_process_that_cannot_be_set_up_stops_the_run(dry_run, tmp_path):
 
 
 def test_nothing_runs_without_the_guard(tmp_path):
-    build = PROGRAM.resolve().parents[1]
     package = tmp_path / "tallyheap"
-    shutil.copytree(build / "lib", package / "lib", ignore=shutil.ignore_patterns("*guard*", "*.a"))
+    shutil.copytree(BUILD / "lib", package / "lib", ignore=shutil.ignore_patterns("*guard*", "*.a"))
     for folder in "bin", "_boot":
         (package / folder).mkdir()
     command = [shutil.copy(PROGRAM, package / "bin"), "dry-run", "--gpu=t4", "--", "echo", "ran"]

@@ -20,10 +20,6 @@ def learner(size, device="cuda"):
 """
 
 
-def caveats_of(finished):
-    return " ".join(finished.answer["caveats"])
-
-
 def test_an_optimizer_that_steps_rarely_is_waited_for(dry_run):
     code = """
 critic, generator, unused = learner(1 << 10), learner(1 << 28), learner(1 << 20)
@@ -36,8 +32,8 @@ while True:
 """
     finished = dry_run(LOOP + code)
     assert finished.answer["peak_requested_bytes"] > 4 << 30
-    assert "Optimizers with 4.00 MiB of weights never stepped" in caveats_of(finished)
-    assert "weights are all on the CPU" in caveats_of(finished)
+    assert "Optimizers with 4.00 MiB of weights never stepped" in finished.caveats
+    assert "weights are all on the CPU" in finished.caveats
 
 
 def test_a_hidden_error_before_the_first_step_is_no_fit(dry_run):
@@ -56,7 +52,7 @@ except OSError as error:
 
 def test_a_loop_that_ends_early_is_said_to(dry_run):
     finished = dry_run(LOOP + "learner(1 << 20)()")
-    assert "ended by itself after optimizer step 1. The second usually" in caveats_of(finished)
+    assert "ended by itself after optimizer step 1. The second usually" in finished.caveats
 
 
 def test_training_on_the_cpu_is_not_waited_for(dry_run):

@@ -1,12 +1,11 @@
 """Verdicts on real PyTorch programs."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-PROGRAM = Path(os.environ.get("TALLYHEAP_BUILD_DIR", HERE.parents[1] / "build"), "bin/tallyheap")
+from stand_in import PROGRAM
+
 MIB = 1 << 20
 TRAINING = """
 import sys, torch
@@ -28,21 +27,16 @@ while True:
 """
 
 
-def caveats_of(finished):
-    return " ".join(finished.answer["caveats"])
-
-
 def test_an_endless_loop_is_stopped_and_reported_on(dry_run):
-    program = PROGRAM.resolve()
     finished = dry_run(TRAINING, 32768, flags=["--record", "job.tally", "--html", "job.html"])
     answer = finished.answer
     printed = [int(line[5:]) for line in finished.stderr.splitlines() if line.startswith("peak:")]
     assert answer["verdict"] == "fits" and answer["peak_requested_bytes"] == max(printed)
     assert 5 <= answer["steps"] == len(printed) <= 7
-    assert "had held for 4" in caveats_of(finished) and "PyTorch 2." in caveats_of(finished)
+    assert "had held for 4" in finished.caveats and "PyTorch 2." in finished.caveats
     kinds = {each["kind"]: each["bytes"] for each in answer["peak"]["kinds"]}
     assert kinds["optimizer"] == 2 * kinds["weights"] and answer["advice"]
-    recorded = json.loads(subprocess.check_output([program, "report", "--json", "job.tally"]))
+    recorded = json.loads(subprocess.check_output([PROGRAM, "report", "--json", "job.tally"]))
     assert recorded["peak_committed_bytes"] == answer["peak_committed_bytes"]
     page = Path("job.html").read_text()
     assert "It fits on" in page and "had held for 4" in page
@@ -91,4 +85,4 @@ def test_a_failure_that_the_program_hides_is_no_fit(dry_run, tmp_path):
     finished = dry_run(code, status=1, CXX="none", XDG_CACHE_HOME=tmp_path / "cache")
     assert finished.answer["verdict"] == "too_close"
     assert "1 request failed and the program went on" in finished.answer["summary"][0]
-    assert "needs a C++ compiler" in caveats_of(finished)
+    assert "needs a C++ compiler" in finished.caveats

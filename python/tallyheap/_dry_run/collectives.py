@@ -5,19 +5,17 @@ It uses only operators that work in place, which allocate nothing and which valu
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from tallyheap._dry_run import notes
+from tallyheap._dry_run import kernels, notes
 from tallyheap._tensors import never_compiled
 
 _C: Any = torch._C
 _SUM, _PRODUCT = 0, 2  # of c10d's ReduceOp; the others give one of equal payloads back
-_libraries: list[Any] = []  # one that is collected withdraws its kernels
 
 
 class _Call(NamedTuple):
@@ -137,10 +135,7 @@ def _filling(name: str, key: str, fill: Callable[[_Call], None]) -> Callable[...
 
 
 def install() -> None:
-    library: Any = torch.library.Library("c10d", "IMPL")  # type: ignore[no-untyped-call]
-    _libraries.append(library)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # that a kernel is overridden
+    with kernels.overriding("c10d") as library:
         for fill, names in _FILLERS.items():
             for name in filter(lambda each: hasattr(torch.ops.c10d, each), names.split()):
                 for key in "CPU", "CUDA":

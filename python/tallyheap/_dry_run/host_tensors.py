@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import math
 import weakref
-from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -18,9 +17,8 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 
 from tallyheap._dry_run import host_pages, kernels, reads
-from tallyheap._dry_run.kernels import Arguments, Handler, Operator
+from tallyheap._dry_run.kernels import Arguments, Handler, Kernel, Operator
 
-_Kernel = Callable[[], Any]
 _LARGE_BYTES = 1 << 20
 _HUGE_COUNT = 1 << 24
 _TILE_COUNT = 61 << 16  # whole pages, times a prime so that rows do not repeat with the tile
@@ -83,7 +81,7 @@ def _is_called_by(methods: tuple[str, ...]) -> bool:
     return False
 
 
-def _draw(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
+def _draw(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
     tensor, outer = arguments["self"], kernels.outermost()
     # What torch.rand() gives is as often compared with a bound, to make a mask.
     if not _could_be_weight(tensor) or (outer is not None and outer.name == "rand"):
@@ -92,7 +90,7 @@ def _draw(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
     return tensor if is_weight and hollow_out(tensor) else kernel()
 
 
-def _fill(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
+def _fill(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
     tensor = arguments["self"]
     if not is_large(tensor):
         return kernel()
@@ -101,7 +99,7 @@ def _fill(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
     return tensor if is_zero and host_pages.clear(tensor) else kernel()
 
 
-def _make(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
+def _make(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
     shape = arguments["size"]
     if math.prod(shape) < _HUGE_COUNT or min(shape) < 0 or arguments.get("pin_memory"):
         return kernel()
@@ -113,7 +111,7 @@ def _make(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
     return host_pages.repeat(tile, shape)
 
 
-def _copy(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
+def _copy(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
     target, source = arguments["self"], arguments["src"]
     if not is_large(target):
         return kernel()
@@ -130,7 +128,7 @@ def _new_hollow(like: Tensor, shape: Any) -> Tensor:
     return result if hollow_out(result) else result.zero_()
 
 
-def _join(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
+def _join(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
     """As a loader does with the weights of experts."""
     parts, dim = arguments["tensors"], arguments.get("dim", 0)
     first = parts[0] if parts else None
@@ -144,7 +142,7 @@ def _join(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
     return _new_hollow(first, shape)
 
 
-def _scale(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
+def _scale(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
     """The arithmetic with which random weights are given their spread."""
     tensor = arguments["self"]
     if not isinstance(tensor, Tensor) or isinstance(arguments.get("other"), (Tensor, complex)):
@@ -154,7 +152,7 @@ def _scale(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
     return tensor if operator.written else _new_hollow(tensor, tensor.shape)
 
 
-def _use(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
+def _use(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
     operands = (arguments.get(name) for name in operator.tensors)
     if any(each is not None and is_hollow(each.untyped_storage()) for each in operands):
         reads.count(reads.HOLLOW)

@@ -6,11 +6,12 @@ would not serve: under one, PyTorch takes other paths, which allocate differentl
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import threading
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +43,9 @@ class Operator:
 
 
 Arguments = dict[str, Any]
-# It is given the operator, its arguments by name, and a call of the operator's own kernel.
-Handler = Callable[[Operator, Arguments, Callable[[], Any]], Any]
+Kernel = Callable[[], Any]
+# A handler is given the operator, its arguments by name, and a call of the operator's own kernel.
+Handler = Callable[[Operator, Arguments, Kernel], Any]
 
 
 class _Thread(threading.local):
@@ -64,7 +66,9 @@ def _number_guard() -> tuple[Any, Any]:
 
 
 def _wrap(full_name: str, key: str, handler: Handler) -> Callable[..., Any]:
-    own_kernel = _C._dispatch_get_computed_kernel_for_dispatch_key(f"aten::{full_name}", _key(key))
+    own_kernel = _C._dispatch_get_computed_kernel_for_dispatch_key(
+        f"aten::{full_name}", getattr(_C.DispatchKey, key)
+    )
     describe = functools.cache(functools.partial(Operator, full_name))
     allow_numbers, forbid_numbers = _number_guard()
     set_compiler = _C._dynamo.eval_frame.set_eval_frame
@@ -95,23 +99,25 @@ def _wrap(full_name: str, key: str, handler: Handler) -> Callable[..., Any]:
     return kernel
 
 
-def _key(name: str) -> Any:
-    return getattr(_C.DispatchKey, name)
-
-
 def names_with_kernel(key: str) -> list[str]:
     """Those of ATen, as "add.Tensor". The others are made of these."""
     names = _C._dispatch_get_registrations_for_dispatch_key(key)
     return [name[len("aten::") :] for name in names if name.startswith("aten::")]
 
 
-def surround(key: str, handlers: Mapping[str, Handler]) -> None:
-    library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
-    _libraries.append(library)
-    kernels = {name: _wrap(name, key, handler) for name, handler in handlers.items()}
-    never_compiled(next(iter(kernels.values())))  # they share their code
+@contextlib.contextmanager
+def overriding(namespace: str) -> Iterator[Any]:
+    """Gives a library whose kernels replace PyTorch's own for good."""
+    _libraries.append(torch.library.Library(namespace, "IMPL"))  # type: ignore[no-untyped-call]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that a kernel is overridden
+        yield _libraries[-1]
+
+
+def surround(key: str, handlers: Mapping[str, Handler]) -> None:
+    kernels = {name: _wrap(name, key, handler) for name, handler in handlers.items()}
+    never_compiled(next(iter(kernels.values())))  # they share their code
+    with overriding("aten") as library:
         for name, kernel in kernels.items():
             # Library.impl() would refuse the program's own override of the same kernel later.
             library.m.impl(name, key, kernel, True)

@@ -9,7 +9,6 @@ import ctypes
 import functools
 import threading
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -26,9 +25,8 @@ from tallyheap._dry_run import (
 )
 from tallyheap._dry_run.contents import BLANK, REAL, UNIFORM, is_float
 from tallyheap._dry_run.evaluation import Evaluation
-from tallyheap._dry_run.kernels import Arguments, Handler, Operator
+from tallyheap._dry_run.kernels import Arguments, Handler, Kernel, Operator
 
-_Kernel = Callable[[], Any]
 _NO_ANSWER = -1
 
 
@@ -39,14 +37,14 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-def _evaluate(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
+def _evaluate(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
     evaluation = Evaluation(operator, arguments)
     returned = kernel()
     evaluation.settle(returned)
     return returned
 
 
-def _evaluate_each(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
+def _evaluate_each(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
     """A large tensor in a list does not make the results for the others invented."""
     lists = {name: each for name, each in arguments.items() if type(each) is list and each}
     counts = set(map(len, lists.values()))
@@ -62,13 +60,13 @@ def _evaluate_each(operator: Operator, arguments: Arguments, kernel: _Kernel) ->
     return returned
 
 
-def _allocate(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
+def _allocate(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
     tensor = kernel()
     contents.declare(tensor, BLANK)
     return tensor
 
 
-def _resize(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
+def _resize(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
     tensor = arguments["self"]
     address, held = contents.address_of(tensor), contents.content_of(tensor)
     is_kept = tensor.numel() and held.state != UNIFORM and contents.is_small(tensor)
@@ -82,14 +80,14 @@ def _resize(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
     return tensor
 
 
-def _unscale(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
+def _unscale(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
     """GradScaler finds no overflow, so the optimizer steps and its state is counted."""
     kernel()
     for gradient in arguments["self"]:
         contents.doubt(gradient)
 
 
-def _assert(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
+def _assert(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
     kernel()
     condition = arguments["self"]
     is_known = kernels.outermost() is None and contents.content_of(condition).state == REAL
@@ -108,7 +106,7 @@ def _count_read(kind: str) -> None:
         reads.count(reads.SHAPE)
 
 
-def _item(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
+def _item(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
     tensor, copied = arguments["self"], kernel()
     if _thread.is_answered:
         return copied
@@ -118,7 +116,7 @@ def _item(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
     return type(copied)(held.fill) if held.state == UNIFORM else copied
 
 
-def _equal(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
+def _equal(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
     """Its kernel reads what it has compared without an operator."""
     evaluation = Evaluation(operator, arguments)
     kernel()
@@ -135,7 +133,7 @@ def _is_plain_copy(target: Tensor, source: Tensor) -> bool:
     return is_alike and target.is_contiguous() and source.is_contiguous()
 
 
-def _copy(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
+def _copy(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
     target, source = arguments["self"], arguments["src"]
     if target.is_cuda:
         return _evaluate(operator, arguments, kernel)
@@ -173,7 +171,7 @@ def _answer_next_read() -> Any:
     return answer
 
 
-def _select(operator: Operator, arguments: Arguments, kernel: _Kernel) -> Any:
+def _select(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
     if _thread.is_answered:
         return kernel()
     evaluation = Evaluation(operator, arguments)

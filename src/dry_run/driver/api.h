@@ -4,8 +4,7 @@
 #define TH_DRY_RUN_DRIVER_API_H
 
 #include "backend/cuda/api.h"
-
-#define TH_DRY_EXPORT __attribute__((visibility("default")))
+#include "dry_run/define.h"
 
 typedef void *th_cu_graph, *th_cu_graph_exec, *th_cu_graph_node, *th_cu_module, *th_cu_function;
 typedef int th_cu_function_attribute, th_cu_pointer_attribute, th_cu_limit, th_cu_lookup_result;
@@ -112,16 +111,5 @@ enum { TH_DRY_CONSTANTS(TH_CUDA_ENUMERATOR) };
 #define TH_DRY_DECLARE(name, ...) TH_DRY_EXPORT th_cu_result name(__VA_ARGS__);
 TH_CUDA_FUNCTIONS(TH_DRY_DECLARE)
 TH_DRY_FUNCTIONS(TH_DRY_DECLARE)
-
-/* Defines a function that no header of ours declares. */
-#define TH_DRY_DEFINE(result, name, ...)                                                           \
-    TH_DRY_EXPORT result name(__VA_ARGS__);                                                        \
-    result name(__VA_ARGS__)
-
-/* For a function without outputs that has nothing to do here. Its arguments are ignored. */
-#define TH_DRY_SUCCEEDS(name)                                                                      \
-    TH_DRY_DEFINE(int, name, void) {                                                               \
-        return 0;                                                                                  \
-    }
 
 #endif

@@ -165,12 +165,9 @@ int cuEventSynchronize(th_cu_event handle) {
 /* Programs divide by the time, and autotuners repeat a kernel until enough of it has passed. */
 int cuEventElapsedTime_v2(float *milliseconds, th_cu_event start, th_cu_event end) {
     (void)start, (void)end;
-    static atomic_flag is_noted = ATOMIC_FLAG_INIT;
-    if (!atomic_flag_test_and_set(&is_noted))
-        th_dry_note(TH_DRY_CAVEAT,
-                    "The program timed work on the GPU, and every such time was 1 ms. "
-                    "Whatever chooses by speed, as autotuning does, may choose "
-                    "otherwise on a card.");
+    TH_DRY_NOTE_ONCE("The program timed work on the GPU, and every such time was 1 ms. "
+                     "Whatever chooses by speed, as autotuning does, may choose "
+                     "otherwise on a card.");
     *milliseconds = 1;
     return 0;
 }

@@ -17,13 +17,11 @@
 #endif
 #define TEXT(number) #number
 #define TEXT_OF(macro) TEXT(macro)
+#define ALIGN ".balign " TEXT_OF(TRAP_SIZE) "\n"
+#define TRAPS ".rept " TEXT_OF(TRAP_COUNT) "\n" TRAP ALIGN ".endr\n"
+#define LABEL ".globl th_dry_traps\n .hidden th_dry_traps\n th_dry_traps:\n"
 
-__asm__(".pushsection .text\n .balign " TEXT_OF(
-    TRAP_SIZE) "\n"
-               ".globl th_dry_traps\n .hidden th_dry_traps\n th_dry_traps:\n"
-               ".rept " TEXT_OF(TRAP_COUNT) "\n" TRAP
-                                            ".balign " TEXT_OF(TRAP_SIZE) "\n .endr\n"
-                                                                          ".popsection\n");
+__asm__(".pushsection .text\n" ALIGN LABEL TRAPS ".popsection\n");
 
 __attribute__((visibility("hidden"))) extern char th_dry_traps[];
 void th_dry_trapped(void);

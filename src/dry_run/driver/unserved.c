@@ -1,14 +1,14 @@
 /* Functions that programs must find when they start, and that a dry run cannot follow. They ignore
  * their arguments, so this file cannot see their prototypes. */
+#include "dry_run/define.h"
 #include "dry_run/order.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 
-#define EXPORT __attribute__((visibility("default")))
 #define STOPS(name, purpose)                                                                       \
-    EXPORT int name(void);                                                                         \
+    TH_DRY_EXPORT int name(void);                                                                  \
     int name(void) {                                                                               \
         th_dry_stop("The program " purpose " (" #name "), which a dry run cannot follow.");        \
     }
@@ -23,7 +23,7 @@ STOPS(cuMemAllocManaged, "asks for managed memory")
 
 /* The undocumented tables through which NVIDIA's own libraries reach the driver. Its compilers do
  * without them. A copy of the runtime would fail, and its program might go on without the GPU. */
-EXPORT int cuGetExportTable(const void **table, const void *id);
+TH_DRY_EXPORT int cuGetExportTable(const void **table, const void *id);
 int cuGetExportTable(const void **table, const void *id) {
     (void)id;
     enum { NOT_SUPPORTED = 801 };

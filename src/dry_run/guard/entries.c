@@ -28,7 +28,7 @@ typedef struct {
     th_place place;
 } listing;
 
-static bool is_dots(const char *name) {
+bool th_is_dots(const char *name) {
     return strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
 }
 
@@ -44,7 +44,7 @@ static long visit_real(const struct dirent *entry, void *context) {
     listing *list = context;
     struct stat facts;
     if (list->changes >= 0 &&
-        (is_dots(entry->d_name) ||
+        (th_is_dots(entry->d_name) ||
          TH_KERNEL(SYS_newfstatat, list->changes, entry->d_name, &facts, AT_SYMLINK_NOFOLLOW) == 0))
         return 0;
     return is_hidden(list, entry) ? 0 : list->visit(entry, list->context);
@@ -52,7 +52,7 @@ static long visit_real(const struct dirent *entry, void *context) {
 
 static long visit_changed(const struct dirent *entry, void *context) {
     listing *list = context;
-    if (is_dots(entry->d_name) || (entry->d_type != DT_LNK && entry->d_type != DT_UNKNOWN))
+    if (th_is_dots(entry->d_name) || (entry->d_type != DT_LNK && entry->d_type != DT_UNKNOWN))
         return list->visit(entry, list->context);
     memcpy(list->place.name, entry->d_name, strlen(entry->d_name) + 1);
     if (th_look_up(&list->place) < 0 || !list->place.exists)

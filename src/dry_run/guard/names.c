@@ -108,7 +108,7 @@ long th_link(int from_at, const char *from, int to_at, const char *to, int flags
 
 static long refuse_any_name(const struct dirent *entry, void *context) {
     (void)context;
-    return strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0 ? 0 : -ENOTEMPTY;
+    return th_is_dots(entry->d_name) ? 0 : -ENOTEMPTY;
 }
 
 /* `entry` is gone, or is a file or link that may go. */

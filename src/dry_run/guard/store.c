@@ -95,7 +95,7 @@ long th_join(char *path, const char *folder, const char *name) {
     const size_t length = strlen(folder) - (folder[1] == '\0'), name_size = strlen(name) + 1;
     if (length + 1 + name_size > PATH_MAX)
         return -ENAMETOOLONG;
-    memmove(path, folder, length);
+    memmove(path, folder, length + 1);
     path[length] = '/';
     memcpy(path + length + 1, name, name_size);
     return 0;

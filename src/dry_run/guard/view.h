@@ -49,6 +49,7 @@ long th_unlink(int at, const char *path, int flags);
 long th_rename(int from_at, const char *from, int to_at, const char *to, unsigned flags);
 
 /* entries.c */
+bool th_is_dots(const char *name);
 /* A result other than zero ends the listing, and is returned. */
 typedef long th_visit(const struct dirent *entry, void *context);
 /* The names that the kernel has in this open folder. */

@@ -1,5 +1,5 @@
-/* Ways to define a library's calls without its headers. tests/dry_run/test_libraries.py checks the
- * definitions, and each constant that bears NVIDIA's name, against the real headers.
+/* Ways to define a library's calls without its headers. tests/dry_run/test_library_headers.py
+ * checks the definitions, and each constant that bears NVIDIA's name, against the real headers.
  *
  * A call writes every handle, size, count, status and index that it returns. A tensor's elements
  * are left as an idle kernel leaves them. Success is 0 in every library. */
@@ -7,21 +7,15 @@
 #define TH_DRY_RUN_LIBRARIES_CALLS_H
 
 #include <stdarg.h>
-#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
+#include "dry_run/define.h"
 #include "dry_run/order.h"
 
-#define DEFINE(name, ...)                                                                          \
-    __attribute__((visibility("default"))) int name(__VA_ARGS__);                                  \
-    int name(__VA_ARGS__)
-
-#define SUCCEEDS(name)                                                                             \
-    DEFINE(name, void) {                                                                           \
-        return 0;                                                                                  \
-    }
+#define DEFINE(...) TH_DRY_DEFINE(int, __VA_ARGS__)
+#define SUCCEEDS TH_DRY_SUCCEEDS
 
 /* The statement sees the first `count` integers and pointers as argument[]. Linux passes these to
  * a variadic function as to any other, and floating-point arguments apart from them. */
@@ -48,14 +42,6 @@ extern char th_library_token;
 #define FOR_TYPES(define, prefix, suffix)                                                          \
     define(prefix##S##suffix) define(prefix##D##suffix) define(prefix##C##suffix)                  \
         define(prefix##Z##suffix)
-
-/* The caveat is noted by the first call that passes here. */
-#define NOTE_ONCE(caveat)                                                                          \
-    do {                                                                                           \
-        static atomic_flag noted = ATOMIC_FLAG_INIT;                                               \
-        if (!atomic_flag_test_and_set(&noted))                                                     \
-            th_dry_note(TH_DRY_CAVEAT, caveat);                                                    \
-    } while (0)
 
 #define WORKSPACE_CAVEAT(library, work)                                                            \
     library " ran " work ". Its workspaces are counted as zero, so the peak is a lower bound."

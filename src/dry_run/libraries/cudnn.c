@@ -5,7 +5,7 @@
 #include <string.h>
 
 void th_cudnn_note_workspace(void) {
-    NOTE_ONCE(WORKSPACE_CAVEAT("cuDNN", "convolutions, attention or other layers"));
+    TH_DRY_NOTE_ONCE(WORKSPACE_CAVEAT("cuDNN", "convolutions, attention or other layers"));
 }
 
 /* ---- Handles and tensors ---- */

@@ -147,7 +147,8 @@ DEFINE(cudnnGetRNNTempSpaceSizes, void *handle, const network *net, int mode, co
     if (reserve != NULL)
         *reserve = trains ? *tokens * reserve_per_token(net) : 0;
     if (trains)
-        NOTE_ONCE("What cuDNN keeps of a recurrent layer for the backward pass is an estimate.");
+        TH_DRY_NOTE_ONCE(
+            "What cuDNN keeps of a recurrent layer for the backward pass is an estimate.");
     return 0;
 }
 

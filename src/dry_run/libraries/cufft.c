@@ -9,6 +9,6 @@ SUCCEEDS(cufftSetWorkArea)
 GIVES_NO_BYTES(cufftXtMakePlanMany, 12)
 
 DEFINE(cufftXtExec, void) {
-    NOTE_ONCE(WORKSPACE_CAVEAT("cuFFT", "Fourier transforms"));
+    TH_DRY_NOTE_ONCE(WORKSPACE_CAVEAT("cuFFT", "Fourier transforms"));
     return 0;
 }

@@ -18,7 +18,7 @@ SUCCEEDS(cusolverDnXgesvdjSetTolerance)
 SUCCEEDS(cusolverDnXsyevjSetSortEig)
 
 static void report_success(void *infos, int count) {
-    NOTE_ONCE(WORKSPACE_CAVEAT("cuSOLVER", "matrix factorisations"));
+    TH_DRY_NOTE_ONCE(WORKSPACE_CAVEAT("cuSOLVER", "matrix factorisations"));
     th_library_zero(infos, count);
 }
 

@@ -29,7 +29,7 @@ SUCCEEDS(cusparseSpSM_destroyDescr)
 SUCCEEDS(cusparseSpSV_destroyDescr)
 
 static void give_no_buffer(size_t *size) {
-    NOTE_ONCE(WORKSPACE_CAVEAT("cuSPARSE", "operations on sparse matrices"));
+    TH_DRY_NOTE_ONCE(WORKSPACE_CAVEAT("cuSPARSE", "operations on sparse matrices"));
     *size = 0;
 }
 #define SIZES(name, index) DOES(name, (index) + 1, give_no_buffer(argument[index]))

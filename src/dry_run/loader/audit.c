@@ -3,6 +3,7 @@
  * Preloading hides only the functions that we define, and only from imports. So when one of those
  * libraries is mapped, each function in its table of symbols is pointed at ours, or else at a stop
  * that names it. Imports, pointers to functions and dlsym all read that table. */
+#include "dry_run/define.h"
 #include "dry_run/driver/unknown.h"
 #include "dry_run/loader/symbols.h"
 #include "dry_run/order.h"
@@ -14,8 +15,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-
-#define EXPORT __attribute__((visibility("default")))
 
 /* NVRTC, nvJitLink and NVTX are not here, since they work without a GPU. */
 static const char *const nvidia_libraries[] = {
@@ -133,7 +132,7 @@ static void define_missing_imports(const th_symbols *library) {
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,readability-non-const-parameter)
  */
-EXPORT unsigned la_version(unsigned version) {
+TH_DRY_EXPORT unsigned la_version(unsigned version) {
     Dl_info self = {0};
     const char *slash = dladdr(own, &self) ? strrchr(self.dli_fname, '/') : NULL;
     if (slash == NULL)
@@ -145,7 +144,7 @@ EXPORT unsigned la_version(unsigned version) {
 }
 
 /* The driver and NVML are ours under any of their names, and whatever path was asked for. */
-EXPORT char *la_objsearch(const char *name, uintptr_t *cookie, unsigned stage) {
+TH_DRY_EXPORT char *la_objsearch(const char *name, uintptr_t *cookie, unsigned stage) {
     (void)cookie;
     const char *slash = strrchr(name, '/'), *file = slash != NULL ? slash + 1 : name;
     if (stage == LA_SER_ORIG && starts_with(file, "libcuda.so"))
@@ -155,7 +154,7 @@ EXPORT char *la_objsearch(const char *name, uintptr_t *cookie, unsigned stage) {
     return (char *)(uintptr_t)name;
 }
 
-EXPORT unsigned la_objopen(struct link_map *map, Lmid_t space, uintptr_t *cookie) {
+TH_DRY_EXPORT unsigned la_objopen(struct link_map *map, Lmid_t space, uintptr_t *cookie) {
     (void)space, (void)cookie;
     const th_symbols library = th_symbols_of(map);
     for (int i = 0; i < OWN_COUNT; i++)
