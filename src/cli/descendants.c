@@ -50,6 +50,25 @@ uint64_t th_descendants_memory(void) {
     return sum_over_children(getpid(), memory_of_tree);
 }
 
+static uint64_t ticks_of_tree(pid_t pid) {
+    /* These are utime, stime, cutime and cstime in proc(5), counted from the end of the name. */
+    enum { FIRST_TIME = 12, LAST_TIME = 15 };
+    char text[1024];
+    uint64_t ticks = 0;
+    snprintf(text, sizeof text, "/proc/%d/stat", (int)pid);
+    FILE *facts = fopen(text, "re");
+    const char *at = facts && fgets(text, sizeof text, facts) ? strrchr(text, ')') : NULL;
+    for (int field = 1; field <= LAST_TIME && at && (at = strchr(at + 1, ' ')); field++)
+        ticks += field >= FIRST_TIME ? strtoull(at, NULL, 10) : 0;
+    if (facts)
+        fclose(facts);
+    return ticks + sum_over_children(pid, ticks_of_tree);
+}
+
+uint64_t th_descendants_ticks(void) {
+    return sum_over_children(getpid(), ticks_of_tree);
+}
+
 /* One that changed its user cannot be killed, and must not be waited for. */
 static uint64_t end_child(pid_t pid) {
     return kill(pid, SIGKILL) == 0 && waitpid(pid, NULL, 0) == pid;

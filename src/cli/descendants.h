@@ -8,6 +8,8 @@
 void th_descendants_adopt(void);
 /* The anonymous and shared memory of them all. A page that several of them share counts once. */
 uint64_t th_descendants_memory(void);
+/* The processor time that they have used, in the ticks of sysconf(_SC_CLK_TCK). */
+uint64_t th_descendants_ticks(void);
 /* Kills them, and waits for them. */
 void th_descendants_end(void);
 

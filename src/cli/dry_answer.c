@@ -140,6 +140,7 @@ json_t *th_dry_answer_json(const th_dry_request *asked, const th_dry_answer *ans
     say_verdict(&f);
     json_t *failure = answer->failed ? failure_json(&f) : NULL;
     say_remedies(&f);
+    json_array_extend(f.lines, answer->shown->warnings);
     json_t *document = th_report_json(report, title);
     json_array_extend(f.lines, json_object_get(document, "summary"));
     const uint64_t needed = f.least[f.allocator];

@@ -23,6 +23,8 @@ typedef struct launch {
     const th_dry_request *asked;
     th_dry_trial *trial;
     th_dry_output output;
+    th_dry_rest rest;
+    bool is_given_up;
 } launch;
 
 static void fail(th_dry_trial *trial, const char *reason) {
@@ -41,17 +43,18 @@ static bool may_go_on(void *context) {
     th_message reason;
     if (!th_dry_has_host_memory(self->asked->host_limit, &reason))
         fail(self->trial, reason.text);
-    return self->trial->end != TH_DRY_FAILED;
+    self->is_given_up |= th_dry_waits_in_vain(&self->rest, self->trial->folder);
+    return self->trial->end != TH_DRY_FAILED && !self->is_given_up;
 }
 
-static void add_caveat(th_dry_trial *trial, const char *text) {
-    json_t *caveat = th_json_text(text);
+static void add_once(json_t *texts, const char *text) {
+    json_t *added = th_json_text(text);
     bool is_new = true;
-    for (size_t i = 0; i < json_array_size(trial->caveats); i++)
-        is_new &= !json_equal(caveat, json_array_get(trial->caveats, i));
+    for (size_t i = 0; i < json_array_size(texts); i++)
+        is_new &= !json_equal(added, json_array_get(texts, i));
     if (is_new)
-        json_array_append(trial->caveats, caveat);
-    json_decref(caveat);
+        json_array_append(texts, added);
+    json_decref(added);
 }
 
 typedef struct course {
@@ -71,7 +74,9 @@ static course read_notes(th_dry_trial *trial) {
         const char *kind = strsep(&rest, " ");
         const char *process = strsep(&rest, " "), *text = rest ? rest : "";
         if (strcmp(kind, TH_DRY_CAVEAT) == 0)
-            add_caveat(trial, text);
+            add_once(trial->caveats, text);
+        else if (strcmp(kind, TH_DRY_WARNING) == 0)
+            add_once(trial->warnings, text);
         else if (strcmp(kind, TH_DRY_STOP) == 0)
             fail(trial, text);
         else if (strcmp(kind, TH_DRY_BEGIN) == 0)
@@ -166,11 +171,12 @@ static void conclude(th_dry_trial *trial, int wait_status) {
     else if (!processes)
         fail(trial, "the program allocated nothing on the GPU");
     if (processes > 1)
-        add_caveat(trial, th_message_of("%zu processes used the GPU, and each had a card to "
-                                        "itself. The answer is that of the largest. If they share "
-                                        "a card at the same time, add them up.",
-                                        processes)
-                              .text);
+        add_once(trial->caveats,
+                 th_message_of("%zu processes used the GPU, and each had a card to "
+                               "itself. The answer is that of the largest. If they share "
+                               "a card at the same time, add them up.",
+                               processes)
+                     .text);
 }
 
 th_dry_trial *th_dry_run_trial(const th_dry_request *asked, char **argv, uint64_t room,
@@ -178,7 +184,8 @@ th_dry_trial *th_dry_run_trial(const th_dry_request *asked, char **argv, uint64_
     th_dry_trial *trial = th_zeroed(1, sizeof *trial);
     trial->room = room;
     trial->caveats = json_array();
-    launch self = {asked, trial, output};
+    trial->warnings = json_array();
+    launch self = {asked, trial, .output = output};
     const th_child_hooks hooks = {&self, enter, may_go_on};
     int wait_status = 0;
     if (!th_dry_make_folder(trial->folder))
@@ -186,6 +193,15 @@ th_dry_trial *th_dry_run_trial(const th_dry_request *asked, char **argv, uint64_
     else if (!th_child_run(argv, &hooks, &wait_status))
         fail(trial, th_message_of("cannot run '%s': %s", argv[0], strerror(errno)).text);
     th_descendants_end();
+    if (self.is_given_up) {
+        wait_status = 0;
+        json_array_append_new(
+            trial->warnings,
+            json_sprintf(
+                "Once its training was stopped, the rest of the program only waited, and was ended "
+                "after %d seconds. Whatever would follow was not measured.",
+                TH_DRY_PATIENCE_SECONDS));
+    }
     if ((trial->signal = th_child_interruption()))
         trial->end = TH_DRY_INTERRUPTED;
     else if (trial->end != TH_DRY_FAILED)
@@ -216,5 +232,6 @@ void th_dry_release(th_dry_trial *trial) {
     json_decref(trial->reason);
     json_decref(trial->doubt);
     json_decref(trial->caveats);
+    json_decref(trial->warnings);
     free(trial);
 }

@@ -32,11 +32,11 @@ typedef struct th_dry_trial {
     th_dry_end end;
     int signal;
     uint64_t room;
-    json_t *reason; /* a string, after TH_DRY_FAILED */
-    json_t *doubt;  /* a string, if what ran may not be the whole job */
-    json_t *caveats;
-    uint64_t ranks;  /* of the job, or 0 */
-    uint64_t growth; /* in bytes for each step, if the run was given up while it grew */
+    json_t *reason;             /* a string, after TH_DRY_FAILED */
+    json_t *doubt;              /* a string, if what ran may not be the whole job */
+    json_t *caveats, *warnings; /* arrays of strings; the second go beside the verdict */
+    uint64_t ranks;             /* of the job, or 0 */
+    uint64_t growth;            /* in bytes for each step, if the run was given up while it grew */
     bool chooses_oldest_block;
     /* Of the process that held the most, unless it failed or was interrupted. */
     th_trace trace;

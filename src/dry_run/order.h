@@ -25,6 +25,8 @@
 
 /* Whole sentences on what this run's answer leaves out or invents. Repeats are shown once. */
 #define TH_DRY_CAVEAT "caveat"
+/* A caveat so grave that it is said beside the verdict. */
+#define TH_DRY_WARNING "warning"
 /* Why the run cannot go on, and so has no verdict. */
 #define TH_DRY_STOP "stop"
 /* The status with which the process ends, unless it is 0. */
@@ -36,10 +38,11 @@
 /* The bytes by which each step still raised its memory when the run was given up. */
 #define TH_DRY_GROWTH "growth"
 /* These have no text. The process has imported PyTorch, whose allocator may break ties by age; it
- * has begun to use the GPU; and its trace is whole. */
+ * has begun to use the GPU; it is being cut short after its last step; and its trace is whole. */
 #define TH_DRY_TORCH "torch"
 #define TH_DRY_OLDEST_FIRST "oldest_first"
 #define TH_DRY_BEGIN "begin"
+#define TH_DRY_LAST_STEP "last_step"
 #define TH_DRY_END "end"
 
 /* Does nothing outside a dry run. A newline in `text` becomes a space. */

@@ -3,6 +3,8 @@
 import sys
 from pathlib import Path
 
+import pytest
+
 LOOP = """
 import sys, torch
 
@@ -34,6 +36,19 @@ while True:
     assert finished.answer["peak_requested_bytes"] > 4 << 30
     assert "Optimizers with 4.00 MiB of weights never stepped" in finished.caveats
     assert "weights are all on the CPU" in finished.caveats
+
+
+@pytest.mark.parametrize("allocator", ["pytorch", "tallyheap"])
+def test_steps_that_differ_in_size_are_sampled_for_longer(dry_run, allocator):
+    code = """
+step = learner(1 << 10)
+for index in range(1000):
+    torch.empty({0: 500, 40: 900, 98: 1000}.get(index, 100 + index % 7 * 50) << 20, device="cuda")
+    step()
+"""
+    answer = dry_run(LOOP + code, flags=["--allocator", allocator]).answer
+    assert answer["peak_requested_bytes"] > 4000 << 20
+    assert "steps differ in size, and only 103 were run" in answer["summary"][1]
 
 
 def test_a_hidden_error_before_the_first_step_is_no_fit(dry_run):

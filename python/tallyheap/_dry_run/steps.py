@@ -15,6 +15,11 @@ _STEPS_HELD = 4
 _MOST_STEPS = 100
 # A GAN's generator, say, steps once for several steps of its critic.
 _STEPS_WAITED = 30
+# Steps that differ in size are sampled up to _MOST_STEPS, or for about a minute's allocations.
+_MOST_ALLOCATIONS = 500_000
+_UNEVEN = 1.01
+# These also make state, buckets and graphs, so their sizes say nothing of the batches.
+_WARMING_STEPS = 2
 # A list of each step's loss is no reason to go on.
 _NEGLIGIBLE = 16 << 10
 _UNSEEN = "A later and longer batch, an evaluation, a checkpoint or another model may need more"
@@ -34,6 +39,9 @@ class Steps:
         # For each step, the highest so far of the peak, and of what was live at a step's end. The
         # second shows a leak that has not reached the peak yet.
         self._highest: list[tuple[int, int]] = []
+        # For each step, all that had been requested by its end, freed or not.
+        self._totals: list[int] = []
+        self._is_uneven = False
         self._has_stopped = False
         self._steps_without_gpu = 0
         # By id, since an optimizer need not be hashable.
@@ -84,6 +92,13 @@ class Steps:
     def _has_held(self) -> bool:
         return len(self._highest) > _STEPS_HELD and self._rise(_STEPS_HELD) <= _NEGLIGIBLE
 
+    def _follow_sizes(self, total: int) -> None:
+        self._totals.append(total)
+        if len(self._totals) >= _WARMING_STEPS + 2:
+            first, second, third = self._totals[-3:]
+            smaller, larger = sorted([second - first, third - second])
+            self._is_uneven |= larger > smaller * _UNEVEN + _NEGLIGIBLE
+
     def is_last(self) -> bool:
         """Counts a step that has just ended."""
         peak, live = self._highest[-1] if self._highest else (0, 0)
@@ -93,18 +108,32 @@ class Steps:
             self._count_without_gpu()
             return False
         self._highest.append((max(peak, allocated["peak"]), max(live, allocated["current"])))
+        self._follow_sizes(allocated["allocated"])
         count = len(self._highest)
         if self._wanted is not None:
             self._has_stopped = count == self._wanted
         elif self._has_held():
-            self._has_stopped = count >= _STEPS_WAITED or not self._bytes_updated_less_than(2)
+            allocations = statistics["allocation"]["all"]["allocated"]
+            samples = self._is_uneven and count < _MOST_STEPS and allocations < _MOST_ALLOCATIONS
+            waits = count < _STEPS_WAITED and self._bytes_updated_less_than(2)
+            self._has_stopped = not samples and not waits
         else:
-            self._has_stopped = count >= _MOST_STEPS
+            # A late large batch is no growth, so the peak gets time to hold again.
+            self._has_stopped = count >= _MOST_STEPS + _STEPS_WAITED * self._is_uneven
+        if self._has_stopped:
+            notes.note("last_step", "")
         return self._has_stopped
 
     def explain(self) -> None:
         if self._highest:
             self._explain_end()
+            if self._has_stopped and self._is_uneven:
+                notes.note(
+                    "warning",
+                    f"Its steps differ in size, and only {len(self._highest)} were run, so a "
+                    "later one may need more. To be sure, pad every batch to the greatest length "
+                    "for the dry run, or give --steps 0.",
+                )
             if idle := self._bytes_updated_less_than(1):
                 notes.caveat(
                     f"Optimizers with {idle / (1 << 20):.2f} MiB of weights never stepped, so "

@@ -28,6 +28,7 @@ from tallyheap._dry_run.evaluation import Evaluation
 from tallyheap._dry_run.kernels import Arguments, Handler, Kernel, Operator
 
 _NO_ANSWER = -1
+_NUMBER_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.cdouble}
 
 
 class _Thread(threading.local):
@@ -78,6 +79,18 @@ def _resize(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
         if old is not None and contents.is_small(tensor):
             contents.write(tensor, old.resize_(tensor.shape), held.state, is_new=False)
     return tensor
+
+
+def _raise_number(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
+    """Does what the kernel of `2 ** x` does. That one marks the 2 on the card as a number, which
+    PyTorch then cannot hand to Python."""
+    base, exponent, out = arguments["self"], arguments["exponent"], arguments.get("out")
+    if base == 1:
+        return _evaluate(operator, arguments, kernel)
+    if out is None:
+        out = exponent.new_empty(exponent.shape, dtype=torch.result_type(base, exponent))
+    on_card = torch.scalar_tensor(base, dtype=_NUMBER_TYPES[type(base)], device=exponent.device)
+    return torch.pow(on_card, exponent, out=out)
 
 
 def _unscale(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
@@ -249,8 +262,7 @@ def _handler(name: str) -> Handler:
 def install() -> None:
     names = {full: full.partition(".")[0] for full in [*kernels.names_with_kernel("CUDA"), "copy_"]}
     handlers = {full: _handler(name) for full, name in names.items() if name not in _WITHOUT_VALUES}
-    # `2 ** x` gives it a number that lies on the card, which PyTorch cannot hand to Python.
-    del handlers["pow.Tensor_Tensor_out"]
+    handlers |= dict.fromkeys(("pow.Scalar", "pow.Scalar_out"), _raise_number)
     kernels.surround("CUDA", handlers)
     _follow_graphs()
     triton_kernels.install()

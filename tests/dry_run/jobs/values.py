@@ -30,7 +30,13 @@ def into_out(x):
     torch.add(x, 2, out=total)
     for row in range(3):
         torch.cumsum(x[row], 0, out=filled[row])
-    return total, filled, x.clone().resize_(5, 6)[:4]
+    powers = (
+        torch.pow(x, x % 3, out=x.clone()),
+        torch.pow(2, x, out=x.clone()),
+        1**x,
+        0.5 ** x[0, 0],
+    )
+    return *powers, total, filled, x.clone().resize_(5, 6)[:4]
 
 
 def over_lists(x):
