@@ -151,7 +151,7 @@ static th_message describe_end(const th_dry_trial *trial, int wait_status) {
     return th_message_of("the program died of a signal (%s)", strsignal(WTERMSIG(wait_status)));
 }
 
-static void conclude(th_dry_trial *trial, int wait_status) {
+static void conclude(th_dry_trial *trial, int wait_status, bool is_given_up) {
     th_dry_guard_conclude(trial->folder);
     const course told = read_notes(trial);
     if (trial->end == TH_DRY_FAILED)
@@ -159,17 +159,25 @@ static void conclude(th_dry_trial *trial, int wait_status) {
     size_t processes = open_largest_trace(trial);
     if (processes && th_died_of_failure(&trial->trace))
         trial->end = TH_DRY_RAN_OUT;
-    else if (wait_status != 0)
+    else if (wait_status != 0 && !is_given_up)
         fail(trial, describe_end(trial, wait_status).text);
     else if (told.failed_status)
         fail(trial, describe_status(trial, "a process that used the GPU", told.failed_status).text);
-    else if (told.unfinished > 0)
+    else if (told.unfinished > 0 && !is_given_up)
         fail(trial, "a process that used the GPU was killed, crashed, or was still running when "
                     "the program ended");
     else if (!told.has_torch)
         fail(trial, "no Python process imported PyTorch, or it ran with -I, -E or -S");
     else if (!processes)
         fail(trial, "the program allocated nothing on the GPU");
+    if (is_given_up)
+        add_once(
+            trial->warnings,
+            th_message_of(
+                "Once its training was stopped, the rest of the program only waited, and was ended "
+                "after %d seconds. Whatever would follow was not measured.",
+                TH_DRY_PATIENCE_SECONDS)
+                .text);
     if (processes > 1)
         add_once(trial->caveats,
                  th_message_of("%zu processes used the GPU, and each had a card to "
@@ -193,19 +201,10 @@ th_dry_trial *th_dry_run_trial(const th_dry_request *asked, char **argv, uint64_
     else if (!th_child_run(argv, &hooks, &wait_status))
         fail(trial, th_message_of("cannot run '%s': %s", argv[0], strerror(errno)).text);
     th_descendants_end();
-    if (self.is_given_up) {
-        wait_status = 0;
-        json_array_append_new(
-            trial->warnings,
-            json_sprintf(
-                "Once its training was stopped, the rest of the program only waited, and was ended "
-                "after %d seconds. Whatever would follow was not measured.",
-                TH_DRY_PATIENCE_SECONDS));
-    }
     if ((trial->signal = th_child_interruption()))
         trial->end = TH_DRY_INTERRUPTED;
     else if (trial->end != TH_DRY_FAILED)
-        conclude(trial, wait_status);
+        conclude(trial, wait_status, self.is_given_up);
     return trial;
 }
 

@@ -16,10 +16,14 @@ def train(*_):
 
 
 def test_a_parent_that_waits_for_the_result_is_ended(dry_run):
-    answer = dry_run(
-        LOOP + TRAINING + "multiprocessing.get_context('fork').Pool(1).apply(train)"
-    ).answer
-    assert answer["steps"] == 5 and "only waited" in answer["summary"][1]
+    code = """
+pool = multiprocessing.get_context("fork").Pool(1)
+kept = torch.empty(1 << 28, device="cuda")
+pool.apply(train)
+"""
+    answer = dry_run(LOOP + TRAINING + code).answer
+    assert answer["peak_requested_bytes"] == 1 << 30, "the parent's trace is read too"
+    assert "only waited" in answer["summary"][1]
 
 
 def test_a_pipe_that_a_worker_holds_open_hides_no_stop(dry_run):

@@ -51,6 +51,17 @@ for index in range(1000):
     assert "steps differ in size, and only 103 were run" in answer["summary"][1]
 
 
+def test_a_loop_that_updates_its_weights_by_hand_is_stopped(dry_run):
+    code = """
+weights = torch.empty(1 << 20, device="cuda", requires_grad=True)
+for _ in range(400):
+    weights.sum().backward()
+    weights.data.sub_(weights.grad)
+sys.exit("it ran on")
+"""
+    assert "stopped after backward pass 200" in dry_run(LOOP + code).answer["summary"][1]
+
+
 def test_a_hidden_error_before_the_first_step_is_no_fit(dry_run):
     code = """
 try:

@@ -28,9 +28,11 @@ _libraries: list[Any] = []  # one that is collected withdraws its kernels
 class Operator:
     """What an operator's schema says of its arguments."""
 
-    def __init__(self, full_name: str) -> None:
+    def __init__(self, namespace: str, full_name: str) -> None:
         self.name, _, overload = full_name.partition(".")
-        self.overload = getattr(getattr(torch.ops.aten, self.name), overload or "default")
+        self.overload = getattr(
+            getattr(getattr(torch.ops, namespace), self.name), overload or "default"
+        )
         arguments = self.overload._schema.arguments
         self.names = [each.name for each in arguments]
         self.defaults = {each.name: each.default_value for each in arguments}
@@ -65,11 +67,11 @@ def _number_guard() -> tuple[Any, Any]:
     return LIBTORCH[f"{_GUARD}C1Eb"], LIBTORCH[f"{_GUARD}D1Ev"]
 
 
-def _wrap(full_name: str, key: str, handler: Handler) -> Callable[..., Any]:
+def _wrap(namespace: str, full_name: str, key: str, handler: Handler) -> Callable[..., Any]:
     own_kernel = _C._dispatch_get_computed_kernel_for_dispatch_key(
-        f"aten::{full_name}", getattr(_C.DispatchKey, key)
+        f"{namespace}::{full_name}", getattr(_C.DispatchKey, key)
     )
-    describe = functools.cache(functools.partial(Operator, full_name))
+    describe = functools.cache(functools.partial(Operator, namespace, full_name))
     allow_numbers, forbid_numbers = _number_guard()
     set_compiler = _C._dynamo.eval_frame.set_eval_frame
 
@@ -114,10 +116,10 @@ def overriding(namespace: str) -> Iterator[Any]:
         yield _libraries[-1]
 
 
-def surround(key: str, handlers: Mapping[str, Handler]) -> None:
-    kernels = {name: _wrap(name, key, handler) for name, handler in handlers.items()}
+def surround(key: str, handlers: Mapping[str, Handler], namespace: str = "aten") -> None:
+    kernels = {name: _wrap(namespace, name, key, handler) for name, handler in handlers.items()}
     never_compiled(next(iter(kernels.values())))  # they share their code
-    with overriding("aten") as library:
+    with overriding(namespace) as library:
         for name, kernel in kernels.items():
             # Library.impl() would refuse the program's own override of the same kernel later.
             library.m.impl(name, key, kernel, True)

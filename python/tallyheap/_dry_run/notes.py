@@ -21,6 +21,12 @@ def caveat(text: str) -> None:
     note("caveat", text)
 
 
+@functools.cache
+def warning(text: str) -> None:
+    """A caveat so grave that it is said beside the verdict."""
+    note("warning", text)
+
+
 def stop(reason: str) -> None:
     """Ends the run without a verdict."""
     note("stop", reason)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import os
 import sys
 from importlib import metadata
@@ -16,7 +17,9 @@ from tallyheap._dry_run import host_tensors, notes, ranks, values
 from tallyheap._dry_run.steps import Steps
 from tallyheap._exits import tell_of_abrupt_exit
 from tallyheap._library import Error
+from tallyheap._tensors import never_compiled
 
+_C: Any = torch._C
 _TRACES = notes.FOLDER / "traces"
 _OLDEST = (2, 10)
 _CHOOSES_OLDEST_BLOCK = (2, 16)
@@ -45,10 +48,20 @@ class _Process:
     def _count_update(self, optimizer: object, ends_step: bool) -> None:
         self._steps.count_update(optimizer)
         if ends_step and self._gpu_user in (None, os.getpid()) and self._steps.is_last():
-            for stream in sys.stdout, sys.stderr:
-                if stream is not None and not stream.closed:
-                    stream.flush()
-            os._exit(0)
+            _cut_short()
+
+    def follow_backward(self) -> None:
+        run = torch.autograd.backward
+
+        @functools.wraps(run)
+        @never_compiled
+        def backward(*arguments: Any, **options: Any) -> None:
+            run(*arguments, **options)
+            is_outermost = _C._current_graph_task_id() == -1  # checkpointing nests passes
+            if is_outermost and self._gpu_user == os.getpid() and self._steps.is_last_pass():
+                _cut_short()
+
+        torch.autograd.backward = backward
 
     def end_abruptly(self, status: int) -> None:
         if status % 256:
@@ -73,6 +86,14 @@ class _Process:
         except Error as error:
             notes.stop(f"its trace is not whole: {error}")
         notes.note("end", "")
+
+
+def _cut_short() -> None:
+    notes.note("last_step", "")
+    for stream in sys.stdout, sys.stderr:
+        if stream is not None and not stream.closed:
+            stream.flush()
+    os._exit(0)
 
 
 def _version(package: str) -> str:
@@ -106,6 +127,7 @@ def start() -> None:
     torch.cuda._lazy_call(_check_allocator)  # type: ignore[no-untyped-call]
     tallyheap.torch._observe_gpu()
     _torch_observer.once_started(process.start_gpu)
+    process.follow_backward()
     values.install()
     host_tensors.install()
     ranks.install()

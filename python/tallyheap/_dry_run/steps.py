@@ -20,6 +20,8 @@ _MOST_ALLOCATIONS = 500_000
 _UNEVEN = 1.01
 # These also make state, buckets and graphs, so their sizes say nothing of the batches.
 _WARMING_STEPS = 2
+# A loop with no optimizer is given far longer, since a pass may be only a part of its step.
+_PASSES_HELD = 100
 # A list of each step's loss is no reason to go on.
 _NEGLIGIBLE = 16 << 10
 _UNSEEN = "A later and longer batch, an evaluation, a checkpoint or another model may need more"
@@ -44,6 +46,8 @@ class Steps:
         self._is_uneven = False
         self._has_stopped = False
         self._steps_without_gpu = 0
+        self._passes = 0
+        self._levels_between_passes = 0, 0
         # By id, since an optimizer need not be hashable.
         self._optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._updates: dict[int, int] = {}
@@ -120,19 +124,35 @@ class Steps:
         else:
             # A late large batch is no growth, so the peak gets time to hold again.
             self._has_stopped = count >= _MOST_STEPS + _STEPS_WAITED * self._is_uneven
-        if self._has_stopped:
-            notes.note("last_step", "")
         return self._has_stopped
+
+    def is_last_pass(self) -> bool:
+        """Counts a backward pass that has just ended, for a loop that updates weights by hand."""
+        if self._updates or self._wanted == 0:
+            return False
+        self._passes += 1
+        if self._passes % _PASSES_HELD:
+            return False
+        allocated = torch.cuda.memory_stats_as_nested_dict()["requested_bytes"]["all"]
+        peak, live = self._levels_between_passes
+        self._levels_between_passes = max(peak, allocated["peak"]), max(live, allocated["current"])
+        rise = max(allocated["peak"] - peak, allocated["current"] - live)
+        if rise > _NEGLIGIBLE or self._passes < max(self._wanted or 0, 2 * _PASSES_HELD):
+            return False
+        notes.warning(
+            f"It made no optimizer, so it was stopped after backward pass {self._passes}, as the "
+            f"peak had held for {_PASSES_HELD}. {_UNSEEN}; --steps 0 runs to the end."
+        )
+        return True
 
     def explain(self) -> None:
         if self._highest:
             self._explain_end()
             if self._has_stopped and self._is_uneven:
-                notes.note(
-                    "warning",
+                notes.warning(
                     f"Its steps differ in size, and only {len(self._highest)} were run, so a "
                     "later one may need more. To be sure, pad every batch to the greatest length "
-                    "for the dry run, or give --steps 0.",
+                    "for the dry run, or give --steps 0."
                 )
             if idle := self._bytes_updated_less_than(1):
                 notes.caveat(

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tallyheap._boot._tallyheap_hooks import on_import
 from tallyheap._dry_run import (
     checkpoints,
     contents,
@@ -201,6 +202,30 @@ def _select(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
     return returned
 
 
+def _suppress_boxes(operator: Operator, arguments: Arguments, kernel: Kernel) -> Any:
+    """The idle kernel of torchvision's nms keeps no box, which leaves a detector's heads nothing
+    to work on. Training would match invented boxes with no label, and lose the true ones too."""
+    evaluation, boxes = Evaluation(operator, arguments), arguments["dets"]
+    none = kernel()
+    if evaluation.state == REAL:
+        return evaluation.compute()[0].to(boxes.device)
+    if torch.is_grad_enabled():
+        notes.warning(
+            "A detector's proposals come from invented scores, and none was kept. Its heads will "
+            "see more boxes and need more memory, so the peak is a lower bound."
+        )
+        return none
+    reads.count(reads.SHAPE)
+    every = torch.arange(len(boxes), device=boxes.device)
+    contents.doubt(every)
+    return every
+
+
+def _follow_torchvision(_: str) -> None:
+    if hasattr(torch.ops.torchvision, "nms"):
+        kernels.surround("CUDA", {"nms": _suppress_boxes}, "torchvision")
+
+
 # ---- CUDA graphs ----
 
 
@@ -264,6 +289,7 @@ def install() -> None:
     handlers = {full: _handler(name) for full, name in names.items() if name not in _WITHOUT_VALUES}
     handlers |= dict.fromkeys(("pow.Scalar", "pow.Scalar_out"), _raise_number)
     kernels.surround("CUDA", handlers)
+    on_import(_follow_torchvision, ["torchvision.extension"])
     _follow_graphs()
     triton_kernels.install()
     checkpoints.install()
