@@ -58,7 +58,7 @@ static void add_once(json_t *texts, const char *text) {
 }
 
 typedef struct course {
-    bool has_torch;
+    bool has_torch, is_cut_short;
     int64_t unfinished;
     int failed_status; /* of a process that used the GPU */
 } course;
@@ -91,6 +91,7 @@ static course read_notes(th_dry_trial *trial) {
             trial->growth = th_max(trial->growth, strtoull(text, NULL, 10));
         trial->chooses_oldest_block |= strcmp(kind, TH_DRY_OLDEST_FIRST) == 0;
         told.has_torch |= strcmp(kind, TH_DRY_TORCH) == 0;
+        told.is_cut_short |= strcmp(kind, TH_DRY_LAST_STEP) == 0;
         told.unfinished += (strcmp(kind, TH_DRY_BEGIN) == 0) - (strcmp(kind, TH_DRY_END) == 0);
     }
     free(line);
@@ -170,6 +171,10 @@ static void conclude(th_dry_trial *trial, int wait_status, bool is_given_up) {
         fail(trial, "no Python process imported PyTorch, or it ran with -I, -E or -S");
     else if (!processes)
         fail(trial, "the program allocated nothing on the GPU");
+    if (trial->end == TH_DRY_FAILED && told.is_cut_short && wait_status != 0)
+        add_once(trial->caveats, "The program may have failed for want of what the stopped "
+                                 "training would have left it. Dry-run "
+                                 "the training alone, or let it end by itself with --steps 0.");
     if (is_given_up)
         add_once(
             trial->warnings,

@@ -86,6 +86,13 @@ def test_training_on_the_cpu_is_not_waited_for(dry_run):
     assert "trains on the CPU" in finished.stderr
 
 
+def test_a_failure_after_the_last_step_is_put_down_to_it(dry_run):
+    Path("train.py").write_text(LOOP + "learner(8)(), open('weights.pt', 'w')")
+    command = ["sh", "-c", f"{sys.executable} train.py && cat weights.pt"]
+    finished = dry_run.command("--gpu=t4", "--steps=1", "--", *command, status=2)
+    assert "Dry-run the training alone" in finished.stderr
+
+
 def test_a_failure_is_seen_through_the_program_that_started_it(dry_run):
     Path("fails.py").write_text("import torch; kept = torch.empty(8, device='cuda'); 1 / 0")
     Path("parent.py").write_text(
