@@ -51,7 +51,8 @@ static bool make_store(const char *folder) {
            make_file(folder, TH_VIEW_HINTS, TH_VIEW_HINTS_SIZE);
 }
 
-/* Autotuning that timed nothing must never reach a real run. Without a home it lasts one run. */
+/* Autotuning that timed nothing must never reach a real run. Without a home it lasts one run.
+ * Reports know generated code by the "torchinductor_" in its path. */
 static bool choose_caches(const char *folder, char *cache) {
     const char *shared = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
     const char *card = getenv(TH_DRY_CARD_VARIABLE);
@@ -65,7 +66,7 @@ static bool choose_caches(const char *folder, char *cache) {
         return false;
     return realpath(path, cache) != NULL && setenv(TH_GUARD_CACHE_VARIABLE, cache, 1) == 0 &&
            th_dry_path(path, cache, "/") && th_dry_path(of_card, path, card != NULL ? card : "") &&
-           th_dry_path(path, of_card, "/inductor") &&
+           th_dry_path(path, of_card, "/torchinductor_cache") &&
            setenv("TORCHINDUCTOR_CACHE_DIR", path, 1) == 0 &&
            th_dry_path(path, of_card, "/triton") && setenv("TRITON_CACHE_DIR", path, 1) == 0;
 }

@@ -21,7 +21,9 @@ JOB = Path(__file__).resolve().parent / "jobs/real_software.py"
 def test_it_runs_unchanged(dry_run, check):
     finished = dry_run(JOB, check, flags=["--steps", "99"])
     assert finished.answer["verdict"] == "fits"
-    assert not any("assertion" in caveat for caveat in finished.answer["caveats"])
+    assert "assertion" not in finished.caveats
+    sites = " ".join(each["site"] for each in finished.answer["peak"]["sites"])
+    assert "inductor" not in finished.caveats + sites, "generated code is no line of the program"
 
 
 def test_a_detectors_heads_get_every_proposal_or_a_warning(dry_run):

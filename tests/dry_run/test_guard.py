@@ -229,7 +229,7 @@ def test_compilers_get_a_lasting_cache_that_is_not_the_users(guarded, tmp_path):
     cache = tmp_path / "cache"
     guarded("sh", "-ec", script, XDG_CACHE_HOME=cache, TRITON_CACHE_DIR=Path.cwd())
     assert sorted(str(path.relative_to(cache)) for path in cache.rglob("tuned")) == [
-        "tallyheap/dry-run/t4/inductor/tuned",
+        "tallyheap/dry-run/t4/torchinductor_cache/tuned",
         "tallyheap/dry-run/t4/triton/tuned",
     ]
 

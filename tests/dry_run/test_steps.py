@@ -36,6 +36,7 @@ while True:
     assert finished.answer["peak_requested_bytes"] > 4 << 30
     assert "Optimizers with 4.00 MiB of weights never stepped" in finished.caveats
     assert "weights are all on the CPU" in finished.caveats
+    assert finished.answer["steps"] < 50, "steps that differ in a cycle are not sampled"
 
 
 @pytest.mark.parametrize("allocator", ["pytorch", "tallyheap"])
@@ -43,7 +44,7 @@ def test_steps_that_differ_in_size_are_sampled_for_longer(dry_run, allocator):
     code = """
 step = learner(1 << 10)
 for index in range(1000):
-    torch.empty({0: 500, 40: 900, 98: 1000}.get(index, 100 + index % 7 * 50) << 20, device="cuda")
+    torch.empty({0: 500, 40: 900, 98: 1000}.get(index, 100 + 3 * index) << 20, device="cuda")
     step()
 """
     answer = dry_run(LOOP + code, flags=["--allocator", allocator]).answer

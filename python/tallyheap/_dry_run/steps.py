@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 import os
 import weakref
 from typing import Any
@@ -17,7 +19,6 @@ _MOST_STEPS = 100
 _STEPS_WAITED = 30
 # Steps that differ in size are sampled up to _MOST_STEPS, or for about a minute's allocations.
 _MOST_ALLOCATIONS = 500_000
-_UNEVEN = 1.01
 # These also make state, buckets and graphs, so their sizes say nothing of the batches.
 _WARMING_STEPS = 2
 # A loop with no optimizer is given far longer, since a pass may be only a part of its step.
@@ -34,6 +35,10 @@ def _weights_on_gpu(optimizer: Any) -> list[torch.Tensor]:
     return [each for group in optimizer.param_groups for each in group["params"] if each.is_cuda]
 
 
+def _are_alike(one: int, other: int) -> bool:
+    return math.isclose(one, other, rel_tol=0.01, abs_tol=_NEGLIGIBLE)
+
+
 class Steps:
     def __init__(self) -> None:
         wanted = os.environ.get("_TALLYHEAP_STEPS")
@@ -43,7 +48,6 @@ class Steps:
         self._highest: list[tuple[int, int]] = []
         # For each step, all that had been requested by its end, freed or not.
         self._totals: list[int] = []
-        self._is_uneven = False
         self._has_stopped = False
         self._steps_without_gpu = 0
         self._passes = 0
@@ -96,12 +100,14 @@ class Steps:
     def _has_held(self) -> bool:
         return len(self._highest) > _STEPS_HELD and self._rise(_STEPS_HELD) <= _NEGLIGIBLE
 
-    def _follow_sizes(self, total: int) -> None:
-        self._totals.append(total)
-        if len(self._totals) >= _WARMING_STEPS + 2:
-            first, second, third = self._totals[-3:]
-            smaller, larger = sorted([second - first, third - second])
-            self._is_uneven |= larger > smaller * _UNEVEN + _NEGLIGIBLE
+    def _is_uneven(self) -> bool:
+        """Sizes that have gone three times through one cycle, as a GAN's do, hold no surprise."""
+        totals = self._totals[_WARMING_STEPS - 1 :][-_STEPS_WAITED:]
+        sizes = [after - before for before, after in zip(totals, totals[1:])]
+        cycles = (
+            itertools.cycle(sizes[:length]) for length in range(1, max(2, len(sizes) // 3 + 1))
+        )
+        return not any(all(map(_are_alike, sizes, cycle)) for cycle in cycles)
 
     def is_last(self) -> bool:
         """Counts a step that has just ended."""
@@ -112,18 +118,18 @@ class Steps:
             self._count_without_gpu()
             return False
         self._highest.append((max(peak, allocated["peak"]), max(live, allocated["current"])))
-        self._follow_sizes(allocated["allocated"])
+        self._totals.append(allocated["allocated"])
         count = len(self._highest)
         if self._wanted is not None:
             self._has_stopped = count == self._wanted
         elif self._has_held():
             allocations = statistics["allocation"]["all"]["allocated"]
-            samples = self._is_uneven and count < _MOST_STEPS and allocations < _MOST_ALLOCATIONS
+            samples = count < _MOST_STEPS and allocations < _MOST_ALLOCATIONS and self._is_uneven()
             waits = count < _STEPS_WAITED and self._bytes_updated_less_than(2)
             self._has_stopped = not samples and not waits
         else:
             # A late large batch is no growth, so the peak gets time to hold again.
-            self._has_stopped = count >= _MOST_STEPS + _STEPS_WAITED * self._is_uneven
+            self._has_stopped = count >= _MOST_STEPS + _STEPS_WAITED * self._is_uneven()
         return self._has_stopped
 
     def is_last_pass(self) -> bool:
@@ -148,7 +154,7 @@ class Steps:
     def explain(self) -> None:
         if self._highest:
             self._explain_end()
-            if self._has_stopped and self._is_uneven:
+            if self._has_stopped and self._is_uneven():
                 notes.warning(
                     f"Its steps differ in size, and only {len(self._highest)} were run, so a "
                     "later one may need more. To be sure, pad every batch to the greatest length "
