@@ -90,7 +90,7 @@ def run_job(folder, *options, first="torch", **variables):
 def test_run_takes_over_and_records(tmp_path, first):
     backend, said = run_job(tmp_path, "--record", "job.tally", first=first)
     assert backend == "tallyheap", said
-    assert "tallyheap: ascend memory" in said and "48.0 MiB" in said
+    assert "tallyheap: ascend memory" in said and "48.00 MiB" in said
     assert "runs without it" not in said
     report = subprocess.run([TALLYHEAP, "report", tmp_path / "job.tally"], capture_output=True)
     assert b"ascend:0" in report.stdout and b"<string>:4" in report.stdout
@@ -100,7 +100,7 @@ def test_run_observes_and_gives_a_verdict(tmp_path):
     backend, said = run_job(tmp_path, "--observe")
     assert backend == "native"
     assert said.count("memory ran out in process") == 1
-    assert "tallyheap: ascend memory" in said and "48.0 MiB" in said
+    assert "tallyheap: ascend memory" in said and "48.00 MiB" in said
     assert list(tmp_path.glob("tallyheap-oom-*.tally"))
 
 
