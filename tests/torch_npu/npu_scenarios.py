@@ -6,6 +6,7 @@ A scenario asserts what must hold, and returns what must be the same in all of t
 import ctypes
 import os
 import random
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -28,6 +29,7 @@ from npu_rig import (
 )
 
 import tallyheap
+from tallyheap import _torch_npu
 from tallyheap.testing import assert_no_leak
 
 npu = torch.npu
@@ -638,6 +640,18 @@ def a_take_over_is_refused_with_the_reason():
     with pytest.raises(tallyheap.Error, match="too late"):
         tallyheap.torch.install()
     assert npu.get_allocator_backend() == "native"
+
+
+@scenario("native")
+def a_release_without_the_trace_hook_is_named():
+    with tempfile.TemporaryDirectory() as folder:
+        _torch_npu._HOME = Path(folder)
+        header = Path(folder, "include/torch_npu/csrc/core/npu/NPUCachingAllocator.h")
+        header.parent.mkdir(parents=True)
+        header.write_text("class NPUAllocator {};")
+        _torch_npu.load.cache_clear()
+        with pytest.raises(tallyheap.Error, match=r"torch_npu \S+ is too old"):
+            tallyheap.torch.install("npu")
 
 
 @scenario("hooks")
