@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import re
+import sys
 import threading
 from ctypes import POINTER, c_bool, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
@@ -75,6 +76,10 @@ def _take_over(wanted: _Installation) -> None:
 
     if wanted.name is not None:
         _check_name(wanted.name, len(wanted.devices))
+    if "torch_npu" in sys.modules:
+        raise Error(
+            "torch_npu's tensors would not use it: call tallyheap.torch.install()", "in_use"
+        )
     sources: tuple[Path, ...] = (PACKAGE / "torch_stats.h", _FOLDER / "allocator.cpp")
     recipe = Shim("torch-privateuse1", (2, 10), (2, 16), sources, libraries=("c10",))
     shim = load_shim(recipe)

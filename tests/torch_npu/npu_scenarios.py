@@ -643,6 +643,12 @@ def a_take_over_is_refused_with_the_reason():
 
 
 @scenario("native")
+def the_privateuse1_adapter_points_to_this_one():
+    with pytest.raises(tallyheap.Error, match=r"call tallyheap\.torch\.install"):
+        tallyheap.privateuse1.install("ascend:0")
+
+
+@scenario("native")
 def a_release_without_the_trace_hook_is_named():
     with tempfile.TemporaryDirectory() as folder:
         _torch_npu._HOME = Path(folder)
