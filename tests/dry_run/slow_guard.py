@@ -58,7 +58,9 @@ def test_trainer_rotates_and_pushes_in_vain(dry_run, server, device):
     before = state_of(Path.cwd())
     servers = {"HF_ENDPOINT": server.url, "WANDB_BASE_URL": server.url}
     path = os.environ.get("PYTHONPATH", "")
-    finished = dry_run(TRAINING, flags=["--steps", 100], ON=device, PYTHONPATH=path, **servers)
+    options = {"flags": ["--steps", 100], "status": int(device == "cpu")}
+    finished = dry_run(TRAINING, ON=device, PYTHONPATH=path, **options, **servers)
+    assert ("trained before it used the GPU" in finished.stdout) == (device == "cpu")
     assert "went to its end" in finished.stderr
     assert state_of(Path.cwd()) == before
     assert {method for method, _ in server.requests} <= {"GET", "HEAD"}

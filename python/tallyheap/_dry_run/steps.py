@@ -165,6 +165,8 @@ class Steps:
                     f"Optimizers with {idle / (1 << 20):.2f} MiB of weights never stepped, so "
                     "their state is not counted, nor the training that leads to their step."
                 )
+        elif self._steps_without_gpu and self._wanted != 0:
+            notes.note("doubt", "it trained before it used the GPU, so training was not measured")
         elif self._updates and self._wanted != 0:
             notes.note(
                 "doubt",
