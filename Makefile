@@ -12,7 +12,11 @@ TRACES ?= $(wildcard ../shared/traces/bench)
 PARTS ?= speed memory churn sweep scale options totals record observe dry-run answers onnxruntime
 
 python := $(VENV)/bin/python
-pytest = $(python) -m pytest -q --numprocesses $(JOBS) --dist loadfile
+# Each core has a test already, so OpenMP's idle threads must not spin.
+pytest = OMP_WAIT_POLICY=passive $(python) -m pytest -q --numprocesses $(JOBS) --dist loadfile
+# These build the project again, or start PyTorch on a stand-in GPU many times.
+slow_suites := $(patsubst %,tests/structure/test_%.py,pip_install check_gpu embedding) \
+	$(patsubst %,tests/dry_run/test_%.py,steps verdicts values ranks libraries) tests/torch_cuda
 compare = $(python) bench/compare.py $(if $(TRACES),--traces "$(TRACES)")
 compared_parts = $(filter-out totals record observe dry-run answers onnxruntime,$(PARTS))
 snapshots = $(if $(TRACES),$(wildcard $(TRACES)/*.pickle))
@@ -43,7 +47,7 @@ endif
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: check-torch-npu acl-headers check-dry-run bench-answers stress fuzz wheel check-torch-upstream
-.PHONY: onnxruntime-headers bench-onnxruntime check-vulkan
+.PHONY: test-slow onnxruntime-headers bench-onnxruntime check-vulkan
 .PHONY: build demo test test-c test-python test-asan test-tsan test-julia lint format bench peers \
 	bench-host bench-peers bench-docs clean checked-build bench-build frameworks tools promtool bench-totals \
 	bench-record bench-observe bench-dry-run check-gpu check-npu test-clang test-aarch64 api-baseline check-torch-cuda check-torch-cuda-oldest
@@ -57,23 +61,27 @@ demo:
 
 # Asks for all packages at once, so that a user without root is given one command.
 test:
-	@scripts/install-packages build python test lint
-	@$(MAKE) --keep-going test-c test-asan test-tsan test-python check-torch-cuda lint
+	@scripts/install-packages build python test
+	@$(MAKE) --keep-going test-c test-python
 
 test-c: checked-build
 	$(call ctest,$(BUILD))
 
 test-python: checked-build frameworks tools promtool acl-headers onnxruntime-headers
-	$(pytest) --ignore tests/torch_cuda
+	$(pytest) $(addprefix --ignore=,$(slow_suites))
+
+# In the order given, so that no long file starts last.
+test-slow: checked-build frameworks tools
+	$(pytest) --no-loadscope-reorder $(slow_suites)
 
 check-torch-cuda: checked-build frameworks tools
 	$(pytest) tests/torch_cuda
 
-# Not part of `make test`: these run larger models and more third-party software.
+# CI leaves out the slow_ files, which run larger models and more third-party software.
 check-dry-run: checked-build frameworks
 	$(pytest) $(wildcard tests/dry_run/test_*.py tests/dry_run/slow_*.py)
 
-# Not part of `make test`, since a second PyTorch is a large download.
+# Not part of CI, since a second PyTorch is a large download.
 check-torch-cuda-oldest: checked-build
 	@scripts/install-packages python
 	@scripts/make-venv $(VENV)-torch-oldest scripts/requirements-torch-oldest.txt
@@ -81,7 +89,7 @@ check-torch-cuda-oldest: checked-build
 		tests/python/test_pluggable_hooks.py tests/python/test_privateuse1.py \
 		tests/dry_run/test_stand_in.py tests/dry_run/test_stand_in_headers.py
 
-# Not part of `make test` either: torch_npu needs a PyTorch that is not built for CUDA.
+# Not part of CI either: torch_npu needs a PyTorch that is not built for CUDA.
 check-torch-npu: checked-build $(CACHE)/torch-npu/bin/python
 	@PIP_NO_DEPS=1 scripts/make-venv $(CACHE)/torch-npu scripts/requirements-torch-npu.txt
 	$(CACHE)/torch-npu/bin/python -m pytest -q tests/torch_npu
@@ -92,7 +100,6 @@ $(CACHE)/torch-npu/bin/python:
 	micromamba create --yes --quiet --prefix $(CACHE)/torch-npu --channel conda-forge \
 		python=3.11 pip pytorch-cpu=2.10 numpy pytest pyyaml
 
-# Not part of `make test`, since the driver is a large download.
 check-vulkan: checked-build tools $(vulkan)/installed
 	TALLYHEAP_VULKAN=$(vulkan) $(python) -m pytest -q tests/vulkan
 
@@ -105,7 +112,7 @@ $(vulkan)/installed:
 		vulkan-validation-layers=1.4.341
 	@touch $@
 
-# Not part of `make test`, since it fetches PyTorch's source package.
+# Not part of CI, since it fetches PyTorch's source package.
 check-torch-upstream: checked-build frameworks
 	scripts/check-torch-upstream $(BUILD) $(VENV) $(CACHE)
 
@@ -156,7 +163,7 @@ test-aarch64: $(arm_cmocka)
 $(arm_cmocka):
 	scripts/unpack-packages $@ arm64 libcmocka0 libcmocka-dev
 
-# Not part of `make test`, since Julia is a large download.
+# Not part of CI, since Julia is a large download.
 test-julia: build $(filter $(CACHE)/%,$(JULIA))
 	LD_LIBRARY_PATH=$(abspath $(BUILD))/lib TALLYHEAP_CONF= \
 		$(JULIA) --startup-file=no --project=julia julia/test/runtests.jl

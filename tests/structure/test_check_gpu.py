@@ -1,6 +1,6 @@
 """`make check-gpu` and `check-npu`: their rehearsals, and that they report no pass unseen.
 
-The rehearsal leaves out the parts that are pytest suites, since `make test` runs those anyway.
+The rehearsal leaves out the parts that are pytest suites, since CI runs those anyway.
 """
 
 import functools
