@@ -102,7 +102,9 @@ def test_the_summary_says_when_the_replay_missed_the_peak(build):
 
 
 def test_ctrl_c_still_ends_the_program_by_its_signal(build):
-    finished = run_observed(build, "import numpy, signal; signal.raise_signal(signal.SIGINT)")
+    # A test run in the background inherits the signal as ignored.
+    code = "import numpy, signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    finished = run_observed(build, f"{code}; signal.raise_signal(signal.SIGINT)")
     assert finished.returncode == -signal.SIGINT
     assert "peak requested" in finished.stderr
 

@@ -147,7 +147,7 @@ def test_run_takes_over_onnx_runtime_of_another_environment(root, venv, monkeypa
 
 
 def commands_in(help_text):
-    return set(re.findall(r"^  ([a-z]+)  ", help_text, re.MULTILINE))
+    return set(re.findall(r"^  ([a-z][a-z-]*)  ", help_text, re.MULTILINE))
 
 
 def test_the_wheel_reads_what_either_recorded(hidden, venv, from_wheel, output_of, monkeypatch):
