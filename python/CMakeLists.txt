@@ -3,7 +3,7 @@
 add_library(tallyheap_numpy MODULE native/numpy_handler.c native/numpy_observer.c)
 add_library(tallyheap_onnxruntime MODULE native/onnxruntime_entry.c)
 add_library(tallyheap_stack MODULE native/python_stack.c native/python_frames.c
-  native/python_lines.c native/backward_thread.c native/pytorch_calls.c)
+  native/python_lines.c native/backward_thread.c native/pytorch_calls.c native/python_drain.c)
 set(native_modules tallyheap_numpy tallyheap_onnxruntime tallyheap_stack)
 foreach(module ${native_modules})
   tallyheap_target_defaults(${module})

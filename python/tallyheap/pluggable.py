@@ -12,11 +12,12 @@ from typing import Any
 
 from tallyheap import _memory_kind
 from tallyheap._library import library, warn
+from tallyheap._native import native
 from tallyheap._recording import follow_pytorch
 
 __all__ = ["cuda_allocator", "npu_allocator"]
 
-_Drain = ctypes.CFUNCTYPE(c_int32, c_int)
+_Drain = ctypes.CFUNCTYPE(None, c_int, ctypes.POINTER(c_int32))
 _set_drain = ctypes.CFUNCTYPE(None, c_void_p)(("tally_torch_npu_set_drain", library))
 # Never dropped: another thread may be inside one that has been replaced.
 _drains: list[object] = []
@@ -71,18 +72,17 @@ def cuda_allocator() -> Any:
     return allocator
 
 
-def _as_callback(drain: Callable[[int], object]) -> Any:
-    def call(device: int) -> int:
-        # ctypes would answer an exception with an arbitrary result, which could mean "drained".
+def _set_python_drain(drain: Callable[[int], object]) -> None:
+    def call(device: int, is_drained: Any) -> None:
         try:
             drain(device)
         except BaseException as error:
             _report(error)
-            return 0
-        return 1
+        else:
+            is_drained[0] = 1
 
     _drains.append(_Drain(call))
-    return _drains[-1]
+    native("th_python_set_npu_drain", None, c_void_p)(_drains[-1])
 
 
 def _report(error: BaseException) -> None:
@@ -167,5 +167,5 @@ def npu_allocator(*, drain: Callable[[int], object] | None = None) -> Any:
     if drain is None and shim is not None:
         _set_drain(_address_of("th_torch_npu_drain", shim))
     else:
-        _set_drain(_as_callback(drain or _synchronize_npu))
+        _set_python_drain(drain or _synchronize_npu)
     return allocator

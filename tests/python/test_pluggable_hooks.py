@@ -123,3 +123,20 @@ def test_npu_memory_goes_back_only_after_a_drain_that_succeeds(on_standin):
     assert "record_stream is dropped on the NPU" in done.stderr
     assert "cannot drain the task queue: ZeroDivisionError" in done.stderr
     assert "out of memory on ascend:1 (over_limit)" in done.stderr
+
+
+def test_a_drain_that_a_signal_cuts_off_at_its_entry_is_no_drain(on_standin):
+    on_standin(
+        TORCH_NPU,
+        """
+        from tallyheap import pluggable
+        def interrupt(frame, event, argument):
+            if event == "call" and frame.f_code.co_filename == pluggable.__file__:
+                raise KeyboardInterrupt
+        allocator = pluggable.npu_allocator(drain=lambda device: None)
+        for _ in range(20):
+            assert held_after_emptying(allocator) == 0
+            sys.setprofile(interrupt)
+            assert held_after_emptying(allocator) == 4 * MIB
+        """,
+    )
