@@ -7,7 +7,7 @@
 th_flag th_device_flag(const char **device) {
     return (th_flag){"--device", "DEVICE",
                      "An index, or a name such as cuda:1 (default: one that\n"
-                     "                      ran out of memory, or the busiest)",
+                     "                      ran out of memory, or the busiest, GPUs first)",
                      .text = device};
 }
 

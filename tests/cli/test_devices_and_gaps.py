@@ -3,7 +3,7 @@
 import pickle
 
 import pytest
-from recordings import OOM, OPEN, Recording, Snapshot, stack_at, train
+from recordings import COMMIT, OOM, OPEN, Recording, Snapshot, stack_at, train
 from trace_files import GIB, MIB, block, entry, segment, snapshot
 
 FAILURE = {"action": "oom", "size": GIB, "device_free": MIB}
@@ -35,6 +35,19 @@ def test_a_failure_on_the_quieter_device_of_a_recording_leads(ask, save):
     trace.add(OOM, 2, 0, 0, 1, GIB)
     assert ask("report", save(trace), status=1)["device"] == 1
     assert "cuda:1 ran out" in ask("report", save(trace), "--device", "cuda:0")["warnings"][0]
+
+
+@pytest.mark.parametrize("host", [("cpu", 0), ("cuda-pinned:0", 6)])
+def test_a_busier_host_does_not_hide_the_leak_of_an_accelerator(ask, save, host):
+    trace = Recording()
+    train(trace, 20, also=lambda step: trace.alloc(MIB, stack_at(40)))
+    trace.add(OPEN, 2, trace.string(host[0]), host[1], 0)
+    trace.add(COMMIT, 2, GIB, 0)
+    for _ in range(1000):
+        trace.alloc(512, pool=2)
+    answer = ask("leaks", save(trace), status=1)
+    assert len(answer["leaks"]) == 1
+    assert answer["warnings"] == [f"{host[0]} has more events, and is left out; --device shows it"]
 
 
 def without(*actions):

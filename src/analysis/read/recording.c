@@ -13,7 +13,7 @@ enum { PROCESS_ID, PROCESS_PARENT, PROCESS_START, PROCESS_RANK };
 typedef struct device {
     uint32_t name;
     uint64_t index, events;
-    bool has_failed, is_pinned, lacks_committed;
+    bool has_failed, is_host, is_pinned, lacks_committed;
     uint32_t observed; /* a text: the allocator of its latest block, unless that is tallyheap */
     th_pinned_memory pinned;
     tally_oom last_oom;
@@ -108,6 +108,7 @@ static bool open_pool(survey *s, const uint64_t *fields) {
             fields[KIND] >= TALLY_KIND_CUDA_PINNED && fields[KIND] <= TALLY_KIND_HIP_PINNED;
         TH_APPEND(s->devices, ((device){.name = name,
                                         .index = fields[INDEX] & UINT32_MAX,
+                                        .is_host = is_pinned || fields[KIND] == TALLY_KIND_CPU,
                                         .is_pinned = is_pinned,
                                         .pinned.device_name = name}));
     }
@@ -265,18 +266,24 @@ static bool is_wanted(const survey *s, const device *candidate, const char *want
            strcmp(wanted, th_message_of("%" PRIu64, candidate->index).text) == 0;
 }
 
+/* A loader's arrays can outnumber the tensors of the accelerator that the job is about. */
 static bool matters_more(const device *a, const device *b) {
-    return a->has_failed != b->has_failed ? a->has_failed : a->events > b->events;
+    if (a->has_failed != b->has_failed)
+        return a->has_failed;
+    return a->is_host != b->is_host ? b->is_host : a->events > b->events;
 }
 
-static void note_other_devices(survey *s, const device *chosen) {
+static void note_other_devices(survey *s, const device *chosen, bool was_asked_for) {
     for (const device *other = s->devices.items; other < s->devices.items + s->devices.count;
          other++) {
         if (other == chosen)
             continue;
+        th_slice name = th_slice_of(th_names_text(&s->trace->names, other->name));
         if (other->has_failed)
-            th_trace_warn(s->trace, "%s ran out of memory; --device shows it",
-                          TH_EXCERPT(th_slice_of(th_names_text(&s->trace->names, other->name))));
+            th_trace_warn(s->trace, "%s ran out of memory; --device shows it", TH_EXCERPT(name));
+        else if (!was_asked_for && !chosen->has_failed && other->events > chosen->events)
+            th_trace_warn(s->trace, "%s has more events, and is left out; --device shows it",
+                          TH_EXCERPT(name));
         if (other->pinned.peak_bytes > s->trace->pinned.peak_bytes)
             s->trace->pinned = other->pinned;
     }
@@ -306,7 +313,7 @@ static bool choose_device(survey *s, const char *wanted) {
     if (!best)
         return th_refuse(s->error, "the trace has nothing on device %s; it has %s", wanted,
                          listed.text);
-    note_other_devices(s, best);
+    note_other_devices(s, best, wanted != NULL);
     s->trace->device = best->index;
     s->trace->device_name = best->name;
     s->trace->last_oom = best->last_oom;

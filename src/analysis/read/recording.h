@@ -6,8 +6,8 @@
 #include "analysis/model/trace.h"
 #include "analysis/read/records.h"
 
-/* `wanted` is a name such as "cuda:1", an index, or NULL for the one with the most events. The
- * trace takes over `records`, whatever the result. */
+/* `wanted` is a name such as "cuda:1", an index, or NULL for one that ran out of memory, or else
+ * the busiest, and host memory comes last. The trace takes over `records`, whatever the result. */
 bool th_read_recording(th_records records, const char *wanted, th_trace *trace, th_message *error);
 
 #endif
