@@ -284,7 +284,7 @@ tally_status tally_torch_npu_take_mark(int device, uint64_t *mark) {
 tally_status tally_torch_npu_report_mark(int device, uint64_t mark) {
     th_pool *pool = NULL;
     TH_TRY(npu_pool(device, &pool));
-    return pool != NULL ? tally_report_mark(th_pool_allocator(pool), mark) : TALLY_OK;
+    return pool != NULL && mark != 0 ? tally_report_mark(th_pool_allocator(pool), mark) : TALLY_OK;
 }
 
 void tally_torch_npu_set_drain(tally_torch_npu_drain drain) {

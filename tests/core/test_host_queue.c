@@ -207,6 +207,23 @@ static void a_mark_covers_the_frees_before_it_and_no_others(void **state) {
     assert_status(TALLY_ERROR_INVALID_ARGUMENT, tally_take_mark(NULL, &mark));
 }
 
+/* The other pool has seen more frees, so its mark would pass for a later one here. */
+static void another_pools_mark_is_refused(void **state) {
+    (void)state;
+    tally_allocator *other = NULL;
+    uint64_t mark = 0;
+    assert_ok(tally_pool_create(runtime.device, NULL, &other));
+    for (int i = 0; i < 4; i++)
+        use_and_free(other, S1, MIB);
+    assert_ok(tally_take_mark(other, &mark));
+    submit();
+    for (int i = 0; i < 8; i++)
+        use_and_free(runtime.pool, S1, MIB);
+    assert_status(TALLY_ERROR_INVALID_ARGUMENT, tally_report_mark(runtime.pool, mark));
+    assert_ok(tally_report_mark(other, mark));
+    assert_ok(tally_allocator_destroy(other));
+}
+
 static void a_drain_that_declines_or_fails_is_told_and_loses_nothing(void **state) {
     (void)state;
     void *block = NULL;
@@ -256,6 +273,7 @@ int main(void) {
         ON_RUNTIME(releasing_an_arena_drains),
         ON_RUNTIME(the_guard_never_overtakes_work_on_the_host),
         ON_RUNTIME(a_mark_covers_the_frees_before_it_and_no_others),
+        ON_RUNTIME(another_pools_mark_is_refused),
         ON_RUNTIME(a_drain_that_declines_or_fails_is_told_and_loses_nothing),
         ON_RUNTIME(what_cannot_work_with_a_drain_is_refused),
     };

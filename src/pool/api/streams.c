@@ -96,21 +96,27 @@ tally_status th_pool_drain(th_pool *pool, bool *is_drained) {
     return th_pool_unlock(pool, th_host_queue_drain(pool, is_drained));
 }
 
+/* Each pool counts its marks from a number of its own, so that another pool's mark is refused. */
+static uint64_t first_mark(const th_pool *pool) {
+    return th_scatter(th_address_of(pool));
+}
+
 tally_status tally_take_mark(tally_allocator *allocator, uint64_t *mark) {
     if (mark == NULL)
         return th_fail_null("mark");
     th_pool *pool = NULL;
     TH_TRY(th_pool_enter(allocator, __func__, &pool));
-    *mark = pool->order.clock;
+    *mark = first_mark(pool) + pool->order.clock;
     return th_pool_unlock(pool, TALLY_OK);
 }
 
 static tally_status report_mark(th_pool *pool, uint64_t mark) {
-    if (mark > pool->order.clock) {
-        return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "that mark was not taken on %s",
+    const uint64_t clock = mark - first_mark(pool);
+    if (clock > pool->order.clock) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT, "that mark was not taken on this pool of %s",
                        pool->owner.device_name);
     }
-    th_host_queue_pass(pool, mark);
+    th_host_queue_pass(pool, clock);
     /* This records the events of pending blocks, ahead of the work that is still in the queue. */
     return th_pending_collect(pool);
 }
