@@ -59,8 +59,8 @@ extern th_record *th_check_record;
 
 _Noreturn void th_rule_fail(const char *format, ...) TH_PRINTF(1);
 _Noreturn void th_rule_skip(const char *format, ...) TH_PRINTF(1);
-/* The rule goes on, and unless it fails it ends as inconclusive. `reason` is a literal. */
-void th_rule_doubt(const char *reason);
+/* The rule goes on, and unless it fails it ends as inconclusive. */
+void th_rule_doubt(const char *format, ...) TH_PRINTF(1);
 /* There is no backend to judge. */
 _Noreturn void th_rule_unavailable(const char *format, ...) TH_PRINTF(1);
 

@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 th_record *th_check_record;
-static const char *doubt;
+static char doubt[TH_CHECK_DETAIL_SIZE];
 
 double th_check_seconds(void) {
     struct timespec now;
@@ -55,8 +55,11 @@ void th_rule_skip(const char *format, ...) {
     end_rule(TH_SKIPPED);
 }
 
-void th_rule_doubt(const char *reason) {
-    doubt = reason;
+void th_rule_doubt(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(doubt, sizeof doubt, format, arguments);
+    va_end(arguments);
 }
 
 void th_rule_unavailable(const char *format, ...) {
@@ -74,8 +77,8 @@ static _Noreturn void be_child(const char *backend, const th_rule *rule) {
     th_fixtures_release();
     th_subject_close();
     claim_record();
-    snprintf(th_check_record->detail, TH_CHECK_DETAIL_SIZE, "%s", doubt != NULL ? doubt : "");
-    end_rule(doubt != NULL ? TH_INCONCLUSIVE : TH_PASSED);
+    memcpy(th_check_record->detail, doubt, sizeof doubt);
+    end_rule(doubt[0] != '\0' ? TH_INCONCLUSIVE : TH_PASSED);
 }
 
 static bool ends_in_time(pid_t child, uint64_t seconds, int *wait_status) {

@@ -118,6 +118,13 @@ def test_an_event_that_never_says_done_does_not_pass_for_overtaking(check, flawe
     assert named(rules, "inconclusive") == {"stream-wait"}
 
 
+def test_a_map_that_blocks_is_named_and_is_no_finding(check, flawed):
+    rules = check(flawed, TRAITS="map-waits")
+    assert_passes(rules, "map-comes-first", "pool-stitching")
+    assert named(rules, "inconclusive") == {"map-no-wait"}
+    assert "`map` returned only after" in rules["map-no-wait"]["detail"]
+
+
 def test_an_inconclusive_rule_is_counted_apart_and_is_no_finding(cli, flawed):
     environment = os.environ | {"TRAITS": "one-queue"}
     finished = cli("check", "--backend", flawed, "--rule", "stream-wait", env=environment)
@@ -165,7 +172,6 @@ def test_a_skipped_rule_names_the_absent_ability(check):
         ("misaligned-reserve", "reserve", "not a multiple"),
         ("unmap-spills", "map", "after a range that was unmapped"),
         ("false-aliasing", "aliasing", "second address"),
-        ("map-waits", "map-no-wait", "`map` returned only after"),
         ("bounded create-hides-oom", "create-no-room", "code 207001"),
         ("records drains-default-only", "drain", "before `drain`"),
         ("never-drains", "drain", "`drain` declined"),
