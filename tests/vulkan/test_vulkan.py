@@ -38,6 +38,8 @@ VALIDATION = {
 RESULT = re.compile(r"^(passed|skipped|inconclusive|failed|crashed|hung) +([\w-]+)", re.MULTILINE)
 OWN_LINE = re.compile(rf"{RESULT.pattern}|$|\d+ (passed,|holes) | +=> |tallyheap: overrun")
 FOR_OTHER_DESIGNS = {"synchronous", "free-waits", "per-thread-stream", "not-capturing"}
+STITCHING = {"stitching", "stitching-behind-handles", "stitching-on-a-stopped-device"}
+WITH_SHADERS = STITCHING | {"unsubmitted-work", "guard", "threads"}
 
 
 def build(*command):
@@ -106,12 +108,6 @@ def test_the_suite_on_lavapipe_finds_nothing_and_cannot_judge_stream_order(suite
     assert {"event-query", "stream-wait", "pool-handover"} <= found["inconclusive"]
 
 
-def test_the_suite_on_a_card_with_several_queues_passes_every_rule(suite):
-    found = suite(card="")
-    assert found.keys() == {"passed", "skipped"}
-    assert found["skipped"] == FOR_OTHER_DESIGNS
-
-
 def test_the_example_program_prints_what_the_manual_says(run, built):
     status, output = run(built / "example/use_vulkan", built / "example/kernel.spv")
     assert (status, output) == (
@@ -124,20 +120,21 @@ def test_the_example_program_prints_what_the_manual_says(run, built):
 @pytest.mark.parametrize(
     ("card", "skipped"),
     [
-        (None, {"failures"}),
+        (None, set()),
         ("", set()),
         ("one-family no-aliasing", {"stitching-on-a-stopped-device"}),
-        (
-            "no-residency",
-            {"stitching", "stitching-behind-handles", "stitching-on-a-stopped-device"},
-        ),
+        ("no-residency", STITCHING),
     ],
 )
 def test_shaders_read_the_right_bytes(scenarios, card, skipped):
-    found = scenarios(card=card)
+    found = scenarios(*WITH_SHADERS, card=card)
     assert found.pop("skipped", set()) == skipped
-    assert found.keys() == {"passed"}
-    assert {"unsubmitted-work", "guard", "threads"} <= found["passed"]
+    assert found == {"passed": WITH_SHADERS - skipped}
+
+
+def test_a_call_that_fails_loses_nothing(scenarios):
+    """It covers segments and extents, and opens a device for each call, so one card is enough."""
+    assert scenarios("failures", card="") == {"passed": {"failures"}}
 
 
 @pytest.mark.parametrize(
@@ -168,10 +165,11 @@ def test_a_device_that_is_not_there_is_named(run, built):
 
 @pytest.fixture
 def check_gpu(tmp_path):
-    """Its folder is kept, and it leaves out the program, since the part needs only the library."""
+    """Its folder is kept. The part needs only the library, which builds sooner unoptimised."""
     folder = BUILD / "test-cache/vulkan-check-gpu"
     shutil.rmtree(folder / "vulkan", ignore_errors=True)
-    build("cmake", "-S", ROOT, "-B", folder / "library", "-DTALLYHEAP_BUILD_CLI=OFF")
+    options = ("-DTALLYHEAP_BUILD_CLI=OFF", "-DCMAKE_BUILD_TYPE=None")
+    build("cmake", "-S", ROOT, "-B", folder / "library", *options)
 
     def check_gpu(**variables):
         settings = {"PARTS": "vulkan", "REPORT": tmp_path / "report.md", "PYTHON": sys.executable}
@@ -196,11 +194,15 @@ def test_check_gpu_says_that_it_lacks_the_headers(check_gpu, tmp_path):
     assert (status, "**Skipped**: the headers of Vulkan 1.3 were not found" in report) == (2, True)
 
 
-def test_check_gpu_rehearses_on_lavapipe_and_hears_the_layers(check_gpu, built):
+def test_check_gpu_passes_every_rule_on_the_card_and_hears_the_layers(check_gpu, built):
+    """The leak breaks no rule, so this is also the suite's run on several queues."""
     status, report = check_gpu(
         STANDIN="1", LD_PRELOAD=built / "libvulkan_card.so", TRAITS="leaks-buffers"
     )
     assert status == 1
-    assert "    passed   pool-stitching" in report
-    assert "    passed   stitching" in report
-    assert "- Failed: the validation layers reported VUID-vkDestroyDevice-device-" in report
+    assert set(re.findall(r"^- Skipped: ([\w-]+)", report, re.MULTILINE)) == FOR_OTHER_DESIGNS
+    assert "- Inconclusive" not in report
+    (failure,) = re.findall(r"^- Failed: (.*)", report, re.MULTILINE)
+    assert re.fullmatch(r"the validation layers reported VUID-vkDestroyDevice-device-\d+", failure)
+    for check in ("stream-wait", "map-no-wait", "pool-stitching", "stitching"):
+        assert f"    passed   {check}" in report
