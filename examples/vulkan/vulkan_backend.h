@@ -7,7 +7,7 @@
  *   event         a semaphore and a value
  *
  * A block's pointer is its buffer device address, which a shader can use as it is. Two devices may
- * give the same address, so free with tally_free and not by pointer alone. See docs/porting.md. */
+ * give the same address, which tally_default_free refuses: use tally_free. See docs/porting.md. */
 #ifndef VULKAN_BACKEND_H
 #define VULKAN_BACKEND_H
 

@@ -129,7 +129,8 @@ TALLY_API tally_status tally_declare_use(tally_allocator *allocator, void *point
 TALLY_API tally_status tally_trim(tally_allocator *allocator);
 
 /* The front door: allocates from the device's default allocator, and frees by pointer alone, to the
- * outermost allocator that made the block. */
+ * outermost allocator that made the block. If two devices have a block at that address, as custom
+ * ones may, the free is refused with TALLY_ERROR_INVALID_ARGUMENT. */
 TALLY_API tally_status tally_default_alloc(tally_device device, uint64_t size, uint64_t alignment,
                                            tally_stream stream, void **pointer);
 TALLY_API tally_status tally_default_free(void *pointer);

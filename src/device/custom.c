@@ -2,10 +2,14 @@
 #include "base/sized.h"
 #include "device/device.h"
 
+_Atomic bool th_addresses_may_coincide;
+
 static tally_status copy_table(const void *table, uint32_t index, tally_backend *backend) {
     (void)index;
     TH_TRY(th_sized_read(backend, sizeof *backend, table, "backend"));
     backend->struct_size = sizeof *backend;
+    if ((backend->flags & TALLY_BACKEND_HANDLES) == 0)
+        th_addresses_may_coincide = true;
     return TALLY_OK;
 }
 

@@ -36,6 +36,9 @@ typedef struct th_device {
 
 extern th_device th_devices[TH_KIND_COUNT][TH_DEVICES_PER_KIND];
 
+/* Set for good by the first custom device with addresses, which may be another device's too. */
+extern _Atomic bool th_addresses_may_coincide;
+
 TH_INLINE uint32_t th_kind_of(tally_device device) {
     return (uint32_t)(device >> 32);
 }

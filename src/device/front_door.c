@@ -119,9 +119,35 @@ static TH_NOINLINE tally_status free_to_outermost(void *pointer) {
     return tracker != NULL ? tally_free(tracker, pointer) : free_to_pool(pointer);
 }
 
+static tally_status add_if_holder(th_pool *pool, void *argument) {
+    th_holders *holders = argument;
+    if (th_pool_has_block(pool, holders->pointer))
+        th_holders_add(holders, pool);
+    return TALLY_ERROR_UNKNOWN_POINTER;
+}
+
+/* The caller's block stays live meanwhile, so a sole holder is its pool whatever others do. */
+static TH_NOINLINE tally_status free_to_sole_holder(void *pointer) {
+    TH_TRY(th_check_not_in_callout());
+    th_holders holders = {.pointer = pointer};
+    tally_allocator *tracker = trackers_exist() ? th_holders_add_tracked(&holders) : NULL;
+    (void)ask_pools(TH_MARK_DEFAULT, add_if_holder, &holders);
+    if (holders.other_device != NULL) {
+        return th_fail(TALLY_ERROR_INVALID_ARGUMENT,
+                       "cannot free %p by pointer alone: %s and %s both have a block there. Use "
+                       "tally_free",
+                       pointer, holders.device, holders.other_device);
+    }
+    if (tracker == NULL && holders.first == NULL)
+        return free_on_any_device(pointer);
+    return tally_free(tracker != NULL ? tracker : th_pool_allocator(holders.first), pointer);
+}
+
 tally_status tally_default_free(void *pointer) {
     if (pointer == NULL)
         return TALLY_OK;
+    if (TH_UNLIKELY(atomic_load_explicit(&th_addresses_may_coincide, memory_order_relaxed)))
+        return free_to_sole_holder(pointer);
     return TH_UNLIKELY(trackers_exist()) ? free_to_outermost(pointer) : free_to_pool(pointer);
 }
 
@@ -151,15 +177,15 @@ tally_status tally_host_alloc_zeroed(uint64_t count, uint64_t size, void **point
 typedef struct resizing {
     void *pointer;
     uint64_t size, former_size;
-    tally_allocator *current_default;
+    tally_allocator *current_default, *owner;
     bool is_done;
 } resizing;
 
 /* A resize counts as an allocation, so only the present default may serve it in place. */
 static tally_status resize_in_pool(th_pool *pool, void *argument) {
     resizing *job = argument;
-    const bool may_stay =
-        th_pool_allocator(pool) == job->current_default && job->size <= TH_MAX_SIZE;
+    job->owner = th_pool_allocator(pool);
+    const bool may_stay = job->owner == job->current_default && job->size <= TH_MAX_SIZE;
     return th_pool_resize(pool, job->pointer, may_stay ? job->size : 0, &job->former_size,
                           &job->is_done);
 }
@@ -175,8 +201,9 @@ static tally_status begin_resize(resizing *job) {
     th_device *cpu = NULL;
     TH_TRY(th_device_get(TALLY_CPU, &cpu));
     job->current_default = th_device_default(cpu);
-    const tally_allocator *tracker =
+    tally_allocator *tracker =
         trackers_exist() ? th_outermost_tracker(job->pointer, &job->former_size) : NULL;
+    job->owner = tracker;
     tally_status status = TALLY_ERROR_UNKNOWN_POINTER;
     if (tracker == NULL)
         status = resize_in_pool(cpu->built_in, job);
@@ -215,10 +242,10 @@ tally_status tally_host_resize(void **pointer, uint64_t size) {
     TH_TRY(alloc_from_default(TALLY_CPU, size, 0, NULL, &moved, &maker));
     if (moved != NULL)
         copy(&job, maker, moved);
-    const tally_status status = tally_default_free(*pointer);
+    const tally_status status = tally_free(job.owner, *pointer);
     if (status != TALLY_OK) {
         const th_error_text reason = th_save_message();
-        (void)tally_default_free(moved);
+        (void)tally_free(maker, moved);
         th_restore_message(&reason);
         return status;
     }

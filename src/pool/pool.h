@@ -59,6 +59,8 @@ tally_status th_pool_reopen(th_pool *pool);
 /* Gives back idle memory for another pool's sake, and waits for no more than `awaited` bytes of it.
  * True if there was any. */
 bool th_pool_relieve(th_pool *pool, uint64_t awaited);
+/* Whether a live block starts at the pointer. */
+bool th_pool_has_block(th_pool *pool, const void *pointer);
 /* False if the block is not this pool's, or could not be freed. tally_free then tells why. */
 bool th_pool_try_free(th_pool *pool, void *pointer);
 /* Changes a block's size where it lies, if it can. Either way it tells the former size, which is

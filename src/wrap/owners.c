@@ -53,11 +53,14 @@ void th_owners_remove(th_ownership *record) {
     th_records_give(&records, record);
 }
 
+static th_entry *first_in_bucket(uint64_t key) {
+    return table.buckets != NULL ? *th_lookup_bucket(&table, key) : NULL;
+}
+
 th_ownership *th_owners_find(const th_tracker *owner, const void *pointer) {
     const uint64_t key = th_address_of(pointer);
     th_ownership *latest = NULL;
-    for (th_entry *entry = table.buckets != NULL ? *th_lookup_bucket(&table, key) : NULL;
-         entry != NULL; entry = entry->next) {
+    for (th_entry *entry = first_in_bucket(key); entry != NULL; entry = entry->next) {
         th_ownership *record = record_of(entry);
         if (entry->key == key && !record->is_leaving && (owner == NULL || record->owner == owner) &&
             (latest == NULL || record->serial > latest->serial))
@@ -82,6 +85,30 @@ tally_allocator *th_outermost_tracker(const void *pointer, uint64_t *size) {
     const th_ownership *record = th_owners_find(NULL, pointer);
     tally_allocator *outermost = record != NULL ? &record->owner->allocator : NULL;
     *size = record != NULL ? record->size : 0;
+    th_owners_unlock();
+    return outermost;
+}
+
+void th_holders_add(th_holders *holders, th_pool *pool) {
+    if (pool == NULL || pool == holders->first)
+        return;
+    const char *device = th_pool_owner_of(pool)->device_name;
+    if (holders->first != NULL) {
+        holders->other_device = device;
+    } else {
+        holders->first = pool;
+        holders->device = device;
+    }
+}
+
+tally_allocator *th_holders_add_tracked(th_holders *holders) {
+    const uint64_t key = th_address_of(holders->pointer);
+    th_owners_lock();
+    for (th_entry *entry = first_in_bucket(key); entry != NULL; entry = entry->next)
+        if (entry->key == key && !record_of(entry)->is_leaving)
+            th_holders_add(holders, th_pool_beneath(&record_of(entry)->owner->allocator));
+    const th_ownership *record = th_owners_find(NULL, holders->pointer);
+    tally_allocator *outermost = record != NULL ? &record->owner->allocator : NULL;
     th_owners_unlock();
     return outermost;
 }

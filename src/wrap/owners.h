@@ -3,6 +3,7 @@
 #define TH_WRAP_OWNERS_H
 
 #include "base/lookup.h"
+#include "pool/pool.h"
 #include "wrap/tracker.h"
 
 typedef struct th_ownership {
@@ -34,5 +35,16 @@ void th_owners_recount(const th_tracker *owner, uint64_t *blocks, uint64_t *byte
 
 /* The outermost tracker that made a block, and the size asked of it. NULL if there is none. */
 tally_allocator *th_outermost_tracker(const void *pointer, uint64_t *size);
+
+/* The pools that have a live block at one pointer. */
+typedef struct th_holders {
+    const void *pointer;
+    th_pool *first;
+    const char *device, *other_device; /* the second is NULL unless another pool has one too */
+} th_holders;
+
+void th_holders_add(th_holders *holders, th_pool *pool);
+/* Adds the pools beneath the trackers that know the pointer, and gives the outermost, or NULL. */
+tally_allocator *th_holders_add_tracked(th_holders *holders);
 
 #endif

@@ -155,3 +155,10 @@ tally_status th_pool_free(tally_allocator *self, void *pointer) {
 bool th_pool_try_free(th_pool *pool, void *pointer) {
     return free_block(pool, pointer, false) == TALLY_OK;
 }
+
+bool th_pool_has_block(th_pool *pool, const void *pointer) {
+    th_lock_acquire(&pool->lock);
+    const bool has = th_live_block_at(pool, th_address_of(pointer)) != NULL;
+    th_lock_release(&pool->lock);
+    return has;
+}
