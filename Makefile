@@ -47,7 +47,7 @@ endif
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: check-torch-npu acl-headers check-dry-run bench-answers stress fuzz wheel check-torch-upstream
-.PHONY: test-slow onnxruntime-headers bench-onnxruntime check-vulkan
+.PHONY: torch-npu test-slow onnxruntime-headers bench-onnxruntime check-vulkan
 .PHONY: build demo test test-c test-python test-asan test-tsan test-julia lint format bench peers \
 	bench-host bench-peers bench-docs clean checked-build bench-build frameworks tools promtool bench-totals \
 	bench-record bench-observe bench-dry-run check-gpu check-npu test-clang test-aarch64 api-baseline check-torch-cuda check-torch-cuda-oldest
@@ -90,14 +90,16 @@ check-torch-cuda-oldest: checked-build
 		tests/dry_run/test_stand_in.py tests/dry_run/test_stand_in_headers.py
 
 # Not part of CI either: torch_npu needs a PyTorch that is not built for CUDA.
-check-torch-npu: checked-build $(CACHE)/torch-npu/bin/python
-	@PIP_NO_DEPS=1 scripts/make-venv $(CACHE)/torch-npu scripts/requirements-torch-npu.txt
+check-torch-npu: checked-build torch-npu
 	$(CACHE)/torch-npu/bin/python -m pytest -q tests/torch_npu
+
+torch-npu: $(CACHE)/torch-npu/bin/python
+	@PIP_NO_DEPS=1 scripts/make-venv $(CACHE)/torch-npu scripts/requirements-torch-npu.txt
 
 $(CACHE)/torch-npu/bin/python:
 	@command -v micromamba >/dev/null || \
 		{ echo "Install micromamba, to fetch PyTorch's CPU build from conda-forge." >&2; exit 1; }
-	micromamba create --yes --quiet --prefix $(CACHE)/torch-npu --channel conda-forge \
+	micromamba create --yes --quiet --prefix $(CACHE)/torch-npu --override-channels --channel conda-forge \
 		python=3.11 pip pytorch-cpu=2.10 numpy pytest pyyaml
 
 check-vulkan: checked-build tools $(vulkan)/installed

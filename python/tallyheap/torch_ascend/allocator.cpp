@@ -399,6 +399,7 @@ extern "C" TALLY_API void th_torch_npu_free(void *pointer, size_t size, int devi
         tally_torch_npu_free(pointer, size, device, stream);
 }
 
+// NOLINTBEGIN(performance-unnecessary-value-param): torch_npu fixes these signatures.
 extern "C" TALLY_API void th_torch_npu_record_stream(void *pointer, NPUStream stream) {
     blocks::record_stream(pointer, stream);
 }
@@ -406,5 +407,6 @@ extern "C" TALLY_API void th_torch_npu_record_stream(void *pointer, NPUStream st
 extern "C" TALLY_API void th_torch_npu_erase_stream(void *pointer, NPUStream stream) {
     blocks::erase_stream(pointer, stream);
 }
+// NOLINTEND(performance-unnecessary-value-param)
 
 } // namespace tallyheap::npu

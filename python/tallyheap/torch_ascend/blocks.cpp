@@ -113,8 +113,9 @@ void give_to_library(void *pointer, const Block &block) {
         if (status == TALLY_OK && user.device_index() == block.device)
             status =
                 tally_declare_use(devices::allocator(block.device), pointer, user.stream(false));
-    if (status != TALLY_OK || tally_default_free(pointer) != TALLY_OK)
-        TORCH_WARN("tallyheap: a block stays allocated: ", tally_last_error());
+    if (status != TALLY_OK || tally_default_free(pointer) != TALLY_OK) {
+        TORCH_WARN("tallyheap: a block stays allocated: ", tally_last_error()); // two statements
+    }
     if (!block.uses.empty())
         queue::owe_mark(block.device);
 }
