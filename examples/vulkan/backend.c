@@ -75,14 +75,14 @@ VkDevice vulkan_device(const vulkan *self) {
     return self->device;
 }
 
-/* The suite fills the device, and a software driver's heap is all of the machine's memory. */
+/* The suite fills the device, and unless that is a card its heap is the machine's own memory. */
 tally_status tally_backend_entry(uint32_t index, const tally_backend **backend) {
     vulkan *self = NULL;
     TRY(vulkan_open(index, 0, &self));
     VkPhysicalDeviceProperties properties;
     vkGetPhysicalDeviceProperties(self->physical, &properties);
     const uint64_t modest = UINT64_C(1) << 30;
-    if (properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU && self->capacity > modest)
+    if (properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU && self->capacity > modest)
         self->capacity = modest;
     *backend = &self->table;
     return TALLY_OK;

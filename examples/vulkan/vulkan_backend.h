@@ -26,7 +26,8 @@ VkDevice vulkan_device(const vulkan *self);
  * on the host until a submit, a drain or a read. A thread records on one stream at a time.
  *
  * Allocate before you begin: a thread that is recording cannot drain, so its allocation may fail
- * with the verdict "pending". Free after you end. */
+ * with the verdict "pending". Free after you end, and destroy no pool in between: that waits for
+ * threads that may be waiting to drain. */
 tally_status vulkan_begin(vulkan *self, tally_stream stream, VkCommandBuffer *commands);
 void vulkan_end(vulkan *self, tally_stream stream);
 
