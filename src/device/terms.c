@@ -191,7 +191,7 @@ tally_status tally_arena_release(tally_device id, const char *name, tally_stream
                        "cannot release an arena of %s while a graph is being captured",
                        device->name);
     }
-    TH_TRY(th_driver_require_drain(&device->driver, "release an arena"));
+    TH_TRY(th_pool_drain_before(device->built_in, "release an arena"));
     TH_TRY(th_driver_await(&device->driver, stream));
     TH_TRY(lock_for_term(id, name, 0, &device));
     return th_device_unlock(device, release_arena(device, name));

@@ -97,5 +97,8 @@ bool th_pool_is_capturing(const th_pool *pool);
 bool th_pool_may_queue_on(th_pool *pool, tally_stream stream);
 /* Drains the host queue, if there is one. Unless that is done, new work may overtake its work. */
 tally_status th_pool_drain(th_pool *pool, bool *is_drained);
+/* Drains before a stream's end is marked by an event. It fails if the backend declines. A framework
+ * may have set no drain, so there the caller vouches for what could not be drained. */
+tally_status th_pool_drain_before(th_pool *pool, const char *purpose);
 
 #endif

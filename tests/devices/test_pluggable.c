@@ -3,6 +3,7 @@
 #include "support/random.h"
 
 #include <tallyheap/pluggable.h>
+#include <tallyheap/totals.h>
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -286,6 +287,35 @@ static void a_mark_covers_the_frees_before_it(void **state) {
     finish_intact();
 }
 
+static void a_retired_streams_queued_operators_are_not_overtaken(void **state) {
+    (void)state;
+    open_default(64 * MIB);
+    tally_torch_npu_set_drain(drain);
+    assert_ok(tally_configure(card.pool, "trust_declarations:True"));
+    drop_tensor(new_tensor(card.s1, 48 * MIB));
+    assert_ok(tally_retire_stream(card.pool, card.s1));
+    const task heir = new_tensor(card.s2, 48 * MIB);
+    assert_non_null(heir.block);
+    submit(SIZE_MAX);
+    card.standin_run(card.s2, 100);
+    card.standin_run(card.s1, 100);
+    drop_tensor(heir);
+    finish_intact();
+}
+
+static void an_arena_outlasts_its_queued_operators(void **state) {
+    (void)state;
+    open_default(64 * MIB);
+    tally_torch_npu_set_drain(drain);
+    assert_ok(tally_torch_npu_allocator(0, &card.pool));
+    uint64_t arena = 0;
+    assert_ok(tally_arena_commit(card.device, "weights", 4 * MIB, &arena));
+    enqueue((task){queue_write, card.s1, (void *)(uintptr_t)arena, 4 * MIB, 1});
+    assert_ok(tally_arena_release(card.device, "weights", card.s1));
+    finish_intact();
+    assert_is(count_of("violations"), 0);
+}
+
 static void the_statistics_have_torch_npus_layout(void **state) {
     (void)state;
     _Static_assert(sizeof(tally_torch_npu_stats) == 952, "DeviceStats in NPUCachingAllocator.h");
@@ -375,6 +405,8 @@ int main(int argc, char **argv) {
         ON_ASCEND(a_drain_lets_memory_change_streams_and_go_back),
         ON_ASCEND(a_drain_does_not_cover_what_is_freed_during_it),
         ON_ASCEND(a_mark_covers_the_frees_before_it),
+        ON_ASCEND(a_retired_streams_queued_operators_are_not_overtaken),
+        ON_ASCEND(an_arena_outlasts_its_queued_operators),
         ON_ASCEND(the_statistics_have_torch_npus_layout),
         ON_ASCEND(a_failed_drain_proves_nothing),
         ON_ASCEND(no_operator_is_overtaken_by_default),

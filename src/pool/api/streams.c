@@ -75,7 +75,7 @@ static tally_status retire(th_pool *pool, tally_stream handle) {
 tally_status tally_retire_stream(tally_allocator *allocator, tally_stream stream) {
     th_pool *pool = NULL;
     TH_TRY(th_pool_find(allocator, __func__, &pool));
-    TH_TRY(th_driver_require_drain(pool->driver, "retire a stream"));
+    TH_TRY(th_pool_drain_before(pool, "retire a stream"));
     th_lock_acquire(&pool->lock);
     return th_pool_unlock(pool, retire(pool, stream));
 }
@@ -94,6 +94,12 @@ tally_status th_pool_drain(th_pool *pool, bool *is_drained) {
     /* Work may have been queued since the last drain, with no free to show for it. */
     (void)th_clock_tick(pool);
     return th_pool_unlock(pool, th_host_queue_drain(pool, is_drained));
+}
+
+tally_status th_pool_drain_before(th_pool *pool, const char *purpose) {
+    bool is_drained = false;
+    return pool->driver->table.drain != NULL ? th_driver_require_drain(pool->driver, purpose)
+                                             : th_pool_drain(pool, &is_drained);
 }
 
 /* Each pool counts its marks from a number of its own, so that another pool's mark is refused. */
