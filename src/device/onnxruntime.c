@@ -2,6 +2,7 @@
 #include "base/lock.h"
 #include "base/status.h"
 #include "device/onnxruntime_api.h"
+#include "device/onnxruntime_loops.h"
 
 #include <tallyheap/onnxruntime.h>
 #include <tallyheap/views.h>
@@ -31,6 +32,7 @@ typedef struct adapter {
     const th_ort_api *api;
     struct OrtMemoryInfo *memory;
     thrower throw_error;
+    th_ort_loops loops;
     struct adapter *next;
 } adapter;
 
@@ -43,22 +45,56 @@ static const adapter *adapter_of(const th_ort_allocator *allocator) {
 
 /* ---- The allocator ---- */
 
+/* These are the live blocks that came from the C library. */
+static atomic_size_t borrowed_count;
+
+static void *borrow(size_t size, const char *verdict) {
+    static atomic_bool has_warned;
+    void *pointer = NULL;
+    if (posix_memalign(&pointer, ALIGNMENT, size) != 0)
+        return NULL;
+    borrowed_count++;
+    if (!atomic_exchange(&has_warned, true))
+        th_warn("ONNX Runtime cannot fail inside a parallel loop, so malloc serves what is refused "
+                "there, outside the books and the limit. The first refusal: %s",
+                verdict);
+    return pointer;
+}
+
 /* ONNX Runtime would write through a NULL block, so a failure has to be an exception. */
+static TH_COLD void *fail_or_borrow(adapter *self, size_t size) {
+    const th_error_text verdict = th_save_message();
+    const th_ort_place place = th_ort_find_place(&self->loops);
+    void *pointer = place == TH_ORT_IN_LOOP ? borrow(size, verdict.text) : NULL;
+    if (pointer != NULL)
+        return pointer;
+    if (place != TH_ORT_OUTSIDE_LOOPS)
+        th_warn("ONNX Runtime may hang or crash on this: %s", verdict.text);
+    char message[sizeof verdict.text + sizeof "tallyheap: "];
+    (void)snprintf(message, sizeof message, "tallyheap: %s", verdict.text);
+    self->throw_error(message);
+    return NULL;
+}
+
 static void *allocate(th_ort_allocator *self, size_t size) {
     const size_t padded = size == 0 || size > SIZE_MAX - OVERRUN ? size : size + OVERRUN;
     void *pointer = NULL;
     if (TH_LIKELY(tally_default_alloc(TALLY_CPU, padded, ALIGNMENT, NULL, &pointer) == TALLY_OK))
         return pointer;
-    char message[TH_MESSAGE_SIZE + sizeof "tallyheap: "];
-    (void)snprintf(message, sizeof message, "tallyheap: %s", tally_last_error());
-    adapter_of(self)->throw_error(message);
-    return NULL;
+    return fail_or_borrow((adapter *)self, padded);
 }
 
 static void release(th_ort_allocator *self, void *pointer) {
     (void)self;
-    if (tally_default_free(pointer) != TALLY_OK)
+    const tally_status status = tally_default_free(pointer);
+    if (TH_LIKELY(status == TALLY_OK))
+        return;
+    if (status == TALLY_ERROR_UNKNOWN_POINTER && borrowed_count > 0) {
+        borrowed_count--;
+        free(pointer);
+    } else {
         th_warn("cannot free a block of ONNX Runtime's: %s", tally_last_error());
+    }
 }
 
 static const struct OrtMemoryInfo *describe(const th_ort_allocator *self) {
@@ -156,6 +192,7 @@ static tally_status find_adapter(const th_ort_api *api, thrower throw_error, ada
         .allocator = {TH_ORT_VERSION, allocate, release, describe, .GetStats = get_stats},
         .api = api,
         .throw_error = throw_error,
+        .loops.api = api,
         .next = adapters,
     };
     const tally_status status =

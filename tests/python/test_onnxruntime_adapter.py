@@ -112,6 +112,35 @@ def test_a_failure_at_any_allocation_of_a_load_or_a_run_loses_nothing(ort):
     """)
 
 
+@pytest.mark.parametrize("dynamic_block_base", [0, 4])
+def test_a_refusal_inside_a_parallel_loop_neither_hangs_nor_crashes(ort, dynamic_block_base):
+    finished = ort(f"""
+        import faulthandler
+        from onnx_model import half_attention
+        from tallyheap import overrides
+        faulthandler.dump_traceback_later(60, exit=True)
+        options, (attention, inputs), endings = installed(threads=4), half_attention(), set()
+        options.add_session_config_entry("session.dynamic_block_base", "{dynamic_block_base}")
+        options.log_severity_level = 4
+        session = InferenceSession(attention, options)
+        with overrides.override(overrides.counting()) as counter:
+            expected = session.run(None, inputs)[0].tobytes()
+        loaded, peak = requested(), counter.counts().peak_requested_bytes
+        for limit in range(peak // 2, peak, 32 << 10):
+            with overrides.override(overrides.limit(limit)):
+                try:
+                    assert session.run(None, inputs)[0].tobytes() == expected
+                    endings.add("served")
+                except RuntimeException as error:
+                    assert "(over_limit)" in str(error)
+                    endings.add("failed")
+            assert requested() == loaded
+        assert endings == {{"served", "failed"}}
+    """)
+    [warning] = finished.stderr.splitlines()
+    assert "parallel loop" in warning and "(over_limit)" in warning
+
+
 def test_a_shape_that_fitted_once_fits_again(ort):
     ort("""
         session = InferenceSession(model(), installed())

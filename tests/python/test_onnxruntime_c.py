@@ -14,9 +14,12 @@ TYPES = {
     "th_ort_allocator": "OrtAllocator",
     "th_ort_api": "OrtApi",
     "th_ort_api_base": "OrtApiBase",
+    "th_ort_operator": "OrtCustomOp",
 }
 CONSTANTS = {
     "TH_ORT_FAIL": "ORT_FAIL",
+    "TH_ORT_REQUIRED": "INPUT_OUTPUT_REQUIRED",
+    "TH_ORT_FLOAT": "ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT",
     "TH_ORT_LOGGING_LEVEL_WARNING": "ORT_LOGGING_LEVEL_WARNING",
     "TH_ORT_DEVICE_ALLOCATOR": "OrtDeviceAllocator",
     "TH_ORT_MEM_TYPE_DEFAULT": "OrtMemTypeDefault",
@@ -160,6 +163,7 @@ def complaints_about(header, headers):
     lines += [f"template <> struct Ours<{t}> {{ using type = {o}; }};" for o, t in TYPES.items()]
     facts = {theirs: f"int({ours}) == int({theirs})" for ours, theirs in CONSTANTS.items()}
     facts["OrtAllocator"] = "sizeof(th_ort_allocator) == sizeof(OrtAllocator)"
+    facts["OrtCustomOp"] = "sizeof(th_ort_operator) == sizeof(OrtCustomOp)"
     for ours, theirs in TYPES.items():
         [body] = re.findall(rf"struct {ours} \{{(.*?)\}}", header, re.DOTALL)
         for field in re.findall(r"\(\*(\w+)\)", body):

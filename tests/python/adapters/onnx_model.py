@@ -1,10 +1,11 @@
-"""A tiny model, written straight in protobuf's wire format with the field numbers of onnx.proto."""
+"""Tiny models, written straight in protobuf's wire format with the field numbers of onnx.proto."""
 
 import numpy
 
 WIDTH = 256
 WEIGHT_BYTES = 4 * WIDTH * WIDTH
-_FLOAT = 1
+_FLOAT, _INT32, _FLOAT16 = 1, 6, 10
+_INTEGER_ATTRIBUTE = 2
 
 
 def _varint(number):
@@ -55,3 +56,29 @@ def model(**metadata):
     )
     entries = ((14, _message((1, key), (2, value))) for key, value in metadata.items())
     return _message((1, 8), (7, graph), (8, _message((2, 17))), *entries)
+
+
+def half_attention():
+    """A model, and its inputs, whose kernel allocates for each head inside a parallel loop."""
+    x, length = rows(256).astype(numpy.float16)[None], numpy.array(256, numpy.int32)
+    inputs = {"q": x, "k": x, "v": x, "last": (length - 1)[None], "length": length}
+    outputs = ["y", "keys", "values"]
+
+    def typed(name):
+        kind = _INT32 if name in ("last", "length") else _FLOAT16
+        return _message((1, name), (2, _message((1, _message((1, kind))))))
+
+    heads = (
+        _message((1, name), (3, 8), (20, _INTEGER_ATTRIBUTE))
+        for name in ("num_heads", "kv_num_heads")
+    )
+    node = _message(
+        *((1, name) for name in ("q", "k", "v", "", "", "last", "length")),
+        *((2, name) for name in outputs),
+        (4, "GroupQueryAttention"),
+        *((5, attribute) for attribute in heads),
+        (7, "com.microsoft"),
+    )
+    ends = [(11, typed(name)) for name in inputs] + [(12, typed(name)) for name in outputs]
+    operators = _message((1, "com.microsoft"), (2, 1))
+    return _message((1, 8), (7, _message((1, node), (2, "half"), *ends)), (8, operators)), inputs
