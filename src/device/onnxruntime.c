@@ -162,6 +162,14 @@ static tally_status get_api(const th_ort_api_base *base, const th_ort_api **api)
     return TALLY_OK;
 }
 
+static tally_status check_options_are_used(void) {
+    const char *setting = getenv("ORT_LOAD_CONFIG_FROM_MODEL");
+    if (setting == NULL || strcmp(setting, "1") != 0)
+        return TALLY_OK;
+    return th_fail(TALLY_ERROR_UNSUPPORTED, "with ORT_LOAD_CONFIG_FROM_MODEL=1, a session drops "
+                                            "the options that would put it on tallyheap");
+}
+
 /* C cannot throw, but the C++ library that ONNX Runtime is linked with has a function that does.
  * The handle stays open, since the adapter points into both libraries. */
 static tally_status find_thrower(const th_ort_api *api, thrower *found) {
@@ -238,6 +246,7 @@ tally_status tally_onnxruntime_install(const struct OrtApiBase *base, struct Ort
     tally_allocator *cpu = NULL;
     TH_TRY(get_api((const th_ort_api_base *)base, &api));
     TH_TRY(find_thrower(api, &throw_error));
+    TH_TRY(check_options_are_used());
     /* A bad TALLYHEAP_CONF shows here, and not in the first session. */
     TH_TRY(tally_default_allocator(TALLY_CPU, &cpu));
 

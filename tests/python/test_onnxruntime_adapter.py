@@ -284,6 +284,21 @@ def test_run_reaches_a_session_however_it_is_made(run):
     assert finished.stderr.startswith("tallyheap: cpu memory\n")
 
 
+def test_options_that_the_model_would_replace_are_refused(run):
+    finished = run(
+        """
+        from pytest import raises
+        with raises(tallyheap.Error, match="ORT_LOAD_CONFIG_FROM_MODEL"):
+            installed()
+        configured = model(ort_config='{"session_options": {"intra_op_num_threads": 1}}')
+        assert not is_on_tallyheap(InferenceSession(configured))
+        """,
+        ORT_LOAD_CONFIG_FROM_MODEL=1,
+    )
+    assert finished.stderr.startswith("tallyheap: ONNX Runtime runs without it: ")
+    assert "ORT_LOAD_CONFIG_FROM_MODEL" in finished.stderr
+
+
 def test_run_leaves_an_old_release_alone_and_says_so(build, succeed, tmp_path):
     (tmp_path / "onnxruntime.py").write_text("__version__ = '1.20.1'")
     finished = succeed(build / "bin/tallyheap", "run", sys.executable, "-c", "import onnxruntime")
