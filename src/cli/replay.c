@@ -140,7 +140,7 @@ int th_replay_command(int argc, char **argv) {
         return TH_EXIT_BAD_INPUT;
     if (trace.lacks_blocks) {
         th_print_error("%s has only totals, and a replay needs each allocation; record a snapshot, "
-                       "or use `tallyheap run --record`",
+                       "or use `tallyheap run --observe --record`",
                        asked.path);
         status = TH_EXIT_BAD_INPUT;
     } else {

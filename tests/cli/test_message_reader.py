@@ -300,6 +300,11 @@ def test_the_cause_and_what_to_record_next(answer, message, expected):
     assert "Next, record" in verdict
 
 
+def test_the_advised_recording_keeps_the_allocator_that_failed(answer):
+    assert "'tallyheap run --observe --record " in " ".join(answer(NEW)["summary"])
+    assert "'tallyheap run --record " in " ".join(answer(OURS)["summary"])
+
+
 def test_the_text_splits_the_device(cli, save):
     done = cli("report", save(CAUSES["another process"][0]))
     assert done.returncode == 1

@@ -3,7 +3,7 @@
 #include <ctype.h>
 
 #define USE_CHROME_TRACE "pass what the profiler's export_chrome_trace() writes"
-#define RECORD_INSTEAD "record with 'tallyheap run --record FILE'"
+#define RECORD_INSTEAD "record with 'tallyheap run --observe --record FILE'"
 
 typedef struct format {
     const char *start;

@@ -110,8 +110,8 @@ static th_message excuse_of(const th_report *report) {
                               "judged, end each iteration with tallyheap.step().",
         [TH_EXCUSE_OPTIMIZER_STATE] = "which may be state for weights that are updated for the "
                                       "first time. Record more steps.",
-        [TH_EXCUSE_UNSEEN_FREES] =
-            "but the file lacks some frees. Record the job with 'tallyheap run --record'."};
+        [TH_EXCUSE_UNSEEN_FREES] = "but the file lacks some frees. Record the job with 'tallyheap "
+                                   "run --observe --record'."};
     const th_growing_site *growing = report->growth.found.items;
     while (growing->kind != TH_TREND_UNDECIDED)
         growing++;

@@ -159,9 +159,12 @@ static void say_next(json_t *lines, const th_oom_message *m) {
     bool runs_on_ours = m->part == TH_PART_CUDA || m->part >= TH_PART_HOST;
     TH_SAY(lines, "A message is one moment: it cannot show what the tensors are, whether they "
                   "leak, or how much more the job needs.");
+    /* The job must stay on the allocator that failed, and only our own message has a verdict. */
     if (runs_on_ours)
-        TH_SAY(lines, "Next, record the job with 'tallyheap run --record job.tally -- PROGRAM', "
-                      "and report on job.tally.");
+        TH_SAY(lines,
+               "Next, record the job with 'tallyheap run %s--record job.tally -- PROGRAM', "
+               "and report on job.tally.",
+               m->verdict ? "" : "--observe ");
     if (module)
         TH_SAY(lines,
                "%s a snapshot: call %s.memory._record_memory_history() at the start, and "

@@ -39,7 +39,7 @@ static th_message without_stack(const th_report *report, const json_t *peak) {
     const char *remedy = "";
     if (trace->format == TH_FORMAT_SNAPSHOT && 2 * of_backward > bytes)
         remedy = ": the backward pass has no Python frames in a snapshot, so record with "
-                 "`tallyheap run --record`";
+                 "`tallyheap run --observe --record`";
     else if (trace->format == TH_FORMAT_SNAPSHOT)
         remedy = ": to record the rest, call _record_memory_history() before the model is built, "
                  "with max_entries enough for the whole run";
@@ -80,7 +80,7 @@ static void say_failed_pass(json_t *lines, const json_t *oom, const th_report *r
     if (pass.phase == TH_PHASE_BACKWARD && report->trace->format == TH_FORMAT_SNAPSHOT &&
         !json_array_size(json_object_get(oom, "frames")))
         TH_SAY(lines, "The request has no stack, which points to the backward pass; a recording by "
-                      "`tallyheap run --record` has its line.");
+                      "`tallyheap run --observe --record` has its line.");
 }
 
 json_t *th_report_verdict(const json_t *document, const th_report *report) {
@@ -102,7 +102,7 @@ json_t *th_report_verdict(const json_t *document, const th_report *report) {
     if (report->trace->format == TH_FORMAT_SNAPSHOT && report->peak.levels.requested &&
         !th_knows_kinds(peak))
         TH_SAY(lines, "The frames cannot tell weights from activations; a recording by "
-                      "`tallyheap run --record` can.");
+                      "`tallyheap run --observe --record` can.");
     th_say_pinned(lines, json_object_get(document, "pinned"));
     th_say_no_leak(lines, document);
     th_say_limits(lines, report->trace);
