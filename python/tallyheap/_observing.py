@@ -223,11 +223,13 @@ class _Session:
         is_served = device == "cpu" and _run_report.is_cpu_served
         if not is_snapshot and (is_served or _run_report.allocations(device) == before):
             return
+        is_kept = is_snapshot or not self._standby.is_running
         with self._final_trace() as path:
             if path is None or not path.is_file():
                 return
             if path.stat().st_size > _LARGEST_READ:
-                warn(f"for what tallyheap would have held, run: tallyheap replay {path}")
+                remedy = f"run: tallyheap replay {path}" if is_kept else "use --record, then replay"
+                warn(f"the trace is long, so for what tallyheap would have held, {remedy}")
             elif is_snapshot or not _run_report.is_wanted():
                 text = _ask("replay", path, *([] if is_snapshot else [f"--device={device}"]))
                 warn("\n  ".join(text.partition("\n\nPass ")[0].splitlines()))

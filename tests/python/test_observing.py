@@ -116,3 +116,14 @@ def test_bad_arguments(python):
         with raises(ValueError, match="last must be"):
             tallyheap.observe(last=0)
     """)
+
+
+def test_a_trace_too_long_to_replay_is_not_named_once_it_is_deleted(python):
+    done = python("""
+        import numpy
+        from tallyheap import _observing
+        _observing._LARGEST_READ = 0
+        tallyheap.observe()
+        kept = numpy.ones(1000)
+    """)
+    assert "tallyheap replay" not in done.stderr and "--record" in done.stderr
