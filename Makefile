@@ -13,7 +13,7 @@ PARTS ?= speed memory churn sweep scale options totals record observe dry-run an
 
 python := $(VENV)/bin/python
 # Each core has a test already, so OpenMP's idle threads must not spin.
-pytest = OMP_WAIT_POLICY=passive $(python) -m pytest -q --numprocesses $(JOBS) --dist loadfile
+pytest = env OMP_WAIT_POLICY=passive $(python) -m pytest -q --numprocesses $(JOBS) --dist loadfile
 # These build the project again, or start PyTorch on a stand-in GPU many times.
 slow_suites := $(patsubst %,tests/structure/test_%.py,pip_install check_gpu embedding) \
 	$(patsubst %,tests/dry_run/test_%.py,steps verdicts values ranks libraries) tests/torch_cuda
