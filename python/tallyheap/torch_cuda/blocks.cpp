@@ -117,8 +117,9 @@ void release(void *pointer) {
     if (status == TALLY_ERROR_UNKNOWN_POINTER)
         return native->raw_delete(pointer);
     TORCH_CHECK(status != TALLY_ERROR_DOUBLE_FREE, "invalid device pointer: ", tally_last_error());
-    if (status != TALLY_OK) // a destructor is calling, perhaps after the driver has shut down
+    if (status != TALLY_OK) { // a destructor is calling, perhaps after the driver has shut down
         TORCH_WARN("tallyheap: a block stays allocated: ", tally_last_error());
+    }
     if (const auto *python = c10::impl::GPUTrace::get_trace(); C10_UNLIKELY(python != nullptr))
         (*python)->trace_gpu_memory_deallocation(c10::kCUDA, reinterpret_cast<uintptr_t>(pointer));
 }

@@ -22,8 +22,9 @@ void check(tally_status status) {
 }
 
 void release(void *pointer) {
-    if (tally_default_free(pointer) != TALLY_OK)
+    if (tally_default_free(pointer) != TALLY_OK) {
         TORCH_WARN("tallyheap: cannot free a block: ", tally_last_error());
+    }
 }
 
 // PyTorch 2.10 has no native handles.
