@@ -59,7 +59,7 @@ def convolutions(is_channels_last: bool) -> None:
         layers += [nn.Conv2d(narrow, wide, 3, 2, 1), nn.BatchNorm2d(wide), nn.ReLU()]
         layers += [nn.Conv2d(wide, wide, 3, 1, 1), nn.ReLU()]
     layout = torch.channels_last if is_channels_last else torch.contiguous_format
-    model = nn.Sequential(*layers).to(memory_format=layout)  # type: ignore[call-overload]
+    model = nn.Sequential(*layers).to(memory_format=layout)
     images = torch.randn(32, 3, 224, 224, device="cuda").to(memory_format=layout)
     train(model, lambda: model(images).float().mean())
 

@@ -32,7 +32,7 @@ def prepare(mode: str, folder: str) -> None:
     if mode in (HISTORY, BARE_HISTORY):
         # Like tallyheap, it then takes no stack at a free.
         context = "alloc" if mode == HISTORY else None
-        torch.cuda.memory._record_memory_history(context=context, stacks="python", max_entries=KEPT)  # type: ignore[arg-type]
+        torch.cuda.memory._record_memory_history(context=context, stacks="python", max_entries=KEPT)
     elif mode != PLAIN:
         tallyheap.torch.observe()
     if mode in (NO_STACKS, FLIGHT, STACKS):

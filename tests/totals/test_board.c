@@ -240,6 +240,7 @@ static void expect_no_workers_and_no_budget(int64_t unused) {
 
 static void a_worker_that_finds_no_room_is_missed_aloud_until_it_has_some(void **state) {
     (void)state;
+    skip_under_emulation("qemu cannot imitate /proc under a limit on file size");
     const worker late = worker_start(), sibling = worker_start();
     worker_do(&sibling, declare_window, 1);
     worker_do(&late, limit_file_size, true);
