@@ -100,9 +100,11 @@ def flex():
 
     mask = create_block_mask(lambda _, __, query, key: query >= key, None, None, 1024, 1024)
     heads = [ones(2, 8, 1024, 64, dtype=torch.half, grad=True) for _ in "qkv"]
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    torch.compile(flex_attention)(*heads, block_mask=mask).sum().backward()
+    compiled = torch.compile(flex_attention)
+    for _ in "the first call also tunes its kernels", "the second is measured":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        compiled(*heads, block_mask=mask).sum().backward()
     assert torch.cuda.max_memory_allocated() - before < 2 * 8 * 1024 * 1024 * 2
 
 
