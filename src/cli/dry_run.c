@@ -1,5 +1,4 @@
 /* tallyheap dry-run: whether a script fits a GPU, answered on a machine with none. */
-#include "analysis/read/open.h"
 #include "cli/atomic_file.h"
 #include "cli/child.h"
 #include "cli/commands.h"
@@ -29,16 +28,6 @@ static int refuse_card(const char *name) {
                 : th_usage_error("dry-run", "name a card with --gpu: %s", known.text);
 }
 
-static bool holds_trace(const char *path) {
-    th_trace trace;
-    th_log log = {0};
-    th_message error;
-    th_opened opened = th_open_file(path, NULL, &trace, &log, &error);
-    th_trace_release(&trace);
-    free(log.items);
-    return opened == TH_OPENED_TRACE || opened == TH_OPENED_IDLE;
-}
-
 /* Before the run, which may be long. `--record train.py` must not cost the script. */
 static bool check_output(const char *flag, const char *path, bool is_trace, char **program) {
     if (!path)
@@ -51,7 +40,7 @@ static bool check_output(const char *flag, const char *path, bool is_trace, char
         return !th_usage_error("dry-run", "%s takes the name of a file, not '%s'", flag, path);
     if (access(exists ? path : dirname(folder), W_OK) != 0)
         return !th_print_error("%s %s: %s", flag, path, strerror(errno));
-    if (exists && S_ISREG(facts.st_mode) && facts.st_size > 0 && holds_trace(path) != is_trace)
+    if (exists && S_ISREG(facts.st_mode) && facts.st_size > 0 && th_holds_trace(path) != is_trace)
         return !th_print_error("%s %s: it exists and is %s trace, so it is not replaced", flag,
                                path, is_trace ? "not a" : "a");
     return th_check_output(path, program);

@@ -4,6 +4,8 @@
 #include "cli/json_output.h"
 #include "cli/output.h"
 
+#include <stdlib.h>
+
 th_flag th_device_flag(const char **device) {
     return (th_flag){"--device", "DEVICE",
                      "An index, or a name such as cuda:1 (default: one that\n"
@@ -23,6 +25,16 @@ th_flag th_top_flag(uint64_t *rows) {
 void th_print_warnings(const char *path, const th_trace *trace) {
     for (size_t i = 0; i < trace->warnings.count; i++)
         th_print_error("%s: warning: %s", path, trace->warnings.items[i].text);
+}
+
+bool th_holds_trace(const char *path) {
+    th_trace trace;
+    th_log log = {0};
+    th_message error;
+    th_opened opened = th_open_file(path, NULL, &trace, &log, &error);
+    th_trace_release(&trace);
+    free(log.items);
+    return opened == TH_OPENED_TRACE || opened == TH_OPENED_IDLE;
 }
 
 bool th_open_input(const char *path, const char *device, th_trace *trace) {

@@ -20,6 +20,8 @@ th_flag th_json_flag(bool *json);
 th_flag th_top_flag(uint64_t *rows);
 
 void th_print_warnings(const char *path, const th_trace *trace);
+/* Reads the file to find out, and prints no error. */
+bool th_holds_trace(const char *path);
 /* Prints the warnings and what the format cannot show, or the reason for returning false. */
 bool th_open_input(const char *path, const char *device, th_trace *trace);
 

@@ -1,6 +1,5 @@
 /* tallyheap report: what held the peak, why a job failed, and which rank is the odd one. */
 #include "analysis/page/page.h"
-#include "analysis/read/open.h"
 #include "analysis/read/recording_devices.h"
 #include "analysis/render/added_answer.h"
 #include "analysis/render/message_answer.h"
@@ -28,16 +27,6 @@ static bool write_page(const char *path, const json_t *document, th_report *show
     return out && th_atomic_file_close(out, path, th_write_page(out, document, shown, index));
 }
 
-static bool is_trace(const char *path) {
-    th_trace trace;
-    th_log log = {0};
-    th_message error;
-    th_opened opened = th_open_file(path, NULL, &trace, &log, &error);
-    th_trace_release(&trace);
-    free(log.items);
-    return opened == TH_OPENED_TRACE || opened == TH_OPENED_IDLE;
-}
-
 static bool is_page(const char *path) {
     const char *ending = strrchr(path, '.');
     if (ending && (strcasecmp(ending, ".html") == 0 || strcasecmp(ending, ".htm") == 0))
@@ -59,7 +48,7 @@ static bool check_page(const char *path, char *const *inputs) {
     if (strcmp(path, "-") == 0 || stat(path, &facts) != 0 || !S_ISREG(facts.st_mode) ||
         !facts.st_size)
         return true;
-    const char *obstacle = is_trace(path) ? "a trace" : is_page(path) ? NULL : "not a page";
+    const char *obstacle = th_holds_trace(path) ? "a trace" : is_page(path) ? NULL : "not a page";
     if (obstacle)
         th_print_error("will not write %s: it is %s; --html takes the name of the page", path,
                        obstacle);
