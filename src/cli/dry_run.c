@@ -40,9 +40,11 @@ static bool check_output(const char *flag, const char *path, bool is_trace, char
         return !th_usage_error("dry-run", "%s takes the name of a file, not '%s'", flag, path);
     if (access(exists ? path : dirname(folder), W_OK) != 0)
         return !th_print_error("%s %s: %s", flag, path, strerror(errno));
-    if (exists && S_ISREG(facts.st_mode) && facts.st_size > 0 && th_holds_trace(path) != is_trace)
-        return !th_print_error("%s %s: it exists and is %s trace, so it is not replaced", flag,
-                               path, is_trace ? "not a" : "a");
+    if (!is_trace)
+        return th_check_page(path, program);
+    if (exists && S_ISREG(facts.st_mode) && facts.st_size > 0 && !th_holds_trace(path))
+        return !th_print_error("%s %s: it exists and is not a trace, so it is not replaced", flag,
+                               path);
     return th_check_output(path, program);
 }
 

@@ -1,10 +1,14 @@
 #include "cli/inputs.h"
 
 #include "analysis/read/open.h"
+#include "cli/atomic_file.h"
 #include "cli/json_output.h"
 #include "cli/output.h"
 
 #include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
 
 th_flag th_device_flag(const char **device) {
     return (th_flag){"--device", "DEVICE",
@@ -35,6 +39,34 @@ bool th_holds_trace(const char *path) {
     th_trace_release(&trace);
     free(log.items);
     return opened == TH_OPENED_TRACE || opened == TH_OPENED_IDLE;
+}
+
+static bool is_page(const char *path) {
+    const char *ending = strrchr(path, '.');
+    if (ending && (strcasecmp(ending, ".html") == 0 || strcasecmp(ending, ".htm") == 0))
+        return true;
+    char start[sizeof "<!DOCTYPE html>"] = "";
+    FILE *file = fopen(path, "re");
+    bool has_doctype =
+        file && fgets(start, sizeof start, file) && strcmp(start, "<!DOCTYPE html>") == 0;
+    if (file)
+        fclose(file);
+    return has_doctype;
+}
+
+/* With `--html rank*`, the shell makes the job's first file the page, which would replace it. */
+bool th_check_page(const char *path, char *const *inputs) {
+    struct stat facts;
+    if (!th_check_output(path, inputs))
+        return false;
+    if (strcmp(path, "-") == 0 || stat(path, &facts) != 0 || !S_ISREG(facts.st_mode) ||
+        !facts.st_size)
+        return true;
+    const char *obstacle = th_holds_trace(path) ? "a trace" : is_page(path) ? NULL : "not a page";
+    if (obstacle)
+        th_print_error("will not write %s: it is %s; --html takes the name of the page", path,
+                       obstacle);
+    return !obstacle;
 }
 
 bool th_open_input(const char *path, const char *device, th_trace *trace) {

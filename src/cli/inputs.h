@@ -22,6 +22,8 @@ th_flag th_top_flag(uint64_t *rows);
 void th_print_warnings(const char *path, const th_trace *trace);
 /* Reads the file to find out, and prints no error. */
 bool th_holds_trace(const char *path);
+/* Whether --html may write `path`. Prints the reason for returning false. */
+bool th_check_page(const char *path, char *const *inputs);
 /* Prints the warnings and what the format cannot show, or the reason for returning false. */
 bool th_open_input(const char *path, const char *device, th_trace *trace);
 

@@ -12,8 +12,6 @@
 #include "cli/output.h"
 #include "cli/rendered.h"
 
-#include <sys/stat.h>
-
 typedef struct request {
     char **paths;
     size_t count;
@@ -25,34 +23,6 @@ typedef struct request {
 static bool write_page(const char *path, const json_t *document, th_report *shown, size_t index) {
     FILE *out = th_atomic_file_open(path);
     return out && th_atomic_file_close(out, path, th_write_page(out, document, shown, index));
-}
-
-static bool is_page(const char *path) {
-    const char *ending = strrchr(path, '.');
-    if (ending && (strcasecmp(ending, ".html") == 0 || strcasecmp(ending, ".htm") == 0))
-        return true;
-    char start[sizeof "<!DOCTYPE html>"] = "";
-    FILE *file = fopen(path, "re");
-    bool has_doctype =
-        file && fgets(start, sizeof start, file) && strcmp(start, "<!DOCTYPE html>") == 0;
-    if (file)
-        fclose(file);
-    return has_doctype;
-}
-
-/* With `--html rank*`, the shell makes the job's first file the page, which would replace it. */
-static bool check_page(const char *path, char *const *inputs) {
-    struct stat facts;
-    if (!th_check_output(path, inputs))
-        return false;
-    if (strcmp(path, "-") == 0 || stat(path, &facts) != 0 || !S_ISREG(facts.st_mode) ||
-        !facts.st_size)
-        return true;
-    const char *obstacle = th_holds_trace(path) ? "a trace" : is_page(path) ? NULL : "not a page";
-    if (obstacle)
-        th_print_error("will not write %s: it is %s; --html takes the name of the page", path,
-                       obstacle);
-    return !obstacle;
 }
 
 static void find_capacity(th_report *report) {
@@ -150,6 +120,6 @@ int th_report_command(int argc, char **argv) {
                                     "--added takes one FILE, and neither --html nor --device")
                    : report_added(asked.paths[0], asked.form);
     asked.count = (size_t)operands;
-    return asked.page && !check_page(asked.page, asked.paths) ? TH_EXIT_BAD_INPUT
-                                                              : report_on(&asked);
+    return asked.page && !th_check_page(asked.page, asked.paths) ? TH_EXIT_BAD_INPUT
+                                                                 : report_on(&asked);
 }

@@ -114,6 +114,7 @@ def test_no_verdict_without_a_whole_run(dry_run, code, cause):
         ("--gpu t4 --maximize n=1..9 -- echo {m}", "no argument of the program has {n}"),
         ("--gpu t4 --record train.py -- true", "not a trace"),
         ("--gpu t4 --html train.py -- python train.py", "train.py"),
+        ("--gpu t4 --html train.py -- true", "not a page"),
         ("--gpu t4 --html none/page.html -- true", "No such file"),
     ],
 )
